@@ -1,0 +1,1 @@
+"""The loops over rows and bins, once for each kind of hardware."""

@@ -1,0 +1,106 @@
+"""Which backends can run here, and which one "auto" means."""
+
+import os
+import sys
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from gpustump.backends.interface import Backend
+from gpustump.backends.threads import Threads
+
+NAMES = ("cupy", "numba", "numpy")
+
+_REMEDIES = {
+    "cupy": "It needs an NVIDIA GPU and gpustump's cuda12 or cuda13 extra",
+    "numba": "Install Numba",
+}
+
+# What "auto" weighs, in rough seconds of NumPy's time.
+_LOADING_NUMBA = 0.3
+_COMPILING_NUMBA = 3.0
+_STARTING_GPU = 20.0
+_USING_GPU = 1.0
+
+_started: set[str] = set()
+_numpy_seconds = 0.0
+
+
+@cache
+def why_unusable(name: str) -> str | None:
+    """Why a backend cannot run here, or None if it can. For CuPy this starts the GPU."""
+    try:
+        module = import_module(f"gpustump.backends.{name}.backend")
+        if name == "cupy":
+            module.probe()
+    except Exception as error:  # A missing driver, compiler or library each raises its own kind.
+        return f"{type(error).__name__}: {str(error).strip()}"
+    return None
+
+
+def available_backends() -> list[str]:
+    """The backends that can run here, fastest first.
+
+    Examples
+    --------
+    >>> available_backends()[-1]
+    'numpy'
+    """
+    return [name for name in NAMES if why_unusable(name) is None]
+
+
+def open_backend(name: str, n_jobs: int | None, device: Any = None) -> Backend:
+    """The named backend, or an error that says why not. `device` is where the input lives."""
+    if (reason := why_unusable(name)) is not None:
+        raise RuntimeError(
+            f"backend={name!r} cannot run here ({reason}). {_REMEDIES[name]}; or use backend='auto'"
+        )
+    _started.add(name)
+    module = sys.modules[f"gpustump.backends.{name}.backend"]
+    if name == "cupy":
+        return module.CupyBackend(Threads(n_jobs), device)
+    return getattr(module, f"{name.title()}Backend")(Threads(n_jobs))
+
+
+def fitting_backend(name: str, device: Any, cells: int, rounds: int) -> str:
+    """The backend for `rounds` rounds, of all boosters together, over this many stored cells."""
+    if name != "auto":
+        return name
+    seconds = cells * 2e-8 + rounds * (1e-4 + cells * 4e-10)
+    worth_a_gpu = seconds >= (_USING_GPU if "cupy" in _started else _STARTING_GPU)
+    if device is not None or (worth_a_gpu and why_unusable("cupy") is None):
+        return "cupy"
+    return _cpu_backend(seconds)
+
+
+def scoring_backend(name: str, device: Any, cells: int) -> str:
+    """The backend to score with. A model needs only what is at hand, whatever it was fitted on.
+
+    Host rows stay on the host, because a CPU scores them as fast as they could be sent to a GPU.
+    """
+    if device is not None:
+        return "cupy"
+    if name == "numpy" or (name == "numba" and why_unusable(name) is None):
+        return name
+    return _cpu_backend(2e-4 + cells * 5e-9)
+
+
+def _cpu_backend(seconds: float) -> str:
+    """Numba, unless NumPy would finish before Numba had started.
+
+    Many small jobs together repay loading compiled kernels, but never wait for the compiler.
+    """
+    global _numpy_seconds
+    _numpy_seconds += seconds
+    if "numba" in _started or seconds >= _COMPILING_NUMBA:
+        worthwhile = True
+    else:
+        worthwhile = _numpy_seconds >= _LOADING_NUMBA and _numba_is_cached()
+    return "numba" if worthwhile and why_unusable("numba") is None else "numpy"
+
+
+@cache
+def _numba_is_cached() -> bool:
+    folder = os.environ.get("NUMBA_CACHE_DIR") or Path(__file__).parent / "numba"
+    return any(Path(folder).glob("*/crew.work-*.nbi"))

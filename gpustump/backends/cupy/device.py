@@ -1,0 +1,41 @@
+"""Compiled kernels and pinned memory on the current device."""
+
+from functools import cache
+from typing import Any
+
+import cupy
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gpustump.backends.cupy.kernels import OPTIONS, Source
+
+
+def kernel(source: Source, name: str) -> Any:
+    """One of a source's kernels, compiled for the current device on first use."""
+    return _kernel(source, name, cupy.cuda.Device().id)
+
+
+@cache
+def _kernel(source: Source, name: str, device_id: int) -> Any:
+    return cupy.RawModule(code=source.code(), options=OPTIONS).get_function(name)
+
+
+def device_attribute(name: str) -> int:
+    """A limit of the current device, such as "MultiProcessorCount"."""
+    return _attributes(cupy.cuda.Device().id)[name]
+
+
+@cache
+def _attributes(device_id: int) -> dict[str, int]:
+    return cupy.cuda.Device(device_id).attributes
+
+
+def pinned(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """A host array that the device can copy from, or write to, on its own."""
+    memory = cupy.cuda.alloc_pinned_memory(count * np.dtype(dtype).itemsize)
+    return np.frombuffer(memory, dtype, count)
+
+
+def address(array: NDArray[Any]) -> np.uint64:
+    """A pinned array as a kernel argument."""
+    return np.uint64(array.ctypes.data)

@@ -1,0 +1,122 @@
+// Binning and prediction, which both find each cell's place among its feature's edges.
+//
+// VALUE_BITS  32 or 64: the width of the table's floats
+// GROUP       boosters that one thread scores at a time
+//
+// Floats are compared as integers. That keeps float64 arithmetic, which is slow on workstation
+// cards, out of the per-cell loop, and keeps float32 subnormals, which CuPy's -ftz would flush.
+
+#include "plan.cuh"
+
+#if VALUE_BITS == 32
+using Bits = int;
+constexpr Bits MAGNITUDE = 0x7fffffff, INFINITE = 0x7f800000;
+#else
+using Bits = int64;
+constexpr Bits MAGNITUDE = 0x7fffffffffffffff, INFINITE = 0x7ff0000000000000;
+#endif
+
+constexpr int ROWS = 128;  // per block, one to a thread
+constexpr int WIDTH = 32;  // features per tile
+
+using Tile = Bits[ROWS][WIDTH + 1];  // The spare column spreads a feature over all banks.
+
+// The number of edges below the value, or the last bin if it is NaN. Edges are sort keys.
+__device__ inline int locate(Bits value, const Bits* __restrict__ edges, int n_edges) {
+    const Bits magnitude = value & MAGNITUDE;
+    const Bits key = value < 0 ? -magnitude : magnitude;
+    int below = 0;
+    for (int step = (1 << (32 - __clz(n_edges))) >> 1; step > 0; step >>= 1) {
+        const int next = below + step;
+        if (next <= n_edges && edges[next - 1] < key) below = next;
+    }
+    return magnitude > INFINITE ? n_edges + 1 : below;
+}
+
+// Copies this block's rows of `width` columns into the tile, reading along the shorter stride.
+__device__ inline void load_tile(Tile& tile, const Bits* __restrict__ table, int64 n_rows,
+                                 int64 row_stride, int64 column_stride,
+                                 const int64* __restrict__ columns, int width) {
+    const int64 first_row = int64(blockIdx.x) * ROWS;
+    const int height = min(int64(ROWS), n_rows - first_row);
+    const Bits* corner = table + first_row * row_stride;
+    __syncthreads();
+    if (column_stride < row_stride) {
+        const int feature = threadIdx.x % WIDTH;
+        if (feature < width) {
+            const Bits* column = corner + columns[feature] * column_stride;
+#pragma unroll 8
+            for (int row = threadIdx.x / WIDTH; row < height; row += ROWS / WIDTH)
+                tile[row][feature] = column[row * row_stride];
+        }
+    } else if (int(threadIdx.x) < height) {
+        const Bits* row = corner + threadIdx.x * row_stride;
+#pragma unroll 8
+        for (int feature = 0; feature < width; ++feature)
+            tile[threadIdx.x][feature] = row[columns[feature] * column_stride];
+    }
+    __syncthreads();
+}
+
+// Writes bins[row][feature], in rows padded with zeros to a whole number of tiles.
+extern "C" __global__ void __launch_bounds__(ROWS)
+bin_rows(const Bits* __restrict__ table, int64 n_rows, int64 row_stride, int64 column_stride,
+         const int64* __restrict__ columns, int64 n_features, const Bits* __restrict__ edges,
+         const int64* __restrict__ starts, uint4* __restrict__ bins) {
+    __shared__ Tile tile;
+    const int64 row = int64(blockIdx.x) * ROWS + threadIdx.x;
+    const int64 n_tiles = (n_features + WIDTH - 1) / WIDTH;
+    for (int64 t = blockIdx.y; t < n_tiles; t += gridDim.y) {
+        const int64 first = t * WIDTH;
+        const int width = min(int64(WIDTH), n_features - first);
+        load_tile(tile, table, n_rows, row_stride, column_stride, columns + first, width);
+        if (row >= n_rows) continue;
+        uint32 words[WIDTH / 4] = {};
+#pragma unroll
+        for (int f = 0; f < WIDTH; ++f) {
+            if (f >= width) continue;
+            const int64 start = starts[first + f];
+            const uint32 bin = locate(tile[threadIdx.x][f], edges + start, starts[first + f + 1] - start);
+            words[f / 4] |= bin << (8 * (f % 4));
+        }
+        uint4* out = bins + (row * n_tiles + t) * 2;
+        out[0] = {words[0], words[1], words[2], words[3]};
+        out[1] = {words[4], words[5], words[6], words[7]};
+    }
+}
+
+// Writes scores[row][booster], adding the features in order, and flags features that held a NaN.
+extern "C" __global__ void __launch_bounds__(ROWS)
+score_rows(const Bits* __restrict__ table, int64 n_rows, int64 row_stride, int64 column_stride,
+           const int64* __restrict__ columns, int64 n_features, const Bits* __restrict__ edges,
+           const int64* __restrict__ starts, const double* __restrict__ values,
+           const double* __restrict__ intercept, int64 n_boosters, byte* __restrict__ saw_missing,
+           double* __restrict__ scores) {
+    __shared__ Tile tile;
+    const int64 row = int64(blockIdx.x) * ROWS + threadIdx.x;
+    const int first_booster = blockIdx.y * GROUP;
+    const int n_mine = GROUP == 1 ? 1 : min(int64(GROUP), n_boosters - first_booster);
+    double sums[GROUP];
+#pragma unroll
+    for (int b = 0; b < GROUP; ++b) sums[b] = b < n_mine ? intercept[first_booster + b] : 0.0;
+
+    for (int64 first = 0; first < n_features; first += WIDTH) {
+        const int width = min(int64(WIDTH), n_features - first);
+        load_tile(tile, table, n_rows, row_stride, column_stride, columns + first, width);
+        if (row >= n_rows) continue;
+        for (int f = 0; f < width; ++f) {
+            const int64 feature = first + f, start = starts[feature];
+            const int n_edges = starts[feature + 1] - start;
+            const int bin = locate(tile[threadIdx.x][f], edges + start, n_edges);
+            if (bin > n_edges && !saw_missing[feature]) saw_missing[feature] = 1;
+            const double* step = values + (start + 2 * feature + bin) * n_boosters + first_booster;
+#pragma unroll
+            for (int b = 0; b < GROUP; ++b)
+                if (b < n_mine) sums[b] += step[b];
+        }
+    }
+    if (row >= n_rows) return;
+#pragma unroll
+    for (int b = 0; b < GROUP; ++b)
+        if (b < n_mine) scores[row * n_boosters + first_booster + b] = sums[b];
+}

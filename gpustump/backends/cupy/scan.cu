@@ -1,0 +1,153 @@
+// The cost of every candidate split: a block per feature and booster, and a thread per bin.
+
+#include "plan.cuh"
+
+constexpr int64 EXPONENTIAL = 1;  // Criterion in backends/interface.py
+constexpr int WARPS = MAX_BINS / WARP;
+
+// Integer weights of both labels.
+struct Sums {
+    int64 negative, positive;
+
+    __device__ Sums operator+(Sums other) const {
+        return {negative + other.negative, positive + other.positive};
+    }
+    __device__ Sums operator-(Sums other) const {
+        return {negative - other.negative, positive - other.positive};
+    }
+};
+
+struct Cheapest {
+    double cost;
+    int64 index;
+
+    __device__ void consider(Cheapest other) {
+        if (other.cost < cost || (other.cost == cost && other.index < index)) *this = other;
+    }
+};
+
+// What the host reads of a booster besides the costs. REPORT in scanner.py mirrors it.
+struct Report {
+    int64 leader;  // the cheapest feature
+    int64 histogram[2][MAX_BINS];
+    double costs[2 * MAX_BINS];
+};
+
+__device__ inline double infinity() { return __longlong_as_double(0x7ff0000000000000); }
+
+__device__ inline double branch_cost(Sums sums, const double* scales, int64 criterion) {
+    const double negative = double(sums.negative) * scales[0];
+    const double positive = double(sums.positive) * scales[1];
+    return criterion == EXPONENTIAL ? sqrt(negative * positive) : fmin(negative, positive);
+}
+
+// The sum over this thread and those before it; `total` gets the sum over the block.
+__device__ inline Sums running_sum(Sums sums, Sums& total) {
+    __shared__ Sums of_warp[WARPS];
+    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        const Sums before = {__shfl_up_sync(ALL_LANES, sums.negative, distance),
+                             __shfl_up_sync(ALL_LANES, sums.positive, distance)};
+        if (lane >= distance) sums = sums + before;
+    }
+    if (lane == WARP - 1) of_warp[warp] = sums;
+    __syncthreads();
+    total = {};
+    for (int other = 0; other < int(blockDim.x) / WARP; ++other) {
+        if (other == warp) sums = sums + total;
+        total = total + of_warp[other];
+    }
+    return sums;
+}
+
+__device__ inline Cheapest cheapest_in_block(Cheapest mine) {
+    __shared__ Cheapest of_warp[WARPS];
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        mine.consider({__shfl_xor_sync(ALL_LANES, mine.cost, distance),
+                       __shfl_xor_sync(ALL_LANES, mine.index, distance)});
+    if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = mine;
+    __syncthreads();
+    for (int other = 0; other < int(blockDim.x) / WARP; ++other) mine.consider(of_warp[other]);
+    return mine;
+}
+
+// Copies one booster's feature costs, and its cheapest feature in full, to the host.
+// Other blocks wrote the costs during this launch, hence volatile.
+__device__ inline void report_to_host(const volatile double* feature_costs,
+                                      const volatile double* costs, const int64* histogram,
+                                      const int64* offsets, double* host_costs, Report& report) {
+    const int64 n_features = gridDim.x;
+    Cheapest leader = {infinity(), 0};
+    for (int64 feature = threadIdx.x; feature < n_features; feature += blockDim.x) {
+        const double cost = feature_costs[feature];
+        host_costs[feature] = cost;
+        leader.consider({cost, feature});
+    }
+    leader = cheapest_in_block(leader);
+    const int64 offset = offsets[leader.index], n_bins = offsets[leader.index + 1] - offset;
+    if (threadIdx.x == 0) report.leader = leader.index;
+    if (threadIdx.x >= n_bins) return;
+    for (int half = 0; half < 2; ++half) {
+        const int index = half * n_bins + threadIdx.x;
+        report.histogram[half][threadIdx.x] = histogram[half * offsets[n_features] + offset + threadIdx.x];
+        report.costs[index] = costs[2 * offset + index];
+    }
+}
+
+// Grid: (features, boosters). Block: whole warps, enough for the feature with the most bins.
+// Writes costs[booster][bin][side] and feature_costs[booster][feature]. A booster's last block to
+// finish then fills host_costs and reports, which are pinned host memory: that is the read-back.
+extern "C" __global__ void __launch_bounds__(MAX_BINS)
+scan(const Plan* __restrict__ plans, const int64* __restrict__ histograms,
+     const int64* __restrict__ offsets, const bool* __restrict__ nominal,
+     const bool* __restrict__ allowed, int64 criterion, double* costs, double* feature_costs,
+     uint32* finished, double* host_costs, Report* reports) {
+    __shared__ double branch_costs[MAX_BINS];
+    __shared__ bool is_last;
+    const int64 feature = blockIdx.x, n_features = gridDim.x, booster = blockIdx.y;
+    const int64 all_bins = offsets[n_features], offset = offsets[feature];
+    const int bin = threadIdx.x, n_bins = offsets[feature + 1] - offset;
+    const int64* histogram = histograms + 2 * booster * all_bins;
+    const double* scales = plans[booster].scales;
+    costs += 2 * booster * all_bins;
+    feature_costs += booster * n_features;
+
+    const auto sums_of = [&](int b) -> Sums {
+        return {histogram[offset + b], histogram[all_bins + offset + b]};
+    };
+    const auto split_cost = [&](Sums left, Sums total) {
+        return branch_cost(left, scales, criterion) + branch_cost(total - left, scales, criterion);
+    };
+    const bool inside = bin < n_bins;
+    const Sums mine = inside ? sums_of(bin) : Sums{}, missing = sums_of(n_bins - 1);
+    const bool allows[2] = {inside && allowed[2 * (offset + bin)], inside && allowed[2 * (offset + bin) + 1]};
+    const bool is_nominal = nominal[feature];
+    double cost[2] = {infinity(), infinity()};
+
+    if (is_nominal) branch_costs[bin] = allows[0] ? branch_cost(mine, scales, criterion) : 0.0;
+    Sums total;
+    const Sums below = running_sum(is_nominal && allows[0] ? Sums{} : mine, total);
+    if (!is_nominal) {
+        if (allows[0]) cost[0] = split_cost(below, total);
+        if (allows[1]) cost[1] = split_cost(below + missing, total);
+    } else if (__syncthreads_or(allows[0]) && bin == 0) {
+        // One thread adds the branches in order, because every backend must round alike.
+        double sum = 0.0;
+        for (int b = 0; b < n_bins; ++b) sum += branch_costs[b];
+        cost[0] = sum + branch_cost(total, scales, criterion);
+    }
+    if (inside) costs[2 * (offset + bin)] = cost[0], costs[2 * (offset + bin) + 1] = cost[1];
+
+    __threadfence();
+    const Cheapest best = cheapest_in_block({fmin(cost[0], cost[1]), 0});
+    if (bin == 0) {
+        feature_costs[feature] = best.cost;
+        __threadfence();
+        is_last = atomicInc(&finished[booster], n_features - 1) == n_features - 1;  // wraps to 0
+        __threadfence();
+    }
+    __syncthreads();
+    if (is_last)
+        report_to_host(feature_costs, costs, histogram, offsets, host_costs + booster * n_features,
+                       reports[booster]);
+}

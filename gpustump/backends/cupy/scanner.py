@@ -1,0 +1,89 @@
+"""A round on the device: one graph of two kernels, and one wait."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import cupy
+import numpy as np
+
+from gpustump.backends.cupy.device import address, kernel, pinned
+from gpustump.backends.cupy.kernels import SCAN, WARP
+from gpustump.backends.interface import Candidates, Criterion, Profile
+from gpustump.data.arrays import Floats, Integers
+from gpustump.data.edges import MAX_BINS
+
+if TYPE_CHECKING:
+    from gpustump.backends.cupy.weights import CupyWeights
+
+REPORT = np.dtype(
+    [("leader", "i8"), ("histogram", "i8", (2, MAX_BINS)), ("costs", "f8", 2 * MAX_BINS)]
+)
+"""`struct Report` in scan.cu."""
+
+
+class CupyScanner:
+    """Applies all boosters' waiting updates and scans their histograms."""
+
+    def __init__(
+        self, weights: "CupyWeights", candidates: Candidates, criterion: Criterion
+    ) -> None:
+        n_boosters, _, n_bins = weights.sums.shape
+        n_features = len(candidates.nominal)
+        self._weights = weights
+        self._plans = weights.plans
+        self._offsets = candidates.offsets.tolist()
+        self._costs = cupy.empty((n_boosters, 2 * n_bins))
+        self._feature_costs = pinned(n_boosters * n_features, np.float64).reshape(n_boosters, -1)
+        reports = pinned(n_boosters, REPORT)
+        self._leaders = reports["leader"]
+        self._leader_histograms = reports["histogram"]
+        self._leader_costs = reports["costs"]
+        self._fetched: dict[int, tuple[Integers, Floats]] = {}
+        self._arguments = (
+            weights.device_plans,
+            weights.sums,
+            weights.offsets,
+            cupy.asarray(candidates.nominal),
+            cupy.asarray(candidates.allowed),
+            np.int64(criterion),
+            self._costs,
+            cupy.empty((n_boosters, n_features)),
+            cupy.zeros(n_boosters, np.uint32),
+            address(self._feature_costs),
+            address(reports),
+        )
+        scan = kernel(SCAN, "scan")
+        threads = -(-int(np.diff(candidates.offsets).max()) // WARP) * WARP
+        # Replaying a graph costs the host a fraction of what CuPy's launches do.
+        with cupy.cuda.Stream(non_blocking=True) as recorder:
+            recorder.begin_capture()
+            try:
+                weights.enqueue_update()
+                scan((n_features, n_boosters), (threads,), self._arguments)
+            finally:
+                self._round = recorder.end_capture()
+        self._stream = cupy.cuda.get_current_stream()
+
+    def scan(self, scales: Sequence[Sequence[float]]) -> Floats:
+        self._plans.scales[:] = scales
+        self._round.launch(self._stream)
+        self._fetched.clear()
+        self._stream.synchronize()
+        self._plans.clear()
+        return self._feature_costs
+
+    def profile(self, booster: int, feature: int) -> Profile:
+        start, stop = self._offsets[feature], self._offsets[feature + 1]
+        if feature == self._leaders[booster]:
+            return Profile(
+                self._leader_histograms[booster, :, : stop - start],
+                self._leader_costs[booster, : 2 * (stop - start)],
+            )
+        # A tie or a constraint has passed over the leader, and may pass over more.
+        if booster not in self._fetched:
+            self._fetched[booster] = self._weights.sums[booster].get(), self._costs[booster].get()
+        histogram, costs = self._fetched[booster]
+        return Profile(histogram[:, start:stop], costs[2 * start : 2 * stop])
+
+    def close(self) -> None:
+        self._fetched.clear()

@@ -1,0 +1,85 @@
+"""Machine operations that Numba has no name for, as portable LLVM instructions."""
+
+import os
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+
+
+def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """The address of element `arguments[1]` of the contiguous array `arguments[0]`."""
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(array.data, [arguments[1]])
+
+
+@intrinsic
+def atomic_load(typer: Any, array: Any, index: Any) -> Any:
+    """array[index], along with everything that its writer wrote before it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(_element(context, builder, signature, arguments), "acquire", 8)
+
+    return types.int64(array, types.int64), generate
+
+
+def _atomic_update(operation: str) -> Any:
+    @intrinsic
+    def update(typer: Any, array: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            address = _element(context, builder, signature, arguments)
+            return builder.atomic_rmw(operation, address, arguments[2], "acq_rel")
+
+        return types.int64(array, types.int64, types.int64), generate
+
+    return update
+
+
+atomic_add = _atomic_update("add")
+"""Add to array[index], and return what it was."""
+
+atomic_max = _atomic_update("max")
+"""Raise array[index] to a value, and return what it was."""
+
+
+@intrinsic
+def yield_cpu(typer: Any) -> Any:
+    """Let another thread have this CPU, if one is waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        name = "SwitchToThread" if os.name == "nt" else "sched_yield"
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, ir.FunctionType(_INT32, []), name), []
+        )
+
+    return types.void(), generate
+
+
+@intrinsic
+def prefetch(typer: Any, array: Any, index: Any) -> Any:
+    """Start loading the array's element at this flat index into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(
+            _element(context, builder, signature, arguments), cgutils.voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, keep_close, as_data = _INT32(0), _INT32(3), _INT32(1)
+        builder.call(function, [address, for_reading, keep_close, as_data])
+
+    return types.void(array, types.uint64), generate
+
+
+@intrinsic
+def bits_of(typer: Any, value: Any) -> Any:
+    """A float64's bits. For numbers that are not negative, they sort as the numbers do."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], _INT64)
+
+    return types.int64(types.float64), generate

@@ -1,0 +1,1 @@
+"""The readable statement of every loop. It needs neither Numba nor CuPy."""

@@ -1,0 +1,83 @@
+"""The NumPy backend: binning and prediction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.backends.host import BLOCK_CELLS, HostBackend
+from gpustump.backends.interface import Bins, Span
+from gpustump.backends.numpy.weights import DenseWeights, SparseWeights
+from gpustump.backends.sparse import SparseBins
+from gpustump.data.arrays import Bytes, Flags, Floats, Integers, to_host
+from gpustump.data.edges import Edges
+from gpustump.data.table import SparseTable, Table
+from gpustump.model.steps import Steps
+
+
+def locate(values: NDArray[Any], edges: NDArray[Any]) -> Bytes:
+    """The number of edges below each value, or the last bin for NaN."""
+    values = np.ascontiguousarray(values)
+    if len(values) < 256:
+        bins = edges.searchsorted(values).astype(np.uint8)
+    else:
+        # Vector comparisons with every edge outrun a binary search that mispredicts its branches.
+        bins = np.add.reduce((values > edges[:, None]).view(np.uint8), axis=0, dtype=np.uint8)
+    bins[np.isnan(values)] = len(edges) + 1
+    return bins
+
+
+class NumpyBackend(HostBackend):
+    """Always available."""
+
+    name = "numpy"
+
+    def bin(self, table: Table, edges: Edges) -> Bins:
+        if isinstance(table, SparseTable):
+            return SparseBins.of(table, edges, self.threads, SparseWeights)
+        by_feature = np.empty((table.n_features, table.n_rows), np.uint8)
+        thresholds = np.split(edges.comparable_to(table.dtype), edges.starts[1:-1])
+
+        def bin_block(rows: slice) -> None:
+            block = to_host(table.block(rows))
+            for feature, feature_edges in enumerate(thresholds):
+                by_feature[feature, rows] = locate(block[:, feature], feature_edges)
+
+        self.threads.map(bin_block, table.slices(min(BLOCK_CELLS * 8, table.n_features << 13)))
+        return NumpyBins(by_feature, edges.offsets)
+
+    def _score(
+        self,
+        block: NDArray[Any],
+        columns: Integers,
+        steps: Steps,
+        scores: Floats,
+        saw_missing: Flags,
+    ) -> None:
+        scores[:] = steps.intercept
+        edges, starts = steps.edges.comparable_to(block.dtype), steps.edges.starts.tolist()
+        for place, column in enumerate(columns.tolist()):
+            start, stop = starts[place], starts[place + 1]
+            bins = locate(block[:, column], edges[start:stop])
+            scores += steps.values[start + 2 * place :].take(bins, axis=0)
+            if bins.max() > stop - start:
+                saw_missing[place] = True
+
+
+@dataclass(frozen=True, eq=False)
+class NumpyBins:
+    """Bins as (features, rows)."""
+
+    by_feature: Bytes
+    offsets: Integers
+
+    def take(self, rows: Integers) -> "NumpyBins":
+        return NumpyBins(self.by_feature.take(rows, axis=1), self.offsets)
+
+    def column(self, feature: int) -> Bytes:
+        return self.by_feature[feature]
+
+    def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> DenseWeights:
+        return DenseWeights(self.by_feature, self.offsets, spans, weights, units)

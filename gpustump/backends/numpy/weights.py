@@ -1,0 +1,143 @@
+"""Row weights and their histograms, updated only where a weight changes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from gpustump.backends.interface import LIGHTEST_WEIGHT, Candidates, Criterion, Span
+from gpustump.backends.numpy.scanner import HostScanner
+from gpustump.backends.plans import lay_out_weights
+from gpustump.backends.sparse import SparseBins, with_zero_bins
+from gpustump.data.arrays import Bytes, Floats, Integers
+
+_BLOCK_ROWS = 1 << 17  # Bounds the temporary arrays, and keeps them in cache.
+
+
+class NumpyWeights(ABC):
+    """The update, apart from how a row's bins are stored."""
+
+    def __init__(
+        self, offsets: Integers, spans: Sequence[Span], weights: Floats | None, units: Floats
+    ) -> None:
+        self._offsets = offsets
+        self._spans = spans
+        self._weights, table = lay_out_weights(np, spans, weights)
+        self._shifts = table[:, -1].tolist()
+        self._sums = np.zeros(
+            (len(spans), 2, offsets[-1] + 1), np.int64
+        )  # the last, if sparse: a total
+        for booster in range(len(spans)):
+            for label, start, stop in self._blocks(booster):
+                rows = np.arange(start, stop)
+                _, after = self._multiply(booster, rows, units[booster, label])
+                self._add(booster, label, rows, after)
+
+    def reweight(self, booster: int, feature: int, factors: Floats) -> None:
+        column, changes = self._column(feature), factors != 1.0
+        for label, start, stop in self._blocks(booster):
+            rows = _where(changes[label], column[start:stop]) + start
+            if len(rows):
+                before, after = self._multiply(
+                    booster, rows, factors[label].take(column.take(rows))
+                )
+                self._add(booster, label, rows, after - before)
+
+    def histograms(self) -> Integers:
+        return self._current().copy()
+
+    def scanner(self, candidates: Candidates, criterion: Criterion) -> HostScanner:
+        return HostScanner(self._current, candidates, criterion)
+
+    def _blocks(self, booster: int) -> list[tuple[int, int, int]]:
+        """(label, start, stop) of runs of rows that have one label."""
+        return [
+            (label, start, min(start + _BLOCK_ROWS, last))
+            for label, (first, last) in zip((0, 1, 0), pairwise(self._spans[booster]), strict=True)
+            for start in range(first, last, _BLOCK_ROWS)
+        ]
+
+    def _multiply(self, booster: int, rows: Integers, factors: Floats) -> tuple[Integers, Integers]:
+        """Multiply some weights, and return them as the histogram counts them, before and after."""
+        places = rows + self._shifts[booster]
+        before = self._weights.take(places)
+        self._weights[places] = after = np.maximum(before * factors, LIGHTEST_WEIGHT)
+        with np.errstate(invalid="ignore"):  # Unscaled weights may be huge, but are not counted.
+            return np.ceil(before).astype(np.int64), np.ceil(after).astype(np.int64)
+
+    def _current(self) -> Integers:
+        return self._sums[:, :, :-1]
+
+    @abstractmethod
+    def _column(self, feature: int) -> Bytes:
+        """Every row's bin of one feature."""
+
+    @abstractmethod
+    def _add(self, booster: int, label: int, rows: Integers, changes: Integers) -> None:
+        """Add each row's change to its bin of every feature."""
+
+
+def _where(flags: np.ndarray, bins: Bytes) -> Integers:
+    """The places whose bin is flagged. Comparing is far quicker than looking every bin up."""
+    turns = np.flatnonzero(flags[1:] != flags[:-1]).tolist()
+    if len(turns) > 8:
+        return np.flatnonzero(flags.take(bins))
+    flagged = np.full(len(bins), flags[0])
+    for turn in turns:
+        flagged ^= bins > turn
+    return np.flatnonzero(flagged)
+
+
+class DenseWeights(NumpyWeights):
+    """Over a (features, rows) array of bins."""
+
+    def __init__(
+        self,
+        by_feature: Bytes,
+        offsets: Integers,
+        spans: Sequence[Span],
+        weights: Floats | None,
+        units: Floats,
+    ) -> None:
+        self._by_feature = by_feature
+        super().__init__(offsets, spans, weights, units)
+
+    def _column(self, feature: int) -> Bytes:
+        return self._by_feature[feature]
+
+    def _add(self, booster: int, label: int, rows: Integers, changes: Integers) -> None:
+        histogram = self._sums[booster, label]
+        if len(rows) < 512:  # One call for all features, where a call costs more than its rows.
+            cells = self._by_feature.take(rows, axis=1) + self._offsets[:-1, None]
+            np.add.at(histogram, cells.ravel(), np.tile(changes, len(cells)))
+            return
+        for column, offset in zip(self._by_feature, self._offsets.tolist(), strict=False):
+            np.add.at(histogram[offset:], column.take(rows).astype(np.intp), changes)
+
+
+class SparseWeights(NumpyWeights):
+    """Over the stored entries of a sparse table."""
+
+    def __init__(
+        self, bins: SparseBins, spans: Sequence[Span], weights: Floats | None, units: Floats
+    ) -> None:
+        self._bins = bins
+        self._cells = bins.cells()
+        super().__init__(bins.offsets, spans, weights, units)
+
+    def _column(self, feature: int) -> Bytes:
+        return self._bins.column(feature)
+
+    def _add(self, booster: int, label: int, rows: Integers, changes: Integers) -> None:
+        starts = self._bins.by_row.indptr[rows]
+        lengths = self._bins.by_row.indptr[rows + 1] - starts
+        entries = np.repeat(starts - (lengths.cumsum() - lengths), lengths) + np.arange(
+            lengths.sum()
+        )
+        cells = self._cells.take(entries).astype(np.intp)
+        np.add.at(self._sums[booster, label], cells, np.repeat(changes, lengths))
+        self._sums[booster, label, -1] += changes.sum()
+
+    def _current(self) -> Integers:
+        return with_zero_bins(self._sums, self._offsets, self._bins.zero_bins)

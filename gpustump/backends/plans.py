@@ -1,0 +1,57 @@
+"""The layout of row weights and of a round's instructions, shared by the backends."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.backends.interface import Span
+from gpustump.data.arrays import Array, Floats, Integers, starts_of
+from gpustump.data.edges import MAX_BINS
+
+IDLE = -1
+"""In place of a feature: this booster's weights stay as they are."""
+
+FILL = -2
+"""In place of a feature: every row is new to the histogram, and takes its label's first factor."""
+
+PLAN = np.dtype([("factors", "f8", (2, MAX_BINS)), ("scales", "f8", 2), ("feature", "i8")])
+"""What one booster is to do in a round. `struct Plan` in plan.cuh mirrors it."""
+
+
+class Plans:
+    """One `PLAN` per booster, in memory that the kernels read. The first fills the histograms."""
+
+    def __init__(self, records: NDArray[Any], units: Floats) -> None:
+        self.records = records
+        self.factors = records["factors"]
+        self.scales = records["scales"]
+        self.features = records["feature"]
+        self.factors[:] = units[:, :, None]
+        self.features[:] = FILL
+
+    def reweight(self, booster: int, feature: int, factors: Floats) -> None:
+        """Note an update for the next launch."""
+        self.factors[booster, :, : factors.shape[1]] = factors
+        self.features[booster] = feature
+
+    def clear(self) -> None:
+        """Mark the updates as done."""
+        self.features.fill(IDLE)
+
+
+def lay_out_weights(
+    xp: Any, spans: Sequence[Span], weights: Floats | None
+) -> tuple[Array, Integers]:
+    """Every booster's own copy of its rows' weights, end to end, and a table to find them by.
+
+    The table has a row per booster: its span, then the number to add to a row to get its weight's
+    index. `struct Span` in plan.cuh mirrors it.
+    """
+    starts = starts_of([span.stop - span.start for span in spans])
+    table = np.column_stack((spans, starts[:-1] - [span.start for span in spans]))
+    if weights is None:
+        return xp.ones(int(starts[-1])), table
+    source = xp.asarray(weights)
+    return xp.concatenate([source[span.start : span.stop] for span in spans]), table

@@ -1,0 +1,102 @@
+"""The bins of a sparse table, which every backend keeps on the host until it weighs them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from gpustump.backends.interface import Span, Weights
+from gpustump.backends.threads import Threads
+from gpustump.data.arrays import Bytes, Floats, Integers
+from gpustump.data.edges import Edges
+from gpustump.data.table import SparseTable
+
+Weigh: TypeAlias = Callable[["SparseBins", Sequence[Span], Floats | None, Floats], Weights]
+LocateEntries: TypeAlias = Callable[[NDArray[Any], Integers, Edges], Bytes]
+
+_BLOCK_ENTRIES = 1 << 16
+
+
+def locate_entries(values: NDArray[Any], features: Integers, edges: Edges) -> Bytes:
+    """The bin of each value among the edges of its own feature, by one binary search for all."""
+    first, stop = edges.starts[features], edges.starts[features + 1]
+    position = first.copy()
+    step = (1 << int((stop - first).max(initial=0)).bit_length()) >> 1
+    while step:
+        further = position + step
+        position += step * (
+            (further <= stop) & (edges.values.take(further - 1, mode="clip") < values)
+        )
+        step >>= 1
+    return (np.where(np.isnan(values), stop + 1, position) - first).astype(np.uint8)
+
+
+def with_zero_bins(sums: Integers, offsets: Integers, zero_bins: Bytes) -> Integers:
+    """Complete histograms from sums[..., bin] of the stored entries, followed by their total."""
+    histograms = sums[..., :-1].copy()
+    absent = sums[..., -1:] - np.add.reduceat(histograms, offsets[:-1], axis=-1)
+    histograms[..., offsets[:-1] + zero_bins] += absent
+    return histograms
+
+
+@dataclass(frozen=True, eq=False)
+class SparseBins:
+    """A bin for each stored entry. The rest of a feature's rows are in its zero bin.
+
+    Updates add only the stored entries. The zero bin is then the total minus the other bins.
+    """
+
+    by_row: Any  # CSR of uint8
+    zero_bins: Bytes  # (features,)
+    offsets: Integers
+    make_weights: Weigh
+
+    @classmethod
+    def of(
+        cls,
+        table: SparseTable,
+        edges: Edges,
+        threads: Threads,
+        make_weights: Weigh,
+        locate: LocateEntries = locate_entries,
+    ) -> "SparseBins":
+        """Bin the table's stored entries."""
+        matrix = table.matrix
+        bins = np.empty(matrix.nnz, np.uint8)
+
+        def bin_block(start: int) -> None:
+            entries = slice(start, min(start + _BLOCK_ENTRIES, matrix.nnz))
+            features = matrix.indices[entries].astype(np.int64)
+            bins[entries] = locate(matrix.data[entries].astype(np.float64), features, edges)
+
+        threads.map(bin_block, range(0, matrix.nnz, _BLOCK_ENTRIES))
+        by_row = sparse.csr_array((bins, matrix.indices[: matrix.nnz], matrix.indptr), matrix.shape)
+        zero_bins = locate(np.zeros(len(edges)), np.arange(len(edges)), edges)
+        return cls(by_row, zero_bins, edges.offsets, make_weights)
+
+    @cached_property
+    def by_feature(self) -> Any:
+        """The same bins as CSC, to find the rows that a stump changes."""
+        return self.by_row.tocsc()
+
+    def cells(self) -> NDArray[np.uint32]:
+        """For each stored entry, row by row, its place among the bins of all features."""
+        cells = self.offsets[:-1].astype(np.uint32)[self.by_row.indices]
+        cells += self.by_row.data
+        return cells
+
+    def take(self, rows: Integers) -> "SparseBins":
+        return replace(self, by_row=self.by_row[rows])
+
+    def column(self, feature: int) -> Bytes:
+        entries = slice(*self.by_feature.indptr[feature : feature + 2])
+        column = np.full(self.by_row.shape[0], self.zero_bins[feature])
+        column[self.by_feature.indices[entries]] = self.by_feature.data[entries]
+        return column
+
+    def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> Weights:
+        return self.make_weights(self, spans, weights, units)

@@ -1,0 +1,112 @@
+"""What the three estimators share: reading the user's data, and scikit-learn's conventions."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+
+from gpustump.backends.choice import fitting_backend, open_backend, scoring_backend
+from gpustump.backends.interface import Backend
+from gpustump.data.arrays import Array, Flags, Integers, to_host
+from gpustump.data.examples import Examples, read_weights
+from gpustump.data.labels import read_labels
+from gpustump.data.source import Source, open_source
+from gpustump.data.table import SparseTable, Table
+from gpustump.model.features import Features
+from gpustump.parameters import check_parameters
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """A fit sets `model_` and `backend_` as its last step. All else is derived from `model_`."""
+
+    backend: str
+    n_jobs: int | None
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The class labels, sorted."""
+        return self._fitted().classes
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns in training."""
+        return self._fitted().features.schema.n_features
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        """The names of the columns in training, if they all had one."""
+        names = self._fitted().features.schema.names
+        if names is None:
+            raise AttributeError("feature_names_in_ exists only after fitting on named columns")
+        return np.array(names, object)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`, weighted by `sample_weight`."""
+        return accuracy(self.predict(X), y, sample_weight)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _fitted(self) -> Any:
+        if "model_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
+        return self.model_
+
+    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Source, Examples]:
+        check_parameters(self.get_params(deep=False))
+        source = open_source(X)
+        labels = read_labels(y, source.n_rows)
+        return source, Examples.group(
+            labels, read_weights(sample_weight, source.n_rows)
+        ).for_training()
+
+    def _fitting_backend(self, source: Source, rounds: int) -> Backend:
+        table = source.table
+        device = None if table is None else table.device
+        cells = (
+            table.matrix.nnz
+            if isinstance(table, SparseTable)
+            else source.n_rows * source.n_features
+        )
+        return open_backend(
+            fitting_backend(self.backend, device, cells, rounds), self.n_jobs, device
+        )
+
+    def _read_features(self, X: Any, used: Integers) -> tuple[Table, Integers]:
+        """The features that the model uses, as numbers, and their positions in that table."""
+        return self._fitted().features.schema.encode(open_source(X), used, type(self).__name__)
+
+    def _scoring_backend(self, table: Table, columns: Integers) -> Backend:
+        name = scoring_backend(self.backend, table.device, table.n_rows * len(columns))
+        return open_backend(name, self.n_jobs, table.device)
+
+    def _labels(self, winners: Array) -> NDArray[Any]:
+        return self.classes_.take(to_host(winners))
+
+
+def accuracy(predicted: NDArray[Any], y: Any, sample_weight: Any) -> float:
+    """The weighted share of right predictions, for labels and weights from any container."""
+    labels = read_labels(y, len(predicted))
+    if (labels.classes.dtype.kind in "biuf") != (predicted.dtype.kind in "biuf"):
+        labels.recode(np.unique(predicted), "y")  # Raises, naming labels of the wrong kind.
+    right = labels.classes.take(labels.codes) == predicted
+    return float(np.average(right, weights=read_weights(sample_weight, len(predicted))))
+
+
+def warn_of_new_gaps(features: Features, used: Integers, saw_missing: Flags) -> None:
+    """Warn if values are missing in a feature that had none missing in training."""
+    if not saw_missing.any():
+        return
+    gappy = used[saw_missing]
+    new = gappy[features.sizes[features.edges.offsets[gappy + 1] - 1] == 0]
+    if len(new):
+        warnings.warn(
+            f"columns {[features.schema.name(feature) for feature in new.tolist()]} have missing "
+            "values but had none in training; those cells are scored as the training average",
+            stacklevel=4,
+        )

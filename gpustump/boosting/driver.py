@@ -1,0 +1,123 @@
+"""AdaBoost, over any backend."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from enum import Enum, auto
+
+import numpy as np
+
+from gpustump.backends.interface import Scanner
+from gpustump.boosting.factors import plan_update
+from gpustump.boosting.rules import Rule
+from gpustump.boosting.splits import TOLERANCE, Choice, Cut, SplitSearch
+from gpustump.boosting.start import Start
+from gpustump.data.arrays import Floats
+from gpustump.model.stump import Stump
+
+_CONSTANT_SHARE = 0.9
+"""The constant stump wins with this share of the best split's edge. Otherwise the base rate
+would ride on a split that isolates a single row."""
+
+
+class Ending(Enum):
+    """Why a booster has stopped."""
+
+    PERFECT = auto()  # A stump made no mistake.
+    EXHAUSTED = auto()  # No stump does better than chance.
+    OVERSHOT = auto()  # The learning rate would have raised the loss.
+
+
+class Booster:
+    """One class against the rest. It first replays `earlier`, the stumps of a previous fit."""
+
+    def __init__(
+        self, index: int, start: Start, search: SplitSearch, rule: Rule, earlier: Sequence[Stump]
+    ) -> None:
+        self.stumps: list[Stump] = []
+        self.scales = start.scales(index)
+        self.ending: Ending | None = None
+        self._index = index
+        self._weights = start.weights
+        self._sizes = start.histograms[index]
+        self._offsets = start.offsets.tolist()
+        self._search = search
+        self._rule = rule
+        self._earlier = earlier
+        self._whole = Cut.of(0, np.zeros(self._offsets[1], np.uint8))
+
+    def advance(self, scanner: Scanner, costs: Floats) -> Stump | None:
+        """Play one round, and return its stump if one is kept."""
+        replaying = len(self.stumps) < len(self._earlier)
+        cut, sums = self._recall(scanner) if replaying else self._choose(scanner, costs)
+        weights = self._normalise(sums)
+        if replaying:
+            stump = self._earlier[len(self.stumps)]
+        else:
+            feature = None if cut is self._whole else cut.feature
+            stump = self._rule.fit_stump(feature, cut.branch_of_bin, weights)
+        if self.ending is None:
+            self._reweight(stump, cut, sums)
+        if self.stumps and self.ending in (Ending.EXHAUSTED, Ending.OVERSHOT):
+            return None
+        self.stumps.append(stump)
+        return stump
+
+    def _choose(self, scanner: Scanner, costs: Floats) -> tuple[Cut, list[list[int]]]:
+        """The best split, unless the constant stump does nearly as well."""
+        split = self._search.best(scanner, self._index, costs, self.scales)
+        if split is None:
+            histogram = scanner.profile(self._index, 0).histogram
+            split = Choice(self._whole, np.inf, self._whole.sums(histogram))
+        negatives, positives = map(sum, split.sums)
+        negative, positive = negatives * self.scales[0], positives * self.scales[1]
+        chance = (negative + positive) / 2
+        split_edge = chance - split.cost
+        constant_edge = chance - self._rule.branch_cost(negative, positive)
+        if max(split_edge, constant_edge) <= TOLERANCE:
+            self.ending = Ending.EXHAUSTED
+        elif constant_edge + TOLERANCE < _CONSTANT_SHARE * split_edge:
+            return split.cut, split.sums
+        return self._whole, [[negatives], [positives]]
+
+    def _recall(self, scanner: Scanner) -> tuple[Cut, list[list[int]]]:
+        stump = self._earlier[len(self.stumps)]
+        cut = self._whole if stump.feature is None else Cut.of(stump.feature, stump.branch_of_bin)
+        return cut, cut.sums(scanner.profile(self._index, cut.feature).histogram)
+
+    def _normalise(self, sums: list[list[int]]) -> list[list[float]]:
+        """The true weights by [label][branch]. The scales were a forecast, and are set right."""
+        negatives, positives = sums
+        negative, positive = self.scales
+        total = sum(negatives) * negative + sum(positives) * positive
+        self.scales = [negative := negative / total, positive := positive / total]
+        return [[x * negative for x in negatives], [x * positive for x in positives]]
+
+    def _reweight(self, stump: Stump, cut: Cut, sums: list[list[int]]) -> None:
+        if stump.error == 0:
+            self.ending = Ending.PERFECT
+            return
+        sizes = cut.sums(
+            self._sizes[:, self._offsets[cut.feature] : self._offsets[cut.feature + 1]]
+        )
+        update = plan_update(stump, sums, sizes, self.scales)
+        if update is None:
+            self.ending = Ending.OVERSHOT
+            return
+        self._weights.reweight(self._index, cut.feature, update.factors)
+        self.scales = update.scales
+
+
+def boost(
+    boosters: Sequence[Booster], scanner: Scanner, n_rounds: int
+) -> Generator[list[Stump | None], None, None]:
+    """Yield each round's stumps, one per booster, with None for a booster that has ended."""
+    with closing(scanner):
+        for _ in range(n_rounds):
+            costs = scanner.scan([booster.scales for booster in boosters])
+            stumps = [
+                None if booster.ending else booster.advance(scanner, costs[index])
+                for index, booster in enumerate(boosters)
+            ]
+            if not any(stumps):
+                return
+            yield stumps

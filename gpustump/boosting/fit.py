@@ -1,0 +1,161 @@
+"""A whole fit: start the boosters, follow their rounds, and finish the model."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpustump.backends.interface import Backend
+from gpustump.boosting.calibration import class_weight_shift, fit_scale
+from gpustump.boosting.candidates import admit
+from gpustump.boosting.driver import Booster, Ending, boost
+from gpustump.boosting.rules import RULES, Discrete
+from gpustump.boosting.splits import SplitSearch
+from gpustump.boosting.start import Binned, Start
+from gpustump.boosting.stopping import EarlyStopping, Watch
+from gpustump.data.arrays import Floats
+from gpustump.data.examples import Examples
+from gpustump.data.table import Table
+from gpustump.model.ensemble import Additive, Ensemble
+from gpustump.model.features import Features
+from gpustump.model.stump import Stump
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """The rows that early stopping watches, and how many rounds without gain it allows."""
+
+    table: Table
+    examples: Examples
+    patience: int
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """The estimator's parameters, checked, and resolved against the table."""
+
+    n_rounds: int
+    learning_rate: float
+    algorithm: str
+    min_leaf: int | None
+    directions: Mapping[int, int]
+    class_weights: Floats | None
+    validation: Validation | None
+    earlier: Ensemble | None  # to carry on from
+    verbose: bool
+
+
+def fit_ensemble(backend: Backend, binned: Binned, settings: Settings) -> Ensemble:
+    """Boost stumps on a binned table."""
+    start = Start.one_against_rest(binned.bins, binned.edges.offsets, binned.examples)
+    features = Features(binned.schema, binned.edges, start.counts())
+    earlier = _earlier_stumps(settings.earlier, features, binned) or [()] * len(start.units)
+
+    n_rows, n_rounds = float(features.class_sizes.sum()), settings.n_rounds
+    rule = RULES[settings.algorithm](settings.learning_rate, n_rows)
+    min_leaf = settings.min_leaf or rule.default_min_leaf()
+    candidates = admit(features.sizes, start.offsets, binned.schema.nominal(), min_leaf)
+    if not (can_split := bool(candidates.allowed.any())):
+        rule, n_rounds = Discrete(1.0, n_rows), 1  # One constant stump: the prior.
+    search = SplitSearch(candidates, features.sizes, settings.directions, rule.smoothing)
+    boosters = [Booster(index, start, search, rule, stumps) for index, stumps in enumerate(earlier)]
+
+    with closing(
+        boost(boosters, start.weights.scanner(candidates, rule.criterion), n_rounds)
+    ) as rounds:
+        n_kept = _follow(rounds, backend, binned, features, settings)
+    stumps = [booster.stumps[:n_kept] for booster in boosters]
+    _warn_of_early_ends(boosters, can_split, settings)
+    return _finish(backend, binned, features, stumps, settings)
+
+
+def _earlier_stumps(
+    earlier: Ensemble | None, features: Features, binned: Binned
+) -> Sequence[Sequence[Stump]] | None:
+    if earlier is None:
+        return None
+    before = earlier.features
+    if not (
+        np.array_equal(earlier.classes, binned.examples.classes)
+        and np.array_equal(before.edges.values, features.edges.values)
+        and np.array_equal(before.counts, features.counts)
+    ):
+        raise ValueError(
+            "warm_start carries on with the rows, labels, weights and binning of the previous "
+            "fit, and these differ; set warm_start=False to start afresh"
+        )
+    return earlier.stumps
+
+
+def _follow(
+    rounds: Iterator[list[Stump | None]],
+    backend: Backend,
+    binned: Binned,
+    features: Features,
+    settings: Settings,
+) -> int:
+    """Run the rounds, and return how many to keep."""
+    if settings.verbose:
+        watch = Watch(backend, features, binned.table, binned.examples)
+        rounds = _with_progress(rounds, watch, settings.n_rounds)
+    if (validation := settings.validation) is None:
+        return sum(1 for _ in rounds)
+    watch = Watch(backend, features, validation.table, validation.examples)
+    stopping = EarlyStopping(watch, validation.patience)
+    any(map(stopping.is_over, rounds))
+    return stopping.best_rounds
+
+
+def _with_progress(
+    rounds: Iterator[list[Stump | None]], watch: Watch, n_rounds: int
+) -> Iterator[list[Stump | None]]:
+    from tqdm.auto import tqdm
+
+    with tqdm(total=n_rounds, desc="boosting", unit="round") as bar:
+        for stumps in rounds:
+            watch.add(stumps)
+            bar.set_postfix_str(f"training error {watch.error():.4f}", refresh=False)
+            bar.update()
+            yield stumps
+
+
+def _warn_of_early_ends(boosters: Sequence[Booster], can_split: bool, settings: Settings) -> None:
+    if overshot := [
+        len(booster.stumps) for booster in boosters if booster.ending is Ending.OVERSHOT
+    ]:
+        warnings.warn(
+            f"learning_rate={settings.learning_rate:g} is too high: a round would have raised the "
+            f"training loss, so boosting stopped with {min(overshot)} stump(s). Use 1 or less",
+            stacklevel=4,
+        )
+    used_none = all(stump.feature is None for booster in boosters for stump in booster.stumps)
+    if used_none and (not can_split or all(b.ending is Ending.EXHAUSTED for b in boosters)):
+        warnings.warn(
+            "nothing could be learnt: no allowed split of a single column does better than "
+            "none, so the model is the class prior",
+            stacklevel=4,
+        )
+
+
+def _finish(
+    backend: Backend,
+    binned: Binned,
+    features: Features,
+    stumps: Sequence[Sequence[Stump]],
+    settings: Settings,
+) -> Ensemble:
+    """Fit the probability scale to a sample of the training scores, and apply class weights."""
+    shift = np.zeros(len(stumps))
+    additive = Additive.of(features, stumps)
+    sample, steps = binned.examples.sample(), additive.steps
+    table, columns = binned.table.excerpt(sample.rows).narrow(steps.features)
+    scores = backend.predict(table, columns, steps).values
+    # Constant scores cannot be overconfident, and unsmoothed targets give them the exact prior.
+    scale = fit_scale(scores, sample, 2 / min(1.0, settings.learning_rate), smooth=len(columns) > 0)
+    if settings.class_weights is not None:
+        shift = (
+            class_weight_shift(settings.class_weights, features.class_sizes, len(stumps)) / scale
+        )
+    return Ensemble(binned.examples.classes, stumps, shift, additive.shifted(shift), scale)

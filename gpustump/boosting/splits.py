@@ -1,0 +1,131 @@
+"""Choosing a split from the costs that a backend has measured. Ties are settled only here."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from gpustump.backends.interface import Candidates, Profile, Scanner
+from gpustump.data.arrays import Bytes, Floats, Integers
+from gpustump.data.edges import MAX_BINS
+from gpustump.model.stump import NO_BRANCH
+
+TOLERANCE = 1e-12
+"""Costs this close are tied, the total weight being 1."""
+
+_STEP = (np.arange(2 * MAX_BINS) >= MAX_BINS).astype(np.uint8)
+_STEP.flags.writeable = False
+
+
+class Cut(NamedTuple):
+    """A division of one feature's bins into branches."""
+
+    feature: int
+    branch_of_bin: Bytes
+    order: Integers | None  # the bins, sorted by branch; None if they already are
+    starts: Integers | tuple[int, ...]  # of each branch in that order
+
+    @classmethod
+    def of(cls, feature: int, branch_of_bin: Bytes) -> "Cut":
+        """Any division."""
+        order = branch_of_bin.argsort(kind="stable")
+        n_branches = int(branch_of_bin[branch_of_bin != NO_BRANCH].max()) + 1
+        return cls(
+            feature, branch_of_bin, order, branch_of_bin[order].searchsorted(range(n_branches))
+        )
+
+    def sums(self, histogram: Integers) -> list[list[int]]:
+        """The feature's histogram added up by [label][branch]."""
+        ordered = histogram if self.order is None else histogram.take(self.order, axis=1)
+        return np.add.reduceat(ordered, self.starts, axis=1).tolist()
+
+
+class Choice(NamedTuple):
+    """A cut, and what was measured of it."""
+
+    cut: Cut
+    cost: float
+    sums: list[list[int]]  # [label][branch]
+
+
+class SplitSearch:
+    """Among costs within `TOLERANCE` of the lowest, takes the lowest feature, then threshold.
+
+    `directions` maps a feature to +1 if its splits may only raise the share of label 1 as it
+    rises, or to -1 for the reverse. `smoothing` is added to each label's weight in that test.
+    """
+
+    def __init__(
+        self,
+        candidates: Candidates,
+        sizes: Floats,
+        directions: Mapping[int, int] = {},
+        smoothing: float = 0.0,
+    ) -> None:
+        self.candidates = candidates
+        self._sizes = sizes
+        self._directions = directions
+        self._smoothing = smoothing
+        self._cuts: dict[tuple[int, int], Cut] = {}
+
+    def best(
+        self, scanner: Scanner, booster: int, costs: Floats, scales: list[float]
+    ) -> Choice | None:
+        """The best split, given each feature's lowest cost, or None if there is no candidate.
+
+        The backend knows nothing of directions, so a constrained feature's cost is only a lower
+        bound. It is replaced by the true one whenever it looks like winning.
+        """
+        constrained: dict[int, Floats] = {}
+        while True:
+            cheapest = int(costs.argmin())
+            limit = costs.item(cheapest) + TOLERANCE
+            if limit == math.inf:
+                return None
+            feature = int((costs <= limit).argmax())
+            unsure = [
+                f for f in (cheapest, feature) if f in self._directions and f not in constrained
+            ]
+            if not unsure:
+                break
+            profile = scanner.profile(booster, unsure[0])
+            constrained[unsure[0]] = self._constrain(unsure[0], profile, scales)
+            costs[unsure[0]] = constrained[unsure[0]].min()
+
+        histogram, candidate_costs = scanner.profile(booster, feature)
+        return self.choose(feature, histogram, constrained.get(feature, candidate_costs), limit)
+
+    def choose(self, feature: int, histogram: Integers, costs: Floats, limit: float) -> Choice:
+        """The feature's first candidate that costs no more than `limit`."""
+        candidate = int((costs <= limit).argmax())
+        cut = self._cuts.get((feature, candidate))
+        if cut is None:
+            cut = self._cuts[feature, candidate] = self._cut(feature, candidate, histogram.shape[1])
+        return Choice(cut, costs.item(candidate), cut.sums(histogram))
+
+    def _cut(self, feature: int, candidate: int, n_bins: int) -> Cut:
+        if self.candidates.nominal[feature]:
+            bins = slice(*self.candidates.offsets[feature : feature + 2])
+            alone = self.candidates.allowed[bins, 0]
+            rest = np.where(self._sizes[bins] > 0, alone.sum(), NO_BRANCH)
+            return Cut.of(feature, np.where(alone, alone.cumsum() - 1, rest).astype(np.uint8))
+        n_left, missing_left = candidate // 2 + 1, candidate % 2
+        branch_of_bin = _STEP[MAX_BINS - n_left : MAX_BINS - n_left + n_bins]
+        if not missing_left:
+            return Cut(feature, branch_of_bin, None, (0, n_left))
+        branch_of_bin = branch_of_bin.copy()
+        branch_of_bin[-1] = 0
+        return Cut(feature, branch_of_bin, np.arange(-1, n_bins - 1), (0, n_left + 1))
+
+    def _constrain(self, feature: int, profile: Profile, scales: list[float]) -> Floats:
+        """The candidates' costs, made infinite for those that go the wrong way."""
+        below = np.add.accumulate(profile.histogram, axis=1)
+        left = below.repeat(2, axis=1)
+        left[:, 1::2] += profile.histogram[:, -1:]
+        unit = np.array(scales)[:, None]
+        low, high = left * unit + self._smoothing, (below[:, -1:] - left) * unit + self._smoothing
+        rises, falls = high[1] * low[0], low[1] * high[0]
+        wrong = rises < falls if self._directions[feature] > 0 else rises > falls
+        wrong[-4] = False  # Present against missing has no direction.
+        return np.where(wrong, np.inf, profile.costs)

@@ -1,0 +1,103 @@
+"""From the user's table to weighted bins on a backend, ready for the first round."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from gpustump.backends.interface import Backend, Bins, Span, Weights
+from gpustump.boosting.factors import unit_for
+from gpustump.data.arrays import Floats, Integers
+from gpustump.data.binning import find_edges
+from gpustump.data.edges import Edges
+from gpustump.data.examples import Examples
+from gpustump.data.schema import Schema, learn_schema
+from gpustump.data.source import Source
+from gpustump.data.table import Table
+
+MAX_HISTOGRAM_CELLS = 2**28
+"""Bins of all features, times the number of boosters or classes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Binned:
+    """A table's training rows in bins, in the order of `examples`."""
+
+    schema: Schema
+    table: Table
+    edges: Edges
+    examples: Examples
+    bins: Bins
+
+
+def bin_table(
+    backend: Backend, source: Source, examples: Examples, categorical_features: Any, max_bins: int
+) -> Binned:
+    """Learn the columns and their edges from the examples alone, and bin those rows."""
+    rows = weights = None
+    if len(examples.rows) < source.n_rows:
+        rows = np.sort(examples.rows, kind="stable")
+    if examples.weights is not None:
+        weights = np.zeros(source.n_rows)
+        weights[examples.rows] = examples.weights
+    schema, table = learn_schema(source, categorical_features, rows, max_bins)
+    edges = find_edges(table, schema, rows, weights, max_bins, backend.threads.map)
+    if (cells := int(edges.offsets[-1]) * len(examples.classes)) > MAX_HISTOGRAM_CELLS:
+        raise ValueError(
+            f"the bins of all features times the classes come to {cells:,}, and the limit is "
+            f"{MAX_HISTOGRAM_CELLS:,}; lower max_bins or drop features"
+        )
+    return Binned(schema, table, edges, examples, backend.bin(table, edges).take(examples.rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """Boosters before their first round."""
+
+    weights: Weights
+    offsets: Integers
+    units: Floats  # (boosters, 2): the stored weight of a row whose sample weight is 1
+    histograms: Integers  # (boosters, 2, bins), as they are now
+
+    @classmethod
+    def one_against_rest(cls, bins: Bins, offsets: Integers, examples: Examples) -> "Start":
+        """A booster for each class; of two classes, for the second only."""
+        totals, n_rows = examples.class_weights(), len(examples.rows)
+        spans = [Span(0, first, last, n_rows) for first, last in pairwise(examples.bounds.tolist())]
+        label_totals = [(np.delete(totals, c).sum(), totals[c]) for c in range(len(totals))]
+        skip = int(len(totals) == 2)
+        return cls._weigh(bins, offsets, examples, spans[skip:], label_totals[skip:])
+
+    @classmethod
+    def by_class(cls, bins: Bins, offsets: Integers, examples: Examples) -> "Start":
+        """A booster for each class that has only that class's rows, to count them."""
+        spans = [
+            Span(first, first, last, last) for first, last in pairwise(examples.bounds.tolist())
+        ]
+        label_totals = [(1.0, total) for total in examples.class_weights()]
+        return cls._weigh(bins, offsets, examples, spans, label_totals)
+
+    @classmethod
+    def _weigh(
+        cls,
+        bins: Bins,
+        offsets: Integers,
+        examples: Examples,
+        spans: list[Span],
+        label_totals: list[tuple[float, float]],
+    ) -> "Start":
+        units = np.array([[unit_for(total) for total in totals] for totals in label_totals])
+        weights = bins.weigh(spans, examples.weights, units)
+        return cls(weights, offsets, units, weights.histograms())
+
+    def counts(self) -> Floats:
+        """The sample weight of each class in each bin, (classes, bins)."""
+        counts = self.histograms / self.units[:, :, None]
+        return counts[0] if len(counts) == 1 else counts[:, 1].copy()
+
+    def scales(self, booster: int) -> list[float]:
+        """What makes one booster's stored weights sum to 1."""
+        units = self.units[booster]
+        total = (self.histograms[booster, :, : self.offsets[1]].sum(axis=1) / units).sum()
+        return (1 / (units * total)).tolist()

@@ -1,0 +1,1 @@
+"""From the user's table to numbers: columns, labels and bin edges."""

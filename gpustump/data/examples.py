@@ -1,0 +1,122 @@
+"""The rows that count, with their classes and weights."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.data.arrays import Floats, Integers, as_array, starts_of, to_host
+from gpustump.data.labels import Labels
+from gpustump.data.sample import SAMPLE_ROWS, spread
+
+_LIGHTEST_SHARE = 1e-250  # of the heaviest weight; below this, scales would leave float64
+
+
+def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> Floats | None:
+    """Check the weights, and return them as float64."""
+    if sample_weight is None:
+        return None
+    try:
+        weights = to_host(as_array(sample_weight)).astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from error
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"{name} has shape {weights.shape}; expected one weight per row, ({n_rows},)"
+        )
+    if not (weights.min() >= 0 and weights.max() < np.inf):
+        row = int(np.argmin((weights >= 0) & (weights < np.inf)))
+        fault = "NaN" if np.isnan(weights[row]) else "negative" if weights[row] < 0 else "infinite"
+        raise ValueError(f"{name} is {fault} at row {row}; weights must be finite and at least 0")
+    with np.errstate(over="ignore"):
+        total = weights.sum()
+    if total == 0:
+        raise ValueError(f"{name} is zero for every row; at least one weight must be above zero")
+    if total == np.inf:
+        raise ValueError(f"the sum of {name} overflows; divide all the weights by a constant")
+    return weights
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Rows of a table, sorted by class: class c has `rows[bounds[c]:bounds[c + 1]]`."""
+
+    classes: NDArray[Any]
+    rows: Integers
+    bounds: Integers
+    weights: Floats | None  # beside `rows`; None if all are 1
+
+    @classmethod
+    def group(cls, labels: Labels, weights: Floats | None) -> "Examples":
+        """Sort the rows by class, leaving out those of weight zero."""
+        n_classes = len(labels.classes)
+        if n_classes == 2:
+            parts = [np.flatnonzero(labels.codes == code) for code in range(2)]
+            rows, bounds = np.concatenate(parts), starts_of([len(part) for part in parts])
+        else:
+            rows = labels.codes.argsort(kind="stable")
+            bounds = starts_of(np.bincount(labels.codes, minlength=n_classes))
+        examples = cls(labels.classes, rows, bounds, None if weights is None else weights[rows])
+        if examples.weights is None or examples.weights.all():
+            return examples
+        return examples.select(np.flatnonzero(examples.weights))
+
+    def select(self, places: Integers) -> "Examples":
+        """The examples at these rising places."""
+        weights = None if self.weights is None else self.weights[places]
+        return Examples(self.classes, self.rows[places], places.searchsorted(self.bounds), weights)
+
+    def for_training(self) -> "Examples":
+        """Drop classes with no rows, and scale weights whose mean is below 1 up to that."""
+        present = np.diff(self.bounds) > 0
+        if present.sum() < 2:
+            raise ValueError(
+                f"y has only one class ({self.classes[present].tolist()[0]!r}) among the rows "
+                "whose weight is above zero; a classifier needs rows of at least two"
+            )
+        weights = self.weights
+        if weights is not None:
+            if (total := weights.sum()) < len(weights):
+                weights = weights / total * len(weights)
+            weights = np.maximum(weights, weights.max() * _LIGHTEST_SHARE)
+        return Examples(self.classes[present], self.rows, np.unique(self.bounds), weights)
+
+    def codes(self) -> Integers:
+        """Each example's class."""
+        return np.repeat(np.arange(len(self.classes)), np.diff(self.bounds))
+
+    def class_weights(self) -> Floats:
+        """Each class's total weight."""
+        if self.weights is None:
+            return np.diff(self.bounds).astype(np.float64)
+        return np.array([self.weights[start:stop].sum() for start, stop in pairwise(self.bounds)])
+
+    def sample(self) -> "Examples":
+        """A bounded sample that draws alike on every class, weighted to stand for all the rows."""
+        sample = self
+        if len(self.rows) > SAMPLE_ROWS:
+            size = SAMPLE_ROWS // len(self.classes)
+            parts = [start + spread(stop - start, size) for start, stop in pairwise(self.bounds)]
+            sample = self.select(np.concatenate(parts))
+        codes = sample.codes()
+        weights = self.class_weights()[codes] / sample.class_weights()[codes]
+        if sample.weights is not None:
+            weights *= sample.weights
+        return Examples(self.classes, sample.rows, sample.bounds, weights)
+
+    def hold_out(
+        self, fraction: float, random: np.random.RandomState
+    ) -> tuple["Examples", "Examples"]:
+        """Split every class into training and validation rows. Each keeps a row to train on."""
+        held = np.zeros(len(self.rows), bool)
+        generator = np.random.default_rng(random.randint(2**31))
+        for start, stop in pairwise(self.bounds.tolist()):
+            size = min(max(1, round(fraction * (stop - start))), stop - start - 1)
+            held[start + generator.choice(stop - start, size, replace=False, shuffle=False)] = True
+        if not held.any():
+            raise ValueError("there are too few rows to hold any out; set early_stopping=False")
+        return self.select(np.flatnonzero(~held)), self.select(np.flatnonzero(held))

@@ -1,0 +1,103 @@
+"""A boosted model: its stumps, and the step functions that they add up to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.data.arrays import Floats
+from gpustump.data.edges import Edges
+from gpustump.model.features import Features
+from gpustump.model.split import Split, describe_stump
+from gpustump.model.steps import Steps
+from gpustump.model.stump import Stump
+
+
+@dataclass(frozen=True, eq=False)
+class Additive:
+    """A sum of stumps, as a score for each bin of each feature that they use.
+
+    Each feature's scores are centred on their training mean, and are zero for an empty bin.
+    """
+
+    features: Features
+    intercept: Floats  # (boosters,)
+    bin_scores: dict[int, Floats]  # feature -> (bins, boosters), by rising feature
+
+    @classmethod
+    def of(cls, features: Features, stumps: Sequence[Sequence[Stump]]) -> "Additive":
+        """Add up each booster's stumps."""
+        intercept = np.zeros(len(stumps))
+        sums: dict[int, Floats] = {}
+        for booster, its_stumps in enumerate(stumps):
+            for stump in its_stumps:
+                if stump.feature is None:
+                    intercept[booster] += stump.weight * stump.outputs[0]
+                    continue
+                if stump.feature not in sums:
+                    sums[stump.feature] = np.zeros((len(stumps), len(stump.branch_of_bin)))
+                sums[stump.feature][booster] += stump.bin_scores()
+        bin_scores = {}
+        for feature, scores in sorted(sums.items()):
+            sizes = features.sizes[features.edges.bins(feature)]
+            mean = (scores * (sizes / sizes.sum())).sum(axis=1)
+            intercept += mean
+            bin_scores[feature] = np.where(sizes[:, None] > 0, scores.T - mean, 0.0)
+        return cls(features, intercept, bin_scores)
+
+    def shifted(self, shift: Floats) -> "Additive":
+        """The same, with `shift[booster]` added to every score."""
+        return replace(self, intercept=self.intercept + shift) if shift.any() else self
+
+    @cached_property
+    def steps(self) -> Steps:
+        """The same function, with neighbouring bins of equal score joined."""
+        edges, values = [], [np.empty((0, len(self.intercept)))]
+        for feature, scores in self.bin_scores.items():
+            changes = np.flatnonzero((scores[1:-1] != scores[:-2]).any(axis=1))
+            edges.append(self.features.edges[feature][changes])
+            values += [scores[changes], scores[-2:]]
+        used = np.array(list(self.bin_scores), np.int64)
+        return Steps(used, Edges.join(edges), np.concatenate(values), self.intercept)
+
+    def importances(self) -> Floats:
+        """Each feature's share of the mean absolute contribution over the training rows."""
+        importances = np.zeros(self.features.schema.n_features)
+        for feature, scores in self.bin_scores.items():
+            sizes = self.features.sizes[self.features.edges.bins(feature)]
+            importances[feature] = (np.abs(scores).sum(axis=1) * (sizes / sizes.sum())).sum()
+        return importances / (importances.sum() or 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """Two classes have one booster, for the second. More have one each, against the rest."""
+
+    classes: NDArray[Any]
+    stumps: Sequence[Sequence[Stump]]  # [booster][round]; a booster may have ended early
+    shift: Floats  # (boosters,), which class weights add to the score
+    additive: Additive  # the stumps and the shift, added up
+    probability_scale: float
+
+    @property
+    def features(self) -> Features:
+        """What the model remembers of its training table."""
+        return self.additive.features
+
+    @property
+    def n_rounds(self) -> int:
+        """The rounds of the booster that ran longest."""
+        return max(map(len, self.stumps))
+
+    @cached_property
+    def splits(self) -> list[list[Split]]:
+        """The stumps, for people."""
+        return [[describe_stump(self.features, stump) for stump in own] for own in self.stumps]
+
+    def round(self, index: int) -> Additive:
+        """What one round adds to the score. The first also adds the shift."""
+        added = Additive.of(self.features, [stumps[index : index + 1] for stumps in self.stumps])
+        return added.shifted(self.shift) if index == 0 else added

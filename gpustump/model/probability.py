@@ -1,0 +1,40 @@
+"""From scores to probabilities. These work on NumPy and CuPy arrays alike."""
+
+import numpy as np
+
+from gpustump.data.arrays import Array, namespace
+
+_LARGEST_LOG_ODDS = 700.0  # exp() of it, and its reciprocal, are still normal numbers
+
+
+def probabilities(scores: Array, scale: float) -> Array:
+    """(rows, classes) from scores of shape (rows, boosters)."""
+    if scores.shape[1] > 1:
+        return np.exp(log_probabilities(scores, scale))
+    odds = scores[:, 0] * -scale
+    np.exp(np.minimum(odds, _LARGEST_LOG_ODDS, out=odds), out=odds)
+    result = namespace(scores).empty_like(scores, shape=(len(scores), 2))
+    total = odds + 1.0
+    np.divide(odds, total, out=result[:, 0])
+    np.divide(1.0, total, out=result[:, 1])
+    return result
+
+
+def log_probabilities(scores: Array, scale: float) -> Array:
+    """The logarithms of `probabilities`, accurate even where those underflow."""
+    log_odds = scores * scale
+    if scores.shape[1] == 1:
+        return log_sigmoid(np.concatenate((-log_odds, log_odds), axis=1))
+    logs = log_sigmoid(log_odds)
+    logs -= logs.max(axis=1, keepdims=True)
+    return logs - np.log(np.exp(logs).sum(axis=1, keepdims=True))
+
+
+def log_sigmoid(x: Array) -> Array:
+    """ln(1 / (1 + exp(-x)))."""
+    return np.minimum(x, 0.0) - np.log1p(np.exp(-np.abs(x)))
+
+
+def winners(scores: Array) -> Array:
+    """The index of each row's most likely class."""
+    return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).view(np.uint8)

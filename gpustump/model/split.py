@@ -1,0 +1,168 @@
+"""Splits as people read them."""
+
+import datetime
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpustump.data.arrays import Bytes, Integers
+from gpustump.data.columns import Label, Unit
+from gpustump.model.features import Features
+from gpustump.model.stump import Stump
+
+_MOST_LABELS_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One way out of a split.
+
+    Attributes
+    ----------
+    condition : str
+        The rows that take this branch, in words.
+    categories : tuple or None
+        The labels that take it, if the feature is categorical.
+    missing : bool
+        Whether missing values take it.
+    class_weights : tuple of float
+        The weight of each class in it. In boosting these are the weights of -1 and +1 in that
+        round, as shares of the total.
+    output : float or label
+        In boosting f(x), before the stump's weight; otherwise the class that it predicts.
+    """
+
+    condition: str
+    categories: tuple[Label, ...] | None
+    missing: bool
+    class_weights: tuple[float, ...]
+    output: Any
+
+
+@dataclass(frozen=True, repr=False)
+class Split:
+    """A division of the rows by one feature. It prints as a rule.
+
+    Attributes
+    ----------
+    feature : str, int or None
+        The column's name, else its index. None for a constant.
+    threshold : float, label or None
+        The first branch has the values up to and including this one. It is in seconds for dates
+        and durations, and is a label for an ordered categorical. None if there is no threshold.
+    branches : tuple of Branch
+    error : float
+        The weighted error of predicting each branch's heavier class.
+    """
+
+    feature: str | int | None
+    threshold: Any
+    branches: tuple[Branch, ...]
+    error: float
+    signed: bool = False  # Outputs are scores, not classes.
+
+    def __repr__(self) -> str:
+        style = "{}: {:+.3g}" if self.signed else "{}: {}"
+        rules = "; ".join(style.format(branch.condition, branch.output) for branch in self.branches)
+        return f"{rules} (error {self.error:.4g})"
+
+
+def describe_stump(features: Features, stump: Stump) -> Split:
+    """A boosting round's stump, for people."""
+    parts = stump.feature, stump.branch_of_bin, stump.class_weights, stump.outputs, stump.error
+    return describe(features, *parts, signed=True)
+
+
+def describe(
+    features: Features,
+    feature: int | None,
+    branch_of_bin: Bytes,
+    class_weights: Sequence[Sequence[float]],
+    outputs: Sequence[Any],
+    error: float,
+    signed: bool = False,
+) -> Split:
+    """Translate bins back to the user's values. `class_weights` is indexed [class][branch]."""
+    weights = list(zip(*class_weights, strict=True))
+    if feature is None:
+        return Split(
+            None, None, (Branch("always", None, True, weights[0], outputs[0]),), error, signed
+        )
+    column = ColumnWords(features, feature)
+    bins = [np.flatnonzero((branch_of_bin == b) & column.occupied) for b in range(len(outputs))]
+    branches = [
+        Branch(column.condition(own), column.labels(own), column.missing_bin in own, *rest)
+        for own, *rest in zip(bins, weights, outputs, strict=True)
+    ]
+    if column.nominal:
+        branches.sort(key=lambda branch: (not branch.categories, branch.condition))
+    return Split(
+        features.schema.name(feature), column.threshold(bins), tuple(branches), error, signed
+    )
+
+
+class ColumnWords:
+    """Puts sets of one feature's bins into words."""
+
+    def __init__(self, features: Features, feature: int) -> None:
+        schema = features.schema
+        self.name = f"x[{feature}]" if schema.names is None else schema.names[feature]
+        self.occupied = features.sizes[features.edges.bins(feature)] > 0
+        self.missing_bin = len(self.occupied) - 1
+        self._edges = features.edges[feature]
+        self._categories = schema.categories.get(feature)
+        self._unit = schema.units.get(feature, "number")
+        self.nominal = self._categories is not None and not self._categories.ordered
+
+    def labels(self, bins: Integers) -> tuple[Label, ...] | None:
+        """The categories in these bins, in their own order or else sorted."""
+        if self._categories is None:
+            return None
+        wanted = set(bins.tolist())
+        pairs = zip(self._categories.labels, self._categories.bins, strict=True)
+        labels = [label for label, bin in pairs if bin in wanted]
+        return tuple(
+            sorted(labels, key=lambda x: (isinstance(x, str), x)) if self.nominal else labels
+        )
+
+    def threshold(self, branch_bins: Sequence[Integers]) -> Any:
+        """The highest value that takes the first of these branches, if values take both."""
+        present = [bins[bins != self.missing_bin] for bins in branch_bins]
+        if self.nominal or not all(map(len, present)):
+            return None
+        labels = self.labels(present[0])
+        return float(self._edges[present[0][-1]]) if labels is None else labels[-1]
+
+    def condition(self, bins: Integers) -> str:
+        """The rows in these bins, which for an ordered feature are neighbours, or missing."""
+        present = bins[bins != self.missing_bin]
+        if len(present) == 0:
+            return f"{self.name} is missing"
+        return self._values(present) + (" or missing" if len(present) < len(bins) else "")
+
+    def _values(self, bins: Integers) -> str:
+        if (labels := self.labels(bins)) is not None:
+            if len(labels) == 1:
+                return f"{self.name} = {labels[0]}"
+            shown = ", ".join(map(str, labels[:_MOST_LABELS_SHOWN]))
+            more = len(labels) - _MOST_LABELS_SHOWN
+            return f"{self.name} in {{{shown}{f' and {more:,} more' if more > 0 else ''}}}"
+        low = _in_words(self._edges[bins[0] - 1], self._unit) if bins[0] > 0 else None
+        high = _in_words(self._edges[bins[-1]], self._unit) if bins[-1] < len(self._edges) else None
+        if high is None:
+            return f"{self.name} is present" if low is None else f"{self.name} > {low}"
+        return f"{self.name} <= {high}" if low is None else f"{low} < {self.name} <= {high}"
+
+
+def _in_words(value: float, unit: Unit) -> str:
+    if unit == "number" or not abs(value) < 6e10:  # beyond the years that datetime has
+        # Six digits would not tell 20180130 from 20180131, so the whole part is always shown.
+        return (
+            f"{value:.2f}".rstrip("0").rstrip(".") if 1e4 <= abs(value) < 1e16 else f"{value:.6g}"
+        )
+    span = datetime.timedelta(seconds=value)
+    if unit == "duration":
+        return str(span)
+    return str(datetime.datetime(1970, 1, 1) + span).removesuffix(" 00:00:00")
