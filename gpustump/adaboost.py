@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from gpustump.backends.interface import Scores
-from gpustump.base import Classifier, accuracy, warn_of_new_gaps
+from gpustump.base import accuracy, warn_of_new_gaps
 from gpustump.boosting.fit import Settings, Validation, fit_ensemble
 from gpustump.boosting.start import Binned, bin_table
 from gpustump.data.arrays import Array, Floats, to_host
 from gpustump.data.examples import Examples, read_weights
 from gpustump.data.labels import read_labels
 from gpustump.data.source import open_source
-from gpustump.model.ensemble import Ensemble
+from gpustump.explain import AdditiveClassifier
 from gpustump.model.probability import log_probabilities, probabilities, winners
 from gpustump.model.split import Split
 from gpustump.model.steps import Steps
@@ -30,7 +30,7 @@ def _refuse_base_estimator(parameters: dict[str, Any], error: type[Exception]) -
             raise error(f"{name} is not a parameter: {NO_BASE_ESTIMATOR}")
 
 
-class AdaBoostClassifier(Classifier):
+class AdaBoostClassifier(AdditiveClassifier):
     """AdaBoost over decision stumps. It gives the same model, bit for bit, on every backend.
 
     Parameters
@@ -287,9 +287,6 @@ class AdaBoostClassifier(Classifier):
     def probability_scale_(self) -> float:
         """The k for which probability is sigmoid(k x score)."""
         return self._model().probability_scale
-
-    def _model(self) -> Ensemble:
-        return self._fitted()
 
     def _by_round(self, field: str, after_end: float) -> Floats:
         model = self._model()

@@ -61,7 +61,8 @@ class Additive:
             edges.append(self.features.edges[feature][changes])
             values += [scores[changes], scores[-2:]]
         used = np.array(list(self.bin_scores), np.int64)
-        return Steps(used, Edges.join(edges), np.concatenate(values), self.intercept)
+        table = np.ascontiguousarray(np.concatenate(values))
+        return Steps(used, Edges.join(edges), table, self.intercept)
 
     def importances(self) -> Floats:
         """Each feature's share of the mean absolute contribution over the training rows."""

@@ -58,7 +58,9 @@ class CupyWeights:
     def enqueue_update(self) -> None:
         """Put the plans' upload and the update on the current stream."""
         records = self.plans.records
-        self.device_plans.data.copy_from_host_async(records.ctypes.data, records.nbytes)
+        runtime, stream = cupy.cuda.runtime, cupy.cuda.get_current_stream().ptr
+        target, source = self.device_plans.data.ptr, records.ctypes.data
+        runtime.memcpyAsync(target, source, records.nbytes, runtime.memcpyHostToDevice, stream)
         block = (self._shape.threads,)
         self._kernel(self._grid, block, self._arguments, shared_mem=self._shape.shared_bytes)
 
