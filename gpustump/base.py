@@ -1,6 +1,8 @@
 """What the three estimators share: reading the user's data, and scikit-learn's conventions."""
 
+import os
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from gpustump.data.labels import read_labels
 from gpustump.data.source import Source, open_source
 from gpustump.data.table import SparseTable, Table
 from gpustump.model.features import Features
+from gpustump.model.format.saved import FORMS, Saved, write_saved
 from gpustump.parameters import check_parameters
 
 
@@ -24,6 +27,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     backend: str
     n_jobs: int | None
+    backend_: str
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -46,6 +50,18 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`, weighted by `sample_weight`."""
         return accuracy(self.predict(X), y, sample_weight)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model and its parameters as JSON, for `gpustump.load`.
+
+        The file is replaced in one step. If saving fails, an earlier file stays as it was.
+        """
+        model = self._fitted()
+        # A subclass is saved as the estimator that it extends, which is all that `load` can build.
+        kind = next(kind for kind in type(self).__mro__ if kind.__name__ in FORMS)
+        parameters = {name: getattr(self, name) for name in kind().get_params()}
+        check_parameters(parameters)
+        write_saved(Path(path), Saved(kind.__name__, parameters, self.backend_, model))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,0 +1,1 @@
+"""The model file, as docs/model-format.md describes it."""

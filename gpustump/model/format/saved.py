@@ -1,0 +1,75 @@
+"""A fitted estimator as data, and its way into and out of a file."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpustump.data.labels import MAX_CLASSES
+from gpustump.model.format.ensemble import read_ensemble, write_ensemble
+from gpustump.model.format.envelope import read_file, write_file
+from gpustump.model.format.features import read_features, write_features
+from gpustump.model.format.numbers import require
+from gpustump.model.format.values import read_value, write_parameter, write_value
+
+
+class _Form(NamedTuple):
+    write: Callable[..., dict[str, Any]]
+    read: Callable[..., Any]
+
+
+FORMS = {"AdaBoostClassifier": _Form(write_ensemble, read_ensemble)}
+"""How each estimator's model is stored."""
+
+# Data of the wrong type or shape fails in one of these ways as it is taken apart.
+_MALFORMED = (
+    ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, zlib.error
+)  # fmt: skip
+
+
+class Saved(NamedTuple):
+    """All that an estimator is."""
+
+    estimator: str
+    parameters: Mapping[str, Any]
+    backend: str
+    model: Any
+
+
+def write_saved(path: Path, saved: Saved) -> None:
+    """Write the file, or raise and leave it as it was."""
+    content = {
+        "estimator": saved.estimator,
+        "parameters": {name: write_parameter(x) for name, x in saved.parameters.items()},
+        "backend": saved.backend,
+        "classes": write_value(saved.model.classes),
+        "features": write_features(saved.model.features),
+        "model": FORMS[saved.estimator].write(saved.model),
+    }
+    write_file(path, content)
+
+
+def read_saved(path: Path, build: Callable[[Saved], Any]) -> Any:
+    """What `build` makes of a file. Any fault, in the file or found by `build`, is a ValueError."""
+    content = read_file(path)
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            return build(_read_content(content))
+    except _MALFORMED as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} does not hold a valid gpustump model: {fault}") from error
+
+
+def _read_content(content: Mapping[str, Any]) -> Saved:
+    estimator, backend = content["estimator"], content["backend"]
+    require(estimator in FORMS, "its estimator is unknown")
+    require(isinstance(backend, str), "backend is not a name")
+    parameters = {name: read_value(stored) for name, stored in content["parameters"].items()}
+    classes = read_value(content["classes"])
+    listed = isinstance(classes, np.ndarray) and 2 <= len(classes) <= MAX_CLASSES
+    require(listed and len(set(classes.tolist())) == len(classes), "classes is not a set of labels")
+    features = read_features(content["features"], len(classes))
+    model = FORMS[estimator].read(content["model"], classes, features)
+    return Saved(estimator, parameters, backend, model)

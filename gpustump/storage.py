@@ -1,0 +1,30 @@
+"""Loading a saved estimator."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from gpustump.adaboost import AdaBoostClassifier
+from gpustump.base import Classifier
+from gpustump.model.format.saved import Saved, read_saved
+from gpustump.parameters import check_parameters
+
+_ESTIMATORS = {kind.__name__: kind for kind in (AdaBoostClassifier,)}
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The fitted estimator that `save` wrote. It needs neither CuPy nor Numba, and runs no code.
+
+    Raises
+    ------
+    ValueError
+        If the file is not a model, or is cut short, edited, too large or of a newer version.
+    """
+    return read_saved(Path(path), _build)
+
+
+def _build(saved: Saved) -> Classifier:
+    check_parameters(saved.parameters)
+    estimator = _ESTIMATORS[saved.estimator](**saved.parameters)
+    estimator.model_, estimator.backend_ = saved.model, saved.backend
+    return estimator
