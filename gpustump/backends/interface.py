@@ -113,7 +113,7 @@ class Bins(Protocol):
 class Scores(NamedTuple):
     """The result of scoring a table."""
 
-    values: Array  # (rows, boosters), where the table lives
+    values: Array  # (rows, ..., boosters), where the table lives
     saw_missing: Flags  # (used features,)
 
 
@@ -132,3 +132,6 @@ class Backend(Protocol):
 
     def predict(self, table: Table, columns: Integers, steps: Steps) -> Scores:
         """Score every row; `columns` says where in the table each of `steps.features` is."""
+
+    def contribute(self, table: Table, columns: Integers, steps: Steps, n_features: int) -> Scores:
+        """What each feature adds to each score, (rows, features, boosters); 0 if it is unused."""

@@ -42,7 +42,7 @@ class Plans:
 
 
 def lay_out_weights(
-    xp: Any, spans: Sequence[Span], weights: Floats | None
+    xp: Any, spans: Sequence[Span], weights: Array | None
 ) -> tuple[Array, Integers]:
     """Every booster's own copy of its rows' weights, end to end, and a table to find them by.
 
@@ -53,5 +53,4 @@ def lay_out_weights(
     table = np.column_stack((spans, starts[:-1] - [span.start for span in spans]))
     if weights is None:
         return xp.ones(int(starts[-1])), table
-    source = xp.asarray(weights)
-    return xp.concatenate([source[span.start : span.stop] for span in spans]), table
+    return xp.concatenate([weights[span.start : span.stop] for span in spans]), table

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +41,17 @@ def with_zero_bins(sums: Integers, offsets: Integers, zero_bins: Bytes) -> Integ
     absent = sums[..., -1:] - np.add.reduceat(histograms, offsets[:-1], axis=-1)
     histograms[..., offsets[:-1] + zero_bins] += absent
     return histograms
+
+
+class Entries(NamedTuple):
+    """The stored entries twice, as kernels read them: by row, then by feature."""
+
+    row_starts: Integers
+    cells: NDArray[np.uint32]
+    feature_starts: Integers
+    rows: NDArray[np.uint32]
+    bins: Bytes
+    zero_bins: Bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +99,18 @@ class SparseBins:
         cells = self.offsets[:-1].astype(np.uint32)[self.by_row.indices]
         cells += self.by_row.data
         return cells
+
+    def entries(self) -> Entries:
+        """The arrays that kernels read."""
+        rows, columns = self.by_row, self.by_feature
+        return Entries(
+            rows.indptr.astype(np.int64),
+            self.cells(),
+            columns.indptr.astype(np.int64),
+            columns.indices.astype(np.int32, copy=False).view(np.uint32),
+            columns.data,
+            self.zero_bins,
+        )
 
     def take(self, rows: Integers) -> "SparseBins":
         return replace(self, by_row=self.by_row[rows])

@@ -1,5 +1,6 @@
 """The CuPy backend: binning and prediction, and the life of device memory."""
 
+import traceback
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -8,16 +9,19 @@ from weakref import WeakSet
 import cupy
 import numpy as np
 
-from gpustump.backends.cupy.device import kernel
+from gpustump.backends.cupy.device import kernel, to_device
 from gpustump.backends.cupy.kernels import SCAN, SCORE_GROUPS, locate_source
 from gpustump.backends.cupy.upload import for_each_block
-from gpustump.backends.cupy.weights import CupyWeights
-from gpustump.backends.interface import Scores, Span
+from gpustump.backends.cupy.weights import CupyWeights, Updater
+from gpustump.backends.interface import Bins, Scores, Span
+from gpustump.backends.sparse import SparseBins
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Array, Bytes, Floats, Integers
 from gpustump.data.edges import Edges
-from gpustump.data.table import Table
+from gpustump.data.table import SparseTable, Table
 from gpustump.model.steps import Steps
+
+MOST_ROWS = 2**32 - 2**24  # update.cu counts rows in 32 bits.
 
 _BLOCK_ROWS = 128  # ROWS in locate.cu
 _TILE_BYTES = 32  # WIDTH in locate.cu
@@ -46,34 +50,38 @@ class CupyBackend:
         self._exits.enter_context(self._device)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, *exception: Any) -> None:
+        _, error, trace = exception
         with self._exits:
             self.threads.close()
-            if self.holders or self.needed_bytes:
+            if isinstance(error, MemoryError | KeyboardInterrupt):
+                traceback.clear_frames(trace)  # A notebook keeps them, and their arrays.
+            if self.needed_bytes or error is not None:
                 self._release()
-            if isinstance(error := exception[1], cupy.cuda.memory.OutOfMemoryError):
+            if isinstance(error, cupy.cuda.memory.OutOfMemoryError):
                 raise MemoryError(self._shortage(error)) from None
 
     def _release(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
-        # A traceback keeps these objects alive, as a notebook's does after Ctrl-C.
-        for holder in self.holders:
+        for holder in self.holders:  # The caller still refers to these.
             vars(holder).clear()
         cupy.get_default_memory_pool().free_all_blocks()
 
     def _shortage(self, error: Exception) -> str:
         free, _ = self._device.mem_info
-        need = (
-            f"needs at least {self.needed_bytes / 2**20:,.0f} MiB" if self.needed_bytes else error
-        )
+        need = f"it needs {self.needed_bytes / 2**20:,.1f} MiB" if self.needed_bytes else error
         return (
-            f"the GPU is out of memory ({need}; {free / 2**20:,.0f} MiB are free). Free some, "
+            f"the GPU is out of memory ({need}; {free / 2**20:,.1f} MiB are free). Free some, "
             "pass fewer rows or columns, or use backend='numba' with the table on the host"
         )
 
-    def bin(self, table: Table, edges: Edges) -> "CupyBins":
+    def bin(self, table: Table, edges: Edges) -> Bins:
+        if isinstance(table, SparseTable):
+            return SparseBins.of(table, edges, self.threads, self._weigh_sparse)
+        if table.n_rows > MOST_ROWS:
+            raise ValueError(f"a GPU takes up to {MOST_ROWS:,} rows; use Dask or backend='numba'")
         n_tiles = -(-table.n_features // _TILE_BYTES)
-        self.needed_bytes = table.n_rows * (2 * n_tiles * _TILE_BYTES + 8)
+        self._need(table.n_rows * (2 * n_tiles * _TILE_BYTES + 8))
         by_row = cupy.empty((table.n_rows, n_tiles * _TILE_BYTES), np.uint8)
         launch = _Locator(table, np.arange(table.n_features), edges, "bin_rows", SCORE_GROUPS[0])
         height = min(n_tiles, _MOST_GRID_ROWS)
@@ -87,13 +95,47 @@ class CupyBackend:
         launch = _Locator(table, columns, steps.edges, "score_rows", group)
         scores = cupy.empty((table.n_rows, n_boosters))
         saw_missing = cupy.zeros(len(columns), np.bool_)
-        model = (cupy.asarray(steps.values), cupy.asarray(steps.intercept), np.int64(n_boosters))
+        model = to_device(steps.values), to_device(steps.intercept), np.int64(n_boosters)
 
         def score(rows: slice, block: Array) -> None:
             launch(block, -(-n_boosters // group), *model, saw_missing, scores[rows])
 
         for_each_block(table, self.threads, score)
-        return Scores(scores.get() if table.device is None else scores, saw_missing.get())
+        return self._deliver(table, scores, saw_missing)
+
+    def contribute(self, table: Table, columns: Integers, steps: Steps, n_features: int) -> Scores:
+        n_boosters = len(steps.intercept)
+        launch = _Locator(table, columns, steps.edges, "contribute_rows", SCORE_GROUPS[0])
+        parts = cupy.zeros((table.n_rows, n_features, n_boosters))
+        saw_missing = cupy.zeros(len(columns), np.bool_)
+        model = to_device(steps.values), to_device(steps.features), np.int64(n_boosters)
+
+        def write(rows: slice, block: Array) -> None:
+            launch(block, 1, *model, saw_missing, parts[rows], np.int64(n_features * n_boosters))
+
+        for_each_block(table, self.threads, write)
+        return self._deliver(table, parts, saw_missing)
+
+    def _deliver(self, table: Table, values: Array, saw_missing: Array) -> Scores:
+        if table.device is not None:
+            return Scores(values, saw_missing.get())
+        self._need(values.nbytes)
+        return Scores(values.get(), saw_missing.get())
+
+    def _need(self, n_bytes: int) -> None:
+        self.needed_bytes = max(self.needed_bytes, n_bytes)
+
+    def need_boosters(self, bin_bytes: int, offsets: Integers, spans: Sequence[Span]) -> None:
+        """Note the memory that boosting takes, before asking for it."""
+        n_weights = sum(span.stop - span.start for span in spans)
+        self._need(bin_bytes + 8 * n_weights + 32 * len(spans) * int(offsets[-1]))
+
+    def _weigh_sparse(
+        self, bins: SparseBins, spans: Sequence[Span], weights: Floats | None, units: Floats
+    ) -> CupyWeights:
+        self.need_boosters(9 * bins.by_row.nnz + 8 * sum(bins.by_row.shape), bins.offsets, spans)
+        updater = Updater.sparse(bins, spans)
+        return CupyWeights(updater, bins.offsets, spans, weights, units, self.holders)
 
 
 class _Locator:
@@ -107,10 +149,10 @@ class _Locator:
         bits = edges.comparable_to(table.dtype).view(f"i{table.dtype.itemsize}")
         keys = np.where(bits < 0, -(bits & np.iinfo(bits.dtype).max), bits)
         self._features = (
-            cupy.asarray(columns, np.int64),
+            to_device(columns.astype(np.int64)),
             np.int64(len(columns)),
-            cupy.asarray(keys),
-            cupy.asarray(edges.starts),
+            to_device(keys),
+            to_device(edges.starts),
         )
 
     def __call__(self, block: Array, grid_height: int, *outputs: object) -> None:
@@ -132,16 +174,14 @@ class CupyBins:
 
     def take(self, rows: Integers) -> "CupyBins":
         # Moving sixteen bytes at a time, as one complex number, is several times quicker.
-        taken = self._by_row.view(np.complex128).take(cupy.asarray(rows), axis=0)
+        taken = self._by_row.view(np.complex128).take(to_device(rows), axis=0)
+        cupy.cuda.get_current_stream().synchronize()
         return CupyBins(self._backend, taken.view(np.uint8), self._offsets)
 
     def column(self, feature: int) -> Bytes:
         return self._by_row[:, feature].get()
 
     def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> CupyWeights:
-        n_weights = sum(span.stop - span.start for span in spans)
-        n_sums = 4 * len(spans) * int(self._offsets[-1])
-        self._backend.needed_bytes = 2 * self._by_row.nbytes + 8 * (n_weights + n_sums)
-        return CupyWeights(
-            self._by_row, self._offsets, spans, weights, units, self._backend.holders
-        )
+        self._backend.need_boosters(2 * self._by_row.nbytes, self._offsets, spans)
+        updater = Updater.dense(self._by_row, self._offsets, spans)
+        return CupyWeights(updater, self._offsets, spans, weights, units, self._backend.holders)

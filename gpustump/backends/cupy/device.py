@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpustump.backends.cupy.kernels import OPTIONS, Source
+from gpustump.data.arrays import Array
 
 
 def kernel(source: Source, name: str) -> Any:
@@ -34,6 +35,14 @@ def pinned(count: int, dtype: DTypeLike) -> NDArray[Any]:
     """A host array that the device can copy from, or write to, on its own."""
     memory = cupy.cuda.alloc_pinned_memory(count * np.dtype(dtype).itemsize)
     return np.frombuffer(memory, dtype, count)
+
+
+def to_device(array: NDArray[Any]) -> Array:
+    """A C-ordered copy on the device. `cupy.asarray` would also keep a pinned copy in its pool."""
+    copy = cupy.empty(array.shape, array.dtype)
+    if array.size:
+        copy.set(np.ascontiguousarray(array))
+    return copy
 
 
 def address(array: NDArray[Any]) -> np.uint64:

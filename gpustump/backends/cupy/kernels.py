@@ -44,6 +44,7 @@ class UpdateShape:
 
 
 UPDATE_SHAPES = (UpdateShape(32, 1024), UpdateShape(16, 1024), UpdateShape(16, 512))
+UPDATE_SPARSE = Source("update_sparse.cu")
 SCAN = Source("scan.cu")
 SCORE_GROUPS = (1, 8)
 
@@ -65,4 +66,4 @@ def locate_source(value_bytes: int, group: int) -> Source:
 def all_sources() -> list[Source]:
     """Everything that the backend may compile."""
     locate = [locate_source(width, group) for width in (4, 8) for group in SCORE_GROUPS]
-    return [*locate, *(shape.source for shape in UPDATE_SHAPES), SCAN]
+    return [*locate, *(shape.source for shape in UPDATE_SHAPES), UPDATE_SPARSE, SCAN]

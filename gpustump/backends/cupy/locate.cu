@@ -120,3 +120,32 @@ score_rows(const Bits* __restrict__ table, int64 n_rows, int64 row_stride, int64
     for (int b = 0; b < GROUP; ++b)
         if (b < n_mine) scores[row * n_boosters + first_booster + b] = sums[b];
 }
+
+// Writes parts[row][features[i]][booster] for each used feature i, and flags those that held a NaN.
+// A warp's lanes take neighbouring cells of the result.
+extern "C" __global__ void __launch_bounds__(ROWS)
+contribute_rows(const Bits* __restrict__ table, int64 n_rows, int64 row_stride, int64 column_stride,
+                const int64* __restrict__ columns, int64 n_features, const Bits* __restrict__ edges,
+                const int64* __restrict__ starts, const double* __restrict__ values,
+                const int64* __restrict__ features, int64 n_boosters, byte* __restrict__ saw_missing,
+                double* __restrict__ parts, int64 parts_per_row) {
+    __shared__ Tile tile;
+    const int64 first_row = int64(blockIdx.x) * ROWS;
+    const int height = min(int64(ROWS), n_rows - first_row);
+    for (int64 first = 0; first < n_features; first += WIDTH) {
+        const int width = min(int64(WIDTH), n_features - first);
+        load_tile(tile, table, n_rows, row_stride, column_stride, columns + first, width);
+        for (int cell = threadIdx.x % WARP; cell < width * n_boosters; cell += WARP) {
+            const int f = cell / int(n_boosters), booster = cell % int(n_boosters);
+            const int64 feature = first + f, start = starts[feature];
+            const int n_edges = starts[feature + 1] - start;
+            const double* steps = values + (start + 2 * feature) * n_boosters + booster;
+            double* out = parts + first_row * parts_per_row + features[feature] * n_boosters + booster;
+            for (int row = threadIdx.x / WARP; row < height; row += ROWS / WARP) {
+                const int bin = locate(tile[row][f], edges + start, n_edges);
+                if (bin > n_edges && !saw_missing[feature]) saw_missing[feature] = 1;
+                out[row * parts_per_row] = steps[bin * n_boosters];
+            }
+        }
+    }
+}

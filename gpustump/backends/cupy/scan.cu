@@ -72,34 +72,37 @@ __device__ inline Cheapest cheapest_in_block(Cheapest mine) {
 }
 
 // Copies one booster's feature costs, and its cheapest feature in full, to the host.
-// Other blocks wrote the costs during this launch, hence volatile.
-__device__ inline void report_to_host(const volatile double* feature_costs,
-                                      const volatile double* costs, const int64* histogram,
-                                      const int64* offsets, double* host_costs, Report& report) {
-    const int64 n_features = gridDim.x;
+// Other blocks wrote them during this launch, so the loads bypass this block's cache.
+__device__ inline void report_to_host(const double* feature_costs, const double* costs,
+                                      const int64* histogram, const int64* offsets,
+                                      double* __restrict__ host_costs, Report& report) {
+    const int n_features = gridDim.x;
     Cheapest leader = {infinity(), 0};
-    for (int64 feature = threadIdx.x; feature < n_features; feature += blockDim.x) {
-        const double cost = feature_costs[feature];
+#pragma unroll 4
+    for (int feature = threadIdx.x; feature < n_features; feature += blockDim.x) {
+        const double cost = __ldcg(&feature_costs[feature]);
         host_costs[feature] = cost;
         leader.consider({cost, feature});
     }
     leader = cheapest_in_block(leader);
     const int64 offset = offsets[leader.index], n_bins = offsets[leader.index + 1] - offset;
-    if (threadIdx.x == 0) report.leader = leader.index;
-    if (threadIdx.x >= n_bins) return;
+    const int bin = threadIdx.x;
+    if (bin == 0) report.leader = leader.index;
+    if (bin >= n_bins) return;
     for (int half = 0; half < 2; ++half) {
-        const int index = half * n_bins + threadIdx.x;
-        report.histogram[half][threadIdx.x] = histogram[half * offsets[n_features] + offset + threadIdx.x];
-        report.costs[index] = costs[2 * offset + index];
+        const int64* sums = histogram + half * (offsets[n_features] + 1) + offset;
+        report.histogram[half][bin] = __ldcg(&sums[bin]);
+        report.costs[half * n_bins + bin] = __ldcg(&costs[2 * offset + half * n_bins + bin]);
     }
 }
 
 // Grid: (features, boosters). Block: whole warps, enough for the feature with the most bins.
+// `zero_bins` is null for a dense table; for a sparse one, those bins are brought up to date.
 // Writes costs[booster][bin][side] and feature_costs[booster][feature]. A booster's last block to
 // finish then fills host_costs and reports, which are pinned host memory: that is the read-back.
 extern "C" __global__ void __launch_bounds__(MAX_BINS)
-scan(const Plan* __restrict__ plans, const int64* __restrict__ histograms,
-     const int64* __restrict__ offsets, const bool* __restrict__ nominal,
+scan(const Plan* __restrict__ plans, int64* histograms, const int64* __restrict__ offsets,
+     const byte* __restrict__ zero_bins, const bool* __restrict__ nominal,
      const bool* __restrict__ allowed, int64 criterion, double* costs, double* feature_costs,
      uint32* finished, double* host_costs, Report* reports) {
     __shared__ double branch_costs[MAX_BINS];
@@ -107,26 +110,32 @@ scan(const Plan* __restrict__ plans, const int64* __restrict__ histograms,
     const int64 feature = blockIdx.x, n_features = gridDim.x, booster = blockIdx.y;
     const int64 all_bins = offsets[n_features], offset = offsets[feature];
     const int bin = threadIdx.x, n_bins = offsets[feature + 1] - offset;
-    const int64* histogram = histograms + 2 * booster * all_bins;
+    int64* negatives = histograms + 2 * booster * (all_bins + 1);
+    int64* positives = negatives + all_bins + 1;
     const double* scales = plans[booster].scales;
     costs += 2 * booster * all_bins;
     feature_costs += booster * n_features;
 
-    const auto sums_of = [&](int b) -> Sums {
-        return {histogram[offset + b], histogram[all_bins + offset + b]};
-    };
+    const auto sums_at = [&](int64 cell) -> Sums { return {negatives[cell], positives[cell]}; };
     const auto split_cost = [&](Sums left, Sums total) {
         return branch_cost(left, scales, criterion) + branch_cost(total - left, scales, criterion);
     };
     const bool inside = bin < n_bins;
-    const Sums mine = inside ? sums_of(bin) : Sums{}, missing = sums_of(n_bins - 1);
+    const Sums mine = inside ? sums_at(offset + bin) : Sums{}, missing = sums_at(offset + n_bins - 1);
     const bool allows[2] = {inside && allowed[2 * (offset + bin)], inside && allowed[2 * (offset + bin) + 1]};
     const bool is_nominal = nominal[feature];
     double cost[2] = {infinity(), infinity()};
 
     if (is_nominal) branch_costs[bin] = allows[0] ? branch_cost(mine, scales, criterion) : 0.0;
     Sums total;
-    const Sums below = running_sum(is_nominal && allows[0] ? Sums{} : mine, total);
+    Sums below = running_sum(is_nominal && allows[0] ? Sums{} : mine, total);
+    if (zero_bins) {  // Whatever the bins lack of the total belongs to rows with no entry.
+        const Sums absent = sums_at(all_bins) - total;
+        total = total + absent;
+        if (bin >= zero_bins[feature]) below = below + absent;
+        if (bin == zero_bins[feature])
+            negatives[offset + bin] += absent.negative, positives[offset + bin] += absent.positive;
+    }
     if (!is_nominal) {
         if (allows[0]) cost[0] = split_cost(below, total);
         if (allows[1]) cost[1] = split_cost(below + missing, total);
@@ -148,6 +157,6 @@ scan(const Plan* __restrict__ plans, const int64* __restrict__ histograms,
     }
     __syncthreads();
     if (is_last)
-        report_to_host(feature_costs, costs, histogram, offsets, host_costs + booster * n_features,
+        report_to_host(feature_costs, costs, negatives, offsets, host_costs + booster * n_features,
                        reports[booster]);
 }

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import cupy
 import numpy as np
 
-from gpustump.backends.cupy.device import address, kernel, pinned
+from gpustump.backends.cupy.device import address, kernel, pinned, to_device
 from gpustump.backends.cupy.kernels import SCAN, WARP
 from gpustump.backends.interface import Candidates, Criterion, Profile
 from gpustump.data.arrays import Floats, Integers
@@ -27,7 +27,7 @@ class CupyScanner:
     def __init__(
         self, weights: "CupyWeights", candidates: Candidates, criterion: Criterion
     ) -> None:
-        n_boosters, _, n_bins = weights.sums.shape
+        n_boosters, n_bins = len(weights.sums), int(candidates.offsets[-1])
         n_features = len(candidates.nominal)
         self._weights = weights
         self._plans = weights.plans
@@ -42,9 +42,10 @@ class CupyScanner:
         self._arguments = (
             weights.device_plans,
             weights.sums,
-            weights.offsets,
-            cupy.asarray(candidates.nominal),
-            cupy.asarray(candidates.allowed),
+            to_device(candidates.offsets),
+            np.uint64(0) if weights.zero_bins is None else weights.zero_bins,
+            to_device(candidates.nominal),
+            to_device(candidates.allowed),
             np.int64(criterion),
             self._costs,
             cupy.empty((n_boosters, n_features)),

@@ -15,7 +15,7 @@ constexpr int WORDS = TILE / 4;
 // UpdateShape.shared_bytes in kernels.py mirrors the size of this.
 struct Shared {
     // A 64-bit atomic add on shared memory is a compare-and-swap loop; two 32-bit adds are native.
-    uint32 low[MAX_BINS][TILE], high[MAX_BINS][TILE];
+    uint32 low[MAX_BINS * TILE], high[MAX_BINS * TILE];  // [bin][feature]
     double factors[MAX_BINS];
     uint32 changed[MAX_BINS / WARP];     // a bit per bin
     uint32 queues[THREADS / WARP][QUEUE];  // index in the slice << 8 | bin
@@ -27,21 +27,21 @@ struct Shared {
 
 // A block's share of one label's rows. Label 0 lies on both sides of label 1, hence the gap.
 struct Slice {
-    int64 first, gap_at, gap;
+    uint32 first, gap_at, gap;
     int size;
 
     __device__ Slice(const Span& span, int label) {
-        const int64 positives = span.last - span.first;
-        const int64 total = label ? positives : span.stop - span.start - positives;
-        const int64 share = (total + gridDim.x - 1) / gridDim.x;
-        const int64 skipped = min(total, share * blockIdx.x);
+        const uint32 positives = span.last - span.first;
+        const uint32 total = label ? positives : uint32(span.stop - span.start) - positives;
+        const uint32 share = (total + gridDim.x - 1) / gridDim.x;
+        const uint32 skipped = min(total, share * blockIdx.x);
         first = (label ? span.first : span.start) + skipped;
         size = min(share, total - skipped);
         gap_at = span.first;
         gap = label ? 0 : positives;
     }
 
-    __device__ int64 row(int index) const {
+    __device__ uint32 row(int index) const {
         return first + index + (first + index >= gap_at ? gap : 0);
     }
 };
@@ -72,15 +72,16 @@ __device__ inline void add_row(Shared& shared, const uint4* __restrict__ row_bin
     const uint32 low = uint32(change), high = uint32(change >> 32);
 #pragma unroll
     for (int w = 0; w < WORDS; ++w) {
-        uint32 bins[4], before[4];
+        const uint32 bins = __byte_perm(words[w], 0, 0x3210 ^ 0x1111 * (lane % 4));
+        uint32 cells[4], before[4];
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-            bins[i] = (words[w] >> (8 * (i ^ (lane % 4)))) & 0xff;
-            before[i] = atomicAdd(&shared.low[bins[i]][(4 * w + i) ^ lane], low);
+            // In this order, the compiler cannot keep s ^ lane in a register for every s.
+            cells[i] = ((bins >> 8 * i & 0xff) * TILE + lane) ^ (4 * w + i);
+            before[i] = atomicAdd(&shared.low[cells[i]], low);
         }
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
-            atomicAdd(&shared.high[bins[i]][(4 * w + i) ^ lane], high + (before[i] + low < low));
+        for (int i = 0; i < 4; ++i) atomicAdd(&shared.high[cells[i]], high + (before[i] + low < low));
     }
 }
 
@@ -93,18 +94,19 @@ __device__ inline void flush(const Shared& shared, const int64* __restrict__ off
     const int64 offset = offsets[feature];
     const int n_bins = offsets[feature + 1] - offset;
     for (int bin = threadIdx.x / (4 * TILE) * 4 + threadIdx.x % 4; bin < n_bins; bin += THREADS / TILE) {
-        const uint64 sum = uint64(shared.high[bin][feature]) << 32 | shared.low[bin][feature];
+        const int cell = bin * TILE + feature;
+        const uint64 sum = uint64(shared.high[cell]) << 32 | shared.low[cell];
         if (sum) atomicAdd(&histogram[offset + bin], sum);
     }
 }
 
-// Grid: (slices, boosters); a slice has fewer than 2^24 rows.
+// Grid: (slices, boosters, layers); a slice has fewer than 2^24 rows, and the table than 2^32.
 // by_row[row][row_bytes] and by_feature[feature][row] hold the same bins.
-// Updates weights and histograms[booster][label][bin].
+// Updates weights and histograms[booster][label][bin], whose spare last cell it leaves alone.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 update(const Plan* __restrict__ plans, const Span* __restrict__ spans,
-       const byte* __restrict__ by_row, int64 row_bytes, const byte* __restrict__ by_feature,
-       int64 n_rows, int64 n_features, const int64* __restrict__ offsets,
+       const byte* __restrict__ by_row, uint32 row_bytes, const byte* __restrict__ by_feature,
+       int64 n_rows, int n_features, const int64* __restrict__ offsets,
        double* __restrict__ weights, uint64* __restrict__ histograms) {
     DYNAMIC_SHARED(memory);
     Shared& shared = *reinterpret_cast<Shared*>(memory);
@@ -112,7 +114,8 @@ update(const Plan* __restrict__ plans, const Span* __restrict__ spans,
     if (plan.feature == IDLE) return;
     const bool fill = plan.feature == FILL;
     const byte* column = by_feature + (fill ? 0 : plan.feature) * n_rows;
-    const Span span = spans[blockIdx.y];
+    const Span& span = spans[blockIdx.y];
+    weights += span.weight_shift;
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     uint32* queue = shared.queues[warp];
 
@@ -127,7 +130,7 @@ update(const Plan* __restrict__ plans, const Span* __restrict__ spans,
             if (lane == 0) shared.changed[warp] = changed;
         }
         // Every tile derives the changes from the old weights, so only the last stores the new.
-        for (int64 tile = 0; tile < n_features; tile += TILE) {
+        for (int tile = 0; tile < n_features; tile += TILE) {
             const bool last_tile = tile + TILE >= n_features;
             for (int i = threadIdx.x; i < 2 * MAX_BINS * TILE / 4; i += THREADS) memory[i] = {};
             __syncthreads();
@@ -158,8 +161,8 @@ update(const Plan* __restrict__ plans, const Span* __restrict__ spans,
                     waiting -= taken;
                     if (lane >= taken) continue;
                     const uint32 entry = queue[waiting + lane];
-                    const int64 row = slice.row(entry >> 8);
-                    double& weight = weights[row + span.weight_shift];
+                    const uint64 row = slice.row(entry >> 8);
+                    double& weight = weights[row];
                     const Reweighted after = reweighted(weight, shared.factors[entry & 0xff], fill);
                     add_row(shared, reinterpret_cast<const uint4*>(by_row + row * row_bytes + tile),
                             after.change);
@@ -168,8 +171,8 @@ update(const Plan* __restrict__ plans, const Span* __restrict__ spans,
                 __syncwarp();
             }
             __syncthreads();
-            flush(shared, offsets + tile, min(int64(TILE), n_features - tile),
-                  histograms + (2 * int64(blockIdx.y) + label) * offsets[n_features]);
+            flush(shared, offsets + tile, min(TILE, n_features - tile),
+                  histograms + (2 * blockIdx.y + label) * (offsets[n_features] + 1));
             __syncthreads();
         }
     }

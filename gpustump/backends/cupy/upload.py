@@ -13,7 +13,7 @@ from gpustump.data.table import Table
 
 _HOST_BLOCK_BYTES = 4 << 20
 _DEVICE_BLOCK_BYTES = 512 << 20
-_MOST_LANES = 8
+_MOST_PINNED_BYTES = 32 << 20
 
 
 class _Lane:
@@ -45,17 +45,19 @@ def for_each_block(table: Table, threads: Threads, launch: Callable[[slice, Arra
         return
 
     slices = table.slices(_HOST_BLOCK_BYTES // table.dtype.itemsize)
-    n_lanes = min(_MOST_LANES, threads.count, len(slices))
+    lane_bytes = slices[0].stop * max(1, table.n_features) * table.dtype.itemsize
+    n_lanes = max(1, min(_MOST_PINNED_BYTES // lane_bytes, threads.count, len(slices)))
     idle: SimpleQueue[_Lane] = SimpleQueue()
     for _ in range(n_lanes):
-        idle.put(_Lane(slices[0].stop * max(1, table.n_features) * table.dtype.itemsize))
+        idle.put(_Lane(lane_bytes))
     device_id = cupy.cuda.Device().id
     cupy.cuda.get_current_stream().synchronize()  # The lanes must see what it has prepared.
 
     def send(rows: slice) -> None:
         lane = idle.get()
         try:
-            with cupy.cuda.Device(device_id), lane.stream:
+            cupy.cuda.Device(device_id).use()  # Leaving a `with` would start device 0.
+            with lane.stream:
                 launch(rows, lane.upload(table.block(rows)))
         finally:
             lane.stream.synchronize()

@@ -14,7 +14,7 @@ from gpustump.backends.interface import Bins, Span
 from gpustump.backends.numba import locate
 from gpustump.backends.numba.compiler import compiled, readable
 from gpustump.backends.numba.update import Dense
-from gpustump.backends.numba.weights import NOT_DENSE, NOT_SPARSE, NumbaWeights, sparse_arrays
+from gpustump.backends.numba.weights import NOT_DENSE, NOT_SPARSE, NumbaWeights
 from gpustump.backends.sparse import SparseBins
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Bytes, Flags, Floats, Integers, to_host
@@ -37,6 +37,13 @@ def _score_kernel(dtype: np.dtype[Any]) -> Any:
     table = readable(dtype, 2, "A"), _INDICES, readable(dtype, 1), _INDICES
     model = readable(np.float64, 2), readable(np.float64, 1)
     return compiled(locate.score_block, *table, *model, float64[:, ::1], boolean[::1])
+
+
+@cache
+def _contribute_kernel(dtype: np.dtype[Any]) -> Any:
+    table = readable(dtype, 2, "A"), _INDICES, readable(dtype, 1), _INDICES
+    model = readable(np.float64, 2), _INDICES
+    return compiled(locate.contribute_block, *table, *model, float64[:, :, ::1], boolean[::1])
 
 
 @cache
@@ -64,7 +71,7 @@ class NumbaBackend(HostBackend):
     def _weigh_sparse(
         self, bins: SparseBins, spans: Sequence[Span], weights: Floats | None, units: Floats
     ) -> NumbaWeights:
-        sparse = sparse_arrays(bins)
+        sparse = bins.entries()
         return NumbaWeights(self.threads, NOT_DENSE, sparse, bins.offsets, spans, weights, units)
 
     def _score(
@@ -78,6 +85,13 @@ class NumbaBackend(HostBackend):
         edges = steps.edges.comparable_to(block.dtype), steps.edges.starts
         kernel = _score_kernel(block.dtype)
         kernel(block, columns, *edges, steps.values, steps.intercept, scores, saw_missing)
+
+    def _contribute(
+        self, block: NDArray[Any], columns: Integers, steps: Steps, out: Floats, saw_missing: Flags
+    ) -> None:
+        edges = steps.edges.comparable_to(block.dtype), steps.edges.starts
+        kernel = _contribute_kernel(block.dtype)
+        kernel(block, columns, *edges, steps.values, steps.features, out, saw_missing)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,8 @@ import numpy as np
 from gpustump.backends.numba.compiler import inlined
 from gpustump.backends.numba.intrinsics import atomic_add, atomic_load, atomic_max, yield_cpu
 from gpustump.backends.numba.scan import NOMINAL, Search, scan_features
-from gpustump.backends.numba.update import Dense, Sparse, update_shard
+from gpustump.backends.numba.update import Dense, update_shard
+from gpustump.backends.sparse import Entries
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import MAX_BINS
 
@@ -29,7 +30,7 @@ class Job(NamedTuple):
     """Everything that the threads share."""
 
     dense: Dense
-    sparse: Sparse
+    sparse: Entries
     offsets: Integers
     spans: Integers  # (boosters, 5), from lay_out_weights
     weights: Floats

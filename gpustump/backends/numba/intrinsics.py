@@ -8,6 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+LANES = 16
+
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -73,6 +75,30 @@ def prefetch(typer: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, for_reading, keep_close, as_data])
 
     return types.void(array, types.uint64), generate
+
+
+def _load_vector(context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> Any:
+    """`lanes` elements of the array `arguments[0]`, from `arguments[1]` on."""
+    kind = ir.VectorType(context.get_value_type(signature.args[0].dtype), lanes)
+    address = builder.bitcast(_element(context, builder, signature, arguments), kind.as_pointer())
+    return builder.load(address, align=1)
+
+
+def _repeat(builder: Any, value: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, _INT32(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(_INT32, lanes)([0] * lanes))
+
+
+@intrinsic
+def count_below(typer: Any, array: Any, index: Any, value: Any) -> Any:
+    """How many of the `LANES` floats from array[index] on are below the value, or all for NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        edges = _load_vector(context, builder, signature, arguments, LANES)
+        below = builder.fcmp_unordered("<", edges, _repeat(builder, arguments[2], LANES))
+        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(LANES)), _INT64))
+
+    return types.uint64(array, types.uint64, array.dtype), generate
 
 
 @intrinsic

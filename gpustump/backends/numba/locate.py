@@ -107,3 +107,32 @@ def transpose_block(by_row: Bytes, start: int, stop: int, by_feature: Bytes) -> 
         for f in range(uint64(by_row.shape[1])):
             for row in range(uint64(first), uint64(min(first + _ROWS, stop))):
                 by_feature[f, row] = by_row[row, f]
+
+
+def contribute_block(
+    block: Any,
+    columns: Integers,
+    edges: Any,
+    starts: Integers,
+    steps: Floats,
+    features: Integers,
+    parts: Floats,
+    saw_missing: Flags,
+) -> None:
+    """Write parts[row, feature, booster] for the used features, and flag those that held a NaN."""
+    values, bins = np.empty(_ROWS, block.dtype), np.empty(_ROWS, np.uint32)
+    for first in range(0, len(block), _ROWS):
+        n_rows = min(_ROWS, len(block) - first)
+        for f in range(len(columns)):
+            if _locate(
+                block, first, n_rows, columns[f], edges, starts[f], starts[f + 1], values, bins
+            ):
+                saw_missing[f] = True
+            _add_steps(
+                parts[:, features[f]],
+                uint64(first),
+                uint64(n_rows),
+                steps,
+                uint64(starts[f] + 2 * f),
+                bins,
+            )

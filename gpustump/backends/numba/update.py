@@ -11,6 +11,7 @@ from gpustump.backends.interface import LIGHTEST_WEIGHT
 from gpustump.backends.numba.compiler import called, inlined
 from gpustump.backends.numba.intrinsics import prefetch
 from gpustump.backends.plans import FILL, IDLE
+from gpustump.backends.sparse import Entries
 from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.data.edges import MAX_BINS
 
@@ -25,21 +26,10 @@ class Dense(NamedTuple):
     by_feature: Bytes  # (features, rows), to find the rows
 
 
-class Sparse(NamedTuple):
-    """The stored entries twice, as in SparseBins. All are empty if the table is dense."""
-
-    row_starts: Integers
-    cells: NDArray[np.uint32]
-    feature_starts: Integers
-    rows: NDArray[np.uint32]
-    bins: Bytes
-    zero_bins: Bytes
-
-
 @called
 def update_shard(
     dense: Dense,
-    sparse: Sparse,
+    sparse: Entries,
     offsets: Integers,
     span: Integers,
     feature: int,
@@ -124,7 +114,7 @@ def _add_dense(
 
 @inlined
 def _add_sparse(
-    sparse: Sparse, rows: NDArray[np.uint64], changes: Integers, count: int, sums: Integers
+    sparse: Entries, rows: NDArray[np.uint64], changes: Integers, count: int, sums: Integers
 ) -> None:
     for k in range(count):
         row, change = int64(rows[k]), changes[k]
@@ -134,7 +124,7 @@ def _add_sparse(
 
 
 @inlined
-def _first_entry(sparse: Sparse, feature: int, row: int) -> int:
+def _first_entry(sparse: Entries, feature: int, row: int) -> int:
     """The feature's first stored entry at or after a row."""
     low, high = sparse.feature_starts[feature], sparse.feature_starts[feature + 1]
     while low < high:
@@ -144,7 +134,7 @@ def _first_entry(sparse: Sparse, feature: int, row: int) -> int:
 
 
 @inlined
-def _expand(sparse: Sparse, feature: int, entry: int, first: int, column: Bytes) -> int:
+def _expand(sparse: Entries, feature: int, entry: int, first: int, column: Bytes) -> int:
     """Write the feature's bins for the rows from `first` on, and return the next entry."""
     zero_bin = sparse.zero_bins[feature]
     for place in range(len(column)):

@@ -13,9 +13,9 @@ from gpustump.backends.interface import Candidates, Criterion, Profile, Span
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.compiler import compiled
 from gpustump.backends.numba.scan import MISSING_RIGHT, NOMINAL, Search
-from gpustump.backends.numba.update import Dense, Sparse
+from gpustump.backends.numba.update import Dense
 from gpustump.backends.plans import PLAN, Plans, lay_out_weights
-from gpustump.backends.sparse import SparseBins, with_zero_bins
+from gpustump.backends.sparse import Entries, with_zero_bins
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import MAX_BINS
@@ -25,21 +25,8 @@ _CELLS_PER_SHARD_BIN = 8  # Each shard adds a histogram that every scan must rea
 
 _NO_BYTES, _NO_INTEGERS, _NO_INDICES = (np.empty(0, t) for t in (np.uint8, np.int64, np.uint32))
 NOT_DENSE = Dense(_NO_BYTES.reshape(0, 0), _NO_BYTES.reshape(0, 0))
-NOT_SPARSE = Sparse(_NO_INTEGERS, _NO_INDICES, _NO_INTEGERS, _NO_INDICES, _NO_BYTES, _NO_BYTES)
+NOT_SPARSE = Entries(_NO_INTEGERS, _NO_INDICES, _NO_INTEGERS, _NO_INDICES, _NO_BYTES, _NO_BYTES)
 _NO_SEARCH = Search(_NO_BYTES, np.empty((2, 0), bool), False)
-
-
-def sparse_arrays(bins: SparseBins) -> Sparse:
-    """Sparse bins in the form that the kernels read."""
-    rows, columns = bins.by_row, bins.by_feature
-    return Sparse(
-        rows.indptr.astype(np.int64),
-        bins.cells(),
-        columns.indptr.astype(np.int64),
-        columns.indices.astype(np.int32, copy=False).view(np.uint32),
-        columns.data,
-        bins.zero_bins,
-    )
 
 
 @cache
@@ -70,7 +57,7 @@ class NumbaWeights:
         self,
         threads: Threads,
         dense: Dense,
-        sparse: Sparse,
+        sparse: Entries,
         offsets: Integers,
         spans: Sequence[Span],
         weights: Floats | None,

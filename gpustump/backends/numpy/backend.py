@@ -1,6 +1,6 @@
 """The NumPy backend: binning and prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from gpustump.backends.host import BLOCK_CELLS, HostBackend
 from gpustump.backends.interface import Bins, Span
 from gpustump.backends.numpy.weights import DenseWeights, SparseWeights
 from gpustump.backends.sparse import SparseBins
-from gpustump.data.arrays import Bytes, Flags, Floats, Integers, to_host
+from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers, to_host
 from gpustump.data.edges import Edges
 from gpustump.data.table import SparseTable, Table
 from gpustump.model.steps import Steps
@@ -49,21 +49,29 @@ class NumpyBackend(HostBackend):
         return NumpyBins(by_feature, edges.offsets)
 
     def _score(
-        self,
-        block: NDArray[Any],
-        columns: Integers,
-        steps: Steps,
-        scores: Floats,
-        saw_missing: Flags,
+        self, block: Array, columns: Integers, steps: Steps, out: Floats, saw_missing: Flags
     ) -> None:
-        scores[:] = steps.intercept
-        edges, starts = steps.edges.comparable_to(block.dtype), steps.edges.starts.tolist()
-        for place, column in enumerate(columns.tolist()):
-            start, stop = starts[place], starts[place + 1]
-            bins = locate(block[:, column], edges[start:stop])
-            scores += steps.values[start + 2 * place :].take(bins, axis=0)
-            if bins.max() > stop - start:
-                saw_missing[place] = True
+        out[:] = steps.intercept
+        for values in _look_up(block, columns, steps, saw_missing):
+            out += values
+
+    def _contribute(
+        self, block: Array, columns: Integers, steps: Steps, out: Floats, saw_missing: Flags
+    ) -> None:
+        looked_up = _look_up(block, columns, steps, saw_missing)
+        for feature, values in zip(steps.features, looked_up, strict=True):
+            out[:, feature] = values
+
+
+def _look_up(block: Array, columns: Integers, steps: Steps, saw_missing: Flags) -> Iterator[Floats]:
+    """Yield each used feature's step for every row, (rows, boosters)."""
+    edges, starts = steps.edges.comparable_to(block.dtype), steps.edges.starts.tolist()
+    for place, column in enumerate(columns.tolist()):
+        start, stop = starts[place], starts[place + 1]
+        bins = locate(block[:, column], edges[start:stop])
+        if bins.max() > stop - start:
+            saw_missing[place] = True
+        yield steps.values[start + 2 * place :].take(bins, axis=0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -86,6 +86,12 @@ class ndarray(NDArrayOperatorsMixin):
         card.count("bytes_to_host", self.nbytes)
         return self._values.copy(order)
 
+    def set(self, source: np.ndarray) -> None:
+        if (source.shape, source.dtype) != (self.shape, self.dtype) or not self.flags.forc:
+            raise ValueError("set needs a contiguous array, and a source of its shape and type")
+        _note_operation([self])
+        self._values[...] = source
+
     def item(self) -> Any:
         return self.get().item()
 
