@@ -52,13 +52,21 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "card: needs a real GPU")
+    config.addinivalue_line("markers", "emulator: reads the emulator's counters")
     if config.getoption("--gpu") and not HAS_CARD:
         raise pytest.UsageError("--gpu needs CuPy and an NVIDIA GPU, and this machine lacks one")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--gpu"):
+        items[:] = [item for item in items if not item.get_closest_marker("emulator")]
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("card") and not HAS_CARD:
         pytest.skip("needs a real GPU")
+    if item.get_closest_marker("emulator") and not EMULATED:
+        pytest.skip("needs the emulator")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -12,9 +12,10 @@ from gpustump.backends.threads import Threads
 
 NAMES = ("cupy", "numba", "numpy")
 
-_REMEDIES = {
-    "cupy": "It needs an NVIDIA GPU and gpustump's cuda12 or cuda13 extra",
-    "numba": "Install Numba",
+_NEEDS = {
+    "cupy": "it needs an NVIDIA GPU and gpustump's cuda12 or cuda13 extra",
+    "numba": "it needs Numba installed",
+    "numpy": "it needs only NumPy",
 }
 
 # What "auto" weighs, in rough seconds of NumPy's time.
@@ -27,16 +28,30 @@ _started: set[str] = set()
 _numpy_seconds = 0.0
 
 
-@cache
 def why_unusable(name: str) -> str | None:
     """Why a backend cannot run here, or None if it can. For CuPy this starts the GPU."""
+    reason, process = _probe(name)
+    if name == "cupy" and reason is None and process != os.getpid():
+        return "CUDA does not survive a fork; start this process by 'spawn' or 'forkserver'"
+    return reason
+
+
+@cache
+def _probe(name: str) -> tuple[str | None, int]:
+    """What went wrong in starting a backend, and the process that tried."""
     try:
         module = import_module(f"gpustump.backends.{name}.backend")
         if name == "cupy":
             module.probe()
     except Exception as error:  # A missing driver, compiler or library each raises its own kind.
-        return f"{type(error).__name__}: {str(error).strip()}"
-    return None
+        return f"{type(error).__name__}: {str(error).strip()} ({_NEEDS[name]})", os.getpid()
+    return None, os.getpid()
+
+
+def require_usable(name: str) -> None:
+    """Raise, saying why, unless the backend can run here."""
+    if (reason := why_unusable(name)) is not None:
+        raise RuntimeError(f"backend={name!r} cannot run here: {reason}. Or use backend='auto'")
 
 
 def available_backends() -> list[str]:
@@ -52,10 +67,7 @@ def available_backends() -> list[str]:
 
 def open_backend(name: str, n_jobs: int | None, device: Any = None) -> Backend:
     """The named backend, or an error that says why not. `device` is where the input lives."""
-    if (reason := why_unusable(name)) is not None:
-        raise RuntimeError(
-            f"backend={name!r} cannot run here ({reason}). {_REMEDIES[name]}; or use backend='auto'"
-        )
+    require_usable(name)
     _started.add(name)
     module = sys.modules[f"gpustump.backends.{name}.backend"]
     if name == "cupy":
@@ -77,12 +89,12 @@ def fitting_backend(name: str, device: Any, cells: int, rounds: int) -> str:
 def scoring_backend(name: str, device: Any, cells: int) -> str:
     """The backend to score with. A model needs only what is at hand, whatever it was fitted on.
 
-    Host rows stay on the host, because a CPU scores them as fast as they could be sent to a GPU.
+    "auto" keeps host rows on the host: a CPU scores them as fast as they could be sent to a GPU.
     """
+    if name != "auto" and why_unusable(name) is None:
+        return name
     if device is not None:
         return "cupy"
-    if name == "numpy" or (name == "numba" and why_unusable(name) is None):
-        return name
     return _cpu_backend(2e-4 + cells * 5e-9)
 
 

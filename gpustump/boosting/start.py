@@ -1,7 +1,9 @@
 """From the user's table to weighted bins on a backend, ready for the first round."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import pairwise
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,9 @@ from gpustump.data.table import Table
 
 MAX_HISTOGRAM_CELLS = 2**28
 """Bins of all features, times the number of boosters or classes."""
+
+binned_at: ContextVar[float] = ContextVar("binned_at")
+"""When this thread last finished binning a table, by which `compare_backends` divides a fit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +53,9 @@ def bin_table(
             f"the bins of all features times the classes come to {cells:,}, and the limit is "
             f"{MAX_HISTOGRAM_CELLS:,}; lower max_bins or drop features"
         )
-    return Binned(schema, table, edges, examples, backend.bin(table, edges).take(examples.rows))
+    bins = backend.bin(table, edges).take(examples.rows)
+    binned_at.set(perf_counter())
+    return Binned(schema, table, edges, examples, bins)
 
 
 @dataclass(frozen=True, eq=False)

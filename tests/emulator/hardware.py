@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass
 
 N_DEVICES = 2
+DEFAULT_MEMORY = 16 << 30
 
 
 class KernelError(RuntimeError):
@@ -38,7 +39,7 @@ class Card:
         """Restore the default limits, and zero the counters."""
         self.shared_limit = 227 << 10
         self.multiprocessors = 4
-        self.memory_limit = 16 << 30
+        self.memory_limit = DEFAULT_MEMORY
         self.seed = 0  # of the next launch's order of blocks and threads
         self.reset_counters()
 

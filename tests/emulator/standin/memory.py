@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.emulator.hardware import card
+from tests.emulator.hardware import DEFAULT_MEMORY, card
 from tests.emulator.standin.context import CUDARuntimeError, current_device
 from tests.emulator.standin.streams import Stream, get_current_stream, refuse_in_capture, submit
 
@@ -137,6 +137,9 @@ class MemoryPool:
         refuse_in_capture("freeing memory")
         with card.lock:
             card.pooled_bytes[current_device()] = 0
+
+    def set_limit(self, size: int) -> None:
+        card.memory_limit = size or DEFAULT_MEMORY
 
     def used_bytes(self) -> int:
         return card.live_bytes[current_device()]

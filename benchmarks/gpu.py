@@ -1,0 +1,116 @@
+"""The CuPy backend on a card, against the memory limit, plain CuPy, the CPU and XGBoost.
+
+Run as `python -m benchmarks.gpu`.
+"""
+
+from importlib.util import find_spec
+from time import perf_counter
+from unittest.mock import patch
+
+import cupy
+import numpy as np
+
+from benchmarks import tables
+from benchmarks.timing import median_seconds, processor
+from gpustump import AdaBoostClassifier, compare_backends
+from gpustump.backends.cupy.scanner import CupyScanner
+from gpustump.backends.plans import Plans
+
+N_FEATURES, N_ROUNDS = 28, 500
+BYTES_PER_CHANGED_ROW = 32 + 8 + 8  # its padded bins, and its weight read and written
+
+
+def device_seconds(call, repeats=5):
+    """The median time of a call, including the work that it leaves on the device."""
+    return median_seconds(lambda: (call(), cupy.cuda.Device().synchronize()), repeats)
+
+
+def copy_bandwidth():
+    """Bytes read and written per second by a large copy on the device."""
+    source, target = cupy.random.random(1 << 27), cupy.empty(1 << 27)
+    return 2 * source.nbytes / device_seconds(lambda: cupy.copyto(target, source))
+
+
+def time_rounds(model, X, y):
+    """A round's mean time, the host's decision included, and the mean number of rows it changes."""
+    moments, updates = [], []
+    scan, reweight = CupyScanner.scan, Plans.reweight
+
+    def timed_scan(self, scales):
+        moments.append(perf_counter())
+        return scan(self, scales)
+
+    def noted_reweight(self, booster, feature, factors):
+        updates.append((feature, factors != 1))
+        reweight(self, booster, feature, factors)
+
+    with patch.object(Plans, "reweight", noted_reweight):
+        features = model.fit(X, y).model_.features
+    with patch.object(CupyScanner, "scan", timed_scan):
+        model.fit(X, y)
+    changed = [features.counts[:, features.edges.bins(f)][flags].sum() for f, flags in updates]
+    return np.diff(moments).mean(), np.mean(changed)
+
+
+def time_plain_round(X, y):
+    """A round as one would first write it in CuPy: rebuild the histogram, scan it, reweight."""
+    edges = cupy.quantile(X[:32_768], cupy.arange(1, 255) / 255, axis=0).T.astype(X.dtype, "C")
+    bins = cupy.stack([cupy.searchsorted(own, X[:, f].copy()) for f, own in enumerate(edges)])
+    cells, weights = (2 * bins + y).astype(np.int32), cupy.full(len(y), 1 / len(y))
+
+    def play_round():
+        histogram = cupy.stack([cupy.bincount(own, weights, minlength=512) for own in cells])
+        left = histogram.reshape(-1, 256, 2).cumsum(axis=1)
+        right = left[:, -1:] - left
+        errors = left.min(axis=2) + right.min(axis=2)
+        split = feature, bin = divmod(int(errors.argmin()), 256)
+        votes = cupy.where(bins[feature] <= bin, left[split].argmax(), right[split].argmax())
+        weights[:] *= cupy.where(votes == y, 0.5 / (1 - errors[split]), 0.5 / errors[split])
+
+    return device_seconds(play_round, repeats=10)
+
+
+def report_size(n_rows, bandwidth):
+    X, y = tables.dense(n_rows, N_FEATURES)
+    on_device = cupy.asarray(X), cupy.asarray(y)
+    plain = time_plain_round(*on_device)
+    print(
+        f"\n{n_rows:,} x {N_FEATURES}, {N_ROUNDS} rounds; a plain CuPy round: {plain * 1e6:,.0f} us"
+    )
+    for algorithm in ("discrete", "real"):
+        model = AdaBoostClassifier(N_ROUNDS, algorithm=algorithm, backend="cupy")
+        round, changed = time_rounds(model, *on_device)
+        floor = (n_rows + changed * BYTES_PER_CHANGED_ROW) / bandwidth
+        from_device = device_seconds(lambda model=model: model.fit(*on_device))
+        from_host = device_seconds(lambda model=model: model.fit(X, y))
+        predict = device_seconds(lambda model=model: model.predict_proba(on_device[0]), repeats=21)
+        print(
+            f"{algorithm:>8}: round {round * 1e6:.0f} us ({changed / n_rows:.0%} of rows change; "
+            f"floor {floor * 1e6:.1f} us; {plain / round:.0f}x plain), fit {from_device:.3f} s from "
+            f"the device and {from_host:.3f} s from the host, predict_proba {predict * 1e3:.2f} ms"
+        )
+    backends = ["cupy", "numba", "numpy"][: 2 + (n_rows <= 1_000_000)]
+    print(compare_backends(X, y, AdaBoostClassifier(N_ROUNDS), backends=backends))
+    report_xgboost(*on_device)
+
+
+def report_xgboost(X, y):
+    if not (find_spec("xgboost") and __import__("xgboost").build_info()["USE_CUDA"]):
+        print("XGBoost for CUDA is not installed")
+        return
+    from xgboost import XGBClassifier
+
+    peer = XGBClassifier(n_estimators=N_ROUNDS, max_depth=1, max_bin=255, device="cuda")
+    print(f"XGBoost on the GPU: fit {device_seconds(lambda: peer.fit(X, y), repeats=1):.3f} s")
+
+
+def main():
+    card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
+    bandwidth = copy_bandwidth()
+    print(f"{card}, copying at {bandwidth / 1e12:.2f} TB/s; CuPy {cupy.__version__}; {processor()}")
+    for n_rows in (100_000, 1_000_000, 10_000_000):
+        report_size(n_rows, bandwidth)
+
+
+if __name__ == "__main__":
+    main()

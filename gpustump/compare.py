@@ -1,0 +1,124 @@
+"""Timing one fit on each backend."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from gpustump.adaboost import AdaBoostClassifier
+from gpustump.backends.choice import NAMES, require_usable, why_unusable
+from gpustump.base import Classifier
+from gpustump.boosting.start import binned_at
+from gpustump.data.arrays import namespace, to_host
+from gpustump.parameters import check_parameters
+
+
+class Timing(NamedTuple):
+    """One backend's times, in seconds. All but `compile` are medians of the warm runs."""
+
+    compile: float  # starting the backend, and what the first run took beyond a warm one
+    bin: float  # reading the table, moving it to the device, and binning it
+    boost: float  # the rest of the fit
+    predict: float  # predict_proba of the same rows
+
+    @property
+    def fit(self) -> float:
+        """A whole warm fit."""
+        return self.bin + self.boost
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The result of `compare_backends`. It prints as a table.
+
+    Attributes
+    ----------
+    timings : dict of str to Timing
+        By backend: `compile`, `bin`, `boost`, `fit` and `predict`, in seconds.
+    identical : bool
+        Whether every backend gave the same splits and the same scores, bit for bit.
+    unusable : dict of str to str
+        Why each backend that was left out cannot run here.
+    """
+
+    timings: Mapping[str, Timing]
+    identical: bool
+    unusable: Mapping[str, str]
+
+    def __repr__(self) -> str:
+        slowest = max(timing.fit for timing in self.timings.values())
+        titles = "compile", "transfer+bin", "boost", "whole fit", "predict", "fit speed"
+        lines = ["seconds" + "".join(f"{title:>14}" for title in titles)]
+        for name, timing in self.timings.items():
+            seconds = timing.compile, timing.bin, timing.boost, timing.fit, timing.predict
+            cells = "".join(f"{value:14.4f}" for value in seconds)
+            lines.append(f"{name:7}{cells}{slowest / timing.fit:13.1f}x")
+        if len(self.timings) > 1:
+            lines.append(f"models identical: {'yes' if self.identical else 'NO'}")
+        lines += [f"{name} cannot run here: {reason}" for name, reason in self.unusable.items()]
+        return "\n".join(lines)
+
+
+def compare_backends(
+    X: Any,
+    y: Any,
+    estimator: Classifier | None = None,
+    *,
+    backends: Sequence[str] | None = None,
+    repeats: int = 3,
+) -> Comparison:
+    """Fit and predict on each backend, timing every phase and checking that the models agree.
+
+    Parameters
+    ----------
+    X, y
+        As for `fit`.
+    estimator : a gpustump classifier, default=None
+        Copies of it are fitted. None means `AdaBoostClassifier()`.
+    backends : list of str, default=None
+        None means all that can run here. A named backend that cannot run raises an error.
+    repeats : int, default=3
+        The timed runs on each backend, after one to warm up.
+    """
+    check_parameters({"repeats": repeats})
+    estimator = AdaBoostClassifier() if estimator is None else estimator
+    if not isinstance(estimator, Classifier):
+        raise TypeError(f"estimator must be a gpustump classifier, not {type(estimator).__name__}")
+    if backends is not None and not (len(backends) and set(backends) <= set(NAMES)):
+        raise ValueError(f"backends must be a list drawn from {list(NAMES)}, not {backends!r}")
+
+    timings, unusable, results = {}, {}, []
+    for name in NAMES if backends is None else backends:
+        began = perf_counter()
+        if backends is None and (reason := why_unusable(name)):
+            unusable[name] = reason
+            continue
+        require_usable(name)
+        model = clone(estimator).set_params(backend=name)
+        _time(model, X, y)
+        first_run = perf_counter() - began
+        runs = [_time(clone(model), X, y) for _ in range(repeats)]
+        warm = [median(phase) for phase in zip(*runs, strict=True)]
+        timings[name] = Timing(max(0.0, first_run - sum(warm)), *warm)
+        results.append(_fingerprint(model, X))
+    return Comparison(timings, all(result == results[0] for result in results), unusable)
+
+
+def _time(model: Classifier, X: Any, y: Any) -> tuple[float, float, float]:
+    """The seconds taken to bin, to boost and to predict."""
+    began = perf_counter()
+    model.fit(X, y)
+    fitted = perf_counter()
+    if (xp := namespace(model.predict_proba(X))) is not np:
+        xp.cuda.get_current_stream().synchronize()
+    return binned_at.get() - began, fitted - binned_at.get(), perf_counter() - fitted
+
+
+def _fingerprint(model: Classifier, X: Any) -> tuple[object, bytes]:
+    """Scores come before probabilities, whose last bit depends on the device's exp()."""
+    scores = getattr(model, "decision_function", model.predict_proba)(X)
+    return getattr(model, "stumps_", None), to_host(scores).tobytes()

@@ -1,0 +1,59 @@
+"""Which backend runs."""
+
+import numpy as np
+import pytest
+
+from gpustump import AdaBoostClassifier, available_backends
+from gpustump.backends import choice
+
+X, Y = np.arange(20.0).reshape(-1, 1), np.arange(20) > 9
+
+
+@pytest.fixture
+def new_process(monkeypatch):
+    """Nothing has started yet, and all three backends could."""
+    monkeypatch.undo()
+    monkeypatch.setattr(choice, "_started", set())
+    monkeypatch.setattr(choice, "_numpy_seconds", 0.0)
+    monkeypatch.setattr(choice, "why_unusable", lambda name: None)
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(choice, "why_unusable", {"cupy": "no driver"}.get)
+
+
+def test_available_backends_are_listed_fastest_first(cupy):
+    assert available_backends() == ["cupy", "numba", "numpy"]
+
+
+def test_a_named_backend_never_falls_back(no_gpu):
+    with pytest.raises(RuntimeError, match="backend='cupy' cannot run here: no driver"):
+        AdaBoostClassifier(backend="cupy").fit(X, Y)
+
+
+def test_a_model_from_a_gpu_scores_without_one(no_gpu):
+    model = AdaBoostClassifier().fit(X, Y).set_params(backend="cupy")
+    assert model.score(X, Y) == 1
+
+
+def test_a_small_job_waits_for_neither_a_compiler_nor_a_gpu(new_process):
+    assert choice.fitting_backend("auto", None, 2000 * 20, 200) == "numpy"
+
+
+def test_a_large_job_takes_the_gpu(new_process):
+    assert choice.fitting_backend("auto", None, 100_000_000 * 28, 500) == "cupy"
+
+
+def test_a_large_job_without_a_gpu_takes_numba(new_process, no_gpu):
+    assert choice.fitting_backend("auto", None, 100_000_000 * 28, 500) == "numba"
+
+
+def test_device_input_is_trained_where_it_lives(cupy):
+    assert AdaBoostClassifier().fit(cupy.asarray(X), Y).backend_ == "cupy"
+
+
+def test_a_forked_child_is_told_why_it_has_no_gpu(cupy, monkeypatch):
+    assert choice.why_unusable("cupy") is None
+    monkeypatch.setattr(choice.os, "getpid", lambda: -1)
+    assert "fork" in choice.why_unusable("cupy")

@@ -1,0 +1,219 @@
+"""Every backend's loops, against the plainest possible statement of each."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from gpustump.backends.choice import open_backend
+from gpustump.backends.interface import LIGHTEST_WEIGHT, Criterion, Span
+from gpustump.boosting.candidates import admit
+from gpustump.data.edges import Edges
+from gpustump.data.table import ArrayTable, SparseTable
+from gpustump.model.steps import Steps
+
+EDGE_COUNTS = (254, 0, 1, 15, 16, 17, 31, 32, 33, 100, 3, 253)
+AWKWARD = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-42, -1e-42, 3e38, -3e38)
+LAYOUTS = {
+    "rows": np.ascontiguousarray,
+    "columns": np.asfortranarray,
+    "strided": lambda X: np.repeat(X, 2, axis=1)[:, ::2],
+    "reversed": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
+}
+
+
+@pytest.fixture
+def opened(backend):
+    with open_backend(backend, 3) as opened:
+        yield opened
+
+
+def make_table(n_rows, n_features, dtype=np.float64, seed=0):
+    """Values and edges, with many values on an edge or beside one."""
+    random = np.random.default_rng(seed)
+    counts = np.resize(EDGE_COUNTS, n_features)
+    edges = [np.sort(random.normal(size=count)) for count in counts]
+    edges[0][[0, 120, 121]] = -np.inf, 0.0, 1e-43
+    edges[0].sort()
+    X = random.normal(size=(n_rows, n_features)).astype(dtype)
+    for feature, own in enumerate(edges):
+        near = np.r_[own, AWKWARD].astype(dtype)
+        near = np.r_[near, np.nextafter(near, dtype(np.inf))]
+        rows = random.random(n_rows) < 0.3
+        X[rows, feature] = random.choice(near, rows.sum())
+    X[random.random(X.shape) < 0.3] = 0
+    return X, Edges.join(edges)
+
+
+def plain_bins(X, edges):
+    columns = []
+    for feature, values in enumerate(X.T.astype(np.float64)):
+        below = (edges[feature] < values[:, None]).sum(axis=1)
+        columns.append(np.where(np.isnan(values), len(edges[feature]) + 1, below))
+    return np.array(columns).T
+
+
+def as_table(X, stored):
+    return SparseTable(sparse.csr_array(X)) if stored == "sparse" else ArrayTable(X)
+
+
+class PlainBooster:
+    """Keeps every row's weight, and rebuilds the histogram from nothing when asked."""
+
+    def __init__(self, bins, offsets, span, weights, units):
+        rows = np.arange(span.start, span.stop)
+        self.bins, self.offsets = bins[rows], offsets
+        self.labels = ((span.first <= rows) & (rows < span.last)).astype(int)
+        self.weights = weights[rows] * units[self.labels]
+
+    def reweight(self, feature, factors):
+        multiplied = self.weights * factors[self.labels, self.bins[:, feature]]
+        self.weights = np.maximum(multiplied, LIGHTEST_WEIGHT)
+
+    def histogram(self):
+        histogram = np.zeros((2, self.offsets[-1]), np.int64)
+        rounded = np.ceil(self.weights).astype(np.int64)
+        np.add.at(
+            histogram, (self.labels[:, None], self.bins + self.offsets[:-1]), rounded[:, None]
+        )
+        return histogram
+
+
+def plain_costs(histogram, allowed, nominal, scales, criterion):
+    """One feature's candidates, in Python's own integers and floats."""
+
+    def cost(bins):
+        negative, positive = (int(histogram[k, bins].sum()) * scales[k] for k in range(2))
+        exponential = criterion == Criterion.EXPONENTIAL
+        return math.sqrt(negative * positive) if exponential else min(negative, positive)
+
+    bins, costs = np.arange(len(allowed)), np.full(allowed.shape, np.inf)
+    if nominal and allowed.any():
+        costs[0, 0] = np.cumsum([*map(cost, bins[allowed[:, 0]]), cost(~allowed[:, 0])])[-1]
+    for bin, side in [] if nominal else np.argwhere(allowed):
+        left = (bins <= bin) | ((bins == bins[-1]) & (side == 1))
+        costs[bin, side] = cost(left) + cost(~left)
+    return costs.ravel()
+
+
+def start(opened, X, edges, spans, stored="dense"):
+    random = np.random.default_rng(1)
+    weights = random.choice([1e-30, 0.3, 1.0, 7.0], len(X))
+    units = np.ldexp(1.0, random.integers(50, 54, (len(spans), 2)) - len(X).bit_length())
+    bins = plain_bins(X, edges)
+    plain = [
+        PlainBooster(bins, edges.offsets, s, weights, u) for s, u in zip(spans, units, strict=True)
+    ]
+    return opened.bin(as_table(X, stored), edges).weigh(spans, weights, units), plain
+
+
+def random_factors(random, n_bins, kind):
+    """A threshold's factors, a threshold's with missing values apart, or any at all."""
+    if kind == 2:
+        return random.choice([1.0, 1.0, 0.4, 1.7, 1e-200], (2, n_bins))
+    left = np.arange(n_bins) <= random.integers(n_bins)
+    left[-1] = kind
+    return np.array([np.where(left, 1.6, 1.0), np.where(left, 1.0, 0.7)])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_value_goes_in_the_bin_that_counts_the_edges_below_it(opened, dtype, layout):
+    X, edges = make_table(700, 37, dtype)
+    bins = opened.bin(ArrayTable(LAYOUTS[layout](X)), edges)
+    assert np.array_equal([bins.column(f) for f in range(37)], plain_bins(X, edges).T)
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns", "strided"])
+def test_a_table_on_the_device_is_binned_alike(cupy, layout):
+    X, edges = make_table(300, 37, np.float32)
+    if layout == "strided":
+        on_device = cupy.asarray(np.repeat(X, 2, axis=1))[:, ::2]
+    else:
+        on_device = cupy.asarray(LAYOUTS[layout](X))
+    with open_backend("cupy", 1) as opened:
+        bins = opened.bin(ArrayTable(on_device), edges)
+        assert np.array_equal([bins.column(f) for f in range(37)], plain_bins(X, edges).T)
+
+
+@pytest.mark.parametrize("stored", ["dense", "sparse"])
+def test_taken_rows_come_in_the_order_asked_for(opened, stored):
+    X, edges = make_table(300, 12)
+    rows = np.random.default_rng(0).permutation(300)[:201]
+    bins = opened.bin(as_table(X, stored), edges).take(rows)
+    assert np.array_equal([bins.column(f) for f in range(12)], plain_bins(X, edges)[rows].T)
+
+
+@pytest.mark.parametrize("stored", ["dense", "sparse"])
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "bounds"),
+    [(2, 1, (0, 1)), (33, 17, (0, 5, 6)), (1000, 70, (300, 999)), (20_011, 9, (0, 9000, 9007))],
+)
+def test_an_updated_histogram_equals_a_rebuilt_one(opened, stored, n_rows, n_features, bounds):
+    X, edges = make_table(n_rows, n_features)
+    spans = [Span(0, first, last, n_rows) for first, last in pairwise(bounds)]
+    spans.append(Span(bounds[1], bounds[1], n_rows, n_rows))
+    weights, plain = start(opened, X, edges, spans, stored)
+    random = np.random.default_rng(2)
+    for round in range(5):
+        assert np.array_equal(weights.histograms(), [booster.histogram() for booster in plain])
+        for index in range(round % 2, len(spans)):  # The first booster sits out odd rounds.
+            feature = int(random.integers(n_features)) if round else 0
+            factors = random_factors(random, len(edges[feature]) + 2, round % 3)
+            weights.reweight(index, feature, factors)
+            plain[index].reweight(feature, factors)
+
+
+@pytest.mark.parametrize("stored", ["dense", "sparse"])
+@pytest.mark.parametrize("criterion", [Criterion.ERROR, Criterion.EXPONENTIAL])
+def test_a_scan_costs_every_candidate_exactly(opened, stored, criterion):
+    X, edges = make_table(900, 12)
+    weights, plain = start(opened, X, edges, [Span(0, 0, 400, 900), Span(0, 400, 650, 900)], stored)
+    nominal = np.isin(np.arange(12), [1, 3, 9] if stored == "dense" else [])
+    cells = (plain_bins(X, edges) + edges.offsets[:-1]).ravel()
+    candidates = admit(
+        np.bincount(cells, minlength=edges.offsets[-1]) * 1.0, edges.offsets, nominal, 3
+    )
+    weights.histograms()
+    scanner = weights.scanner(candidates, criterion)
+    factors = random_factors(np.random.default_rng(3), 256, 0)
+    weights.reweight(1, 0, factors)
+    plain[1].reweight(0, factors)
+    scales = [[3e-17, 7e-17], [1e-16, 9e-18]]
+    lowest = scanner.scan(scales).copy()
+    for booster, histogram in enumerate(booster.histogram() for booster in plain):
+        for feature in range(12):
+            own, allowed = (
+                histogram[:, edges.bins(feature)],
+                candidates.allowed[edges.bins(feature)],
+            )
+            expected = plain_costs(own, allowed, nominal[feature], scales[booster], criterion)
+            profile = scanner.profile(booster, feature)
+            assert np.array_equal(profile.histogram, own)
+            assert np.array_equal(profile.costs, expected)
+            assert lowest[booster, feature] == expected.min()
+    scanner.close()
+
+
+@pytest.mark.parametrize("n_boosters", [1, 3, 11])
+@pytest.mark.parametrize(("dtype", "layout"), [(np.float32, "rows"), (np.float64, "columns")])
+def test_a_score_adds_each_features_step_in_order(opened, n_boosters, dtype, layout):
+    X, edges = make_table(333, 40, dtype)
+    X[:, 2] = np.nan_to_num(X[:, 2])
+    used, random = np.r_[0:30, 33:40], np.random.default_rng(4)
+    edges = Edges.join([edges[feature] for feature in used])
+    values, intercept = (random.normal(size=(n, n_boosters)) for n in (edges.offsets[-1], 1))
+    steps, table = Steps(used, edges, values, intercept[0]), ArrayTable(LAYOUTS[layout](X))
+    parts = np.zeros((333, 40, n_boosters))
+    parts[:, used] = values[plain_bins(X[:, used], edges) + edges.offsets[:-1]]
+
+    scores, contributions = (
+        opened.predict(table, used, steps),
+        opened.contribute(table, used, steps, 40),
+    )
+    assert np.array_equal(scores.values, sum(parts.swapaxes(0, 1), start=intercept))
+    assert np.array_equal(contributions.values, parts)
+    for result in scores, contributions:
+        assert np.array_equal(result.saw_missing, np.isnan(X[:, used]).any(axis=0))

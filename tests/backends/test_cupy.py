@@ -1,0 +1,141 @@
+"""How the CuPy backend treats the device: its limits, its memory, its streams, and a round's cost."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from gpustump import AdaBoostClassifier
+from gpustump.backends.cupy.kernels import update_shape
+
+
+def make_problem(n_rows=3000, n_features=40, n_classes=2):
+    X = np.random.default_rng(0).normal(size=(n_rows, n_features)).astype(np.float32)
+    return X, (X[:, :n_classes] + X[:, -n_classes:]).argmax(axis=1)
+
+
+def fit(X, y, n_estimators=6, backend="cupy"):
+    return AdaBoostClassifier(n_estimators, backend=backend).fit(X, y)
+
+
+@pytest.fixture
+def emulated(cupy):
+    """The emulated card, whose work can be counted."""
+    from tests.emulator import card
+
+    card.reset()
+    yield card
+    card.reset()
+
+
+@pytest.fixture
+def pool(cupy):
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    return pool
+
+
+@pytest.mark.parametrize("kib", [48, 64, 99, 227])
+def test_any_shared_memory_limit_gives_the_same_model(cupy, monkeypatch, kib):
+    from gpustump.backends.cupy import device
+
+    limits, key = device._attributes(0), "MaxSharedMemoryPerBlockOptin"
+    monkeypatch.setitem(limits, key, min(limits[key], kib << 10))
+    assert update_shape(kib << 10, 40).shared_bytes <= kib << 10
+    assert fit(*make_problem()).stumps_ == fit(*make_problem(), backend="numpy").stumps_
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_round_is_two_launches_and_one_wait_for_all_classes(emulated, container, n_classes):
+    X, y = make_problem(2000, 9, n_classes)
+    counters = "kernel_launches", "synchronisations", "allocations", "array_operations"
+
+    def count(n_rounds):
+        emulated.reset_counters()
+        AdaBoostClassifier(n_rounds, algorithm="real", backend="cupy").fit(container(X), y)
+        return np.array([getattr(emulated, counter) for counter in counters])
+
+    assert (count(15) - count(5)).tolist() == [2 * 10, 10, 0, 0]
+
+
+@pytest.mark.emulator
+def test_a_table_on_the_device_is_not_copied_to_the_host(emulated, cupy):
+    X, y = make_problem(400_000, 4)
+    on_device = cupy.asarray(X)
+    emulated.reset_counters()
+    model = AdaBoostClassifier(1).fit(on_device, y)
+    assert model.backend_ == "cupy"
+    assert emulated.bytes_to_host < X.nbytes / 4  # Only bounded samples come back.
+
+
+@pytest.mark.emulator
+def test_the_card_holds_under_80_bytes_a_row_of_28_features(emulated, monkeypatch):
+    from gpustump.backends.cupy import upload
+
+    X, y = make_problem(100_000, 28)
+    monkeypatch.setattr(upload, "_HOST_BLOCK_BYTES", 1 << 16)
+    monkeypatch.setattr("gpustump.data.examples.SAMPLE_ROWS", 1000)
+    emulated.memory_limit = emulated.bytes_in_use + 80 * len(X)  # so 250M rows take under 20 GB
+    assert fit(X, y, 1).n_estimators_ == 1
+
+
+@pytest.mark.emulator
+def test_work_goes_to_the_device_of_the_input(emulated, cupy):
+    X, y = make_problem(300, 5)
+    with cupy.cuda.Device(1):
+        on_second = cupy.asarray(X)
+    emulated.reset_counters()
+    assert fit(on_second, y).decision_function(on_second).device.id == 1
+    assert {launch.device_id for launch in emulated.launches} == {1}
+    assert cupy.cuda.Device().id == 0
+
+
+@pytest.mark.emulator
+def test_host_input_goes_to_the_current_device_and_stream(emulated, cupy):
+    with cupy.cuda.Device(1), cupy.cuda.Stream(non_blocking=True) as stream:
+        emulated.reset_counters()
+        fit(*make_problem(300, 5))
+    assert {launch.device_id for launch in emulated.launches} == {1}
+    assert {launch.stream for launch in emulated.launches if launch.name == "scan"} == {stream}
+
+
+def test_a_stream_that_does_not_block_gives_the_same_scores(cupy):
+    X, y = make_problem()
+    with cupy.cuda.Stream(non_blocking=True):
+        on_device = cupy.asarray(X) * 2
+        scores = fit(on_device, cupy.asarray(y)).decision_function(on_device).get()
+    assert np.array_equal(scores, fit(X * 2, y, backend="numpy").decision_function(X * 2))
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_fit_leaves_nothing_on_the_device(pool, container):
+    X, y = make_problem()
+    before = pool.total_bytes()
+    model = fit(container(X), y)
+    model.predict(container(X))
+    assert pool.total_bytes() <= before
+
+
+def test_running_out_of_memory_names_the_need_and_spoils_no_later_fit(pool):
+    X, y = make_problem(20_000)
+    before = pool.used_bytes()
+    pool.set_limit(pool.total_bytes() + (1 << 20))
+    try:
+        with pytest.raises(MemoryError, match=r"needs 2\.6 MiB.*backend='numba'") as caught:
+            fit(X, y)
+    finally:
+        pool.set_limit(0)
+    assert caught.traceback  # still held, as a notebook would hold it
+    assert pool.used_bytes() <= before
+    assert fit(X[:500], y[:500]).n_estimators_ == 6
+
+
+@pytest.mark.card
+def test_cells_past_two_to_the_31_are_reached(cupy):
+    n_rows = 80_000_000
+    X, y = cupy.zeros((n_rows, 28), np.float32), np.zeros(n_rows, bool)
+    X[-5:, -1], y[-5:] = 1, True
+    model = fit(X, y)
+    assert [(stump.feature, stump.error) for stump in model.stumps_] == [(27, 0)]
+    assert np.array_equal(model.predict(X), y)

@@ -1,0 +1,58 @@
+"""The promise: the same model, bit for bit, whatever runs it."""
+
+import numpy as np
+import pytest
+
+from gpustump import AdaBoostClassifier
+
+
+def make_problem(n_rows, n_features, n_classes):
+    random = np.random.default_rng(n_rows)
+    X = random.normal(size=(n_rows, n_features)).astype(np.float32)
+    X[:, 1] = random.integers(6, size=n_rows)
+    X[:, 2] = X[:, 2].round()
+    signal = (
+        X[:, 0]
+        + np.sin(2 * X[:, 1])
+        + X[:, 2] * X[:, 2] / 2
+        + X[:, -1]
+        + random.normal(size=n_rows)
+    )
+    y = np.quantile(signal, np.arange(1, n_classes) / (n_classes + 1)).searchsorted(signal)
+    X[random.random(X.shape) < 0.03] = np.nan
+    return X, y, random.exponential(size=n_rows)
+
+
+def fingerprint(problem, **parameters):
+    model = AdaBoostClassifier(categorical_features=[1], **parameters).fit(*problem)
+    return model.stumps_, model.probability_scale_, model.decision_function(problem[0]).tobytes()
+
+
+@pytest.mark.parametrize("algorithm", ["discrete", "real"])
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_numba_matches_numpy_on_any_number_of_threads(algorithm, n_classes):
+    problem = make_problem(40_000, 21, n_classes)
+    expected = fingerprint(problem, n_estimators=25, algorithm=algorithm, backend="numpy")
+    for n_jobs in (1, 2, 7):
+        options = {"algorithm": algorithm, "backend": "numba", "n_jobs": n_jobs}
+        assert fingerprint(problem, n_estimators=25, **options) == expected
+
+
+@pytest.mark.parametrize("algorithm", ["discrete", "real"])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_cupy_matches_numpy(cupy, algorithm, n_classes):
+    problem, options = (
+        make_problem(5000, 21, n_classes),
+        {"n_estimators": 20, "algorithm": algorithm},
+    )
+    expected = fingerprint(problem, backend="numpy", **options)
+    assert fingerprint(problem, backend="cupy", **options) == expected
+
+
+@pytest.mark.card
+@pytest.mark.parametrize("algorithm", ["discrete", "real"])
+@pytest.mark.parametrize("shape", [(3_000_000, 28, 2), (200_000, 150, 2), (100_000, 9, 150)])
+def test_cupy_matches_numba_when_the_card_is_full_of_blocks(algorithm, shape):
+    problem, options = make_problem(*shape), {"n_estimators": 100, "algorithm": algorithm}
+    expected = fingerprint(problem, backend="numba", **options)
+    assert fingerprint(problem, backend="cupy", **options) == expected
