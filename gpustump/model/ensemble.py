@@ -55,22 +55,45 @@ class Additive:
     @cached_property
     def steps(self) -> Steps:
         """The same function, with neighbouring bins of equal score joined."""
+        return self.steps_of(list(self.bin_scores))
+
+    def steps_of(self, used: Sequence[int]) -> Steps:
+        """The part of `steps` that some of the used features make."""
         edges, values = [], [np.empty((0, len(self.intercept)))]
-        for feature, scores in self.bin_scores.items():
+        for feature in used:
+            scores = self.bin_scores[feature]
             changes = np.flatnonzero((scores[1:-1] != scores[:-2]).any(axis=1))
             edges.append(self.features.edges[feature][changes])
             values += [scores[changes], scores[-2:]]
-        used = np.array(list(self.bin_scores), np.int64)
         table = np.ascontiguousarray(np.concatenate(values))
-        return Steps(used, Edges.join(edges), table, self.intercept)
+        return Steps(np.array(used, np.int64), Edges.join(edges), table, self.intercept)
+
+    def scores_of(self, feature: int) -> Floats:
+        """Any feature's scores, (bins, boosters). They are zero if no stump uses it."""
+        if feature in self.bin_scores:
+            return self.bin_scores[feature]
+        return np.zeros((len(self.features.edges[feature]) + 2, len(self.intercept)))
+
+    @cached_property
+    def _mean_sizes(self) -> Floats:
+        """The mean absolute contribution over the training rows, (used features, boosters)."""
+        means = np.empty((len(self.bin_scores), len(self.intercept)))
+        for place, (feature, scores) in enumerate(self.bin_scores.items()):
+            sizes = self.features.sizes[self.features.edges.bins(feature)]
+            means[place] = (np.abs(scores.T) * (sizes / sizes.sum())).sum(axis=1)
+        return means
 
     def importances(self) -> Floats:
         """Each feature's share of the mean absolute contribution over the training rows."""
         importances = np.zeros(self.features.schema.n_features)
-        for feature, scores in self.bin_scores.items():
-            sizes = self.features.sizes[self.features.edges.bins(feature)]
-            importances[feature] = (np.abs(scores).sum(axis=1) * (sizes / sizes.sum())).sum()
+        importances[list(self.bin_scores)] = self._mean_sizes.sum(axis=1)
         return importances / (importances.sum() or 1.0)
+
+    def ranked(self, boosters: list[int]) -> list[int]:
+        """The features that move these boosters' scores, most important first."""
+        sizes = self._mean_sizes[:, boosters].sum(axis=1)
+        order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+        return np.array(list(self.bin_scores), np.int64)[order].tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +115,11 @@ class Ensemble:
     def n_rounds(self) -> int:
         """The rounds of the booster that ran longest."""
         return max(map(len, self.stumps))
+
+    @property
+    def boosted_classes(self) -> list[Any]:
+        """The class that each booster's high scores mean."""
+        return self.classes[-len(self.stumps) :].tolist()
 
     @cached_property
     def splits(self) -> list[list[Split]]:

@@ -1,0 +1,1 @@
+"""The model in pictures. Only these modules need matplotlib."""

@@ -1,0 +1,155 @@
+"""Step functions, each over the distribution of its feature in training."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib import dates, lines, patches, ticker
+
+from gpustump.data.arrays import Floats
+from gpustump.model.ensemble import Ensemble
+from gpustump.model.plot.canvas import COLOURS, GREY, PLAIN, add_legend, new_figure, short, tidy
+from gpustump.model.ranges import Range, ranges_of
+from gpustump.model.split import ColumnWords
+
+MOST_PANELS = 60
+
+_BARS = 36
+_MOST_CATEGORIES = 36
+_DAY = 86400
+_DURATIONS = {"days": _DAY, "hours": 3600, "minutes": 60, "seconds": 1}
+
+
+def draw_steps(model: Ensemble, features: list[int] | None, boosters: list[int]) -> Any:
+    """A panel for each feature, by default the six most important, with a line for each booster."""
+    features = model.additive.ranked(boosters)[:6] if features is None else features
+    if len(features) > MOST_PANELS:
+        raise ValueError(f"features has {len(features):,} columns; plot {MOST_PANELS} at most")
+    n_columns = max(1, min(3, len(features)))
+    n_rows = max(1, math.ceil(len(features) / n_columns))
+    labels = [short(repr(model.boosted_classes[booster])) for booster in boosters]
+    title = f"A high score means {labels[0] if len(labels) == 1 else 'the class of its line'}"
+    if 1 < len(boosters) < len(model.stumps):
+        title += f" ({len(boosters)} of {len(model.stumps)} classes shown)"
+    figure = new_figure(max(6.4, 4.0 * n_columns), 0.8 + 2.9 * n_rows, title)
+    if not features:
+        figure.text(0.5, 0.5, "No feature changes the score.", ha="center")
+        return figure
+
+    importances, first = model.additive.importances(), None
+    for place, feature in enumerate(features):
+        axes = figure.add_subplot(n_rows, n_columns, place + 1, sharey=first)
+        first = first or axes
+        _draw_feature(axes, model, feature, boosters)
+        name = short(ColumnWords(model.features, feature).name, 26)
+        axes.set_title(f"{name} (importance {importances[feature]:.0%})", size="medium", **PLAIN)
+        axes.set_ylabel("score" if place % n_columns == 0 else None)
+    handles = [lines.Line2D([], [], color=colour) for colour in COLOURS[: len(boosters)]]
+    names = labels if len(labels) > 1 else ["added to the score"]
+    add_legend(figure, [*handles, patches.Patch(color=GREY)], [*names, "training rows"])
+    return figure
+
+
+def _draw_feature(axes: Any, model: Ensemble, feature: int, boosters: list[int]) -> None:
+    ranges = ranges_of(model, feature, boosters)
+    edges = model.features.edges[feature]
+    unit = model.features.schema.units.get(feature, "number")
+    tidy(axes)
+    axes.axhline(0, color="black", linewidth=0.5, zorder=1)
+    if feature in model.features.schema.categories or not _fits_an_axis(edges, unit == "date"):
+        _draw_categories(axes, ranges)
+        return
+
+    sizes = model.features.sizes[model.features.edges.bins(feature)][:-1]
+    present = [item for item in ranges if not item.missing]
+    steps = np.array([item.high for item in present[:-1]], float)
+    bounds, heights = _distribution(edges, sizes, steps)
+    per_unit = _label_axis(axes, unit, bounds)
+    axes.stairs(_as_backdrop(heights), bounds / per_unit, fill=True, **_backdrop_style(axes))
+    corners = np.r_[bounds[0], steps, bounds[-1]] / per_unit
+    for scores, colour in zip(np.array([item.scores for item in present]).T, COLOURS, strict=False):
+        axes.plot(corners, np.r_[scores, scores[-1]], drawstyle="steps-post", color=colour)
+    axes.set_xlim(corners[0], corners[-1])
+    if ranges[-1].missing:
+        for score, colour in zip(ranges[-1].scores, COLOURS, strict=False):
+            axes.plot(corners[[0, -1]], [score, score], color=colour, linestyle=":")
+        share = ranges[-1].counts.sum() / model.features.class_sizes.sum()
+        note = f"dotted: missing ({share:.1%} of rows)"
+        axes.set_xlabel("; ".join(filter(None, [axes.get_xlabel(), note])), size="small")
+
+
+def _fits_an_axis(edges: Floats, is_date: bool) -> bool:
+    """Whether matplotlib can tell these thresholds apart, and do arithmetic on them."""
+    if len(edges) == 0 or not (largest := np.abs(edges).max()) < (2e10 if is_date else 1e150):
+        return False
+    return len(edges) == 1 or edges[-1] - edges[0] > max(1e-150, largest * 1e-12)
+
+
+def _distribution(edges: Floats, sizes: Floats, steps: Floats) -> tuple[Floats, Floats]:
+    """The bounds and heights of a histogram that covers every step and nearly all the rows.
+
+    Only the bins are known, so rows are spread evenly in each, and an end bin is as wide as the
+    next one.
+    """
+    widths = np.diff(edges)[[0, -1]] if len(edges) > 1 else np.full(2, max(1, abs(edges[0]) / 1e3))
+    bounds = np.r_[edges[0] - widths[0], edges, edges[-1] + widths[1]]
+    shares = np.r_[0, sizes.cumsum()] / sizes.sum()
+    first, last = shares.searchsorted(0.01, "right") - 1, shares.searchsorted(0.99)
+    if len(steps):
+        first = min(first, bounds.searchsorted(steps[0]) - 1)
+        last = max(last, bounds.searchsorted(steps[-1]) + 1)
+    shown = bounds[first : last + 1]
+    # Bars end where bins do, or a column of whole numbers would look like a comb.
+    grid = np.linspace(shown[0], shown[-1], _BARS + 1)
+    bars = shown[np.unique(np.abs(grid[:, None] - shown).argmin(axis=1))]
+    return bars, np.diff(np.interp(bars, bounds, shares)) / np.diff(bars)
+
+
+def _label_axis(axes: Any, unit: str, bounds: Floats) -> float:
+    """Set up the ticks, and return how many of the model's units make one of the axis."""
+    if unit == "date":
+        locator = dates.AutoDateLocator(minticks=3, maxticks=6)
+        axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+        return _DAY
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
+    if unit == "number":
+        return 1
+    span = bounds[-1] - bounds[0]
+    name = next((name for name, size in _DURATIONS.items() if span >= 3 * size), "seconds")
+    axes.set_xlabel(name, size="small")
+    return _DURATIONS[name]
+
+
+def _draw_categories(axes: Any, ranges: list[Range]) -> None:
+    sizes = np.array([item.counts.sum() for item in ranges])
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CATEGORIES])
+    if len(shown) < len(ranges):
+        axes.set_xlabel(f"the {len(shown)} largest of {len(ranges)}", size="small")
+    places, names = np.arange(len(shown)), [_tick_name(ranges[i]) for i in shown]
+    axes.bar(places, _as_backdrop(sizes[shown]), **_backdrop_style(axes))
+    scores = np.array([ranges[i].scores for i in shown])
+    for own, colour in zip(scores.T, COLOURS, strict=False):
+        axes.hlines(own, places - 0.4, places + 0.4, color=colour, linewidth=2)
+    crowded = len(names) * (max(map(len, names)) + 2) > 48
+    slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    style = {"rotation": 90, "size": "x-small"} if len(names) > 14 else slanted if crowded else {}
+    axes.set_xticks(places, names, **({"size": "small"} | style | PLAIN))
+    axes.set_xlim(-0.6, len(places) - 0.4)
+
+
+def _tick_name(item: Range) -> str:
+    if item.missing:
+        return "(missing)"
+    if item.categories is None:
+        return short(item.condition, 30)
+    first, *rest = item.categories
+    return short(first, 20) + (f" +{len(rest):,} more" if rest else "")
+
+
+def _as_backdrop(heights: Floats) -> Floats:
+    """Heights as shares of the panel's, whatever the scale of its scores."""
+    return 0.9 * heights / heights.max()
+
+
+def _backdrop_style(axes: Any) -> dict[str, Any]:
+    return {"color": GREY, "zorder": 0, "transform": axes.get_xaxis_transform()}

@@ -1,0 +1,71 @@
+"""One row's contributions, as a walk from the average score to its own."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpustump.data.arrays import Floats
+from gpustump.model.ensemble import Ensemble
+from gpustump.model.features import Features
+from gpustump.model.plot.canvas import COLOURS, PLAIN, new_figure, short, tidy
+from gpustump.model.probability import probabilities
+from gpustump.model.split import ColumnWords
+
+_MOST_BARS = 10
+
+
+def draw_waterfall(
+    model: Ensemble,
+    cells: Floats,
+    contributions: Floats,
+    features: list[int] | None,
+    booster: int | None,
+) -> Any:
+    """Draw a row's `contributions`, (features, boosters); `cells` is the row as numbers.
+
+    By default the largest get a bar each, for the booster with the highest score.
+    """
+    scores = model.additive.intercept + contributions.sum(axis=0)
+    booster = int(scores.argmax()) if booster is None else booster
+    own, start, score = contributions[:, booster], model.additive.intercept[booster], scores[booster]
+    if features is None:
+        largest = np.argsort(-np.abs(own), kind="stable")[: np.count_nonzero(own)]
+        features = largest[:_MOST_BARS].tolist()
+    names = [short(_describe(model.features, f, float(cells[f])), 50) for f in features]
+    sizes, rest = own[features], np.delete(own, features)
+    if n_rest := np.count_nonzero(rest):
+        names.append(f"{n_rest:,} other feature{'s' * (int(n_rest) > 1)}")
+        sizes = np.append(sizes, rest.sum())
+
+    label = short(repr(model.boosted_classes[booster]))
+    chance = probabilities(scores[None], model.probability_scale)[0, booster - len(scores)]
+    title = f"Score {score:+.3f}: the probability of {label} is {chance:.1%}"
+    figure = new_figure(8.0, 1.9 + 0.34 * len(sizes), title)
+    axes = figure.subplots()
+    tidy(axes)
+    axes.use_sticky_edges = False
+    axes.margins(x=0.15)
+    colours = [COLOURS[int(size < 0)] for size in sizes]
+    bars = axes.barh(range(len(sizes)), sizes, left=start + sizes.cumsum() - sizes, color=colours)
+    backing = {"color": "white", "pad": 0.5}
+    axes.bar_label(bars, [f"{x:+.3f}" for x in sizes], padding=4, size="small", bbox=backing)
+    axes.set_yticks(range(len(names)), names, **PLAIN)
+    axes.invert_yaxis()
+    axes.set_xlabel(f"score (a high score means {label})", **PLAIN)
+    axes.axvline(start, color="grey", linestyle=":", zorder=0, label=f"average, {start:+.3f}")
+    axes.axvline(score, color="black", linewidth=1, zorder=0, label=f"this row, {score:+.3f}")
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def _describe(features: Features, feature: int, cell: float) -> str:
+    words, schema = ColumnWords(features, feature), features.schema
+    if math.isnan(cell):
+        return words.condition(np.array([words.missing_bin]))
+    if feature in schema.categories:
+        bins = np.array([int(cell)])
+        return words.condition(bins) if words.labels(bins) else f"{words.name} is a new category"
+    if feature in schema.units:
+        return f"{words.name} = {_in_words(cell, schema.units[feature])}"
+    return f"{words.name} = {cell:g}"
