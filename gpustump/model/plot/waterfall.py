@@ -63,9 +63,7 @@ def _describe(features: Features, feature: int, cell: float) -> str:
     words, schema = ColumnWords(features, feature), features.schema
     if math.isnan(cell):
         return words.condition(np.array([words.missing_bin]))
-    if feature in schema.categories:
-        bins = np.array([int(cell)])
-        return words.condition(bins) if words.labels(bins) else f"{words.name} is a new category"
-    if feature in schema.units:
-        return f"{words.name} = {_in_words(cell, schema.units[feature])}"
-    return f"{words.name} = {cell:g}"
+    if feature not in schema.categories and feature not in schema.units:
+        return f"{words.name} = {cell:.{6 if abs(cell) < 1e5 else 12}g}"
+    bins = features.edges[feature].searchsorted([cell])
+    return f"{words.name} is a new category" if words.labels(bins) == () else words.condition(bins)
