@@ -1,0 +1,6 @@
+"""`python -m gpustump`."""
+
+from gpustump.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,59 @@
+"""The `gpustump` command. Each subcommand is the `run` function of the module with its name."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from gpustump.cli.arguments import build_parser, with_flags
+from gpustump.cli.terminal import printable
+
+_USER_ERRORS = (ImportError, MemoryError, OSError, RuntimeError, ValueError)
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # What shells report for SIGINT and SIGPIPE.
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status."""
+    arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            _show_each_warning_once()
+            import_module(f"gpustump.cli.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes again as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except _USER_ERRORS as error:
+        _report("error", _describe(error))
+        return 1
+    return 0
+
+
+def _show_each_warning_once() -> None:
+    shown = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if (text := str(message)) not in shown:
+            shown.add(text)
+            _report("warning", text)
+
+    warnings.simplefilter("always", UserWarning)
+    warnings.showwarning = show
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+
+
+def _report(level: str, message: str) -> None:
+    line = printable(" ".join(with_flags(message).splitlines()))
+    print(f"gpustump: {level}: {line}", file=sys.stderr)

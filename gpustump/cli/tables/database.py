@@ -1,0 +1,79 @@
+"""DuckDB, confined to the one file that the user named."""
+
+from __future__ import annotations
+
+import glob
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gpustump.cli.extras import duckdb, pa
+
+_OFFLINE = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "temp_directory": "",
+}
+_BATCH_CELLS = 2**22
+_BATCH_ROWS = 2**17
+
+_QUOTES_OR_LINE_ENDS = "a quote is never closed, or two kinds of line end are mixed"
+_CAUSES = {
+    "encoded": "it is not {encoding} text; give its --encoding, or save it as UTF-8 CSV",
+    "unterminated quote": _QUOTES_OR_LINE_ENDS,
+    "invalid state": _QUOTES_OR_LINE_ENDS,
+    "Expected Number of Columns": "a row has more cells than the header; is a quote missing?",
+    "Maximum line size": "a row is over 2 MB long; is a quote never closed?",
+}
+
+
+def connect(*readable: str) -> duckdb.DuckDBPyConnection:
+    """A database in memory that can read these paths, and no other file or address."""
+    connection = duckdb.connect(config=dict(_OFFLINE))
+    paths = ", ".join(map(literal, readable))
+    connection.execute(
+        f"SET allowed_paths = [{paths}]; SET enable_external_access = false;"
+        "SET enable_progress_bar = false; SET TimeZone = 'UTC'"
+    )
+    return connection
+
+
+def literal(text: str) -> str:
+    """The text as an SQL string. Binding it instead would make DuckDB import pandas."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+class FileDatabase:
+    """Runs queries on one file, which they refer to by `pattern`."""
+
+    def __init__(self, path: Path, encoding: str) -> None:
+        self.path, self.encoding = path, encoding
+        # An absolute path is never a URL, and an escaped one matches only itself.
+        exact = str(path.absolute())
+        self.pattern = literal(glob.escape(exact))
+        self._connection = connect(exact, glob.escape(exact))
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        """The whole result of a small query."""
+        try:
+            return self._connection.execute(query).fetchall()
+        except duckdb.Error as error:
+            raise self._unreadable(error) from error
+
+    def batches(self, query: str, n_columns: int) -> Iterator[pa.RecordBatch]:
+        """The result in file order, a bounded number of cells at a time."""
+        size = min(_BATCH_ROWS, max(1, _BATCH_CELLS // n_columns))
+        try:
+            yield from self._connection.sql(query).to_arrow_reader(size)
+        except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's errors on as OSError.
+            raise self._unreadable(error) from error
+
+    def _unreadable(self, error: Exception) -> ValueError:
+        """DuckDB's advice is about its own options, so give the cause in our terms."""
+        message = str(error)
+        causes = (cause for sign, cause in _CAUSES.items() if sign in message)
+        cause = next(causes, "").format(encoding=self.encoding) or message.partition("\n")[0]
+        line = re.search(r"CSV Error on Line: (\d+)", message)
+        place = f"{self.path} at line {line[1]}" if line else self.path
+        return ValueError(f"cannot read {place}: {cause}")

@@ -1,0 +1,109 @@
+"""Which separator a text file uses, which row is its header, and where its data starts."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from gpustump.cli.tables.names import fold, numbered_names
+from gpustump.cli.tables.notation import LIKE_A_NUMBER, MISSING
+
+Row: TypeAlias = list[str]
+
+# The comma is last, because it may be a decimal mark in a file that any of the others divides.
+SEPARATORS = ("\t", ";", "|", ",")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`first_row` counts the rows above the data, not counting blank ones."""
+
+    separator: str
+    names: list[str]
+    has_header: bool
+    first_row: int
+
+
+def find_layout(readings: Mapping[str, list[Row]], wanted: Collection[str]) -> Layout:
+    """The layout whose header names the most wanted columns, else the most regular one.
+
+    `readings` has the first rows of the file as each separator divides them.
+    """
+    keys = {fold(name) for name in wanted}
+    headers = [
+        (_matches(rows[index], keys), len(rows[index]), separator, index)
+        for separator, rows in readings.items()
+        if (index := _naming_row(rows, keys)) is not None
+    ]
+    if headers:
+        *_, separator, index = max(headers)
+        return _below_header(separator, readings[separator], index)
+
+    separator = max(readings, key=lambda separator: _regularity(readings[separator]))
+    rows = readings[separator]
+    width = _usual_width(rows)
+    index = next(i for i, row in enumerate(rows) if len(row) >= width and not _is_title(row, rows))
+    if _is_header(rows[index], rows[index + 1 :]):
+        return _below_header(separator, rows, index)
+    return Layout(separator, numbered_names(width), has_header=False, first_row=index)
+
+
+def _naming_row(rows: list[Row], keys: set[str]) -> int | None:
+    """The first of the rows that name the most of these columns."""
+    matches = [0 if _is_title(row, rows) else _matches(row, keys) for row in rows]
+    return matches.index(max(matches)) if any(matches) else None
+
+
+def _matches(row: Row, keys: set[str]) -> int:
+    return len(keys.intersection(map(fold, row)))
+
+
+def _is_title(row: Row, rows: list[Row]) -> bool:
+    """Whether the row fills too few cells to be part of the table."""
+    typical = rows[len(rows) // 2 :][:5]
+    return 2 * _filled(row) <= min(map(_filled, typical))
+
+
+def _filled(row: Row) -> int:
+    return len(row) - row.count("")
+
+
+def _usual_width(rows: list[Row]) -> int:
+    return Counter(map(len, reversed(rows))).most_common(1)[0][0]
+
+
+def _regularity(rows: list[Row]) -> tuple[bool, int]:
+    """Whether this reading divides the rows at all, and how many of them it divides alike."""
+    width = _usual_width(rows)
+    return width > 1, sum(len(row) == width for row in rows)
+
+
+def _is_header(row: Row, below: list[Row]) -> bool:
+    """Whether a row is unlike those below: words above numbers, or words that never recur."""
+    if [cell for cell in row if cell] == [str(number) for number in range(_filled(row))]:
+        return _filled(row) > 2  # What pandas writes for columns with no names.
+    unlike = []
+    for position, cell in enumerate(row):
+        column = [other[position] for other in below if position < len(other)]
+        column = [other for other in column if other not in MISSING]
+        if cell in MISSING:
+            continue
+        if not _is_number(cell) and column and all(map(_is_number, column)):
+            return True
+        unlike.append(not _is_number(cell) and cell not in column)
+    return all(unlike)
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(f"{LIKE_A_NUMBER}|[-+]?(?i:inf|infinity)", cell) is not None
+
+
+def _below_header(separator: str, rows: list[Row], index: int) -> Layout:
+    header, data = rows[index], rows[index + 1 :]
+    # Some programs end only the header, or only the data rows, with a separator.
+    if len({len(row) for row in data}) == 1:
+        width = len(data[0])
+        if not any(header[width:]) and not any(any(row[len(header) :]) for row in data):
+            header = (header + [""] * width)[:width]
+    return Layout(separator, header, has_header=True, first_row=index + 1)

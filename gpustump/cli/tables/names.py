@@ -1,0 +1,63 @@
+"""Finding a column by its name, however the header spells it, or by its number."""
+
+import difflib
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from gpustump.cli.terminal import listing
+
+
+def fold(name: str) -> str:
+    """What spellings of one name have in common.
+
+    >>> fold(" Credit Score"), fold("credit_score")
+    ('credit score', 'credit score')
+    """
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def numbered_names(width: int) -> list[str]:
+    """What the columns of a file with no header are called."""
+    return [f"column{number}" for number in range(1, width + 1)]
+
+
+class Header:
+    """The names of a file's columns. A column with no name has ""."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = list(names)
+        self._alike = defaultdict(list)
+        for position, name in enumerate(names):
+            self._alike[fold(name)].append(position)
+
+    def position(self, name: str) -> int | None:
+        """The column with this name, else the one with another spelling of it."""
+        alike = self._alike.get(fold(name), [])
+        found = [position for position in alike if self.names[position] == name] or alike
+        if len(found) > 1:
+            numbers = listing([position + 1 for position in found])
+            raise ValueError(f"columns {numbers} are all named {name!r}; give each its own name")
+        return found[0] if found else None
+
+    def find(self, column: str, option: str) -> int:
+        """The column that an option gives by name or by number."""
+        if (position := self.position(column)) is not None:
+            return position
+        if column.isdecimal() and 1 <= int(column) <= len(self.names):
+            return int(column) - 1
+        close = difflib.get_close_matches(column, self.names, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"the table has {listing(self.names)}"
+        if column.isdecimal():
+            hint = f"the columns are numbered from 1 to {len(self.names)}"
+        raise ValueError(f"{option} {column!r} is not a column; {hint}")
+
+    def find_all(self, columns: Iterable[str], option: str) -> list[int]:
+        """The same for several columns, which may also be joined by commas."""
+        parts = (
+            part
+            for column in columns
+            for part in ([column] if fold(column) in self._alike else column.split(","))
+        )
+        return list(dict.fromkeys(self.find(part, option) for part in parts if part))

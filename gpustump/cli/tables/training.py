@@ -1,0 +1,207 @@
+"""Reading the table to fit on: its target, its weights, and a typed column for each feature."""
+
+from __future__ import annotations
+
+import unicodedata
+import warnings
+from argparse import Namespace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from gpustump.cli.extras import pa, pc
+from gpustump.cli.tables import notation as written
+from gpustump.cli.tables.cells import Cells, plain_label, tidy
+from gpustump.cli.tables.files import TableFile, open_table
+from gpustump.cli.tables.kinds import Kind, infer_kind
+from gpustump.cli.tables.notation import Notation
+from gpustump.cli.terminal import counted, listing
+from gpustump.data.arrays import Integers
+
+_REMEDY = ", or list the column in --categorical or --drop"
+_FEW_LABELS = 1000
+
+
+@dataclass(frozen=True)
+class Training:
+    """The labelled rows of a file."""
+
+    features: pa.Table
+    kinds: dict[str, Kind]
+    target: str
+    labels: pa.ChunkedArray
+    weights: pa.ChunkedArray | None
+    directions: dict[str, int] | None  # +1 or -1 for each monotonic column.
+    reading: str  # How the file was read, in words.
+    unused: dict[str, str]  # Why each column that was not dropped is still no feature.
+
+    def take(self, rows: Integers) -> Training:
+        """The same table with only these rows."""
+        weights = None if self.weights is None else self.weights.take(rows)
+        features, labels = self.features.take(rows), self.labels.take(rows)
+        return replace(self, features=features, labels=labels, weights=weights)
+
+
+def read_training(options: Namespace) -> Training:
+    """Read the table that the options of `fit` or `compare` describe."""
+    wanted = [] if options.target.isdecimal() else [options.target]
+    file = open_table(options.table, options.encoding, wanted)
+    roles = _Roles(file, options)
+    columns = _read_columns(file, roles.read, options)
+    kinds = {position: roles.kind(position, cells) for position, cells in columns.items()}
+
+    def samples(kind: Kind) -> Iterable[pa.Array]:
+        return (c.sample for p, c in columns.items() if c.is_text and kinds[p] == kind)
+
+    notation = Notation(options.decimal, options.date_order, file.separator == ";")
+    notation = notation.settled_by(samples("number"), samples("date"))
+
+    target = columns[roles.target]
+    labels = _read_target(target, kinds[roles.target], notation, roles.target in roles.categorical)
+    weights = None if roles.weight is None else _read_weights(columns[roles.weight], notation)
+    features, unused = {}, dict.fromkeys(roles.unnamed, "it has no name")
+    shown_kinds: dict[str, Kind] = {}
+    for position in roles.features:
+        cells, kind = columns.pop(position), kinds[position]
+        if kind == "number" and position in roles.categorical:
+            values, kind = cells.exact_numbers(notation, _REMEDY).dictionary_encode(), "code"
+        else:
+            values = _read_feature(cells, kind, notation, verbatim=file.separator is None)
+        if values.null_count == len(values):
+            unused[cells.name] = "it has no values"
+        else:
+            features[cells.name], shown_kinds[cells.name] = values, kind
+    if not features:
+        raise ValueError(f"{options.table} has no column to learn from, besides the target")
+
+    reading = file.describe() + (", decimal commas" if notation.decimal == "comma" else "")
+    reading += f", dates as {notation.date_order}" if notation.date_order else ""
+    training = Training(
+        features=pa.table(features),
+        kinds=shown_kinds,
+        target=target.name,
+        labels=pa.chunked_array([labels]),
+        weights=None if weights is None else pa.chunked_array([weights]),
+        directions=roles.directions or None,
+        reading=reading,
+        unused=unused,
+    )
+    return training.take(_labelled_rows(labels, target.name)) if labels.null_count else training
+
+
+class _Roles:
+    """What the options say about each column, by position."""
+
+    def __init__(self, file: TableFile, options: Namespace) -> None:
+        header = file.header
+        if not file.has_header and not options.target.removeprefix("column").isdecimal():
+            raise ValueError(
+                f"no row of {options.table} names the target {options.target!r}; if the file has "
+                f"no header, give the target's column number, from 1 to {len(header.names)}"
+            )
+        self.target = header.find(options.target, "--target")
+        self.weight = None if options.weight is None else header.find(options.weight, "--weight")
+        if self.weight == self.target:
+            raise ValueError("--weight and --target name the same column")
+        special = [self.target] if self.weight is None else [self.target, self.weight]
+        left_out = {*special, *header.find_all(options.drop, "--drop")}
+        rest = [position for position in range(len(header.names)) if position not in left_out]
+        self.unnamed = [f"column {position + 1}" for position in rest if not header.names[position]]
+        self.features = [position for position in rest if header.names[position]]
+        for position in self.features:
+            header.position(header.names[position])  # Raises if the name is not its alone.
+        self.read = special + self.features
+
+        self.categorical, self.numeric = _opposites(file, options, "categorical", "numeric")
+        rising, falling = _opposites(file, options, "increasing", "decreasing")
+        self.directions = {header.names[p]: 1 if p in rising else -1 for p in rising + falling}
+
+    def kind(self, position: int, cells: Cells) -> Kind:
+        if position in self.numeric or position == self.weight:
+            return "number"
+        kind = infer_kind(cells)
+        if position in self.categorical and not (kind == "number" and _all_numbers(cells)):
+            return "code" if kind == "code" else "text"
+        return kind
+
+
+def _opposites(file: TableFile, options: Namespace, *names: str) -> list[list[int]]:
+    first, second = (file.header.find_all(getattr(options, name), f"--{name}") for name in names)
+    if both := [file.header.names[position] for position in first if position in second]:
+        raise ValueError(f"{listing(both)} cannot be both --{names[0]} and --{names[1]}")
+    return [first, second]
+
+
+def _all_numbers(cells: Cells) -> bool:
+    """Whether every cell is a short plain number, which is then the same label as 1 or as 1.0."""
+    if not cells.is_text:
+        return True
+    labels = {plain_label(cell) for cell in cells.values.unique().drop_null().to_pylist()} - {None}
+    return written.count(pa.array(labels), r"-?(0|[1-9]\d{0,14})(\.0)?") == len(labels)
+
+
+def _read_columns(file: TableFile, positions: list[int], options: Namespace) -> dict[int, Cells]:
+    batches = list(file.batches(positions))
+    if not batches:
+        raise ValueError(f"{options.table} has no data rows")
+    chunks = pa.Table.from_batches(batches).columns
+    del batches  # So that each column's pieces are freed as soon as they are joined.
+    names = file.header.names
+    return {p: Cells(names[p], chunks.pop(0).combine_chunks()) for p in positions}
+
+
+def _read_feature(cells: Cells, kind: Kind, notation: Notation, verbatim: bool) -> pa.Array:
+    """Labels that Parquet stores are kept verbatim, so that Python and SQL find them again."""
+    if kind in ("text", "code"):
+        labels = cells.labels(str if verbatim else plain_label)
+        if alike := _lookalikes(labels):
+            warnings.warn(
+                f"column {cells.name!r} has {listing(alike)}, read as different categories",
+                stacklevel=1,
+            )
+        return labels
+    read = {"date": cells.dates, "duration": cells.durations}.get(kind, cells.numbers)
+    return read(notation, _REMEDY)
+
+
+def _read_target(cells: Cells, kind: Kind, notation: Notation, as_written: bool) -> pa.Array:
+    if as_written:
+        return cells.labels(lambda label: tidy(label) or None)
+    if kind == "boolean":
+        return cells.numbers(notation).cast(pa.bool_())
+    if kind == "number":
+        return cells.exact_numbers(notation, ", or list the target in --categorical")
+    labels = cells.labels(plain_label)
+    if alike := _lookalikes(labels):
+        raise ValueError(
+            f"the target {cells.name!r} has {listing(alike)}, which look like one class; "
+            "spell them alike, or list the target in --categorical to keep them apart"
+        )
+    return labels
+
+
+def _lookalikes(labels: pa.Array) -> list[str]:
+    """Two words that differ only in letter case, letter width or a full stop, if there are any."""
+    first_of: dict[str, str] = {}
+    for label in labels.dictionary[:_FEW_LABELS].to_pylist():
+        key = unicodedata.normalize("NFKC", label).casefold().strip().removesuffix(".")
+        if len(key) > 1 and first_of.setdefault(key, label) != label:
+            return [first_of[key], label]
+    return []
+
+
+def _read_weights(cells: Cells, notation: Notation) -> pa.Array:
+    weights = cells.numbers(notation).cast(pa.float64(), safe=False)
+    usable = pc.and_(pc.is_finite(weights), pc.greater_equal(weights, 0)).fill_null(False)
+    cells.refuse(pc.invert(usable), "which is no weight; give every row a number of 0 or more")
+    return weights
+
+
+def _labelled_rows(labels: pa.Array, target: str) -> Integers:
+    if labels.null_count == len(labels):
+        raise ValueError(f"the target {target!r} has no values")
+    warnings.warn(
+        f"left out {counted(labels.null_count, 'row')} where the target {target!r} is missing; "
+        "if a mark such as NA is a class, list the target in --categorical",
+        stacklevel=1,
+    )
+    return pc.indices_nonzero(labels.is_valid()).to_numpy()
