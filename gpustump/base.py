@@ -114,7 +114,12 @@ def accuracy(predicted: NDArray[Any], y: Any, sample_weight: Any) -> float:
     return float(np.average(right, weights=read_weights(sample_weight, len(predicted))))
 
 
-def warn_of_new_gaps(features: Features, used: Integers, saw_missing: Flags) -> None:
+def warn_of_new_gaps(
+    features: Features,
+    used: Integers,
+    saw_missing: Flags,
+    outcome: str = "those cells are scored as the training average",
+) -> None:
     """Warn if values are missing in a feature that had none missing in training."""
     if not saw_missing.any():
         return
@@ -123,6 +128,6 @@ def warn_of_new_gaps(features: Features, used: Integers, saw_missing: Flags) -> 
     if len(new):
         warnings.warn(
             f"columns {[features.schema.name(feature) for feature in new.tolist()]} have missing "
-            "values but had none in training; those cells are scored as the training average",
+            f"values but had none in training; {outcome}",
             stacklevel=4,
         )

@@ -8,8 +8,10 @@ from gpustump.adaboost import AdaBoostClassifier
 from gpustump.base import Classifier
 from gpustump.model.format.saved import Saved, read_saved
 from gpustump.parameters import check_parameters
+from gpustump.tree import DecisionStumpClassifier, GreedyTreeClassifier
 
-_ESTIMATORS = {kind.__name__: kind for kind in (AdaBoostClassifier,)}
+_KINDS = AdaBoostClassifier, DecisionStumpClassifier, GreedyTreeClassifier
+_ESTIMATORS = {kind.__name__: kind for kind in _KINDS}
 
 
 def load(path: str | os.PathLike[str]) -> Any:

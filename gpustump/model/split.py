@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpustump.data.arrays import Bytes, Integers
+from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.data.columns import Label, Unit
 from gpustump.model.features import Features
 from gpustump.model.stump import Stump
 
 _MOST_LABELS_SHOWN = 8
+_TIE = 1e-12  # Shares this close differ only by the rounding of sample weights.
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,53 @@ class Split:
     error: float
     signed: bool = False  # Outputs are scores, not classes.
 
-    def __repr__(self) -> str:
+    @property
+    def rule(self) -> str:
+        """Each branch's condition and output, in words."""
         style = "{}: {:+.3g}" if self.signed else "{}: {}"
-        rules = "; ".join(style.format(branch.condition, branch.output) for branch in self.branches)
-        return f"{rules} (error {self.error:.4g})"
+        return "; ".join(style.format(branch.condition, branch.output) for branch in self.branches)
+
+    @property
+    def gini(self) -> float:
+        """The branches' Gini impurity, averaged by weight."""
+        weights = np.array([branch.class_weights for branch in self.branches])
+        return float(gini_weights(weights).sum() / weights.sum())
+
+    def __repr__(self) -> str:
+        return f"{self.rule} (error {self.error:.4g})"
+
+
+def class_shares(counts: Floats) -> Floats:
+    """Each row of class weights as shares. Those that tie for the lead are made exactly equal."""
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    most = shares.max(axis=1, keepdims=True)
+    return np.where(shares >= most - _TIE, most, shares)
+
+
+def gini_weights(counts: Floats) -> Floats:
+    """For each row of class weights, its total times its Gini impurity."""
+    return (counts * (1 - class_shares(counts))).sum(axis=1)
+
+
+def describe_classes(
+    features: Features,
+    classes: NDArray[Any],
+    feature: int | None,
+    branch_of_bin: Bytes,
+    counts: Floats,
+) -> Split:
+    """A split whose branches each predict their heaviest class. `counts` is (branches, classes)."""
+    winners = class_shares(counts).argmax(axis=1)
+    error = float(counts[np.arange(len(classes)) != winners[:, None]].sum() / counts.sum())
+    labels = classes[winners]
+    outputs = list(labels) if labels.dtype.kind in "Mm" else labels.tolist()
+    return describe(features, feature, branch_of_bin, counts.T.tolist(), outputs, error)
+
+
+def describe_no_split(features: Features, classes: NDArray[Any]) -> Split:
+    """Predicting the heaviest class for every row."""
+    counts = features.class_sizes[None]
+    return describe_classes(features, classes, None, np.empty(0, np.uint8), counts)
 
 
 def describe_stump(features: Features, stump: Stump) -> Split:

@@ -12,6 +12,7 @@ from gpustump.model.format.ensemble import read_ensemble, write_ensemble
 from gpustump.model.format.envelope import read_file, write_file
 from gpustump.model.format.features import read_features, write_features
 from gpustump.model.format.numbers import require
+from gpustump.model.format.tree import read_tree, write_tree
 from gpustump.model.format.values import read_value, write_parameter, write_value
 
 
@@ -20,7 +21,11 @@ class _Form(NamedTuple):
     read: Callable[..., Any]
 
 
-FORMS = {"AdaBoostClassifier": _Form(write_ensemble, read_ensemble)}
+FORMS = {
+    "AdaBoostClassifier": _Form(write_ensemble, read_ensemble),
+    "DecisionStumpClassifier": _Form(write_tree, read_tree),
+    "GreedyTreeClassifier": _Form(write_tree, read_tree),
+}
 """How each estimator's model is stored."""
 
 # Data of the wrong type or shape fails in one of these ways as it is taken apart.

@@ -1,0 +1,207 @@
+"""The single stump and the greedy tree."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.backends.choice import open_backend
+from gpustump.base import Classifier, warn_of_new_gaps
+from gpustump.boosting.growth import grow_tree
+from gpustump.boosting.nodes import Ground
+from gpustump.boosting.start import Binned, bin_table
+from gpustump.data.arrays import Array, Floats, namespace
+from gpustump.model.split import Split, describe_no_split
+from gpustump.model.tree import Tree
+
+_ROUNDS_PER_LEVEL = 4  # of boosting, that take about as long as one level of a tree
+_USUAL_DEPTH = 20  # of a row in a tree that has no limit
+
+
+class TreeClassifier(Classifier):
+    """What a stump and a tree share: a stump is a tree of depth 1."""
+
+    criterion: str
+    max_bins: int
+    max_depth: int | None
+    min_samples_leaf: int | None
+    categorical_features: Any
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Choose the splits. If the fit fails, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix of shape (rows, features)
+        y : labels of shape (rows,)
+        sample_weight : numbers of shape (rows,), default=None
+            A weight counts as that many repeats of its row.
+        """
+        with binned_rows(self, X, y, sample_weight) as (binned, ground, backend):
+            tree = grow_tree(binned, ground, self.max_depth)
+        self.model_, self.backend_ = tree, backend
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Each row's most likely class, as a NumPy array."""
+        return self._labels(self._look_up(self._tree().winners, X))
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each class's share of the training weight where each row ends, (rows, classes)."""
+        return self._look_up(self._tree().shares, X)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return self._look_up(np.log(self._tree().shares), X)
+
+    def apply(self, X: Any) -> Array:
+        """The number of the node where each row ends."""
+        return self._look_up(np.arange(len(self._tree().counts)), X)
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each feature's share of the fall in Gini impurity."""
+        return self._tree().importances()
+
+    def __str__(self) -> str:
+        return "\n".join(self._tree().rules()) if "model_" in vars(self) else repr(self)
+
+    def _tree(self) -> Tree:
+        return self._fitted()
+
+    def _look_up(self, by_node: NDArray[Any], X: Any) -> Array:
+        tree = self._tree()
+        table, columns = self._read_features(X, tree.routes.used)
+        # The descent needs no kernel, only a backend's threads or device.
+        name = "numpy" if table.device is None else "cupy"
+        with open_backend(name, self.n_jobs, table.device) as backend:
+            ends, saw_missing = tree.routes.descend(table, columns, backend.threads.map)
+            result = namespace(ends).asarray(by_node).take(ends, axis=0)
+        outcome = "those rows take the class shares of the node that asks for the value"
+        warn_of_new_gaps(tree.features, tree.routes.used, saw_missing, outcome)
+        return result
+
+
+@contextmanager
+def binned_rows(
+    estimator: TreeClassifier, X: Any, y: Any, sample_weight: Any
+) -> Iterator[tuple[Binned, Ground, str]]:
+    """The training rows, binned and counted on the estimator's backend, and that backend's name."""
+    source, examples = estimator._read_training(X, y, sample_weight)
+    levels = min(estimator.max_depth or _USUAL_DEPTH, _USUAL_DEPTH)
+    with estimator._fitting_backend(source, _ROUNDS_PER_LEVEL * levels) as backend:
+        listed, max_bins = estimator.categorical_features, estimator.max_bins
+        binned = bin_table(backend, source, examples, listed, max_bins)
+        yield binned, Ground(binned, estimator.criterion, estimator.min_samples_leaf), backend.name
+
+
+class DecisionStumpClassifier(TreeClassifier):
+    """The one best split, each branch of which predicts its heaviest class.
+
+    It has the parameters of `GreedyTreeClassifier`, apart from `max_depth`.
+
+    Examples
+    --------
+    >>> income = [[20], [35], [50], [90], [120], [150]]
+    >>> DecisionStumpClassifier().fit(income, ["risky"] * 3 + ["safe"] * 3).split_
+    x[0] <= 70: risky; x[0] > 70: safe (error 0)
+    """
+
+    max_depth = 1
+
+    def __init__(
+        self,
+        criterion: str = "error",
+        *,
+        max_bins: int = 255,
+        min_samples_leaf: int | None = None,
+        categorical_features: Any = "auto",
+        backend: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.criterion = criterion
+        self.max_bins = max_bins
+        self.min_samples_leaf = min_samples_leaf
+        self.categorical_features = categorical_features
+        self.backend = backend
+        self.n_jobs = n_jobs
+
+    @property
+    def split_(self) -> Split:
+        """The split. Its feature is None if no column could be split."""
+        tree = self._tree()
+        return tree.splits[0] if tree.forks else describe_no_split(tree.features, tree.classes)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True
+        return tags
+
+
+class GreedyTreeClassifier(TreeClassifier):
+    """A decision tree that takes the best split at every node. It prints as rules.
+
+    Parameters
+    ----------
+    max_depth : int or None, default=6
+        The most splits between the root and a leaf. With None, a node is split as long as it has
+        more than one class and any split is allowed.
+    criterion : {"error", "gini"}, default="error"
+        What a split minimises: the weight of its mistakes, with ties broken by Gini impurity, or
+        that impurity alone.
+    max_bins : int, default=255
+        The most bins for a feature's values, from 2 to 255. Missing values have one more.
+    min_samples_leaf : int, default=None
+        The fewest rows in a branch, counted by sample weight. None means 1.
+    categorical_features : "auto" or list, default="auto"
+        Text and categorical columns always have a branch per category. A list of names, indices
+        or flags names other columns that should.
+    backend : {"auto", "cupy", "numba", "numpy"}, default="auto"
+        Where to train. Every backend gives the same tree.
+    n_jobs : int, default=None
+        The most CPU threads. None means as many as the work and the machine's limits allow.
+
+    Examples
+    --------
+    >>> print(GreedyTreeClassifier().fit([[1], [2], [3], [4]], ["no", "yes", "yes", "no"]))
+    all rows: no (2 of 4)
+    |  x[0] <= 1.5: no (1 of 1)
+    |  x[0] > 1.5: yes (2 of 3)
+    |  |  x[0] <= 3.5: yes (2 of 2)
+    |  |  x[0] > 3.5: no (1 of 1)
+    """
+
+    def __init__(
+        self,
+        max_depth: int | None = 6,
+        criterion: str = "error",
+        *,
+        max_bins: int = 255,
+        min_samples_leaf: int | None = None,
+        categorical_features: Any = "auto",
+        backend: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.max_depth = max_depth
+        self.criterion = criterion
+        self.max_bins = max_bins
+        self.min_samples_leaf = min_samples_leaf
+        self.categorical_features = categorical_features
+        self.backend = backend
+        self.n_jobs = n_jobs
+
+    @property
+    def splits_(self) -> list[Split]:
+        """Every split: the root's first, and each after its parent's."""
+        return self._tree().splits
+
+    def get_depth(self) -> int:
+        """The most splits between the root and a leaf."""
+        return self._tree().depth
+
+    def get_n_leaves(self) -> int:
+        """The number of nodes that are not split."""
+        return len(self._tree().counts) - len(self._tree().forks)
