@@ -1,12 +1,13 @@
 """Each feature's best split, best first."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpustump.boosting.nodes import NodeSearch
+from gpustump.boosting.nodes import Ground, NodeSearch
 from gpustump.boosting.splits import TOLERANCE
 from gpustump.data.arrays import Floats, Integers
 from gpustump.model.split import Split, describe_classes, describe_no_split
@@ -27,10 +28,17 @@ class Ranking(Sequence[Split]):
         Predicting the heaviest class for every row. Its `error` is the one to beat.
     """
 
-    def __init__(self, order: Integers, split_of: Callable[[int], Split], no_split: Split) -> None:
-        self._order = order
-        self._split_of = split_of
-        self.no_split = no_split
+    def __init__(self, ground: Ground, classes: NDArray[Any]) -> None:
+        self.no_split = describe_no_split(ground.features, classes)
+        self._features, self._classes = ground.features, classes
+        histogram = ground.root.narrowed()
+        self._varying = histogram.features
+        self._costs, impurities = np.full((2, len(ground.nominal)), np.inf)
+        if len(self._varying):
+            self._search = NodeSearch(ground, histogram)
+            self._costs[self._varying] = self._search.costs
+            impurities[self._varying] = self._search.break_ties(self._search.costs)
+        self._order = np.lexsort((_levels(impurities), _levels(self._costs)))
 
     def __len__(self) -> int:
         return len(self._order)
@@ -52,6 +60,12 @@ class Ranking(Sequence[Split]):
         rows.append(_row("(no split)", self.no_split))
         width = max(len(row[0]) for row in rows)
         return "\n".join(f"{a:{width}}  {b:6}  {c:6}  {d}".rstrip() for a, b, c, d in rows)
+
+    def _split_of(self, feature: int) -> Split:
+        if self._costs[feature] == np.inf:
+            return replace(self.no_split, feature=self._features.schema.name(feature))
+        division = self._search.best_of(int(self._varying.searchsorted(feature)))
+        return describe_classes(self._features, self._classes, *division)
 
 
 def _row(name: str, split: Split) -> tuple[str, str, str, str]:
@@ -94,22 +108,7 @@ def rank_splits(
         n_jobs=n_jobs,
     )
     with binned_rows(stump, X, y, sample_weight) as (binned, ground, _):
-        classes, features = binned.examples.classes, ground.features
-    histogram = ground.root.narrowed()
-    costs, impurities = np.full((2, features.schema.n_features), np.inf)
-    if len(histogram.features):
-        search = NodeSearch(ground, histogram)
-        costs[histogram.features] = search.costs
-        impurities[histogram.features] = search.break_ties(search.costs)
-    no_split = describe_no_split(features, classes)
-
-    def split_of(feature: int) -> Split:
-        if costs[feature] == np.inf:
-            return replace(no_split, feature=features.schema.name(feature))
-        division = search.best_of(int(histogram.features.searchsorted(feature)))
-        return describe_classes(features, classes, *division)
-
-    return Ranking(np.lexsort((_levels(impurities), _levels(costs))), split_of, no_split)
+        return Ranking(ground, binned.examples.classes)
 
 
 def _levels(costs: Floats) -> Integers:

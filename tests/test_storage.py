@@ -20,11 +20,13 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from gpustump import AdaBoostClassifier, load
+from gpustump import AdaBoostClassifier, DecisionStumpClassifier, GreedyTreeClassifier, load
 
 ESTIMATORS = [
     AdaBoostClassifier(30, backend="numpy"),
     AdaBoostClassifier(30, algorithm="real", class_weight="balanced", backend="numpy"),
+    DecisionStumpClassifier("gini", backend="numpy"),
+    GreedyTreeClassifier(None, backend="numpy"),
 ]
 LINE = np.arange(6.0)[:, None]
 
@@ -155,7 +157,7 @@ def objects(*labels):
     ids=ascii,
 )
 def test_labels_keep_their_type_and_value(labels, reload):
-    model = AdaBoostClassifier().fit(LINE, labels.repeat(3))
+    model = AdaBoostClassifier(backend="numpy").fit(LINE, labels.repeat(3))
     assert_same(reload(model).predict(LINE), model.predict(LINE))
 
 

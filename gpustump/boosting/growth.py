@@ -112,7 +112,9 @@ class _Growth:
             ]
             rows = np.concatenate(batch)
             own_weights = None if weights is None else weights[rows]
-            sums = self._bins.take(rows).weigh(spans, own_weights, units.reshape(-1, 2)).histograms()
+            sums = (
+                self._bins.take(rows).weigh(spans, own_weights, units.reshape(-1, 2)).histograms()
+            )
             by_run = sums.reshape(len(lengths), -1)[: len(batch) * n_classes]
             yield from by_run.reshape(len(batch), n_classes, -1)
 

@@ -35,7 +35,7 @@ class Histogram:
         So a small node is quick to scan, however many bins the table has.
         """
         starts, stops = self.offsets[:-1], self.offsets[1:]
-        kept = self.sums.any(axis=0)
+        kept = np.logical_or.reduce(self.sums)
         varies = np.add.reduceat(kept, starts) > 1
         kept[stops - 1] = True  # A feature always ends with its bin for missing values.
         places = (kept & varies.repeat(stops - starts)).nonzero()[0]
@@ -116,7 +116,7 @@ class NodeSearch:
 
     def _scan(self, criterion: Criterion) -> tuple[HostScanner, Floats]:
         sums = self._histogram.sums[None]
-        scanner = HostScanner(lambda: sums, self._search.candidates, criterion)
+        scanner = HostScanner(sums.view, self._search.candidates, criterion)
         return scanner, scanner.scan([self._scales])[0]
 
     def _widen(self, choice: Choice) -> Division:

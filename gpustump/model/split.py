@@ -1,6 +1,7 @@
 """Splits as people read them."""
 
 import datetime
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -158,6 +159,7 @@ class ColumnWords:
         self.missing_bin = len(self.occupied) - 1
         self._edges = features.edges[feature]
         self._categories = schema.categories.get(feature)
+        self._label_bins = np.array(self._categories.bins if self._categories else (), np.int64)
         self._unit = schema.units.get(feature, "number")
         self.nominal = self._categories is not None and not self._categories.ordered
 
@@ -165,9 +167,8 @@ class ColumnWords:
         """The categories in these bins, in their own order or else sorted."""
         if self._categories is None:
             return None
-        wanted = set(bins.tolist())
-        pairs = zip(self._categories.labels, self._categories.bins, strict=True)
-        labels = [label for label, bin in pairs if bin in wanted]
+        wanted = np.bincount(bins, minlength=len(self.occupied))[self._label_bins]
+        labels = [self._categories.labels[place] for place in wanted.nonzero()[0].tolist()]
         return tuple(
             sorted(labels, key=lambda x: (isinstance(x, str), x)) if self.nominal else labels
         )
@@ -194,19 +195,26 @@ class ColumnWords:
             shown = ", ".join(map(str, labels[:_MOST_LABELS_SHOWN]))
             more = len(labels) - _MOST_LABELS_SHOWN
             return f"{self.name} in {{{shown}{f' and {more:,} more' if more > 0 else ''}}}"
-        low = _in_words(self._edges[bins[0] - 1], self._unit) if bins[0] > 0 else None
-        high = _in_words(self._edges[bins[-1]], self._unit) if bins[-1] < len(self._edges) else None
+        low = self._edge(bins[0] - 1) if bins[0] > 0 else None
+        high = self._edge(bins[-1]) if bins[-1] < len(self._edges) else None
         if high is None:
             return f"{self.name} is present" if low is None else f"{self.name} > {low}"
         return f"{self.name} <= {high}" if low is None else f"{low} < {self.name} <= {high}"
 
-
-def _in_words(value: float, unit: Unit) -> str:
-    if unit == "number" or not abs(value) < 6e10:  # beyond the years that datetime has
+    def _edge(self, index: int) -> str:
+        """An edge in few digits, but enough to tell it from the edges beside it."""
+        value = self._edges.item(index)
+        if self._unit != "number" and abs(value) < 6e10:  # within the years that datetime has
+            return _time_in_words(value, self._unit)
+        beside = self._edges[max(0, index - 1) : index + 2].tolist()
+        gap = min((abs(edge - value) for edge in beside if edge != value), default=math.inf)
         # Six digits would not tell 20180130 from 20180131, so the whole part is always shown.
-        return (
-            f"{value:.2f}".rstrip("0").rstrip(".") if 1e4 <= abs(value) < 1e16 else f"{value:.6g}"
-        )
+        fewest = len(str(int(abs(value)))) + 2 if 1e4 <= abs(value) < 1e16 else 6
+        texts = (f"{value:.{digits}g}" for digits in range(fewest, 17))
+        return next((text for text in texts if abs(float(text) - value) < gap / 4), repr(value))
+
+
+def _time_in_words(value: float, unit: Unit) -> str:
     span = datetime.timedelta(seconds=value)
     if unit == "duration":
         return str(span)

@@ -25,7 +25,7 @@ _TWISTER_WORDS = 624
 
 def write_value(value: Any) -> Any:
     """The value as JSON data. A subclass of a known type is refused, as it would not come back."""
-    kind = np.generic if isinstance(value, np.generic) else type(value)
+    kind: type = np.generic if isinstance(value, np.generic) else type(value)
     if kind in _PLAIN or (kind is float and math.isfinite(value)):
         return value
     if kind not in _CODECS:
