@@ -115,4 +115,4 @@ def _cpu_backend(seconds: float) -> str:
 @cache
 def _numba_is_cached() -> bool:
     folder = os.environ.get("NUMBA_CACHE_DIR") or Path(__file__).parent / "numba"
-    return any(Path(folder).glob("*/crew.work-*.nbi"))
+    return any(Path(folder).glob("*/crew.work_*.nbi"))

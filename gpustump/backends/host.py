@@ -1,7 +1,6 @@
 """What the two CPU backends share: a table is worked through in blocks, on threads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -28,20 +27,31 @@ class HostBackend(ABC):
         self.threads.close()
 
     def predict(self, table: Table, columns: Integers, steps: Steps) -> Scores:
-        scores = np.empty((table.n_rows, len(steps.intercept)))
-        return self._fill(scores, self._score, table, columns, steps)
+        out = np.empty((table.n_rows, len(steps.intercept)))
+        slots = np.zeros(len(columns), np.int64)
+        return self._sum_steps(table, columns, steps, steps.intercept, slots, out)
 
     def contribute(self, table: Table, columns: Integers, steps: Steps, n_features: int) -> Scores:
-        parts = np.zeros((table.n_rows, n_features, len(steps.intercept)))
-        return self._fill(parts, self._contribute, table, columns, steps)
+        out = np.zeros((table.n_rows, n_features, len(steps.intercept)))
+        return self._sum_steps(table, columns, steps, None, steps.features, out)
 
-    def _fill(
-        self, out: Floats, write: Callable[..., None], table: Table, columns: Integers, steps: Steps
+    def _sum_steps(
+        self,
+        table: Table,
+        columns: Integers,
+        steps: Steps,
+        start: Floats | None,
+        slots: Integers,
+        out: Floats,
     ) -> Scores:
         saw_missing = np.zeros(len(columns), bool)
+        by_slot = out.reshape(len(out), -1, out.shape[-1])
 
         def fill(rows: slice) -> None:
-            write(to_host(table.block(rows)), columns, steps, out[rows], saw_missing)
+            if start is not None:
+                out[rows] = start
+            block = to_host(table.block(rows))
+            self._add_steps(block, columns, steps, slots, by_slot[rows], saw_missing)
 
         # A wide array is read only where the model looks, so its blocks can be taller.
         taller = max(1, min(8, table.n_features // max(1, len(columns))))
@@ -52,13 +62,13 @@ class HostBackend(ABC):
         return Scores(namespace(table.block(slice(0, 1))).asarray(out), saw_missing)
 
     @abstractmethod
-    def _score(
-        self, block: Array, columns: Integers, steps: Steps, out: Floats, saw_missing: Flags
+    def _add_steps(
+        self,
+        block: Array,
+        columns: Integers,
+        steps: Steps,
+        slots: Integers,
+        out: Floats,
+        saw_missing: Flags,
     ) -> None:
-        """Write out[row, booster], and flag the features in which the block has a NaN."""
-
-    @abstractmethod
-    def _contribute(
-        self, block: Array, columns: Integers, steps: Steps, out: Floats, saw_missing: Flags
-    ) -> None:
-        """Write out[row, feature, booster] for the used features, and flag them likewise."""
+        """Add each used feature's step to out[row, slot, booster], and flag it if it has a NaN."""

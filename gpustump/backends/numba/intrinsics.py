@@ -77,11 +77,11 @@ def prefetch(typer: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.uint64), generate
 
 
-def _load_vector(context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> Any:
-    """`lanes` elements of the array `arguments[0]`, from `arguments[1]` on."""
-    kind = ir.VectorType(context.get_value_type(signature.args[0].dtype), lanes)
-    address = builder.bitcast(_element(context, builder, signature, arguments), kind.as_pointer())
-    return builder.load(address, align=1)
+def _vector(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> Any:
+    """The address of `lanes` elements of a contiguous array, from a flat index on."""
+    vector = ir.VectorType(context.get_value_type(kind.dtype), lanes)
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
 
 def _repeat(builder: Any, value: Any, lanes: int) -> Any:
@@ -89,16 +89,39 @@ def _repeat(builder: Any, value: Any, lanes: int) -> Any:
     return builder.shuffle_vector(single, single, ir.VectorType(_INT32, lanes)([0] * lanes))
 
 
+def _as_bits(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), _INT64)
+
+
 @intrinsic
 def count_below(typer: Any, array: Any, index: Any, value: Any) -> Any:
-    """How many of the `LANES` floats from array[index] on are below the value, or all for NaN."""
+    """How many of the `LANES` floats from array[index] on are below the value."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        edges = _load_vector(context, builder, signature, arguments, LANES)
-        below = builder.fcmp_unordered("<", edges, _repeat(builder, arguments[2], LANES))
-        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(LANES)), _INT64))
+        edges = builder.load(_vector(context, builder, array, *arguments[:2], LANES), align=1)
+        below = builder.fcmp_ordered("<", edges, _repeat(builder, arguments[2], LANES))
+        return builder.ctpop(_as_bits(builder, below))
 
     return types.uint64(array, types.uint64, array.dtype), generate
+
+
+@intrinsic
+def list_flagged(typer: Any, flags: Any, place: Any, out: Any, count: Any, table: Any) -> Any:
+    """Append to out[:count] the flagged ones of 8 places, and return the new count.
+
+    `table[bits]` lists which of 8 bits are set. All 8 of its entries are written.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        eight = builder.load(_vector(context, builder, flags, *arguments[:2], 8), align=1)
+        bits = _as_bits(builder, builder.icmp_unsigned("!=", eight, eight.type(None)))
+        row = _vector(context, builder, table, arguments[4], builder.mul(bits, _INT64(8)), 8)
+        first = _repeat(builder, builder.trunc(arguments[1], row.type.pointee.element), 8)
+        places = builder.add(builder.load(row, align=1), first)
+        builder.store(places, _vector(context, builder, out, *arguments[2:4], 8), align=1)
+        return builder.add(arguments[3], builder.ctpop(bits))
+
+    return types.uint64(flags, types.uint64, out, types.uint64, table), generate
 
 
 @intrinsic

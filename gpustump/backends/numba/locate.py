@@ -6,99 +6,96 @@ import numpy as np
 from numba import uint64
 
 from gpustump.backends.numba.compiler import called, inlined
+from gpustump.backends.numba.intrinsics import LANES, count_below
 from gpustump.data.arrays import Bytes, Flags, Floats, Integers
+from gpustump.data.edges import MAX_BINS
 
 _ROWS = 256  # at a time, so that their cells stay in the first-level cache
-_FEW_EDGES = 48
 
 
 @called
-def _locate(
-    block: Any,
-    first: int,
-    n_rows: int,
-    column: int,
-    edges: Any,
-    start: int,
-    stop: int,
-    values: Any,
-    bins: Any,
-) -> bool:
-    """Write the bins of some rows of one column, and say whether any was NaN."""
-    n, n_edges = uint64(n_rows), stop - start
-    for i in range(n):
-        values[i] = block[uint64(first) + i, uint64(column)]
-        bins[i] = 0
-    if n_edges <= _FEW_EDGES:  # Vector comparisons with every edge.
-        for e in range(start, stop):
-            edge = edges[e]
-            for i in range(n):
-                bins[i] += values[i] > edge
-    else:  # A binary search without branches, a level at a time so that the rows overlap.
-        remaining = n_edges + 1
-        while remaining > 1:
-            half = remaining // 2
-            base = uint64(start + half - 1)
-            for i in range(n):
-                bins[i] += half * (values[i] > edges[base + bins[i]])
-            remaining -= half
+def _locate(values: Any, edges: Any, ladder: Any, bins: Bytes) -> bool:
+    """Write the bin of each value, and say whether any was NaN. `ladder` is scratch.
+
+    One vector comparison finds the group of `LANES` edges, and another the edge within it.
+    """
+    n_edges = uint64(len(edges))
+    for edge in range(n_edges):
+        ladder[edge] = edges[edge]
+    for edge in range(uint64(LANES)):
+        ladder[n_edges + edge] = np.inf
+    rungs, width = uint64(MAX_BINS + LANES), uint64(LANES)
+    if n_edges > width:
+        for group in range(width):
+            ladder[rungs + group] = ladder[min(n_edges, group * width + uint64(LANES - 1))]
     saw_missing = False
-    for i in range(n):
-        missing = values[i] != values[i]
-        bins[i] = n_edges + 1 if missing else bins[i]
-        saw_missing |= missing
+    for row in range(uint64(len(values))):
+        value = values[row]
+        below = width * count_below(ladder, rungs, value) if n_edges > width else uint64(0)
+        below += count_below(ladder, below, value)
+        bins[row] = below if value == value else n_edges + uint64(1)
+        saw_missing |= value != value
     return saw_missing
+
+
+@inlined
+def _scratch(block: Any) -> tuple[Any, Bytes]:
+    return np.empty(MAX_BINS + 2 * LANES, block.dtype), np.empty(_ROWS, np.uint8)
 
 
 def bin_block(block: Any, edges: Any, starts: Integers, by_row: Bytes) -> None:
     """Write by_row[row, feature] for a (rows, features) block."""
-    values, bins = np.empty(_ROWS, block.dtype), np.empty(_ROWS, np.uint32)
+    ladder, bins = _scratch(block)
     for first in range(0, len(block), _ROWS):
-        n_rows = min(_ROWS, len(block) - first)
+        rows, out = block[first : first + _ROWS], by_row[first:]
         for f in range(block.shape[1]):
-            _locate(block, first, n_rows, f, edges, starts[f], starts[f + 1], values, bins)
-            for i in range(uint64(n_rows)):
-                by_row[uint64(first) + i, uint64(f)] = bins[i]
+            _locate(rows[:, f], edges[starts[f] : starts[f + 1]], ladder, bins)
+            for row in range(uint64(len(rows))):
+                out[row, uint64(f)] = bins[row]
 
 
-def score_block(
+def add_steps(
     block: Any,
     columns: Integers,
     edges: Any,
     starts: Integers,
     steps: Floats,
-    intercept: Floats,
-    scores: Floats,
+    slots: Integers,
+    out: Floats,
     saw_missing: Flags,
 ) -> None:
-    """Write scores[row, booster], adding the features in order, and flag those that held a NaN."""
-    values, bins = np.empty(_ROWS, block.dtype), np.empty(_ROWS, np.uint32)
-    n_boosters = uint64(len(intercept))
+    """Add each used feature's step to out[row, slots[feature], booster], in order.
+
+    Flags the features that held a NaN.
+    """
+    ladder, bins = _scratch(block)
     for first in range(0, len(block), _ROWS):
-        n_rows = min(_ROWS, len(block) - first)
-        top = uint64(first)
-        for i in range(uint64(n_rows)):
-            for booster in range(n_boosters):
-                scores[top + i, booster] = intercept[booster]
+        rows, sums = block[first : first + _ROWS], out[first:]
         for f in range(len(columns)):
-            if _locate(
-                block, first, n_rows, columns[f], edges, starts[f], starts[f + 1], values, bins
-            ):
+            if _locate(rows[:, columns[f]], edges[starts[f] : starts[f + 1]], ladder, bins):
                 saw_missing[f] = True
-            _add_steps(scores, top, uint64(n_rows), steps, uint64(starts[f] + 2 * f), bins)
+            own, slot = steps[starts[f] + 2 * f :], uint64(slots[f])
+            if steps.shape[1] == 1:
+                for row in range(uint64(len(rows))):
+                    sums[row, slot, 0] += own[bins[row], 0]
+            else:
+                for row in range(uint64(len(rows))):
+                    for booster in range(uint64(steps.shape[1])):
+                        sums[row, slot, booster] += own[bins[row], booster]
 
 
-@inlined
-def _add_steps(
-    scores: Floats, top: int, n_rows: int, steps: Floats, offset: int, bins: Any
+def bin_entries(
+    values: Floats, features: Integers, edges: Floats, starts: Integers, bins: Bytes
 ) -> None:
-    if scores.shape[1] == 1:
-        for i in range(n_rows):
-            scores[top + i, 0] += steps[offset + bins[i], 0]
-    else:
-        for i in range(n_rows):
-            for booster in range(uint64(scores.shape[1])):
-                scores[top + i, booster] += steps[offset + bins[i], booster]
+    """Write the bin of each value among the edges of its own feature."""
+    for entry in range(len(values)):
+        value, first, stop = values[entry], starts[features[entry]], starts[features[entry] + 1]
+        low, size = first, stop - first
+        while size > 0:
+            half = (size + 1) // 2
+            low += half * (edges[low + half - 1] < value)
+            size -= half
+        bins[entry] = (low if value == value else stop + 1) - first
 
 
 def transpose_block(by_row: Bytes, start: int, stop: int, by_feature: Bytes) -> None:
@@ -107,32 +104,3 @@ def transpose_block(by_row: Bytes, start: int, stop: int, by_feature: Bytes) -> 
         for f in range(uint64(by_row.shape[1])):
             for row in range(uint64(first), uint64(min(first + _ROWS, stop))):
                 by_feature[f, row] = by_row[row, f]
-
-
-def contribute_block(
-    block: Any,
-    columns: Integers,
-    edges: Any,
-    starts: Integers,
-    steps: Floats,
-    features: Integers,
-    parts: Floats,
-    saw_missing: Flags,
-) -> None:
-    """Write parts[row, feature, booster] for the used features, and flag those that held a NaN."""
-    values, bins = np.empty(_ROWS, block.dtype), np.empty(_ROWS, np.uint32)
-    for first in range(0, len(block), _ROWS):
-        n_rows = min(_ROWS, len(block) - first)
-        for f in range(len(columns)):
-            if _locate(
-                block, first, n_rows, columns[f], edges, starts[f], starts[f + 1], values, bins
-            ):
-                saw_missing[f] = True
-            _add_steps(
-                parts[:, features[f]],
-                uint64(first),
-                uint64(n_rows),
-                steps,
-                uint64(starts[f] + 2 * f),
-                bins,
-            )

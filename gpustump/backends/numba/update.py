@@ -4,19 +4,20 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64, uint64
-from numpy.typing import NDArray
+from numba import uint64
 
 from gpustump.backends.interface import LIGHTEST_WEIGHT
 from gpustump.backends.numba.compiler import called, inlined
 from gpustump.backends.numba.intrinsics import prefetch
+from gpustump.backends.numba.sift import Places, find_changed, sift, sift_entries
 from gpustump.backends.plans import FILL, IDLE
 from gpustump.backends.sparse import Entries
 from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.data.edges import MAX_BINS
 
-_BLOCK_ROWS = 2048
-_TILE = 64  # features whose bins share a cache line
+_BLOCK_ROWS = 8192
+_TILE = 32  # features whose histograms about fill the first-level cache
+_AHEAD = 32  # rows between asking memory for a row and using it
 
 
 class Dense(NamedTuple):
@@ -24,6 +25,17 @@ class Dense(NamedTuple):
 
     by_row: Bytes  # (rows, features), to add a row
     by_feature: Bytes  # (features, rows), to find the rows
+
+
+class _Rows(NamedTuple):
+    """The rows of a block whose weights change. Places count from the block's first row."""
+
+    chosen: Places
+    size: int  # of `chosen`
+    column: Bytes  # by place
+    weights: Floats  # by place
+    factors: Floats  # by bin
+    fill: bool
 
 
 @called
@@ -46,100 +58,82 @@ def update_shard(
     if feature == IDLE:
         return
     fill, is_sparse = feature == FILL, len(sparse.zero_bins) > 0
-    feature = max(feature, 0)
-    changed, expanded = np.empty(MAX_BINS, np.uint8), np.empty(_BLOCK_ROWS, np.uint8)
-    chosen, changes = np.empty(_BLOCK_ROWS + 1, np.uint64), np.empty(_BLOCK_ROWS, np.int64)
+    n_bins = 1 if fill else offsets[feature + 1] - offsets[feature]
+    bin_flags, row_flags = np.empty(MAX_BINS, np.uint8), np.empty(_BLOCK_ROWS + 8, np.uint8)
+    chosen, changes = np.empty(_BLOCK_ROWS + _AHEAD, np.uint16), np.empty(_BLOCK_ROWS, np.int64)
+    spare_column = np.empty(_BLOCK_ROWS, np.uint8)
     for run in range(3):
         label, length = run % 2, span[run + 1] - span[run]
         start = span[run] + length * shard // n_shards
         stop = span[run] + length * (shard + 1) // n_shards
-        own_factors, sums = factors[label], histogram[label]
-        for bin in range(offsets[feature + 1] - offsets[feature]):
-            changed[bin] = fill | (own_factors[bin] != 1.0)
-        entry = _first_entry(sparse, feature, start) if is_sparse else 0
-        for first in range(start, stop, _BLOCK_ROWS):
+        changed = find_changed(factors[label], n_bins, fill, bin_flags)
+        for first in range(start, stop if changed.n_runs else start, _BLOCK_ROWS):
             last = min(first + _BLOCK_ROWS, stop)
-            if is_sparse:
-                column = expanded[: last - first]
-                entry = _expand(sparse, feature, entry, first, column)
-            else:
+            column, size = spare_column[: last - first], uint64(0)
+            absent_bin = sparse.zero_bins[feature] if is_sparse and not fill else 0
+            only_entries = is_sparse and not changed.flags[absent_bin]
+            if not (fill or is_sparse):
                 column = dense.by_feature[feature, first:last]
-            count = _sift(column, changed, chosen)
-            for k in range(count):
-                factor = own_factors[column[chosen[k]]]
-                chosen[k] += uint64(first)
-                prefetch(dense.by_row, chosen[k] * uint64(dense.by_row.shape[1]))
-                changes[k] = _multiply(weights, chosen[k] + uint64(span[4]), factor, fill)
+            elif not only_entries:
+                for place in range(len(column)):
+                    column[place] = absent_bin
+            if is_sparse and not fill:
+                size = sift_entries(sparse, feature, first, changed, column, chosen)
+            if not only_entries:
+                size = sift(column, changed, row_flags, chosen)
+            rows = _Rows(chosen, size, column, weights[first + span[4] :], factors[label], fill)
             if is_sparse:
-                _add_sparse(sparse, chosen, changes, count, sums)
+                _add_sparse(rows, sparse.row_starts[first:], sparse.cells, histogram[label])
             else:
-                _add_dense(dense.by_row, offsets, chosen, changes, count, sums)
+                _add_dense(rows, dense.by_row[first:], offsets, changes, histogram[label])
 
 
 @inlined
-def _sift(column: Bytes, changed: Bytes, chosen: NDArray[np.uint64]) -> int:
-    """List the places whose bin changes, without a branch that could be mispredicted."""
-    count = uint64(0)
-    for place in range(uint64(len(column))):
-        chosen[count] = place
-        count += changed[column[place]]
-    return count
-
-
-@inlined
-def _multiply(weights: Floats, place: int, factor: float, fill: bool) -> int:
-    """Multiply one weight, and return the change in what the histogram counts for it."""
-    before = weights[place]
-    weights[place] = after = max(before * factor, LIGHTEST_WEIGHT)
-    return math.ceil(after) - (0 if fill else math.ceil(before))
+def _multiply(rows: _Rows, k: int) -> int:
+    """Multiply one row's weight, and return the change in what the histogram counts for it."""
+    prefetch(rows.weights, rows.chosen[k + uint64(_AHEAD)])
+    place = rows.chosen[k]
+    before = rows.weights[place]
+    rows.weights[place] = after = max(before * rows.factors[rows.column[place]], LIGHTEST_WEIGHT)
+    return math.ceil(after) - (0 if rows.fill else math.ceil(before))
 
 
 @inlined
 def _add_dense(
-    by_row: Bytes,
-    offsets: Integers,
-    rows: NDArray[np.uint64],
-    changes: Integers,
-    count: int,
-    sums: Integers,
+    rows: _Rows, by_row: Bytes, offsets: Integers, changes: Integers, sums: Integers
 ) -> None:
     n_features = by_row.shape[1]
     for tile in range(0, n_features, _TILE):
-        for k in range(count):
-            row, change = rows[k], changes[k]
-            prefetch(by_row, row * uint64(n_features) + uint64(tile + _TILE))
-            for f in range(uint64(tile), uint64(min(tile + _TILE, n_features))):
-                sums[uint64(offsets[f]) + by_row[row, f]] += change
+        first, stop = uint64(tile), uint64(min(tile + _TILE, n_features))
+        tile_sums = sums[offsets[first] :]
+        # Where every feature has all its bins, as continuous ones do, no offset need be loaded.
+        full = offsets[stop] - offsets[first] == MAX_BINS * (stop - first)
+        for k in range(rows.size):
+            upcoming = rows.chosen[k + uint64(_AHEAD)] * uint64(n_features)
+            prefetch(by_row, upcoming + first)
+            prefetch(by_row, upcoming + stop - uint64(1))
+            if tile == 0:
+                changes[k] = _multiply(rows, k)
+            place, change = rows.chosen[k], changes[k]
+            if full:
+                for f in range(stop - first):
+                    tile_sums[uint64(MAX_BINS) * f + by_row[place, first + f]] += change
+            else:
+                for f in range(first, stop):
+                    sums[uint64(offsets[f]) + by_row[place, f]] += change
 
 
 @inlined
-def _add_sparse(
-    sparse: Entries, rows: NDArray[np.uint64], changes: Integers, count: int, sums: Integers
-) -> None:
-    for k in range(count):
-        row, change = int64(rows[k]), changes[k]
-        sums[-1] += change
-        for entry in range(uint64(sparse.row_starts[row]), uint64(sparse.row_starts[row + 1])):
-            sums[sparse.cells[entry]] += change
-
-
-@inlined
-def _first_entry(sparse: Entries, feature: int, row: int) -> int:
-    """The feature's first stored entry at or after a row."""
-    low, high = sparse.feature_starts[feature], sparse.feature_starts[feature + 1]
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if sparse.rows[middle] < row else (low, middle)
-    return low
-
-
-@inlined
-def _expand(sparse: Entries, feature: int, entry: int, first: int, column: Bytes) -> int:
-    """Write the feature's bins for the rows from `first` on, and return the next entry."""
-    zero_bin = sparse.zero_bins[feature]
-    for place in range(len(column)):
-        column[place] = zero_bin
-    while entry < sparse.feature_starts[feature + 1] and sparse.rows[entry] < first + len(column):
-        column[sparse.rows[entry] - first] = sparse.bins[entry]
-        entry += 1
-    return entry
+def _add_sparse(rows: _Rows, row_starts: Integers, cells: np.ndarray, sums: Integers) -> None:
+    total = 0
+    for k in range(rows.size):
+        if k + uint64(4) < rows.size:
+            prefetch(row_starts, rows.chosen[k + uint64(_AHEAD)])
+            upcoming = row_starts[rows.chosen[k + uint64(4)]]
+            for line in range(4):
+                prefetch(cells, upcoming + 16 * line)
+        place, change = uint64(rows.chosen[k]), _multiply(rows, k)
+        total += change
+        for entry in range(uint64(row_starts[place]), uint64(row_starts[place + uint64(1)])):
+            sums[cells[entry]] += change
+    sums[-1] += total

@@ -12,6 +12,7 @@ from numba import types
 from gpustump.backends.interface import Candidates, Criterion, Profile, Span
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.compiler import compiled
+from gpustump.backends.numba.locate import transpose_block
 from gpustump.backends.numba.scan import MISSING_RIGHT, NOMINAL, Search
 from gpustump.backends.numba.update import Dense
 from gpustump.backends.plans import PLAN, Plans, lay_out_weights
@@ -19,11 +20,15 @@ from gpustump.backends.sparse import Entries, with_zero_bins
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import MAX_BINS
+from gpustump.data.table import row_slices
 
+_TRANSPOSED_CELLS = 1 << 20
 _CELLS_PER_THREAD = 40_000  # A round on fewer is quicker than sharing it.
 _CELLS_PER_SHARD_BIN = 8  # Each shard adds a histogram that every scan must read.
 
-_NO_BYTES, _NO_INTEGERS, _NO_INDICES = (np.empty(0, t) for t in (np.uint8, np.int64, np.uint32))
+_NO_BYTES = np.empty(0, np.uint8)
+_NO_INDICES = np.empty(0, np.uint32)
+_NO_INTEGERS = np.empty(0, np.int64)
 NOT_DENSE = Dense(_NO_BYTES.reshape(0, 0), _NO_BYTES.reshape(0, 0))
 NOT_SPARSE = Entries(_NO_INTEGERS, _NO_INDICES, _NO_INTEGERS, _NO_INDICES, _NO_BYTES, _NO_BYTES)
 _NO_SEARCH = Search(_NO_BYTES, np.empty((2, 0), bool), False)
@@ -65,7 +70,7 @@ class NumbaWeights:
     ) -> None:
         self.threads = threads
         self.plans = Plans(np.zeros(len(spans), PLAN), units)
-        self.reweight = self.plans.reweight
+        self._transposed = False
         row_weights, span_table = lay_out_weights(np, spans, weights)
 
         n_bins, n_rows = int(offsets[-1]), max(span.stop for span in spans)
@@ -84,6 +89,10 @@ class NumbaWeights:
             _NO_SEARCH, np.zeros(1, np.int64), np.empty((len(spans), 0), np.int64), _NO_INTEGERS,
         )  # fmt: skip
 
+    def reweight(self, booster: int, feature: int, factors: Floats) -> None:
+        self._transpose()
+        self.plans.reweight(booster, feature, factors)
+
     def histograms(self) -> Integers:
         updater = _Crew(self, self.job)
         try:
@@ -96,7 +105,19 @@ class NumbaWeights:
         return sums[:, :, :-1]
 
     def scanner(self, candidates: Candidates, criterion: Criterion) -> "NumbaScanner":
+        self._transpose()
         return NumbaScanner(self, candidates, criterion)
+
+    def _transpose(self) -> None:
+        """Fill `by_feature`, which counting rows, as a tree does, never needs."""
+        if self._transposed:
+            return
+        by_row, by_feature = self.job.dense
+        matrix, index = types.uint8[:, ::1], types.int64
+        kernel = compiled(transpose_block, matrix, index, index, matrix)
+        blocks = row_slices(len(by_row), len(by_feature), _TRANSPOSED_CELLS)
+        self.threads.map(lambda rows: kernel(by_row, rows.start, rows.stop, by_feature), blocks)
+        self._transposed = True
 
 
 class _Crew:

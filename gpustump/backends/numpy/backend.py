@@ -1,6 +1,6 @@
 """The NumPy backend: binning and prediction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,30 +48,22 @@ class NumpyBackend(HostBackend):
         self.threads.map(bin_block, table.slices(min(BLOCK_CELLS * 8, table.n_features << 13)))
         return NumpyBins(by_feature, edges.offsets)
 
-    def _score(
-        self, block: Array, columns: Integers, steps: Steps, out: Floats, saw_missing: Flags
+    def _add_steps(
+        self,
+        block: Array,
+        columns: Integers,
+        steps: Steps,
+        slots: Integers,
+        out: Floats,
+        saw_missing: Flags,
     ) -> None:
-        out[:] = steps.intercept
-        for values in _look_up(block, columns, steps, saw_missing):
-            out += values
-
-    def _contribute(
-        self, block: Array, columns: Integers, steps: Steps, out: Floats, saw_missing: Flags
-    ) -> None:
-        looked_up = _look_up(block, columns, steps, saw_missing)
-        for feature, values in zip(steps.features, looked_up, strict=True):
-            out[:, feature] = values
-
-
-def _look_up(block: Array, columns: Integers, steps: Steps, saw_missing: Flags) -> Iterator[Floats]:
-    """Yield each used feature's step for every row, (rows, boosters)."""
-    edges, starts = steps.edges.comparable_to(block.dtype), steps.edges.starts.tolist()
-    for place, column in enumerate(columns.tolist()):
-        start, stop = starts[place], starts[place + 1]
-        bins = locate(block[:, column], edges[start:stop])
-        if bins.max() > stop - start:
-            saw_missing[place] = True
-        yield steps.values[start + 2 * place :].take(bins, axis=0)
+        edges, starts = steps.edges.comparable_to(block.dtype), steps.edges.starts.tolist()
+        for place, column in enumerate(columns.tolist()):
+            start, stop = starts[place], starts[place + 1]
+            bins = locate(block[:, column], edges[start:stop])
+            out[:, slots[place]] += steps.values[start + 2 * place :].take(bins, axis=0)
+            if bins.max() > stop - start:
+                saw_missing[place] = True
 
 
 @dataclass(frozen=True, eq=False)
