@@ -1,6 +1,8 @@
 """The AdaBoost estimator."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import islice, zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -8,27 +10,19 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from gpustump.backends.interface import Scores
-from gpustump.base import accuracy, warn_of_new_gaps
+from gpustump.base import warn_of_new_gaps
 from gpustump.boosting.fit import Settings, Validation, fit_ensemble
 from gpustump.boosting.start import Binned, bin_table
-from gpustump.data.arrays import Array, Floats, to_host
+from gpustump.data.arrays import Array, Floats, namespace, to_host
 from gpustump.data.examples import Examples, read_weights
 from gpustump.data.labels import read_labels
 from gpustump.data.source import open_source
 from gpustump.explain import AdditiveClassifier
 from gpustump.model.probability import log_probabilities, probabilities, winners
+from gpustump.model.running import RunningScores, bin_numbers
 from gpustump.model.split import Split
 from gpustump.model.steps import Steps
-from gpustump.parameters import NO_BASE_ESTIMATOR, resolve_class_weights, resolve_directions
-
-_BASE_ESTIMATOR_NAMES = ("estimator", "base_estimator")
-
-
-def _refuse_base_estimator(parameters: dict[str, Any], error: type[Exception]) -> None:
-    for name in parameters:
-        if name.partition("__")[0] in _BASE_ESTIMATOR_NAMES:
-            raise error(f"{name} is not a parameter: {NO_BASE_ESTIMATOR}")
-
+from gpustump.parameters import resolve_class_weights, resolve_directions, without_base_estimator
 
 class AdaBoostClassifier(AdditiveClassifier):
     """AdaBoost over decision stumps. It gives the same model, bit for bit, on every backend.
@@ -81,10 +75,7 @@ class AdaBoostClassifier(AdditiveClassifier):
     ['safe']
     """
 
-    def __new__(cls, *arguments: Any, **parameters: Any) -> Self:
-        _refuse_base_estimator(parameters, TypeError)
-        return super().__new__(cls)
-
+    @without_base_estimator(TypeError)
     def __init__(
         self,
         n_estimators: int = 200,
@@ -122,9 +113,9 @@ class AdaBoostClassifier(AdditiveClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
+    @without_base_estimator(ValueError)
     def set_params(self, **parameters: Any) -> Self:
         """Set parameters by name."""
-        _refuse_base_estimator(parameters, ValueError)
         return super().set_params(**parameters)
 
     def fit(
@@ -197,7 +188,7 @@ class AdaBoostClassifier(AdditiveClassifier):
         )
 
     def decision_function(self, X: Any) -> Array:
-        """The sum of the weighted stumps: (rows,), positive for `classes_[1]`, or (rows, classes)."""
+        """The sum of the stumps: (rows,), positive for `classes_[1]`; or (rows, classes)."""
         return _drop_single_booster(self._scores(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -226,7 +217,16 @@ class AdaBoostClassifier(AdditiveClassifier):
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """Yield the accuracy after each round."""
-        return (accuracy(predicted, y, sample_weight) for predicted in self.staged_predict(X))
+        n_rows = open_source(X).n_rows
+        labels = read_labels(y, n_rows)
+        weights = read_weights(sample_weight, n_rows)
+        code_of = {label: code for code, label in enumerate(self.classes_.tolist())}
+        codes = np.array([code_of.get(label, -1) for label in labels.classes.tolist()])
+        if codes.max() < 0:
+            labels.recode(self.classes_, "y")  # Raises, naming the labels.
+        truth = codes[labels.codes]
+        for scores in self._staged_scores(X):
+            yield float(np.average(to_host(winners(scores)) == truth, weights=weights))
 
     def staged_sample_weights(
         self, X: Any, y: Any, sample_weight: Any = None, *, normalize: bool = True
@@ -264,12 +264,12 @@ class AdaBoostClassifier(AdditiveClassifier):
 
     @property
     def estimator_weights_(self) -> Floats:
-        """Each stump's weight, (rounds,) or (rounds, classes); 0 once a class has ended."""
+        """Each stump's weight, (rounds,) or (rounds, classes); 0 once a class ends."""
         return self._by_round("weight", after_end=0.0)
 
     @property
     def estimator_errors_(self) -> Floats:
-        """Each stump's weighted error, (rounds,) or (rounds, classes); 0.5 once a class has ended."""
+        """Each stump's weighted error, (rounds,) or (rounds, classes); 0.5 once a class ends."""
         return self._by_round("error", after_end=0.5)
 
     @property
@@ -314,12 +314,20 @@ class AdaBoostClassifier(AdditiveClassifier):
             with self._scoring_backend(narrow, places) as backend:
                 return backend.predict(narrow, places, steps)
 
+        def read_bins(feature: int) -> Array:
+            return score(bin_numbers(model.features, feature)).values[:, 0].astype(np.uint8)
+
         final = score(model.additive.steps)
         warn_of_new_gaps(model.features, used, final.saw_missing)
-        total: Array = 0.0
-        for index in range(model.n_rounds - 1):
-            total = total + score(model.round(index).steps).values
-            yield total.copy()
+        xp = namespace(final.values)
+        with table.device or nullcontext():
+            start = xp.zeros(final.values.shape[::-1]) + xp.asarray(model.shift[:, None])
+        running = RunningScores(model.features, read_bins, start)
+        for stumps in islice(zip_longest(*model.stumps), model.n_rounds - 1):
+            with table.device or nullcontext():
+                running.add(stumps)
+                scores = running.scores.copy().T
+            yield scores
         yield final.values
 
 

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from gpustump.data.schema import Schema
 MAX_ROUNDS = 1_000_000
 MAX_LEARNING_RATE = 1e6
 MAX_THREADS = 1024
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 class _Accepts(NamedTuple):
@@ -89,6 +92,10 @@ _ACCEPTS = {
 }
 
 _SCIKIT_LEARN_ALGORITHMS = {"SAMME": "discrete", "SAMME.R": "real"}
+_NO_BASE_ESTIMATOR = (
+    "gpustump always boosts stumps and takes no base estimator. Remove it, and tune n_estimators, "
+    "learning_rate, algorithm or min_samples_leaf instead"
+)
 
 
 def check_parameters(parameters: Mapping[str, Any]) -> None:
@@ -100,14 +107,24 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
         if name == "algorithm" and (ours := _SCIKIT_LEARN_ALGORITHMS.get(str(value))):
             message += f"; for scikit-learn's {value}, write algorithm={ours!r}"
         if name == "n_estimators" and hasattr(value, "fit"):
-            message += f"; {NO_BASE_ESTIMATOR}"
+            message += f"; {_NO_BASE_ESTIMATOR}"
         raise ValueError(message)
 
 
-NO_BASE_ESTIMATOR = (
-    "gpustump always boosts stumps and takes no base estimator. Remove it, and tune n_estimators, "
-    "learning_rate, algorithm or min_samples_leaf instead"
-)
+def without_base_estimator(error: type[Exception]) -> Callable[[_Method], _Method]:
+    """Make a method explain why it takes none of scikit-learn's base estimator parameters."""
+
+    def decorate(method: _Method) -> _Method:
+        @wraps(method)
+        def checked(*arguments: Any, **parameters: Any) -> Any:
+            for name in parameters:
+                if name.partition("__")[0] in ("estimator", "base_estimator"):
+                    raise error(f"{name} is not a parameter: {_NO_BASE_ESTIMATOR}")
+            return method(*arguments, **parameters)
+
+        return cast(_Method, checked)
+
+    return decorate
 
 
 def resolve_directions(monotonic_cst: Any, schema: Schema, n_classes: int) -> dict[int, int]:

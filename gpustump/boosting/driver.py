@@ -42,69 +42,66 @@ class Booster:
         self._offsets = start.offsets.tolist()
         self._search = search
         self._rule = rule
-        self._earlier = earlier
+        self._earlier = iter(earlier)
         self._whole = Cut.of(0, np.zeros(self._offsets[1], np.uint8))
 
     def advance(self, scanner: Scanner, costs: Floats) -> Stump | None:
         """Play one round, and return its stump if one is kept."""
-        replaying = len(self.stumps) < len(self._earlier)
-        cut, sums = self._recall(scanner) if replaying else self._choose(scanner, costs)
-        weights = self._normalise(sums)
-        if replaying:
-            stump = self._earlier[len(self.stumps)]
+        if stump := next(self._earlier, None):
+            cut, sums = self._recall(scanner, stump)
+            self._normalise(sums)
         else:
+            cut, sums = self._choose(scanner, costs)
             feature = None if cut is self._whole else cut.feature
-            stump = self._rule.fit_stump(feature, cut.branch_of_bin, weights)
-        if self.ending is None:
-            self._reweight(stump, cut, sums)
-        if self.stumps and self.ending in (Ending.EXHAUSTED, Ending.OVERSHOT):
-            return None
+            stump = self._rule.fit_stump(feature, cut.branch_of_bin, self._normalise(sums))
+        self.ending = self.ending or self._reweight(stump, cut, sums)
+        if self.ending and self.ending is not Ending.PERFECT and self.stumps:
+            return None  # It would not lower the loss, and the model has a stump already.
         self.stumps.append(stump)
         return stump
 
     def _choose(self, scanner: Scanner, costs: Floats) -> tuple[Cut, list[list[int]]]:
         """The best split, unless the constant stump does nearly as well."""
         split = self._search.best(scanner, self._index, costs, self.scales)
-        if split is None:
-            histogram = scanner.profile(self._index, 0).histogram
-            split = Choice(self._whole, np.inf, self._whole.sums(histogram))
-        negatives, positives = map(sum, split.sums)
+        cut, cost, sums = split or self._no_split(scanner)
+        negatives, positives = sum(sums[0]), sum(sums[1])
         negative, positive = negatives * self.scales[0], positives * self.scales[1]
         chance = (negative + positive) / 2
-        split_edge = chance - split.cost
+        split_edge = chance - cost
         constant_edge = chance - self._rule.branch_cost(negative, positive)
-        if max(split_edge, constant_edge) <= TOLERANCE:
+        if split_edge <= TOLERANCE and constant_edge <= TOLERANCE:
             self.ending = Ending.EXHAUSTED
         elif constant_edge + TOLERANCE < _CONSTANT_SHARE * split_edge:
-            return split.cut, split.sums
+            return cut, sums
         return self._whole, [[negatives], [positives]]
 
-    def _recall(self, scanner: Scanner) -> tuple[Cut, list[list[int]]]:
-        stump = self._earlier[len(self.stumps)]
+    def _no_split(self, scanner: Scanner) -> Choice:
+        histogram = scanner.profile(self._index, 0).histogram
+        return Choice(self._whole, np.inf, self._whole.sums(histogram))
+
+    def _recall(self, scanner: Scanner, stump: Stump) -> tuple[Cut, list[list[int]]]:
         cut = self._whole if stump.feature is None else Cut.of(stump.feature, stump.branch_of_bin)
         return cut, cut.sums(scanner.profile(self._index, cut.feature).histogram)
 
-    def _normalise(self, sums: list[list[int]]) -> list[list[float]]:
+    def _normalise(self, sums: list[list[int]]) -> Sequence[Sequence[float]]:
         """The true weights by [label][branch]. The scales were a forecast, and are set right."""
         negatives, positives = sums
         negative, positive = self.scales
         total = sum(negatives) * negative + sum(positives) * positive
         self.scales = [negative := negative / total, positive := positive / total]
-        return [[x * negative for x in negatives], [x * positive for x in positives]]
+        return tuple(map(negative.__rmul__, negatives)), tuple(map(positive.__rmul__, positives))
 
-    def _reweight(self, stump: Stump, cut: Cut, sums: list[list[int]]) -> None:
+    def _reweight(self, stump: Stump, cut: Cut, sums: list[list[int]]) -> Ending | None:
+        """Make the stump's mistakes heavier, or say why boosting cannot go on."""
         if stump.error == 0:
-            self.ending = Ending.PERFECT
-            return
-        sizes = cut.sums(
-            self._sizes[:, self._offsets[cut.feature] : self._offsets[cut.feature + 1]]
-        )
-        update = plan_update(stump, sums, sizes, self.scales)
+            return Ending.PERFECT
+        start, stop = self._offsets[cut.feature], self._offsets[cut.feature + 1]
+        update = plan_update(stump, sums, cut.sums(self._sizes[:, start:stop]), self.scales)
         if update is None:
-            self.ending = Ending.OVERSHOT
-            return
-        self._weights.reweight(self._index, cut.feature, update.factors)
-        self.scales = update.scales
+            return Ending.OVERSHOT
+        factors, self.scales = update
+        self._weights.reweight(self._index, cut.feature, factors)
+        return None
 
 
 def boost(

@@ -7,7 +7,6 @@ that most of a label's rows need can go into the scale, leaving those rows a fac
 import math
 from collections.abc import Sequence
 from operator import mul
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,47 +22,50 @@ _LARGEST_STEP = 300.0  # exp(2 * this) times a total still fits float64
 _LARGEST_NORMALISER = math.exp(1e-9)
 
 
-class Update(NamedTuple):
-    """How to carry out one round's update."""
-
-    factors: Floats  # (labels, bins), for the stored weights
-    scales: list[float]  # per label, which make the true weights sum to 1 afterwards
-
-
 def unit_for(total: float) -> float:
     """The power of two that brings a total into the usual range."""
     return math.ldexp(1.0, _USUAL_EXPONENT - math.frexp(total)[1])
 
 
 def plan_update(
-    stump: Stump, sums: list[list[int]], sizes: list[list[int]], scales: list[float]
-) -> Update | None:
-    """The update for a stump, or None if it would raise the exponential loss.
+    stump: Stump, sums: list[list[int]], sizes: list[list[int]], scales: Sequence[float]
+) -> tuple[Floats, list[float]] | None:
+    """A stump's factors by [label, bin], and the scales that then make the weights sum to 1.
 
     `sums[label][branch]` is the stored weight now, and `sizes` is in proportion to the rows.
+    Returns None if the stump would raise the exponential loss.
     """
-    if stump.weight * max(map(abs, stump.outputs)) > _LARGEST_STEP:
+    weight, outputs = stump.weight, stump.outputs
+    if weight * max(map(abs, outputs)) > _LARGEST_STEP:
         return None
-    table, new_scales, normaliser = [], [], 0.0
-    for label, step in enumerate((stump.weight, -stump.weight)):
-        factors = [math.exp(step * output) for output in stump.outputs]
-        total = sum(map(mul, factors, sums[label]))
-        shared = _most_shared(factors, sizes[label])
-        if not _LOWEST_TOTAL <= total / shared <= _HIGHEST_TOTAL:
-            shared /= unit_for(total / shared)
-        table.append([factor / shared for factor in factors])
-        new_scales.append(scales[label] * shared)
-        normaliser += scales[label] * total
+    negative, total0, shared0 = _plan_label(weight, outputs, sums[0], sizes[0])
+    positive, total1, shared1 = _plan_label(-weight, outputs, sums[1], sizes[1])
+    normaliser = scales[0] * total0 + scales[1] * total1
     if normaliser > _LARGEST_NORMALISER:
         return None
-    by_bin = np.array(table).take(stump.branch_of_bin, axis=1, mode="clip")
-    return Update(by_bin, [new_scales[0] / normaliser, new_scales[1] / normaliser])
+    factors = np.array((negative, positive)).take(stump.branch_of_bin, 1, mode="clip")
+    return factors, [scales[0] * shared0 / normaliser, scales[1] * shared1 / normaliser]
 
 
-def _most_shared(factors: list[float], sizes: Sequence[int]) -> float:
-    if len(factors) == 2:
-        return factors[sizes[1] > sizes[0]]
+def _plan_label(
+    step: float, outputs: Sequence[float], sums: list[int], sizes: list[int]
+) -> tuple[Sequence[float], float, float]:
+    """One label's factor per branch, its total after the update, and what its scale takes over."""
+    if len(outputs) == 2:  # Nearly every stump, and three times as quick without the loops.
+        left, right = math.exp(step * outputs[0]), math.exp(step * outputs[1])
+        total = left * sums[0] + right * sums[1]
+        shared = _in_range(right if sizes[1] > sizes[0] else left, total)
+        return (left / shared, right / shared), total, shared
+    factors = [math.exp(step * output) for output in outputs]
+    total = sum(map(mul, factors, sums))
     rows = dict.fromkeys(factors, 0)
     for factor, size in zip(factors, sizes, strict=True):
         rows[factor] += size
-    return max(rows, key=rows.__getitem__)
+    shared = _in_range(max(rows, key=rows.__getitem__), total)
+    return [factor / shared for factor in factors], total, shared
+
+
+def _in_range(shared: float, total: float) -> float:
+    """The shared factor, times a power of two if the stored total would leave its range."""
+    stored = total / shared
+    return shared if _LOWEST_TOTAL <= stored <= _HIGHEST_TOTAL else shared / unit_for(stored)

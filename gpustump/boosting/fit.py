@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from gpustump.boosting.driver import Booster, Ending, boost
 from gpustump.boosting.rules import RULES, Discrete
 from gpustump.boosting.splits import SplitSearch
 from gpustump.boosting.start import Binned, Start
-from gpustump.boosting.stopping import EarlyStopping, Watch
+from gpustump.boosting.stopping import Round, Watch, best_round_count, with_progress
 from gpustump.data.arrays import Floats
 from gpustump.data.examples import Examples
 from gpustump.data.table import Table
@@ -51,20 +51,20 @@ def fit_ensemble(backend: Backend, binned: Binned, settings: Settings) -> Ensemb
     """Boost stumps on a binned table."""
     start = Start.one_against_rest(binned.bins, binned.edges.offsets, binned.examples)
     features = Features(binned.schema, binned.edges, start.counts())
-    earlier = _earlier_stumps(settings.earlier, features, binned) or [()] * len(start.units)
+    earlier = _earlier_stumps(settings, features, binned) or [()] * len(start.units)
 
     n_rows, n_rounds = float(features.class_sizes.sum()), settings.n_rounds
     rule = RULES[settings.algorithm](settings.learning_rate, n_rows)
     min_leaf = settings.min_leaf or rule.default_min_leaf()
     candidates = admit(features.sizes, start.offsets, binned.schema.nominal(), min_leaf)
-    if not (can_split := bool(candidates.allowed.any())):
+    can_split = bool(candidates.allowed.any())
+    if not can_split:
         rule, n_rounds = Discrete(1.0, n_rows), 1  # One constant stump: the prior.
     search = SplitSearch(candidates, features.sizes, settings.directions, rule.smoothing)
     boosters = [Booster(index, start, search, rule, stumps) for index, stumps in enumerate(earlier)]
 
-    with closing(
-        boost(boosters, start.weights.scanner(candidates, rule.criterion), n_rounds)
-    ) as rounds:
+    scanner = start.weights.scanner(candidates, rule.criterion)
+    with closing(boost(boosters, scanner, n_rounds)) as rounds:
         n_kept = _follow(rounds, backend, binned, features, settings)
     stumps = [booster.stumps[:n_kept] for booster in boosters]
     _warn_of_early_ends(boosters, can_split, settings)
@@ -72,9 +72,9 @@ def fit_ensemble(backend: Backend, binned: Binned, settings: Settings) -> Ensemb
 
 
 def _earlier_stumps(
-    earlier: Ensemble | None, features: Features, binned: Binned
+    settings: Settings, features: Features, binned: Binned
 ) -> Sequence[Sequence[Stump]] | None:
-    if earlier is None:
+    if (earlier := settings.earlier) is None:
         return None
     before = earlier.features
     if not (
@@ -86,45 +86,37 @@ def _earlier_stumps(
             "warm_start carries on with the rows, labels, weights and binning of the previous "
             "fit, and these differ; set warm_start=False to start afresh"
         )
+    for feature, scores in earlier.additive.bin_scores.items():
+        occupied = features.sizes[features.edges.bins(feature)][:-1] > 0
+        if (np.diff(scores[:-1, 0][occupied]) * settings.directions.get(feature, 0) < 0).any():
+            raise ValueError(
+                "the stumps that warm_start would keep break monotonic_cst for column "
+                f"{binned.schema.name(feature)!r}; set warm_start=False to start afresh"
+            )
     return earlier.stumps
 
 
 def _follow(
-    rounds: Iterator[list[Stump | None]],
+    rounds: Iterator[Round],
     backend: Backend,
     binned: Binned,
     features: Features,
     settings: Settings,
 ) -> int:
     """Run the rounds, and return how many to keep."""
-    if settings.verbose:
-        watch = Watch(backend, features, binned.table, binned.examples)
-        rounds = _with_progress(rounds, watch, settings.n_rounds)
-    if (validation := settings.validation) is None:
-        return sum(1 for _ in rounds)
-    watch = Watch(backend, features, validation.table, validation.examples)
-    stopping = EarlyStopping(watch, validation.patience)
-    any(map(stopping.is_over, rounds))
-    return stopping.best_rounds
-
-
-def _with_progress(
-    rounds: Iterator[list[Stump | None]], watch: Watch, n_rounds: int
-) -> Iterator[list[Stump | None]]:
-    from tqdm.auto import tqdm
-
-    with tqdm(total=n_rounds, desc="boosting", unit="round") as bar:
-        for stumps in rounds:
-            watch.add(stumps)
-            bar.set_postfix_str(f"training error {watch.error():.4f}", refresh=False)
-            bar.update()
-            yield stumps
+    with ExitStack() as stack:
+        if settings.verbose:
+            watch = Watch(backend, features, binned.table, binned.examples)
+            rounds = stack.enter_context(closing(with_progress(rounds, watch, settings.n_rounds)))
+        if (validation := settings.validation) is None:
+            return sum(1 for _ in rounds)
+        watch = Watch(backend, features, validation.table, validation.examples)
+        return best_round_count(rounds, watch, validation.patience)
 
 
 def _warn_of_early_ends(boosters: Sequence[Booster], can_split: bool, settings: Settings) -> None:
-    if overshot := [
-        len(booster.stumps) for booster in boosters if booster.ending is Ending.OVERSHOT
-    ]:
+    overshot = [len(booster.stumps) for booster in boosters if booster.ending is Ending.OVERSHOT]
+    if overshot:
         warnings.warn(
             f"learning_rate={settings.learning_rate:g} is too high: a round would have raised the "
             f"training loss, so boosting stopped with {min(overshot)} stump(s). Use 1 or less",
@@ -155,7 +147,6 @@ def _finish(
     # Constant scores cannot be overconfident, and unsmoothed targets give them the exact prior.
     scale = fit_scale(scores, sample, 2 / min(1.0, settings.learning_rate), smooth=len(columns) > 0)
     if settings.class_weights is not None:
-        shift = (
-            class_weight_shift(settings.class_weights, features.class_sizes, len(stumps)) / scale
-        )
+        shift = class_weight_shift(settings.class_weights, features.class_sizes, len(stumps))
+        shift /= scale
     return Ensemble(binned.examples.classes, stumps, shift, additive.shifted(shift), scale)

@@ -19,8 +19,11 @@ def _vote(negative: float, positive: float) -> float:
 
 
 def _log_odds_weight(error: float) -> float:
-    error = max(error, SMALLEST_ERROR)
-    return max(0.0, 0.5 * math.log((1 - error) / error))
+    if error >= 0.5:
+        return 0.0
+    if error < SMALLEST_ERROR:
+        error = SMALLEST_ERROR
+    return 0.5 * math.log((1 - error) / error)
 
 
 class Rule(ABC):
@@ -41,11 +44,18 @@ class Rule(ABC):
     def branch_cost(self, negative: float, positive: float) -> float:
         """The criterion, for one branch."""
 
-    @abstractmethod
     def fit_stump(
         self, feature: int | None, branch_of_bin: Bytes, weights: Sequence[Sequence[float]]
     ) -> Stump:
-        """The stump for branches with `weights[label][branch]`, which sum to 1."""
+        """The stump for branches with `weights[label][branch]`, which sum to 1.
+
+        Each branch votes for its heavier label, and the stump counts for more the less it errs.
+        """
+        negatives, positives = weights
+        error = sum(map(min, negatives, positives))
+        votes = tuple(map(_vote, negatives, positives))
+        weight = self.learning_rate * _log_odds_weight(error)
+        return Stump(feature, branch_of_bin, weights, votes, weight, error)
 
 
 class Discrete(Rule):
@@ -57,14 +67,7 @@ class Discrete(Rule):
         return 1
 
     def branch_cost(self, negative: float, positive: float) -> float:
-        return min(negative, positive)
-
-    def fit_stump(
-        self, feature: int | None, branch_of_bin: Bytes, weights: Sequence[Sequence[float]]
-    ) -> Stump:
-        error = sum(map(min, *weights))
-        weight = self.learning_rate * _log_odds_weight(error)
-        return Stump(feature, branch_of_bin, weights, list(map(_vote, *weights)), weight, error)
+        return negative if negative < positive else positive
 
 
 class Real(Rule):
@@ -86,11 +89,11 @@ class Real(Rule):
     def fit_stump(
         self, feature: int | None, branch_of_bin: Bytes, weights: Sequence[Sequence[float]]
     ) -> Stump:
-        error = sum(map(min, *weights))
-        if error == 0:
-            weight = self.learning_rate * _log_odds_weight(error)
-            return Stump(feature, branch_of_bin, weights, list(map(_vote, *weights)), weight, error)
-        outputs = list(map(self._half_log_odds, *weights))
+        negatives, positives = weights
+        error = sum(map(min, negatives, positives))
+        if error == 0:  # A perfect stump ends the fit, so it votes with full confidence.
+            return super().fit_stump(feature, branch_of_bin, weights)
+        outputs = tuple(map(self._half_log_odds, negatives, positives))
         return Stump(feature, branch_of_bin, weights, outputs, self.learning_rate, error)
 
     def _half_log_odds(self, negative: float, positive: float) -> float:

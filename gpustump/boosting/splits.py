@@ -38,7 +38,7 @@ class Cut(NamedTuple):
     def sums(self, histogram: Integers) -> list[list[int]]:
         """The feature's histogram added up by [label][branch]."""
         ordered = histogram if self.order is None else histogram.take(self.order, axis=1)
-        return np.add.reduceat(ordered, self.starts, axis=1).tolist()
+        return np.add.reduceat(ordered, self.starts, 1).tolist()
 
 
 class Choice(NamedTuple):
@@ -84,14 +84,13 @@ class SplitSearch:
             if limit == math.inf:
                 return None
             feature = int((costs <= limit).argmax())
-            unsure = [
-                f for f in (cheapest, feature) if f in self._directions and f not in constrained
-            ]
-            if not unsure:
+            if cheapest in self._directions and cheapest not in constrained:
+                feature = cheapest
+            elif feature not in self._directions or feature in constrained:
                 break
-            profile = scanner.profile(booster, unsure[0])
-            constrained[unsure[0]] = self._constrain(unsure[0], profile, scales)
-            costs[unsure[0]] = constrained[unsure[0]].min()
+            profile = scanner.profile(booster, feature)
+            constrained[feature] = true_costs = self._constrain(feature, profile, scales)
+            costs[feature] = true_costs[true_costs.argmin()]
 
         histogram, candidate_costs = scanner.profile(booster, feature)
         return self.choose(feature, histogram, constrained.get(feature, candidate_costs), limit)
@@ -120,12 +119,17 @@ class SplitSearch:
 
     def _constrain(self, feature: int, profile: Profile, scales: list[float]) -> Floats:
         """The candidates' costs, made infinite for those that go the wrong way."""
-        below = np.add.accumulate(profile.histogram, axis=1)
-        left = below.repeat(2, axis=1)
-        left[:, 1::2] += profile.histogram[:, -1:]
-        unit = np.array(scales)[:, None]
-        low, high = left * unit + self._smoothing, (below[:, -1:] - left) * unit + self._smoothing
-        rises, falls = high[1] * low[0], low[1] * high[0]
-        wrong = rises < falls if self._directions[feature] > 0 else rises > falls
-        wrong[-4] = False  # Present against missing has no direction.
-        return np.where(wrong, np.inf, profile.costs)
+        # Label 1 gains share across a threshold exactly when a smaller part of it than of label 0
+        # lies on the left. That difference of parts is a running sum over the bins.
+        negatives, positives = profile.histogram.sum(axis=1).tolist()
+        smoothing, direction = self._smoothing, self._directions[feature]
+        per_negative = direction / (negatives * scales[0] + 2 * smoothing)
+        per_positive = direction / (positives * scales[1] + 2 * smoothing)
+        by_bin = profile.histogram[0] * (scales[0] * per_negative)
+        by_bin -= profile.histogram[1] * (scales[1] * per_positive)
+        lead, least = np.add.accumulate(by_bin), smoothing * (per_positive - per_negative)
+        costs = profile.costs.copy()
+        # The last threshold parts present from missing, which has no direction.
+        costs[0:-4:2][lead[:-2] < least] = np.inf
+        costs[1::2][lead < least - by_bin.item(-1)] = np.inf
+        return costs

@@ -5,13 +5,15 @@ import numpy as np
 from gpustump.data.arrays import Array, namespace
 
 _LARGEST_LOG_ODDS = 700.0  # exp() of it, and its reciprocal, are still normal numbers
+_NUDGE = 2.0**-49  # A few roundings, which keep the winner's probability strictly the highest.
 
 
 def probabilities(scores: Array, scale: float) -> Array:
-    """(rows, classes) from scores of shape (rows, boosters)."""
+    """(rows, classes) from scores of shape (rows, boosters). Their argmax is `winners`."""
     if scores.shape[1] > 1:
-        return np.exp(log_probabilities(scores, scale))
+        return _normalised_sigmoids(scores, scale)
     odds = scores[:, 0] * -scale
+    odds -= (scores[:, 0] > 0) * _NUDGE
     np.exp(np.minimum(odds, _LARGEST_LOG_ODDS, out=odds), out=odds)
     result = namespace(scores).empty_like(scores, shape=(len(scores), 2))
     total = odds + 1.0
@@ -20,17 +22,31 @@ def probabilities(scores: Array, scale: float) -> Array:
     return result
 
 
+def _normalised_sigmoids(scores: Array, scale: float) -> Array:
+    by_class = np.ascontiguousarray(scores.T)  # Reducing over a short last axis is slow.
+    top = by_class.max(axis=0)
+    # Dividing a row's sigmoids by exp(floor) keeps its largest from underflowing.
+    floor = np.minimum(top * scale, 0.0)
+    shares = by_class * -scale
+    shares += floor
+    np.exp(np.minimum(shares, _LARGEST_LOG_ODDS, out=shares), out=shares)
+    shares += np.exp(floor)
+    np.divide(np.where(by_class < top, 1 - _NUDGE, 1.0), shares, out=shares)
+    shares /= shares.sum(axis=0)
+    return shares.T
+
+
 def log_probabilities(scores: Array, scale: float) -> Array:
     """The logarithms of `probabilities`, accurate even where those underflow."""
     log_odds = scores * scale
     if scores.shape[1] == 1:
-        return log_sigmoid(np.concatenate((-log_odds, log_odds), axis=1))
-    logs = log_sigmoid(log_odds)
+        return _log_sigmoid(np.concatenate((-log_odds, log_odds), axis=1))
+    logs = _log_sigmoid(log_odds)
     logs -= logs.max(axis=1, keepdims=True)
     return logs - np.log(np.exp(logs).sum(axis=1, keepdims=True))
 
 
-def log_sigmoid(x: Array) -> Array:
+def _log_sigmoid(x: Array) -> Array:
     """ln(1 / (1 + exp(-x)))."""
     return np.minimum(x, 0.0) - np.log1p(np.exp(-np.abs(x)))
 

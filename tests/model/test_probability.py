@@ -1,0 +1,32 @@
+"""Probabilities follow the formula, and never contradict the predicted class."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import log_expit, log_softmax
+
+from gpustump.model.probability import log_probabilities, probabilities, winners
+
+
+@pytest.mark.parametrize("n_boosters", [1, 4])
+@pytest.mark.parametrize(("centre", "spread"), [(0, 3), (0, 300), (-5000, 3), (5000, 3)])
+def test_probabilities_are_normalised_sigmoids(n_boosters, centre, spread):
+    scores = np.random.default_rng(0).normal(centre, spread, (50, n_boosters))
+    by_class = np.c_[-scores, scores] if n_boosters == 1 else scores
+    expected = log_softmax(log_expit(1.5 * by_class), axis=1)
+    assert_allclose(log_probabilities(scores, 1.5), expected, atol=1e-12)
+    assert_allclose(probabilities(scores, 1.5), np.exp(expected), rtol=1e-9, atol=1e-290)
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [
+        ([[1e-300], [0], [-1e-300], [1e-16]], [1, 0, 0, 1]),
+        ([[40, 50, -3], [0, 1e-17, 0], [-21.5, -21.499999999999996, -30], [1, 2, 2]], [1] * 4),
+    ],
+)
+def test_the_winner_is_the_argmax_even_where_sigmoids_round_alike(scores, expected):
+    scores = np.array(scores, float)
+    assert_array_equal(winners(scores), expected)
+    for scale in (1e-3, 2):
+        assert_array_equal(probabilities(scores, scale).argmax(axis=1), expected)
