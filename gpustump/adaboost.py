@@ -1,7 +1,6 @@
 """The AdaBoost estimator."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from itertools import islice, zip_longest
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ from gpustump.base import warn_of_new_gaps
 from gpustump.boosting.fit import Settings, Validation, fit_ensemble
 from gpustump.boosting.start import Binned, bin_table
 from gpustump.data.arrays import Array, Floats, namespace, to_host
+from gpustump.data.device import device_of
 from gpustump.data.examples import Examples, read_weights
 from gpustump.data.labels import read_labels
 from gpustump.data.source import open_source
@@ -23,6 +23,7 @@ from gpustump.model.running import RunningScores, bin_numbers
 from gpustump.model.split import Split
 from gpustump.model.steps import Steps
 from gpustump.parameters import resolve_class_weights, resolve_directions, without_base_estimator
+
 
 class AdaBoostClassifier(AdditiveClassifier):
     """AdaBoost over decision stumps. It gives the same model, bit for bit, on every backend.
@@ -317,18 +318,18 @@ class AdaBoostClassifier(AdditiveClassifier):
         def read_bins(feature: int) -> Array:
             return score(bin_numbers(model.features, feature)).values[:, 0].astype(np.uint8)
 
-        final = score(model.additive.steps)
-        warn_of_new_gaps(model.features, used, final.saw_missing)
-        xp = namespace(final.values)
-        with table.device or nullcontext():
-            start = xp.zeros(final.values.shape[::-1]) + xp.asarray(model.shift[:, None])
+        final, saw_missing = score(model.additive.steps)
+        warn_of_new_gaps(model.features, used, saw_missing)
+        xp = namespace(final)
+        with device_of(final):
+            start = xp.zeros(final.shape[::-1]) + xp.asarray(model.shift[:, None])
         running = RunningScores(model.features, read_bins, start)
         for stumps in islice(zip_longest(*model.stumps), model.n_rounds - 1):
-            with table.device or nullcontext():
+            with device_of(final):
                 running.add(stumps)
                 scores = running.scores.copy().T
             yield scores
-        yield final.values
+        yield final
 
 
 def _drop_single_booster(array: Array) -> Array:

@@ -51,7 +51,7 @@ def by_category(feature, categories):
 
 
 def all_splits(X, categorical):
-    """In the order that breaks ties: by feature, then threshold, with missing values right first."""
+    """In the order that breaks ties: by feature, then threshold, then missing values right."""
     for feature, column in enumerate(X.T):
         if feature in categorical:
             yield by_category(feature, np.unique(column))
@@ -111,6 +111,8 @@ class Booster:
         return Stump(split, votes, self.learning_rate * math.log(odds) / 2, error)
 
     def boost(self, n_rounds):
+        if not self.splits:  # The model is the prior, in one round.
+            self.real, self.learning_rate, n_rounds = False, 1.0, 1
         stumps = []
         while len(stumps) < n_rounds and (split := self.best_split()):
             stump = self.fit_stump(split)
@@ -141,7 +143,9 @@ def adaboost(
     classes = np.unique(y)
     rules = algorithm == "real", learning_rate, min_samples_leaf, categorical_features
     return [
-        Booster(X, np.where(y == c, 1, -1), repeats, *rules, monotonic_cst or {}).boost(n_estimators)
+        Booster(X, np.where(y == c, 1, -1), repeats, *rules, monotonic_cst or {}).boost(
+            n_estimators
+        )
         for c in (classes[1:] if len(classes) == 2 else classes)
     ]
 

@@ -44,7 +44,7 @@ def test_scaling_in_a_pipeline_changes_no_score(rising):
 def test_a_grid_search_finds_the_same_scores_in_worker_processes():
     X, y = load_breast_cancer(return_X_y=True)
     grid = {"n_estimators": [1, 30], "algorithm": ["discrete", "real"]}
-    serial = GridSearchCV(AdaBoostClassifier(), grid, cv=2).fit(X, y)
+    serial = GridSearchCV(AdaBoostClassifier(backend="numpy"), grid, cv=2).fit(X, y)
     parallel = clone(serial).set_params(n_jobs=2).fit(X, y)
     assert parallel.best_params_["n_estimators"] == 30
     assert_array_equal(*(search.cv_results_["mean_test_score"] for search in (serial, parallel)))

@@ -122,13 +122,17 @@ def _warn_of_early_ends(boosters: Sequence[Booster], can_split: bool, settings: 
             f"training loss, so boosting stopped with {min(overshot)} stump(s). Use 1 or less",
             stacklevel=4,
         )
-    used_none = all(stump.feature is None for booster in boosters for stump in booster.stumps)
-    if used_none and (not can_split or all(b.ending is Ending.EXHAUSTED for b in boosters)):
-        warnings.warn(
-            "nothing could be learnt: no allowed split of a single column does better than "
-            "none, so the model is the class prior",
-            stacklevel=4,
-        )
+    if any(stump.feature is not None for booster in boosters for stump in booster.stumps):
+        return
+    if not can_split or all(booster.ending is Ending.EXHAUSTED for booster in boosters):
+        cause = "no allowed split of a single column does better than none"
+    elif not overshot:
+        cause = "every round went to the base rate (raise n_estimators or learning_rate)"
+    else:
+        return
+    warnings.warn(
+        f"nothing could be learnt: {cause}, so the model is the class prior", stacklevel=4
+    )
 
 
 def _finish(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpustump.data.arrays import Array, namespace
+from gpustump.data.device import device_of
 
 _LARGEST_LOG_ODDS = 700.0  # exp() of it, and its reciprocal, are still normal numbers
 _NUDGE = 2.0**-49  # A few roundings, which keep the winner's probability strictly the highest.
@@ -10,12 +11,15 @@ _NUDGE = 2.0**-49  # A few roundings, which keep the winner's probability strict
 
 def probabilities(scores: Array, scale: float) -> Array:
     """(rows, classes) from scores of shape (rows, boosters). Their argmax is `winners`."""
-    if scores.shape[1] > 1:
-        return _normalised_sigmoids(scores, scale)
+    with device_of(scores):
+        return (_normalised_sigmoids if scores.shape[1] > 1 else _sigmoid_pair)(scores, scale)
+
+
+def _sigmoid_pair(scores: Array, scale: float) -> Array:
     odds = scores[:, 0] * -scale
     odds -= (scores[:, 0] > 0) * _NUDGE
     np.exp(np.minimum(odds, _LARGEST_LOG_ODDS, out=odds), out=odds)
-    result = namespace(scores).empty_like(scores, shape=(len(scores), 2))
+    result = namespace(scores).empty((len(scores), 2))
     total = odds + 1.0
     np.divide(odds, total, out=result[:, 0])
     np.divide(1.0, total, out=result[:, 1])
@@ -23,7 +27,7 @@ def probabilities(scores: Array, scale: float) -> Array:
 
 
 def _normalised_sigmoids(scores: Array, scale: float) -> Array:
-    by_class = np.ascontiguousarray(scores.T)  # Reducing over a short last axis is slow.
+    by_class = scores.T.copy()  # Reducing over a short last axis is slow.
     top = by_class.max(axis=0)
     # Dividing a row's sigmoids by exp(floor) keeps its largest from underflowing.
     floor = np.minimum(top * scale, 0.0)
@@ -38,12 +42,13 @@ def _normalised_sigmoids(scores: Array, scale: float) -> Array:
 
 def log_probabilities(scores: Array, scale: float) -> Array:
     """The logarithms of `probabilities`, accurate even where those underflow."""
-    log_odds = scores * scale
-    if scores.shape[1] == 1:
-        return _log_sigmoid(np.concatenate((-log_odds, log_odds), axis=1))
-    logs = _log_sigmoid(log_odds)
-    logs -= logs.max(axis=1, keepdims=True)
-    return logs - np.log(np.exp(logs).sum(axis=1, keepdims=True))
+    with device_of(scores):
+        log_odds = scores * scale
+        if scores.shape[1] == 1:
+            return _log_sigmoid(np.concatenate((-log_odds, log_odds), axis=1))
+        logs = _log_sigmoid(log_odds)
+        logs -= logs.max(axis=1, keepdims=True)
+        return logs - np.log(np.exp(logs).sum(axis=1, keepdims=True))
 
 
 def _log_sigmoid(x: Array) -> Array:
@@ -53,4 +58,5 @@ def _log_sigmoid(x: Array) -> Array:
 
 def winners(scores: Array) -> Array:
     """The index of each row's most likely class."""
-    return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).view(np.uint8)
+    with device_of(scores):
+        return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).view(np.uint8)

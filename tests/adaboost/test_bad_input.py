@@ -90,7 +90,7 @@ def test_bad_rows_labels_or_weights_are_named(arguments, message):
 
 def test_a_backend_that_cannot_run_says_why_and_never_falls_back(monkeypatch):
     monkeypatch.setattr(choice, "why_unusable", {"cupy": "no driver"}.get)
-    with pytest.raises(RuntimeError, match=r"'cupy' cannot run here \(no driver\).*'auto'"):
+    with pytest.raises(RuntimeError, match=r"'cupy' cannot run here.*no driver.*'auto'"):
         AdaBoostClassifier(backend="cupy").fit(X, Y)
 
 

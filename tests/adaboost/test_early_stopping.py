@@ -57,7 +57,9 @@ def test_every_backend_stops_at_the_same_round(backend, noisy):
 def test_a_share_of_each_class_is_held_out_and_not_trained_on():
     X, y = np.arange(100)[:, None] // 90, np.arange(100) // 90
     model = AdaBoostClassifier(early_stopping=True, validation_fraction=0.2).fit(X, y)
-    assert_allclose([branch.class_weights for branch in model.stumps_[0].branches], np.diag([0.9, 0.1]))
+    assert_allclose(
+        [branch.class_weights for branch in model.stumps_[0].branches], np.diag([0.9, 0.1])
+    )
     untouched = AdaBoostClassifier().fit(X[18:98], y[18:98])
     assert model.probability_scale_ == untouched.probability_scale_
 

@@ -99,7 +99,10 @@ def test_no_threshold_with_few_loans_beyond_it_moves_a_probability_much(real_tab
     thresholds = {(s.feature, s.threshold) for s in model.stumps_ if s.feature in numeric}
     moves = [0.0]
     for name, threshold in thresholds:
-        if threshold is None or min((X[name] <= threshold).sum(), (X[name] > threshold).sum()) >= 10:
+        if (
+            threshold is None
+            or min((X[name] <= threshold).sum(), (X[name] > threshold).sum()) >= 10
+        ):
             continue
         sides = threshold, np.nextafter(threshold, np.inf)
         below, above = (model.predict_proba(sample.assign(**{name: x})) for x in sides)
