@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpustump import DecisionStumpClassifier, GreedyTreeClassifier
-from gpustump.boosting import growth
+from gpustump.boosting import growth, nodes
 from gpustump.model import routes
 from tests.naive_tree import NaiveTree, random_rows
 
@@ -66,8 +66,9 @@ def test_every_backend_grows_the_naive_tree(backend, n_classes, convert):
     assert_agree(tree, naive, rows, convert)
 
 
-def test_small_batches_and_blocks_change_nothing(monkeypatch):
+def test_the_shortcuts_for_large_tables_change_nothing(monkeypatch):
     monkeypatch.setattr(growth, "_BATCH_CELLS", 1)
+    monkeypatch.setattr(nodes, "_MANY_CELLS", 1)
     monkeypatch.setattr(routes, "_HOST_ROWS", 7)
     rows = random_rows(np.random.default_rng(2), 100, 3)
     tree, naive = fit_both(rows, "error")

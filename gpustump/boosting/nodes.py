@@ -10,9 +10,11 @@ from gpustump.backends.numpy.scanner import HostScanner
 from gpustump.boosting.candidates import admit
 from gpustump.boosting.splits import TOLERANCE, Choice, SplitSearch
 from gpustump.boosting.start import Binned, Start
-from gpustump.data.arrays import Bytes, Floats, Integers
+from gpustump.data.arrays import Bytes, Flags, Floats, Integers
 from gpustump.model.features import Features
 from gpustump.model.stump import NO_BRANCH
+
+_MANY_CELLS = 1 << 13  # Above this, it pays to drop the beaten features before breaking ties.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +31,14 @@ class Histogram:
         """The histogram of some of these rows, given their sums for every class and bin."""
         return replace(self, sums=sums.take(self.cells, axis=1).take(self.classes, axis=0))
 
-    def narrowed(self) -> "Histogram":
-        """Without the classes, bins and features that can play no part in a split.
+    def narrowed(self, wanted: Flags | bool = True) -> "Histogram":
+        """The wanted features, less the classes, bins and features that play no part in a split.
 
         So a small node is quick to scan, however many bins the table has.
         """
         starts, stops = self.offsets[:-1], self.offsets[1:]
         kept = np.logical_or.reduce(self.sums)
-        varies = np.add.reduceat(kept, starts) > 1
+        varies = (np.add.reduceat(kept, starts) > 1) & wanted
         kept[stops - 1] = True  # A feature always ends with its bin for missing values.
         places = (kept & varies.repeat(stops - starts)).nonzero()[0]
         offsets = np.append(places.searchsorted(starts[varies]), len(places))
@@ -91,7 +93,11 @@ class NodeSearch:
 
     def best(self) -> Division | None:
         """The best split of any feature, or None if there is no candidate."""
-        costs = self.break_ties(self.costs.min())
+        lowest = self.costs.min()
+        tied = self.costs <= lowest + TOLERANCE
+        if len(self._sizes) > _MANY_CELLS and not tied.all():
+            return NodeSearch(self._ground, self._histogram.narrowed(tied)).best()
+        costs = self.break_ties(lowest)
         choice = self._search.best(self._scanner, 0, costs, self._scales)
         return None if choice is None else self._widen(choice)
 
@@ -110,6 +116,8 @@ class NodeSearch:
         offsets = 2 * self._histogram.offsets
         limits = lowest.repeat(np.diff(offsets)) if lowest.ndim else lowest
         beaten = self._scanner.costs[0] > limits + TOLERANCE
+        if np.count_nonzero(~beaten) == 1:
+            return self.costs
         self._scanner, _ = self._scan(Criterion.GINI)
         self._scanner.costs[0, beaten] = np.inf
         return np.minimum.reduceat(self._scanner.costs[0], offsets[:-1])

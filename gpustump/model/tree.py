@@ -85,5 +85,5 @@ class Tree:
 
     def _outcome(self, node: int) -> str:
         counts, winner = self.counts[node], self.winners[node]
-        right, total = (f"{round(x, 2):,.12g}" for x in (counts[winner], counts.sum()))
+        right, total = (f"{round(float(x), 2):,.12g}" for x in (counts[winner], counts.sum()))
         return f"{self.classes[winner]} ({right} of {total})"

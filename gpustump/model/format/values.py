@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from gpustump.model.format.numbers import require
 
 _PLAIN = (type(None), bool, int, str)
-_DTYPES = re.compile(r"[<>|]([biuf][1248]|[US]\d+|O|[Mm]8\[\d*[a-zA-Z]+\])|T")
+_DTYPES = re.compile(r"[<>|]([biuf][1248]|[US]\d{1,7}|O|[Mm]8\[\d*[a-zA-Z]+\])|T")
 _MOST_ARRAY_BYTES = 2**28
 _TWISTER_WORDS = 624
 
