@@ -32,12 +32,7 @@ class TreeClassifier(Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Choose the splits. If the fit fails, the estimator stays as it was.
 
-        Parameters
-        ----------
-        X : array, list of rows, data frame or sparse matrix of shape (rows, features)
-        y : labels of shape (rows,)
-        sample_weight : numbers of shape (rows,), default=None
-            A weight counts as that many repeats of its row.
+        The table, labels and weights are as for `AdaBoostClassifier.fit`.
         """
         with binned_rows(self, X, y, sample_weight) as (binned, ground, backend):
             tree = grow_tree(binned, ground, self.max_depth)

@@ -4,6 +4,7 @@ import base64
 import copy
 import json
 import math
+import os
 import zlib
 from functools import reduce
 from operator import getitem
@@ -167,8 +168,8 @@ def random_keys(content, random):
 
 
 ODD_VALUES = [
-    -2, -1, 0, 1, 2, 3, 254, 255, 256, 2**31, 2**63, 10**400, 0.5, 1e308, -1e308, 5e-324, True, None,
-    "", "text", [], [[]], [0], {}, {"float": "nan"}, {"tuple": []}, packed(b"\0" * 8),
+    -2, -1, 0, 1, 2, 3, 254, 255, 256, 2**31, 2**63, 10**400, 0.5, 1e308, -1e308, 5e-324, True,
+    None, "", "text", [], [[]], [0], {}, {"float": "nan"}, {"tuple": []}, packed(b"\0" * 8),
 ]  # fmt: skip
 
 
@@ -177,7 +178,7 @@ ODD_VALUES = [
 def test_any_content_is_refused_or_gives_a_working_model(kind, path, monkeypatch):
     """The NumPy backend checks every index that a kernel would take on trust."""
     monkeypatch.setattr(numbers, "_LONGEST_LIST", math.inf)
-    monkeypatch.setattr(envelope.os, "fsync", lambda _: None)
+    monkeypatch.setattr(os, "fsync", lambda _: None)
     X, y = mixed_table(3, n_rows=40)
     kind(4, max_bins=6, backend="numpy").fit(X, y).save(path)
     content, random = envelope.read_file(path), np.random.default_rng(0)

@@ -120,6 +120,16 @@ def test_a_warm_start_from_a_file_equals_one_long_fit(n_classes, reload):
     assert_same(loaded.model_, AdaBoostClassifier(25, backend="numpy").fit(X, y).model_)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_loaded_model_explains_itself_as_the_original_does(n_classes, reload):
+    X, y = mixed_table(n_classes)
+    model = AdaBoostClassifier(30, early_stopping=True, backend="numpy").fit(X, y)
+    loaded = reload(model)
+    assert_same(loaded.contributions(X), model.contributions(X))
+    assert str(loaded.scorecard()) == str(model.scorecard())
+    assert loaded.to_sql("loans") == model.to_sql("loans")
+
+
 def test_a_wide_sparse_model_is_small_on_disk(path, reload):
     cells = np.random.default_rng(0).integers((200, 100_000), size=(20_000, 2))
     X = sparse.csr_array((np.ones(len(cells)), cells.T), shape=(200, 100_000))

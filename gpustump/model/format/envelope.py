@@ -1,12 +1,11 @@
-"""The file around a model: its version, checksum and size limit, and writing it atomically."""
+"""The file around a model: its version, checksum and size limit."""
 
 import hashlib
 import json
-import os
-import secrets
-import shutil
 from pathlib import Path
 from typing import Any
+
+from gpustump.model.atomic import replacing
 
 VERSION = 1
 MAX_FILE_BYTES = 2**29
@@ -20,23 +19,8 @@ def write_file(path: Path, content: dict[str, Any]) -> None:
     head = _canonical({"format": _FORMAT, "version": VERSION, "sha256": _checksum(body)})
     data = head.removesuffix(b"}") + b',"content":' + body + b"}\n"
     _check_size(len(data), "the model")
-    if path.exists() and not path.is_file():
-        raise ValueError(f"{path} is a folder or a device; give the path of a file")
-    target = path.resolve()  # A link is kept, and its target replaced.
-    draft = target.with_name(f".gpustump-{secrets.token_hex(8)}")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        if draft.exists():
-            draft.unlink()
+    with replacing(path) as file:
+        file.write(data)
 
 
 def read_file(path: Path) -> Any:
