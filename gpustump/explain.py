@@ -11,13 +11,17 @@ from gpustump.base import Classifier, warn_of_new_gaps
 from gpustump.data.arrays import Array, to_host
 from gpustump.data.source import open_source
 from gpustump.model.ensemble import Ensemble
+from gpustump.model.plot.canvas import COLOURS
+from gpustump.model.plot.errors import draw_errors
+from gpustump.model.plot.steps import draw_steps
+from gpustump.model.plot.waterfall import draw_waterfall
 from gpustump.model.scorecard import Points, Scorecard
 from gpustump.model.sql.query import to_sql
 
 MAX_CONTRIBUTIONS = 2**30
 """Rows times features times boosters, which is 8 GiB of them."""
 
-_MOST_CLASSES_DRAWN = 6
+_MOST_CLASSES_DRAWN = len(COLOURS)
 
 
 class AdditiveClassifier(Classifier):
@@ -81,11 +85,7 @@ class AdditiveClassifier(Classifier):
         if kind == "contributions":
             return self._plot_row(X, chosen, None if classes is None else boosters)
         if kind == "steps":
-            from gpustump.model.plot.steps import draw_steps
-
             return draw_steps(model, chosen, boosters)
-        from gpustump.model.plot.errors import draw_errors
-
         errors = None if X is None else [1 - accuracy for accuracy in self.staged_score(X, y)]
         return draw_errors(model, boosters, errors)
 
@@ -119,20 +119,18 @@ class AdditiveClassifier(Classifier):
             places, width = np.flatnonzero(np.isin(features, used)), len(features)
             used = np.array(features, np.int64)[places]
             steps = replace(additive.steps_of(used.tolist()), features=places)
-        _check_size(open_source(X).n_rows, width * len(steps.intercept))
         table, columns = self._read_features(X, used)
+        _check_size(table.n_rows, width * len(steps.intercept))
         with self._scoring_backend(table, columns) as backend:
             values, saw_missing = backend.contribute(table, columns, steps, width)
         warn_of_new_gaps(additive.features, used, saw_missing)
         return values
 
     def _plot_row(self, X: Any, features: list[int] | None, boosters: list[int] | None) -> Any:
-        from gpustump.model.plot.waterfall import draw_waterfall
-
         if (n_rows := open_source(X).n_rows) != 1:
             raise ValueError(f"X has {n_rows:,} rows; pass one, such as X[i : i + 1]")
         if boosters is not None and len(boosters) > 1:
-            raise ValueError("contributions are drawn for one class at a time; give classes one")
+            raise ValueError("contributions are drawn for one class at a time; pass one label")
         contributions = to_host(self._contributions(X, None))[0]
         table, columns = self._read_features(X, np.arange(self.n_features_in_))
         cells = to_host(table.block(slice(0, 1)))[0, columns]
@@ -146,8 +144,8 @@ class AdditiveClassifier(Classifier):
         if any(isinstance(column, bool | np.bool_) for column in columns):
             raise TypeError("features takes names or indices; pass np.flatnonzero(mask) for a mask")
         found = [self._model().features.schema.find(column, "features") for column in columns]
-        if not found:
-            raise ValueError("features is empty; name a column, or leave it as None")
+        if len(set(found)) < len(found):
+            raise ValueError("features has a column twice; list each one once")
         return found
 
     def _find_boosters(self, classes: Any) -> list[int]:
@@ -169,8 +167,8 @@ def _check_size(n_rows: int, per_row: int) -> None:
     if n_rows * per_row > MAX_CONTRIBUTIONS:
         raise ValueError(
             f"the contributions of {n_rows:,} rows would take {n_rows * per_row / 2**27:,.1f} GiB, "
-            f"and the limit is {MAX_CONTRIBUTIONS / 2**27:g}; pass {MAX_CONTRIBUTIONS // per_row:,} "
-            "rows at a time, or leave out the features that add nothing, with "
+            f"and the limit is {MAX_CONTRIBUTIONS // 2**27} GiB; pass at most "
+            f"{MAX_CONTRIBUTIONS // per_row:,} rows at a time, or only the features in use: "
             "features=model.feature_importances_.nonzero()[0]"
         )
 

@@ -1,6 +1,7 @@
 """One feature's step function, as the ranges of values that share a score."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,10 @@ from gpustump.model.split import ColumnWords
 
 @dataclass(frozen=True, eq=False)
 class Range:
-    """Numbers with `low < x <= high`, or else some categories, or else the missing values."""
+    """Numbers with `low < x <= high`, or else some categories, or else the missing values.
+
+    The lowest range also holds minus infinity.
+    """
 
     condition: str
     low: float | None
@@ -55,9 +59,11 @@ def ranges_of(model: Ensemble, feature: int, boosters: list[int]) -> list[Range]
 
 
 def _by_label(item: Range) -> tuple[bool, bool, Label]:
-    """Numbers, then text, then the pool of rare categories."""
+    """Numbers, then text with "9 years" before "10 years", then the pool of rare categories."""
     assert item.categories
     first = item.categories[0]
+    if isinstance(first, str):
+        first = re.sub("[0-9]+", lambda digits: digits[0].zfill(20), first)
     return len(item.categories) > 1, isinstance(first, str), first
 
 

@@ -120,8 +120,9 @@ class Scorecard(Sequence[Row]):
             lines = [heading, *(line for group in groups for line in group)]
             widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
             style = "{{:<{}}}  {{:>{}}}  {{:>{}}}  {{:>{}}}".format(*widths)
-            parts += ["\n".join(caption), style.format(*heading) + "\n" + style.format(*groups[0][0])]
-            parts += ["\n".join(style.format(*line) for line in group) for group in groups[1:]]
+            groups[0].insert(0, heading)
+            parts.append("\n".join(caption))
+            parts += ["\n".join(style.format(*line) for line in group) for group in groups]
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
@@ -151,8 +152,8 @@ class Scorecard(Sequence[Row]):
         return [printable(row.condition), count, f"{row.event_rate:.1%}", score]
 
     def _caption(self, label: Any) -> list[str]:
-        this = printable(repr(label))
-        other = printable(repr(self._classes[0])) if len(self._classes) == 2 else "the other classes"
+        this, first = printable(repr(label)), printable(repr(self._classes[0]))
+        other = first if len(self._classes) == 2 else "the other classes"
         if (points := self._points) is None:
             meaning = f"A high score means {this}, and a low one {other}."
             odds = f"The log odds of {this} are {self._scale:.4g} times the score."
@@ -163,7 +164,8 @@ class Scorecard(Sequence[Row]):
                 f"The odds of {this} are {points.odds:g} to 1 at {points.base:g} points, and "
                 f"double with every {points.doubling:+g}."
             )
-        return [meaning, odds, "Add one line of each feature to the base. What is not listed adds 0."]
+        usage = "Add one line of each feature to the base. What is not listed adds 0."
+        return [meaning, odds, usage]
 
 
 def _escape(text: str) -> str:

@@ -1,1 +1,1 @@
-"""The model in pictures. Only these modules need matplotlib."""
+"""The model in pictures. matplotlib is imported only once one is drawn."""

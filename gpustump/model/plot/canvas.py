@@ -4,17 +4,10 @@ from typing import Any
 
 from gpustump.model.ranges import printable
 
-try:
-    from matplotlib import pyplot
-except ImportError as error:
-    raise ImportError(
-        "plot() needs matplotlib, which is in gpustump's plot extra: pip install \".[plot]\""
-    ) from error
-
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 """Okabe and Ito's, which stay distinct to colour-blind readers."""
 
-GREY = "#d9d9d9"
+GREY = "#dedede"
 
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text properties under which dollar signs and backslashes are drawn as they are."""
@@ -22,6 +15,12 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 def new_figure(width: float, height: float, title: str) -> Any:
     """An empty figure of this many inches, which `pyplot.show` will show."""
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError(
+            'plot() needs matplotlib; install the plot extra: pip install ".[plot]"'
+        ) from error
     figure = pyplot.figure(figsize=(width, height), layout="constrained")
     figure.suptitle(title, **PLAIN)
     return figure

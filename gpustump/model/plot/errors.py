@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from matplotlib import ticker
 
 from gpustump.model.ensemble import Ensemble
 from gpustump.model.plot.canvas import COLOURS, add_legend, new_figure, short, tidy
@@ -35,6 +34,6 @@ def draw_errors(model: Ensemble, boosters: list[int], staged_errors: list[float]
 def _draw_line(axes: Any, errors: list[float], colour: str) -> Any:
     tidy(axes)
     axes.set_xlabel("round")
-    axes.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True, min_n_ticks=1))
+    axes.locator_params("x", integer=True, min_n_ticks=1)
     marker = "." if len(errors) <= 50 else None
     return axes.plot(np.arange(1, len(errors) + 1), errors, color=colour, marker=marker)[0]

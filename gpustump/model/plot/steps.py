@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from matplotlib import dates, lines, patches, ticker
 
 from gpustump.data.arrays import Floats
 from gpustump.model.ensemble import Ensemble
@@ -12,8 +11,7 @@ from gpustump.model.plot.canvas import COLOURS, GREY, PLAIN, add_legend, new_fig
 from gpustump.model.ranges import Range, ranges_of
 from gpustump.model.split import ColumnWords
 
-MOST_PANELS = 60
-
+_MOST_PANELS = 60
 _BARS = 36
 _MOST_CATEGORIES = 36
 _DAY = 86400
@@ -22,9 +20,9 @@ _DURATIONS = {"days": _DAY, "hours": 3600, "minutes": 60, "seconds": 1}
 
 def draw_steps(model: Ensemble, features: list[int] | None, boosters: list[int]) -> Any:
     """A panel for each feature, by default the six most important, with a line for each booster."""
-    features = model.additive.ranked(boosters)[:6] if features is None else features
-    if len(features) > MOST_PANELS:
-        raise ValueError(f"features has {len(features):,} columns; plot {MOST_PANELS} at most")
+    features = features or model.additive.ranked(boosters)[:6]
+    if len(features) > _MOST_PANELS:
+        raise ValueError(f"features has {len(features):,} columns; plot {_MOST_PANELS} at most")
     n_columns = max(1, min(3, len(features)))
     n_rows = max(1, math.ceil(len(features) / n_columns))
     labels = [short(repr(model.boosted_classes[booster])) for booster in boosters]
@@ -44,9 +42,9 @@ def draw_steps(model: Ensemble, features: list[int] | None, boosters: list[int])
         name = short(ColumnWords(model.features, feature).name, 26)
         axes.set_title(f"{name} (importance {importances[feature]:.0%})", size="medium", **PLAIN)
         axes.set_ylabel("score" if place % n_columns == 0 else None)
-    handles = [lines.Line2D([], [], color=colour) for colour in COLOURS[: len(boosters)]]
+    handles = [axes.plot([], color=colour)[0] for colour in COLOURS[: len(boosters)]]
     names = labels if len(labels) > 1 else ["added to the score"]
-    add_legend(figure, [*handles, patches.Patch(color=GREY)], [*names, "training rows"])
+    add_legend(figure, [*handles, *axes.fill([], [], color=GREY)], [*names, "training rows"])
     return figure
 
 
@@ -57,7 +55,7 @@ def _draw_feature(axes: Any, model: Ensemble, feature: int, boosters: list[int])
     tidy(axes)
     axes.axhline(0, color="black", linewidth=0.5, zorder=1)
     if feature in model.features.schema.categories or not _fits_an_axis(edges, unit == "date"):
-        _draw_categories(axes, ranges)
+        _draw_categories(axes, ranges, ColumnWords(model.features, feature).nominal)
         return
 
     sizes = model.features.sizes[model.features.edges.bins(feature)][:-1]
@@ -108,10 +106,12 @@ def _distribution(edges: Floats, sizes: Floats, steps: Floats) -> tuple[Floats, 
 def _label_axis(axes: Any, unit: str, bounds: Floats) -> float:
     """Set up the ticks, and return how many of the model's units make one of the axis."""
     if unit == "date":
+        from matplotlib import dates
+
         locator = dates.AutoDateLocator(minticks=3, maxticks=6)
         axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
         return _DAY
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
+    axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10], integer=True)
     if unit == "number":
         return 1
     span = bounds[-1] - bounds[0]
@@ -120,35 +120,39 @@ def _label_axis(axes: Any, unit: str, bounds: Floats) -> float:
     return _DURATIONS[name]
 
 
-def _draw_categories(axes: Any, ranges: list[Range]) -> None:
+def _draw_categories(axes: Any, ranges: list[Range], nominal: bool) -> None:
     sizes = np.array([item.counts.sum() for item in ranges])
     shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CATEGORIES])
     if len(shown) < len(ranges):
         axes.set_xlabel(f"the {len(shown)} largest of {len(ranges)}", size="small")
-    places, names = np.arange(len(shown)), [_tick_name(ranges[i]) for i in shown]
+    places, names = np.arange(len(shown)), [_tick_name(ranges[i], nominal) for i in shown]
     axes.bar(places, _as_backdrop(sizes[shown]), **_backdrop_style(axes))
     scores = np.array([ranges[i].scores for i in shown])
     for own, colour in zip(scores.T, COLOURS, strict=False):
         axes.hlines(own, places - 0.4, places + 0.4, color=colour, linewidth=2)
-    crowded = len(names) * (max(map(len, names)) + 2) > 48
+    crowded = len(names) * (max(map(len, names)) + 1) > 48
     slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     style = {"rotation": 90, "size": "x-small"} if len(names) > 14 else slanted if crowded else {}
     axes.set_xticks(places, names, **({"size": "small"} | style | PLAIN))
     axes.set_xlim(-0.6, len(places) - 0.4)
 
 
-def _tick_name(item: Range) -> str:
+def _tick_name(item: Range, nominal: bool) -> str:
     if item.missing:
         return "(missing)"
     if item.categories is None:
         return short(item.condition, 30)
     first, *rest = item.categories
-    return short(first, 20) + (f" +{len(rest):,} more" if rest else "")
+    if not rest:
+        return short(first, 20)
+    if nominal:
+        return f"({len(item.categories):,} rare)"
+    return f"{short(first, 12)} to {short(rest[-1], 12)}"
 
 
 def _as_backdrop(heights: Floats) -> Floats:
     """Heights as shares of the panel's, whatever the scale of its scores."""
-    return 0.9 * heights / heights.max()
+    return 0.45 * heights / heights.max()
 
 
 def _backdrop_style(axes: Any) -> dict[str, Any]:

@@ -28,7 +28,8 @@ def draw_waterfall(
     """
     scores = model.additive.intercept + contributions.sum(axis=0)
     booster = int(scores.argmax()) if booster is None else booster
-    own, start, score = contributions[:, booster], model.additive.intercept[booster], scores[booster]
+    start, score = model.additive.intercept[booster], scores[booster]
+    own = contributions[:, booster]
     if features is None:
         largest = np.argsort(-np.abs(own), kind="stable")[: np.count_nonzero(own)]
         features = largest[:_MOST_BARS].tolist()

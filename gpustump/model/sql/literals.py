@@ -23,7 +23,7 @@ def text(value: str) -> str:
 
 def _quoted(value: str, mark: str) -> str:
     if "\0" in value:
-        raise ValueError(f"SQL cannot hold the NUL character in {value!r}; remove it before fitting")
+        raise ValueError(f"SQL cannot hold the NUL in {value!r}; remove it before fitting")
     return mark + value.replace(mark, 2 * mark) + mark
 
 

@@ -32,13 +32,14 @@ def term(features: Features, feature: int, column: str, scores: Floats) -> str:
         steps = np.flatnonzero(scores[1:-1] != scores[:-2])
         edges = features.edges[feature]
         cases = [(_at_most(column, edges[step], unit), scores[step]) for step in steps]
-    lines = [f"  WHEN {test} THEN {number(score)}" for test, score in [(missing, scores[-1]), *cases]]
+    cases.insert(0, (missing, scores[-1]))
+    lines = [f"  WHEN {test} THEN {number(score)}" for test, score in cases]
     # The bin before the missing values holds the highest values, or the unseen categories.
     return "\n".join(["CASE", *lines, f"  ELSE {number(scores[-2])}", "END"])
 
 
 def _double(column: str) -> str:
-    """Booleans, integers, decimals and 32-bit floats are all compared as the model compares them."""
+    """Booleans, integers, decimals and 32-bit floats all compare as they do in the model."""
     return f"CAST({column} AS DOUBLE PRECISION)"
 
 
