@@ -83,17 +83,17 @@ class Additive:
             means[place] = (np.abs(scores.T) * (sizes / sizes.sum())).sum(axis=1)
         return means
 
-    def importances(self) -> Floats:
+    def importances(self, boosters: list[int] | slice = slice(None)) -> Floats:
         """Each feature's share of the mean absolute contribution over the training rows."""
         importances = np.zeros(self.features.schema.n_features)
-        importances[list(self.bin_scores)] = self._mean_sizes.sum(axis=1)
+        importances[list(self.bin_scores)] = self._mean_sizes[:, boosters].sum(axis=1)
         return importances / (importances.sum() or 1.0)
 
     def ranked(self, boosters: list[int]) -> list[int]:
         """The features that move these boosters' scores, most important first."""
-        sizes = self._mean_sizes[:, boosters].sum(axis=1)
-        order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-        return np.array(list(self.bin_scores), np.int64)[order].tolist()
+        importances = self.importances(boosters)
+        used = np.flatnonzero(importances)
+        return used[np.argsort(-importances[used], kind="stable")].tolist()
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,7 @@ def draw_steps(model: Ensemble, features: list[int] | None, boosters: list[int])
         figure.text(0.5, 0.5, "No feature changes the score.", ha="center")
         return figure
 
-    importances, first = model.additive.importances(), None
+    importances, first = model.additive.importances(boosters), None
     for place, feature in enumerate(features):
         axes = figure.add_subplot(n_rows, n_columns, place + 1, sharey=first)
         first = first or axes
@@ -61,9 +61,9 @@ def _draw_feature(axes: Any, model: Ensemble, feature: int, boosters: list[int])
     sizes = model.features.sizes[model.features.edges.bins(feature)][:-1]
     present = [item for item in ranges if not item.missing]
     steps = np.array([item.high for item in present[:-1]], float)
-    bounds, heights = _distribution(edges, sizes, steps)
-    per_unit = _label_axis(axes, unit, bounds)
-    axes.stairs(_as_backdrop(heights), bounds / per_unit, fill=True, **_backdrop_style(axes))
+    bounds, shares = _distribution(edges, sizes, steps)
+    per_unit = _set_axis(axes, unit, bounds, shares)
+    _draw_histogram(axes, bounds / per_unit, shares)
     corners = np.r_[bounds[0], steps, bounds[-1]] / per_unit
     for scores, colour in zip(np.array([item.scores for item in present]).T, COLOURS, strict=False):
         axes.plot(corners, np.r_[scores, scores[-1]], drawstyle="steps-post", color=colour)
@@ -77,47 +77,56 @@ def _draw_feature(axes: Any, model: Ensemble, feature: int, boosters: list[int])
 
 
 def _fits_an_axis(edges: Floats, is_date: bool) -> bool:
-    """Whether matplotlib can tell these thresholds apart, and do arithmetic on them."""
-    if len(edges) == 0 or not (largest := np.abs(edges).max()) < (2e10 if is_date else 1e150):
+    """Whether these thresholds give a scale that matplotlib can do arithmetic on."""
+    if len(edges) < 2 or (largest := np.abs(edges).max()) > (2e10 if is_date else 1e150):
         return False
-    return len(edges) == 1 or edges[-1] - edges[0] > max(1e-150, largest * 1e-12)
+    return bool(edges[-1] - edges[0] > max(1 if is_date else 1e-150, largest * 1e-12))
 
 
 def _distribution(edges: Floats, sizes: Floats, steps: Floats) -> tuple[Floats, Floats]:
-    """The bounds and heights of a histogram that covers every step and nearly all the rows.
+    """Bounds of bins that cover every step and nearly all rows, and the share of rows below each.
 
-    Only the bins are known, so rows are spread evenly in each, and an end bin is as wide as the
-    next one.
+    The model keeps no lowest or highest value, so an end bin is as wide as the next one.
     """
-    widths = np.diff(edges)[[0, -1]] if len(edges) > 1 else np.full(2, max(1, abs(edges[0]) / 1e3))
-    bounds = np.r_[edges[0] - widths[0], edges, edges[-1] + widths[1]]
+    bounds = np.r_[2 * edges[0] - edges[1], edges, 2 * edges[-1] - edges[-2]]
     shares = np.r_[0, sizes.cumsum()] / sizes.sum()
     first, last = shares.searchsorted(0.01, "right") - 1, shares.searchsorted(0.99)
     if len(steps):
         first = min(first, bounds.searchsorted(steps[0]) - 1)
-        last = max(last, bounds.searchsorted(steps[-1]) + 1)
-    shown = bounds[first : last + 1]
-    # Bars end where bins do, or a column of whole numbers would look like a comb.
-    grid = np.linspace(shown[0], shown[-1], _BARS + 1)
-    bars = shown[np.unique(np.abs(grid[:, None] - shown).argmin(axis=1))]
-    return bars, np.diff(np.interp(bars, bounds, shares)) / np.diff(bars)
+        last = max(last, bounds.searchsorted(steps[-1], "right"))
+    return bounds[first : last + 1], shares[first : last + 1]
 
 
-def _label_axis(axes: Any, unit: str, bounds: Floats) -> float:
-    """Set up the ticks, and return how many of the model's units make one of the axis."""
+def _set_axis(axes: Any, unit: str, bounds: Floats, shares: Floats) -> float:
+    """Choose the scale and ticks, and return how many of the model's units make one of the axis."""
     if unit == "date":
         from matplotlib import dates
 
         locator = dates.AutoDateLocator(minticks=3, maxticks=6)
         axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
         return _DAY
-    axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10], integer=True)
-    if unit == "number":
-        return 1
-    span = bounds[-1] - bounds[0]
-    name = next((name for name, size in _DURATIONS.items() if span >= 3 * size), "seconds")
-    axes.set_xlabel(name, size="small")
-    return _DURATIONS[name]
+    span, per_unit = bounds[-1] - bounds[0], 1
+    if unit == "duration":
+        name = next((name for name, size in _DURATIONS.items() if span >= 3 * size), "seconds")
+        axes.set_xlabel(name, size="small")
+        per_unit = _DURATIONS[name]
+    # If most rows crowd around zero, only a logarithmic axis shows their steps.
+    if np.abs(np.interp([0.25, 0.75], shares, bounds)).max() < 0.03 * span:
+        smallest = max(np.abs(bounds[1:-1]).min(initial=span), 1e-6 * span) / per_unit
+        axes.set_xscale("symlog", linthresh=10 ** math.ceil(math.log10(smallest)))
+        axes.xaxis.get_major_locator().set_params(numticks=6)
+    else:
+        axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10], integer=True)
+    return per_unit
+
+
+def _draw_histogram(axes: Any, bounds: Floats, shares: Floats) -> None:
+    places = axes.xaxis.get_transform().transform(bounds)
+    # Bars end where bins do, or a column of whole numbers would look like a comb.
+    grid = np.linspace(places[0], places[-1], _BARS + 1)
+    ends = np.unique(np.abs(grid[:, None] - places).argmin(axis=1))
+    heights = np.diff(shares[ends]) / np.diff(places[ends])
+    axes.stairs(_as_backdrop(heights), bounds[ends], fill=True, **_backdrop_style(axes))
 
 
 def _draw_categories(axes: Any, ranges: list[Range], nominal: bool) -> None:

@@ -1,5 +1,6 @@
 """One row's contributions, as a walk from the average score to its own."""
 
+import datetime
 import math
 from typing import Any
 
@@ -46,7 +47,7 @@ def draw_waterfall(
     axes = figure.subplots()
     tidy(axes)
     axes.use_sticky_edges = False
-    axes.margins(x=0.15)
+    axes.margins(x=0.18)
     colours = [COLOURS[int(size < 0)] for size in sizes]
     bars = axes.barh(range(len(sizes)), sizes, left=start + sizes.cumsum() - sizes, color=colours)
     backing = {"color": "white", "pad": 0.5}
@@ -64,7 +65,15 @@ def _describe(features: Features, feature: int, cell: float) -> str:
     words, schema = ColumnWords(features, feature), features.schema
     if math.isnan(cell):
         return words.condition(np.array([words.missing_bin]))
-    if feature not in schema.categories and feature not in schema.units:
-        return f"{words.name} = {cell:.{6 if abs(cell) < 1e5 else 12}g}"
-    bins = features.edges[feature].searchsorted([cell])
-    return f"{words.name} is a new category" if words.labels(bins) == () else words.condition(bins)
+    if feature in schema.categories:
+        bins = np.array([int(cell)])
+        labels = words.labels(bins) or ()
+        if len(labels) == 1 or (labels and not words.nominal):
+            return words.condition(bins)
+        return f"{words.name} is a {'rare' if labels else 'new'} category"
+    value = f"{cell:.{6 if abs(cell) < 1e5 else 12}g}"
+    if (unit := schema.units.get(feature)) == "date":
+        value = np.datetime_as_string(np.datetime64(round(cell), "s"), "auto").replace("T", " ")
+    elif unit == "duration":
+        value = str(datetime.timedelta(seconds=cell))
+    return f"{words.name} = {value}"
