@@ -62,7 +62,10 @@ def _draw_feature(axes: Any, model: Ensemble, feature: int, boosters: list[int])
     present = [item for item in ranges if not item.missing]
     steps = np.array([item.high for item in present[:-1]], float)
     bounds, shares = _distribution(edges, sizes, steps)
-    per_unit = _set_axis(axes, unit, bounds, shares)
+    logarithmic = unit != "date" and _crowds_zero(bounds, shares, steps)
+    if logarithmic and edges[0] > 0:
+        bounds[0] = max(bounds[0], 0)
+    per_unit = _set_axis(axes, unit, bounds, logarithmic)
     _draw_histogram(axes, bounds / per_unit, shares)
     corners = np.r_[bounds[0], steps, bounds[-1]] / per_unit
     for scores, colour in zip(np.array([item.scores for item in present]).T, COLOURS, strict=False):
@@ -97,7 +100,14 @@ def _distribution(edges: Floats, sizes: Floats, steps: Floats) -> tuple[Floats, 
     return bounds[first : last + 1], shares[first : last + 1]
 
 
-def _set_axis(axes: Any, unit: str, bounds: Floats, shares: Floats) -> float:
+def _crowds_zero(bounds: Floats, shares: Floats, steps: Floats) -> bool:
+    """Whether most rows and most steps are so near zero that a linear axis would hide them."""
+    near = 0.03 * (bounds[-1] - bounds[0])
+    quartiles = np.interp([0.25, 0.75], shares, bounds)
+    return bool(np.abs(quartiles).max() < near and 2 * (np.abs(steps) < near).sum() >= len(steps))
+
+
+def _set_axis(axes: Any, unit: str, bounds: Floats, logarithmic: bool) -> float:
     """Choose the scale and ticks, and return how many of the model's units make one of the axis."""
     if unit == "date":
         from matplotlib import dates
@@ -110,8 +120,7 @@ def _set_axis(axes: Any, unit: str, bounds: Floats, shares: Floats) -> float:
         name = next((name for name, size in _DURATIONS.items() if span >= 3 * size), "seconds")
         axes.set_xlabel(name, size="small")
         per_unit = _DURATIONS[name]
-    # If most rows crowd around zero, only a logarithmic axis shows their steps.
-    if np.abs(np.interp([0.25, 0.75], shares, bounds)).max() < 0.03 * span:
+    if logarithmic:
         smallest = max(np.abs(bounds[1:-1]).min(initial=span), 1e-6 * span) / per_unit
         axes.set_xscale("symlog", linthresh=10 ** math.ceil(math.log10(smallest)))
         axes.xaxis.get_major_locator().set_params(numticks=6)
