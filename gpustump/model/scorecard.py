@@ -128,7 +128,7 @@ class Scorecard(Sequence[Row]):
     def _repr_html_(self) -> str:
         parts = []
         for caption, heading, groups in self._tables():
-            parts += [f"<p>{'<br>'.join(map(_escape, caption))}</p>", "<table>"]
+            parts += [f"<p>{'<br/>'.join(map(_escape, caption))}</p>", "<table>"]
             parts.append(f"<thead>{_html_line('th', heading)}</thead>")
             for group in groups:
                 lines = "\n".join(_html_line("td", line) for line in group)

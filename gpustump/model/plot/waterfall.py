@@ -73,7 +73,7 @@ def _describe(features: Features, feature: int, cell: float) -> str:
         return f"{words.name} is a {'rare' if labels else 'new'} category"
     value = f"{cell:.{6 if abs(cell) < 1e5 else 12}g}"
     if (unit := schema.units.get(feature)) == "date":
-        value = np.datetime_as_string(np.datetime64(round(cell), "s"), "auto").replace("T", " ")
+        value = str(np.datetime64(round(cell), "s")).removesuffix("T00:00:00").replace("T", " ")
     elif unit == "duration":
         value = str(datetime.timedelta(seconds=cell))
     return f"{words.name} = {value}"
