@@ -5,16 +5,14 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import joblib
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_open_pools: set[int] = set()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_open_pools.clear)
+_callers: dict[int, int] = {}  # the calling thread of each Threads that is open
 
 
 @cache
@@ -22,13 +20,24 @@ def _cpu_quota() -> int:
     return joblib.cpu_count()
 
 
+def _forget_parent() -> None:
+    """A forked child has none of its parent's calls, and may be pinned to fewer CPUs."""
+    _callers.clear()
+    _cpu_quota.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parent)
+
+
 def thread_count(n_jobs: int | None) -> int:
     """How many threads `n_jobs` stands for. None shares the CPUs among the calls under way."""
     if n_jobs is not None:
         return n_jobs if n_jobs > 0 else max(1, _cpu_quota() + 1 + n_jobs)
-    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-    allowed = min(_cpu_quota(), int(limit)) if limit.isdigit() else _cpu_quota()
-    return max(1, allowed // (1 + len(_open_pools)))
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    allowed = min(_cpu_quota(), int(limit)) if limit.isdecimal() else _cpu_quota()
+    # A call that opens another, as a fit does to score, still occupies one thread.
+    return max(1, allowed // len({*_callers.copy().values(), threading.get_ident()}))
 
 
 class Threads:
@@ -36,14 +45,23 @@ class Threads:
 
     def __init__(self, n_jobs: int | None) -> None:
         self.count = thread_count(n_jobs)
+        self._n_jobs = n_jobs
         self._pool: ThreadPoolExecutor | None = None
+        _callers[id(self)] = threading.get_ident()
 
-    def submit(self, work: Callable[..., Result], *arguments: object) -> Future[Result]:
-        """Start work on one of the other `count - 1` threads."""
+    def submit(self, work: Callable[..., object], *arguments: object) -> Future[Any]:
+        """Offer work to the other `count - 1` threads. The caller must be able to do without."""
         if self._pool is None:
             self._pool = ThreadPoolExecutor(max(1, self.count - 1), "gpustump")
-            _open_pools.add(id(self))
-        return self._pool.submit(work, *arguments)
+        try:
+            return self._pool.submit(work, *arguments)
+        except RuntimeError as error:
+            if "interpreter shutdown" not in str(error):
+                raise
+        # Pools take no work once the main thread has ended, though other threads run on.
+        declined: Future[None] = Future()
+        declined.set_result(None)
+        return declined
 
     def map(
         self, work: Callable[[Item], Result], items: Iterable[Item], most: int | None = None
@@ -51,6 +69,8 @@ class Threads:
         """`work` of every item, in order, using at most `most` threads."""
         todo = list(items)
         n_threads = min(self.count, len(todo), most or self.count)
+        if n_threads > 1:  # Other calls may have started since this one did.
+            n_threads = min(n_threads, thread_count(self._n_jobs))
         if n_threads <= 1:
             return [work(item) for item in todo]
         results: dict[int, Result] = {}
@@ -74,7 +94,10 @@ class Threads:
 
     def close(self) -> None:
         """Wait for the threads to end."""
+        _callers.pop(id(self), None)
         if self._pool is not None:
-            _open_pools.discard(id(self))
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
+
+    def __del__(self) -> None:
+        _callers.pop(id(self), None)

@@ -1,6 +1,7 @@
 """Arrays that may live on the host or on a GPU."""
 
 import sys
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,13 +15,20 @@ Integers: TypeAlias = NDArray[np.int64]
 Bytes: TypeAlias = NDArray[np.uint8]
 Flags: TypeAlias = NDArray[np.bool_]
 
+ParallelMap: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
+"""Applies a function to every item, perhaps on several threads, and keeps their order."""
+
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA, kDLCUDAManaged
+_USER_DEFINED = 2  # as dtype.isbuiltin
 
 
 def on_gpu(data: object) -> bool:
     """Whether `data` is a CuPy, PyTorch or JAX array in a GPU's memory."""
     locate = getattr(type(data), "__dlpack_device__", None)
-    return locate is not None and locate(data)[0] in _DLPACK_CUDA_DEVICES
+    try:
+        return locate is not None and locate(data)[0] in _DLPACK_CUDA_DEVICES
+    except (TypeError, BufferError):  # DLPack cannot describe Arrow's text, or sharded arrays.
+        return False
 
 
 def namespace(array: Array) -> Any:
@@ -29,11 +37,18 @@ def namespace(array: Array) -> Any:
 
 
 def as_array(data: Any) -> Array:
-    """View any library's array as a NumPy or CuPy array, leaving it where it lives."""
+    """View any library's array as a NumPy or CuPy array, leaving it where it lives.
+
+    Masked cells become missing. Types that NumPy lacks, such as bfloat16, become float32.
+    """
+    if isinstance(data, np.ma.MaskedArray):
+        return _unmasked(data)
     if hasattr(type(data), "detach"):  # PyTorch exports no tensor that tracks gradients.
         data = data.detach()
-        if data.is_floating_point() and data.element_size() < 4:  # NumPy has no bfloat16.
+        if data.is_floating_point() and data.element_size() < 4 and not _is_half(data):
             data = data.float()
+    elif getattr(getattr(data, "dtype", None), "isbuiltin", None) == _USER_DEFINED:
+        data = data if data.dtype.kind == "T" else data.astype(np.float32)
     if not on_gpu(data):
         return np.asarray(data)
     try:
@@ -45,6 +60,17 @@ def as_array(data: Any) -> Array:
         ) from error
     # Unlike cupy.asarray, DLPack waits for the stream that is producing the data.
     return data if isinstance(data, cupy.ndarray) else cupy.from_dlpack(data)
+
+
+def _is_half(tensor: Any) -> bool:
+    return str(tensor.dtype) == "torch.float16"
+
+
+def _unmasked(array: "np.ma.MaskedArray[Any, Any]") -> NDArray[Any]:
+    if not np.ma.is_masked(array):
+        return np.asarray(array.data)
+    gap = np.array("NaT", array.dtype) if array.dtype.kind in "Mm" else None
+    return np.where(array.mask, np.nan if array.dtype.kind == "f" else gap, array.data)
 
 
 def to_host(array: Array) -> NDArray[Any]:

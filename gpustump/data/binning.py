@@ -4,31 +4,35 @@ A numeric feature with at most `max_bins` distinct values gets a bin for each. A
 weighted quantiles of a sample of the rows.
 """
 
-from collections.abc import Callable, Iterable
-from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.data.arrays import Array, Floats, Integers, starts_of, to_host
+from gpustump.data.arrays import Floats, Integers, ParallelMap, starts_of
+from gpustump.data.distinct import Distinct, dense_distinct, sparse_distinct, starts_run
 from gpustump.data.edges import Edges
-from gpustump.data.quantiles import quantile_cuts
+from gpustump.data.quantiles import even_cuts, quantile_cuts
 from gpustump.data.sample import SAMPLE_ROWS, spread
 from gpustump.data.schema import Schema
 from gpustump.data.table import SparseTable, Table
 
-ParallelMap: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
-
-_GROUP = 16  # features whose float32 values share a cache line
-_FEWEST_PARALLEL_CELLS = 1 << 17
+_GROUP_SIZES = 4, 32  # the fewest and most features that a thread takes at a time
+_FEWEST_PARALLEL_CELLS = 1 << 18
 
 
 class _Tally(NamedTuple):
-    """A feature's distinct values in the sample, rising, and the integer weight of each."""
+    """Distinct values in the sample, rising, and the integer weight of each."""
 
     values: NDArray[Any]
     weights: Integers
+
+
+class _Gaps(NamedTuple):
+    """The values on either side of each edge."""
+
+    lower: NDArray[Any]
+    upper: NDArray[Any]
 
 
 def find_edges(
@@ -44,52 +48,85 @@ def find_edges(
     sampled = spread(n_rows, SAMPLE_ROWS) if rows is None else rows[spread(n_rows, SAMPLE_ROWS)]
     counts = None if weights is None else _as_integers(weights[sampled])
     if isinstance(table, SparseTable):
-        return _sparse_edges(table, rows, sampled, counts, max_bins)
+        distinct = sparse_distinct(table, rows)
+        return _edges_among(
+            distinct, _sparse_tally(table, distinct, sampled, counts, max_bins), max_bins
+        )
 
     numeric = np.array([f for f in range(table.n_features) if f not in schema.categories], np.int64)
-    narrow, positions = table.narrow(numeric)
-    sample = to_host(narrow.block(slice(None) if len(sampled) == table.n_rows else sampled))
-
-    def summarise(group: Integers) -> list[Floats | _Tally]:
-        """Edges where the sample settles them, else the tally."""
-        tallies = (_tally(column, counts) for column in _transposed(sample, group))
-        whole = len(sampled) == n_rows
-        return [
-            _edges(tally, tally.values, max_bins)
-            if whole or len(tally.values) > max_bins
-            else tally
-            for tally in tallies
-        ]
-
-    size = len(numeric) if sample.size < _FEWEST_PARALLEL_CELLS else min(_GROUP, len(numeric) // 8)
-    groups = np.split(positions, range(max(1, size), len(numeric), max(1, size)))
-    summaries = (summary for group in parallel(summarise, groups) for summary in group)
-    found = dict(zip(numeric.tolist(), summaries, strict=True))
-    unsettled = np.array(
-        [f for f, summary in found.items() if isinstance(summary, _Tally)], np.int64
-    )
-    for feature, values in zip(
-        unsettled, _all_values(table, unsettled, rows, parallel), strict=True
-    ):
-        found[feature] = _edges(found[feature], values, max_bins)
-    found.update((feature, categories.edges()) for feature, categories in schema.categories.items())
+    summaries = _summarise_sample(table, numeric, sampled, counts, max_bins, parallel)
+    gaps, tallies = {}, {}
+    for feature, summary in zip(numeric.tolist(), summaries, strict=True):
+        if isinstance(summary, _Gaps):
+            gaps[feature] = summary
+        elif len(sampled) == n_rows:
+            gaps[feature] = _Gaps(summary.values[:-1], summary.values[1:])
+        else:
+            tallies[feature] = summary
+    found = _edges_of_gaps(gaps) | _edges_from_all_rows(table, tallies, rows, max_bins, parallel)
+    found |= {feature: categories.edges() for feature, categories in schema.categories.items()}
     return Edges.join([found[feature] for feature in range(table.n_features)])
 
 
-def _edges(tally: _Tally, all_values: NDArray[Any], max_bins: int) -> Floats:
-    """One feature's edges. `all_values` is read only if the sample has few distinct values."""
-    if len(tally.values) > max_bins:
-        values, cuts = tally.values, quantile_cuts(tally.weights, max_bins)
-    elif len(all_values) <= max_bins:
-        return _between(all_values[:-1], all_values[1:])
+def _as_integers(weights: Floats) -> Integers:
+    """Weights in the same proportions whose sums are exact, and so the same in any order."""
+    _, exponent = np.frexp(weights.max())
+    return np.ceil(np.ldexp(weights, 36 - exponent)).astype(np.int64)
+
+
+def _summarise_sample(
+    table: Table,
+    features: Integers,
+    sampled: Integers,
+    counts: Integers | None,
+    max_bins: int,
+    parallel: ParallelMap,
+) -> list[_Gaps | _Tally]:
+    """Summarise the features a few at a time, so that their sample stays in the cache."""
+    rows = slice(0, table.n_rows) if len(sampled) == table.n_rows else sampled
+    fetched = None if table.device is None else table.columns(features, rows)
+
+    def summarise(group: slice) -> list[_Gaps | _Tally]:
+        columns = table.columns(features[group], rows) if fetched is None else fetched[group]
+        return [_summarise(column, counts, max_bins) for column in columns]
+
+    fewest, most = _GROUP_SIZES
+    size = min(max(fewest, len(features) // 8), most)
+    size = max(size, _FEWEST_PARALLEL_CELLS // len(sampled))
+    groups = [slice(first, first + size) for first in range(0, len(features), size)]
+    return [summary for group in parallel(summarise, groups) for summary in group]
+
+
+def _summarise(values: NDArray[Any], weights: Integers | None, max_bins: int) -> _Gaps | _Tally:
+    """A feature's quantiles, or its tally if it has too few values for that. Sorts `values`."""
+    if weights is None:
+        values.sort()
     else:
-        # The sample missed many rare values. End a bin at each value that it did see, and set
-        # the heaviest apart on both sides, so that "zero or not" stays a possible split.
-        values, cuts = all_values, all_values.searchsorted(tally.values)
-        if len(cuts):
-            cuts = np.union1d(cuts, cuts[tally.weights.argmax()] - 1)
-        cuts = cuts[(cuts >= 0) & (cuts < len(values) - 1)][: max_bins - 1]
-    return _between(values[cuts], values[cuts + 1])
+        order = values.argsort()
+        values, weights = values[order], weights[order]
+    values = values[: values.searchsorted(values.dtype.type(np.nan))]
+    if weights is None and (cuts := even_cuts(values, max_bins)) is not None:
+        lower = values[cuts]
+        return _Gaps(lower, values[values.searchsorted(lower, "right")])
+
+    bounds = np.flatnonzero(starts_run(values, closed=True))
+    if weights is None:
+        weights = bounds[1:] - bounds[:-1]
+    else:
+        weights = np.diff(starts_of(weights)[bounds])
+    if len(weights) <= max_bins:
+        return _Tally(values[bounds[:-1]], weights)
+    ends = bounds[quantile_cuts(weights, max_bins) + 1]
+    return _Gaps(values[ends - 1], values[ends])
+
+
+def _edges_of_gaps(gaps: dict[int, _Gaps]) -> dict[int, Floats]:
+    if not gaps:
+        return {}
+    lowers, uppers = zip(*gaps.values(), strict=True)
+    thresholds = _between(np.concatenate(lowers), np.concatenate(uppers))
+    edges = Edges(thresholds, starts_of([len(lower) for lower in lowers]))
+    return {feature: edges[place] for place, feature in enumerate(gaps)}
 
 
 def _between(lower: NDArray[Any], upper: NDArray[Any]) -> Floats:
@@ -100,105 +137,83 @@ def _between(lower: NDArray[Any], upper: NDArray[Any]) -> Floats:
     return np.where((lower <= middle) & (middle < upper), middle, lower) + 0.0
 
 
-def _as_integers(weights: Floats) -> Integers:
-    """Weights in the same proportions whose sums are exact, and so the same in any order."""
-    _, exponent = np.frexp(weights.max())
-    return np.ceil(np.ldexp(weights, 36 - exponent)).astype(np.int64)
-
-
-def _tally(column: NDArray[Any], weights: Integers | None) -> _Tally:
-    order = None if weights is None else column.argsort()
-    values = np.sort(column) if order is None else column[order]
-    values = values[: values.searchsorted(values.dtype.type(np.nan))]
-    starts = np.flatnonzero(_starts_run(values))
-    if weights is None or len(values) == 0:
-        return _Tally(values[starts], np.diff(starts, append=len(values)))
-    return _Tally(values[starts], np.add.reduceat(weights[order][: len(values)], starts))
-
-
-def _starts_run(values: Array) -> Array:
-    """Which of these sorted values differ from the one before."""
-    starts = np.ones_like(values, dtype=bool)
-    starts[1:] = values[1:] != values[:-1]
-    return starts
-
-
-def _transposed(block: NDArray[Any], columns: Integers) -> Iterable[NDArray[Any]]:
-    if len(columns) and block.strides[0] > block.strides[1]:
-        # Gathering the columns first reads each cache line of the rows once.
-        return block.take(columns, axis=1).T
-    return (block[:, column] for column in columns)
-
-
-def _all_values(
-    table: Table, features: Integers, rows: Integers | None, parallel: ParallelMap
-) -> list[NDArray[Any]]:
-    """The distinct values of some features in all the rows, however rare."""
-    if len(features) == 0:
-        return []
-    table, positions = table.narrow(features)
-    bits = np.dtype(f"i{table.dtype.itemsize}")  # CuPy would flush float32 subnormals to zero.
-
-    def distinct(span: slice) -> list[NDArray[Any]]:
-        chosen = span if rows is None else rows[slice(*rows.searchsorted((span.start, span.stop)))]
-        block = table.block(chosen)
-        runs = (np.sort(block[:, position].view(bits)) for position in positions.tolist())
-        return [to_host(run[_starts_run(run)]).view(table.dtype) for run in runs]
-
-    if table.device is None:
-        parts = parallel(distinct, table.slices(max(1 << 20, table.n_features << 13)))
-    else:
-        parts = [distinct(span) for span in table.slices(1 << 27)]
-    return [_tally(np.concatenate(found), None).values for found in zip(*parts, strict=True)]
-
-
-def _sparse_edges(
-    table: SparseTable,
+def _edges_from_all_rows(
+    table: Table,
+    tallies: dict[int, _Tally],
     rows: Integers | None,
+    max_bins: int,
+    parallel: ParallelMap,
+) -> dict[int, Floats]:
+    """Edges for features with few values in the sample, which may have missed rare ones."""
+    if not tallies:
+        return {}
+    known = {feature: tally.values for feature, tally in tallies.items()}
+    distinct = dense_distinct(table, known, rows, parallel)
+    places = [distinct.find(place, values) for place, values in enumerate(known.values())]
+    weights = [tally.weights for tally in tallies.values()]
+    edges = _edges_among(
+        distinct, _Tally(np.concatenate(places), np.concatenate(weights)), max_bins
+    )
+    return {feature: edges[place] for place, feature in enumerate(tallies)}
+
+
+def _edges_among(distinct: Distinct, seen: _Tally, max_bins: int) -> Edges:
+    """Edges for many features at once. `seen` tallies the sample by place in `distinct.values`."""
+    starts, n_values = distinct.starts, np.diff(distinct.starts)
+    seen_starts = seen.values.searchsorted(starts)
+    n_seen = np.diff(seen_starts)
+
+    # Where the sample missed many rare values, end a bin at each value that it did see, and set
+    # the heaviest apart on both sides, so that "zero or not" stays a possible split.
+    ends_bin = np.repeat(n_values <= max_bins, n_values)
+    ends_bin[seen.values[np.repeat(n_seen <= max_bins, n_seen)]] = True
+    heaviest = seen.values[_first_largest(seen.weights, seen_starts)]
+    ends_bin[heaviest[n_seen[n_seen > 0] <= max_bins] - 1] = True
+    ends_bin[starts[1:][n_values > 0] - 1] = False
+    lower = np.flatnonzero(ends_bin)
+    firsts = lower.searchsorted(starts)
+    lower = lower[np.arange(len(lower)) - np.repeat(firsts[:-1], np.diff(firsts)) < max_bins - 1]
+
+    lowers, uppers = [lower], [lower + 1]
+    for feature in np.flatnonzero(n_seen > max_bins).tolist():
+        first, stop = seen_starts[feature : feature + 2]
+        cuts = first + quantile_cuts(seen.weights[first:stop], max_bins)
+        lowers.append(seen.values[cuts])
+        uppers.append(seen.values[cuts + 1])
+    lower, upper = np.sort(np.concatenate(lowers)), np.sort(np.concatenate(uppers))
+    return Edges(
+        _between(distinct.values[lower], distinct.values[upper]), lower.searchsorted(starts)
+    )
+
+
+def _first_largest(weights: Integers, starts: Integers) -> Integers:
+    """The place of the largest weight in each run that is not empty."""
+    firsts = starts[:-1][np.diff(starts) > 0]
+    largest = np.repeat(np.maximum.reduceat(weights, firsts), np.diff(firsts, append=len(weights)))
+    places = np.flatnonzero(weights == largest)
+    return places[places.searchsorted(firsts)]
+
+
+def _sparse_tally(
+    table: SparseTable,
+    distinct: Distinct,
     sampled: Integers,
     counts: Integers | None,
     max_bins: int,
-) -> Edges:
-    """The edges that the dense table would get, without a Python step for most features."""
-    values, starts = _sparse_values(
-        table.matrix if rows is None else table.matrix[rows], table.dtype
-    )
-    n_values = np.diff(starts)
-    crowded = n_values > max_bins
-    has_next = np.repeat(~crowded, n_values)
-    has_next[starts[1:][n_values > 0] - 1] = False
-    plain = _between(values[has_next], values[np.flatnonzero(has_next) + 1])
-
-    sample = table.matrix[sampled].tocsc()
+) -> _Tally:
+    """The sample by place in `distinct.values`, for the features with more values than bins."""
+    crowded = np.flatnonzero(np.diff(distinct.starts) > max_bins)
+    if len(crowded) == 0:
+        return _Tally(crowded, crowded)
+    sample = table.matrix[sampled].tocsc()[:, crowded]
     counts = np.ones(len(sampled), np.int64) if counts is None else counts
-    total = counts.sum()
-    special = []
-    for feature in np.flatnonzero(crowded).tolist():
-        entries = slice(sample.indptr[feature], sample.indptr[feature + 1])
-        column, weights = sample.data[entries].astype(table.dtype), counts[sample.indices[entries]]
-        if len(column) < len(sampled):
-            column, weights = np.append(column, 0), np.append(weights, total - weights.sum())
-        all_values = values[starts[feature] : starts[feature + 1]]
-        special.append(_edges(_tally(column, weights), all_values, max_bins))
-
-    n_edges = np.maximum(n_values - 1, 0)
-    n_edges[crowded] = [len(edges) for edges in special]
-    edges, is_special = np.empty(n_edges.sum()), np.repeat(crowded, n_edges)
-    edges[~is_special], edges[is_special] = plain, np.concatenate([np.empty(0), *special])
-    return Edges(edges, starts_of(n_edges))
-
-
-def _sparse_values(matrix: Any, dtype: np.dtype[Any]) -> tuple[NDArray[Any], Integers]:
-    """Every column's distinct values, zero included, end to end; and where each column starts."""
-    columns = matrix.tocsc()
-    has_zero = np.diff(columns.indptr) < matrix.shape[0]
-    starts = columns.indptr + starts_of(has_zero)
-    values = np.insert(columns.data.astype(dtype, copy=False), columns.indptr[:-1][has_zero], 0)
-    del columns
-    for start, stop in pairwise(starts.tolist()):
-        values[start:stop].sort()
-    keep = _starts_run(values)
-    keep[starts[:-1]] = True
-    keep &= values == values
-    dropped_before = np.flatnonzero(~keep).searchsorted(starts)
-    return values[keep], starts - dropped_before
+    stored, firsts = counts[sample.indices], sample.indptr[:-1]
+    # Each feature gains one entry, of zero, for all the rows in which it has none. The running
+    # sum may wrap around, which leaves its differences right.
+    weights = np.insert(stored, firsts, counts.sum() - np.diff(starts_of(stored)[sample.indptr]))
+    values = np.insert(sample.data.astype(table.dtype), firsts, 0)
+    columns = np.split(values, (firsts + np.arange(len(firsts)))[1:])
+    places = np.concatenate(list(map(distinct.find, crowded.tolist(), columns)))
+    present = (weights > 0) & (values == values)
+    places, entry_place = np.unique(places[present], return_inverse=True)
+    return _Tally(places, np.bincount(entry_place, weights[present]).astype(np.int64))

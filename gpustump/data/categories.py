@@ -1,14 +1,15 @@
 """Which bin each label of a categorical column belongs to."""
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.data.arrays import Floats, Integers, to_host
-from gpustump.data.columns import Column, Label, Labelled, is_number, plain_label
+from gpustump.data.arrays import Floats, Integers
+from gpustump.data.columns import PLAIN_NUMBERS, Label, Labelled, is_missing, unit_of
 from gpustump.data.edges import MAX_BINS
 from gpustump.data.quantiles import quantile_cuts
 
@@ -16,8 +17,8 @@ _FEW_CATEGORIES = 10
 _FEWEST_ROWS = 20
 _MOST_BINS = MAX_BINS - 2  # One is for unseen labels, and one for missing values.
 _LOOKS_NUMERIC = re.compile(
-    r"\s*[-+\u2212(]?[$€£¥]?\s*[-+]?(\d{1,3}([ '\u00a0\u202f]\d{3})+|\d+|(?=[.,]\d))"
-    r"(,\d{3})*(\.\d{3}(?=[.,]))*([.,]\d*)?([eE][-+]?\d+)?\s*[%$€£¥)]?\s*"
+    r"\s*+[-+\u2212(<>]?[$€£¥]?\s*+[-+]?(\d{1,3}([ '\u00a0\u202f]\d{3})+|\d+|(?=[.,]\d))"
+    r"(,\d{3})*(\.\d{3}(?=[.,]))*([.,]\d*)?([eE][-+]?\d+)?\s*+[%$€£¥)]?\s*+"
 )
 
 
@@ -41,28 +42,40 @@ class Categories:
     def _bin_of(self) -> dict[Label, int]:
         return dict(zip(self.labels, self.bins, strict=True))
 
+    @cached_property
+    def kinds(self) -> frozenset[str]:
+        """Which of "numbers" and "text" the labels are."""
+        return label_kinds(self.labels)
+
     def edges(self) -> Floats:
         """Edges that put each number from `encode` in the bin of that number."""
         return np.arange(self.n_bins) + 0.5
 
     def encode(self, column: Labelled) -> NDArray[np.float32]:
-        """Each row's bin, or NaN where it is missing."""
-        bins = [self._bin_of.get(plain_label(label), self.n_bins) for label in column.labels]
+        """Each row's bin, or NaN where it is missing. The column's labels are plain."""
+        bins = [self._bin_of.get(label, self.n_bins) for label in column.labels]
         return np.array([*bins, np.nan], np.float32).take(column.codes)
 
+    def look_up(self, cells: Sequence[object]) -> list[int | None] | None:
+        """The bins of a few cells, if each is plainly a known label or missing."""
+        bins: list[int | None] = []
+        for cell in cells:
+            if type(cell) in (str, int, bool) and cell in self._bin_of:
+                bins.append(self._bin_of[cell])
+            elif type(cell) in PLAIN_NUMBERS and is_missing(cell):
+                bins.append(None)
+            else:
+                return None
+        return bins
 
-def as_labelled(column: Column) -> Labelled:
-    """Take each distinct number of a numeric column as a label."""
-    if isinstance(column, Labelled):
-        return column
-    values = to_host(column.values)
-    labels = np.unique(values[values == values])
-    codes = np.where(values == values, labels.searchsorted(values), -1)
-    return Labelled(codes, labels.tolist(), declared=True)
+
+def label_kinds(labels: Iterable[Label]) -> frozenset[str]:
+    """Which of "numbers" and "text" these plain labels are."""
+    return frozenset("text" if kind is str else "numbers" for kind in set(map(type, labels)))
 
 
 def learn_categories(column: Labelled, rows: Integers | None, max_bins: int) -> Categories:
-    """Give a bin to each label that occurs in `rows`, pooling the rare ones."""
+    """Give a bin to each plain label that occurs in `rows`, pooling the rare ones."""
     codes = column.codes if rows is None else column.codes[rows]
     counts = _count(codes, len(column.labels))
     seen = np.flatnonzero(counts)
@@ -76,15 +89,13 @@ def learn_categories(column: Labelled, rows: Integers | None, max_bins: int) -> 
         seen = seen[np.argsort(_first_rows(codes, len(counts), len(seen))[seen])]
         alone = _stands_alone(counts[seen], limit)
         bins = np.where(alone, np.cumsum(alone) - 1, alone.sum())
-    labels = tuple(plain_label(column.labels[code]) for code in seen.tolist())
+    labels = tuple(column.labels[code] for code in seen.tolist())
     return Categories(labels, tuple(bins.tolist()), column.ordered)
 
 
 def refuse_numbers_as_text(column: Labelled, rows: Integers | None, name: str | int) -> None:
     """Raise if most of a text column is numbers, which as categories would lose their order."""
-    numeric = np.array(
-        [is_number(x) or _LOOKS_NUMERIC.fullmatch(str(x)) is not None for x in column.labels], bool
-    )
+    numeric = np.fromiter(map(_looks_numeric, column.labels), bool, len(column.labels))
     if not numeric.any():
         return
     counts = _count(column.codes if rows is None else column.codes[rows], len(numeric))
@@ -94,12 +105,21 @@ def refuse_numbers_as_text(column: Labelled, rows: Integers | None, name: str | 
         (present & numeric).sum() > _FEW_CATEGORIES * (present & ~numeric).sum()
     ):
         return
-    culprit = min(np.flatnonzero(present), key=lambda c: (numeric[c], _parses(column.labels[c])))
-    row = int(np.argmax(column.codes == culprit))
+    # Name the first of the cells that are furthest from being numbers.
+    fitness = numeric + np.fromiter(map(_parses, column.labels), np.int8, len(numeric))
+    row = int(np.append(np.where(present, fitness, 3), 3)[column.codes].argmin())
+    cell = column.labels[column.codes[row]]
     raise ValueError(
-        f"column {name!r} is text but looks numeric (row {row} is {column.labels[culprit]!r}); "
+        f"column {name!r} is text but looks numeric (row {row} is {cell!r}); "
         "convert it, or list it in categorical_features"
     )
+
+
+def _looks_numeric(label: object) -> bool:
+    text = label.decode("latin-1") if isinstance(label, bytes) else label
+    if isinstance(text, str):
+        return _LOOKS_NUMERIC.fullmatch(text) is not None
+    return unit_of(label) is not None
 
 
 def _parses(label: Label) -> bool:

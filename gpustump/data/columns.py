@@ -1,30 +1,32 @@
 """One column as the user gave it: numbers, or labels."""
 
 import datetime
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from numbers import Real
+from itertools import compress, count
+from numbers import Integral, Real
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.data.arrays import Array
+from gpustump.data.arrays import Array, to_host
 
 Unit: TypeAlias = Literal["number", "date", "duration"]
 Label: TypeAlias = str | int | float | bool
 
+EXACT_INTEGERS = 2**53
+"""float64 holds every integer up to this size."""
+
+PLAIN_NUMBERS = frozenset({float, int, bool, type(None)})
+"""The types of cell that NumPy reads as floats, with None as NaN."""
+
 _NUMBER_TYPES = (Real, Decimal, np.bool_)
 _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9, "ps": 10**12, "fs": 10**15}
-
-
-@dataclass(frozen=True, eq=False)
-class Numbers:
-    """NaN is missing. Dates are seconds since 1970 in UTC, and durations are seconds."""
-
-    values: Array
-    unit: Unit = "number"
+_ADDRESS_SLOTS = 1 << 16
+_PROBED_ROWS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +38,30 @@ class Labelled:
     declared: bool = False  # Its type says that it is categorical.
     ordered: bool = False  # and that `labels` are in rising order
 
+    def relabel(self, labels: Sequence[Hashable]) -> "Labelled":
+        """The column with these labels in place of its own. They may repeat, or be missing."""
+        merged = factorize(labels)
+        if len(merged.labels) == len(labels):
+            return replace(self, labels=labels)
+        return replace(self, codes=np.append(merged.codes, -1)[self.codes], labels=merged.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """NaN is missing. Dates are seconds since 1970 in UTC, and durations are seconds."""
+
+    values: Array
+    unit: Unit = "number"
+    exact: Labelled | None = None  # the cells as given, if `values` may have rounded integers
+
 
 Column: TypeAlias = Numbers | Labelled
 
 
 def is_missing(value: object) -> bool:
     """Whether this is None, a NaN, a NaT or pandas' NA."""
-    return value is None or (value == value) is not True and (value == value) is not np.True_
+    equals_itself = value == value
+    return value is None or (equals_itself is not True and equals_itself is not np.True_)
 
 
 def is_number(value: object) -> bool:
@@ -50,12 +69,55 @@ def is_number(value: object) -> bool:
     return isinstance(value, _NUMBER_TYPES) and not isinstance(value, np.timedelta64)
 
 
+def unit_of(value: object) -> Unit | None:
+    """What a cell measures, or None for text and other labels. A time of day is a duration."""
+    if isinstance(value, str):
+        return None
+    if is_number(value):
+        return "number"
+    if isinstance(value, datetime.date | np.datetime64) or hasattr(value, "start_time"):
+        return "date"
+    is_span = isinstance(value, datetime.timedelta | datetime.time | np.timedelta64)
+    return "duration" if is_span else None
+
+
 def factorize(values: Sequence[Hashable]) -> Labelled:
     """Number the distinct values in order of appearance."""
-    code_of = dict.fromkeys(values, -1)
-    labels = [value for value in code_of if not is_missing(value)]
-    code_of.update(zip(labels, range(len(labels)), strict=True))
-    return Labelled(np.fromiter(map(code_of.__getitem__, values), np.intp, len(values)), labels)
+    code_of: dict[Hashable, int] = defaultdict(count().__next__)
+    try:
+        codes = np.fromiter(map(code_of.__getitem__, values), np.intp, len(values))
+    except TypeError as error:
+        raise TypeError(
+            f"every cell of the argument must be a string, a number, a date or missing ({error})"
+        ) from None
+    labels = list(code_of)
+    present = [type(label) is str or not is_missing(label) for label in labels]
+    if all(present):
+        return Labelled(codes, labels)
+    renumbered = np.where(present, np.cumsum(present) - 1, -1)
+    return Labelled(renumbered.take(codes), list(compress(labels, present)))
+
+
+def factorize_objects(objects: NDArray[np.object_]) -> Labelled:
+    """`factorize` in no set order, with one Python step per object rather than per row.
+
+    The rows of a text column often point to a few shared strings, so comparing addresses
+    finds most of the repeats.
+    """
+    if len(objects) < _PROBED_ROWS or len(set(map(id, objects[:_PROBED_ROWS]))) > _PROBED_ROWS / 2:
+        return factorize(objects.tolist())
+    addresses = np.frombuffer(objects.tobytes(), np.intp)
+    rows = np.arange(len(objects))
+    slots = (addresses >> 4) & (_ADDRESS_SLOTS - 1)
+    row_of_slot = np.empty(_ADDRESS_SLOTS, np.intp)
+    row_of_slot[slots] = rows
+    twins = row_of_slot.take(slots)
+    np.copyto(twins, rows, where=addresses.take(twins) != addresses)
+    originals = np.flatnonzero(twins == rows)
+    found = factorize(objects[originals].tolist())
+    codes = np.empty(len(objects), np.intp)
+    codes[originals] = found.codes
+    return replace(found, codes=codes.take(twins))
 
 
 def from_array(values: NDArray[Any]) -> Column:
@@ -66,51 +128,87 @@ def from_array(values: NDArray[Any]) -> Column:
         return _seconds(values)
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported; pass the real and imaginary parts apart")
-    cells = values.tolist()
-    try:
-        return settle(factorize(cells))
-    except TypeError:
-        for cell in cells:
-            if not isinstance(cell, Hashable):
-                raise TypeError(
-                    f"a cell holds a {type(cell).__name__}; every cell of the argument must be "
-                    "a string, a number, a date or missing"
-                ) from None
-        raise
+    if values.dtype != object:
+        return settle(factorize(values.tolist()))
+    if set(map(type, values[:16])) <= PLAIN_NUMBERS and set(map(type, values)) <= PLAIN_NUMBERS:
+        floats = values.astype(np.float64)
+        if not may_be_rounded(floats):
+            return Numbers(floats)
+    return settle(factorize_objects(values))
+
+
+def may_be_rounded(floats: NDArray[Any]) -> bool:
+    """Whether some of these are so large that they may be rounded integers."""
+    return bool((np.abs(floats) >= EXACT_INTEGERS).any())
 
 
 def settle(column: Labelled) -> Column:
     """The column as numbers if its labels are all numbers, all dates or all durations."""
-    labels = column.labels
-    if all(map(is_number, labels)):
-        known = Numbers(np.array(labels, np.float64))
-    elif all(isinstance(label, datetime.date | np.datetime64) for label in labels):
-        known = _seconds(np.array([_datetime64(label) for label in labels]))
-    elif all(isinstance(label, datetime.timedelta | np.timedelta64) for label in labels):
-        known = _seconds(np.array([np.timedelta64(_exact(label)) for label in labels]))
-    else:
+    unit = unit_of(column.labels[0]) if column.labels else "number"
+    if unit is None or any(unit_of(label) != unit for label in column.labels):
         return column
-    return Numbers(np.append(known.values, np.nan)[column.codes], known.unit)
+    values = _measure(column.labels, unit)
+    exact = column if unit == "number" and may_be_rounded(values) else None
+    return Numbers(np.append(values, np.nan)[column.codes], unit, exact)
 
 
-def plain_label(label: Any) -> Label:
-    """A category's label as a plain Python value, so that it is the same from every library."""
-    if is_number(label):
-        label = label.item() if isinstance(label, np.generic) else label
-        return label if isinstance(label, int) else float(label)
-    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
+def as_labelled(column: Column) -> Labelled:
+    """The column with plain Python labels, which are the same from every library.
+
+    Each distinct value of a numeric column is a label.
+    """
+    if isinstance(column, Labelled):
+        if set(map(type, column.labels)) <= {str}:
+            return column
+        return column.relabel([_plain_label(label) for label in column.labels])
+    if column.exact is not None:
+        return as_labelled(column.exact)
+    values = to_host(column.values)
+    distinct = np.unique(values[values == values])
+    codes = np.where(values == values, distinct.searchsorted(values), -1)
+    labels = distinct.tolist()
+    return Labelled(codes, labels).relabel([_plain_measure(x, column.unit) for x in labels])
 
 
-def _exact(moment: Any) -> Any:
-    """pandas' scalars hold nanoseconds, which NumPy would drop as it reads their base class."""
-    return moment.to_numpy() if hasattr(moment, "to_numpy") else moment
+def _plain_label(label: Any) -> Label:
+    if (unit := unit_of(label)) is not None:
+        return _plain_measure(label if unit == "number" else _measure([label], unit)[0], unit)
+    if isinstance(label, bytes):
+        return label.decode(errors="backslashreplace")
+    # An enumeration that is also text prints as its name, where every library stores its value.
+    return str.__str__(label) if isinstance(label, str) else str(label)
+
+
+def _plain_measure(value: Any, unit: Unit) -> Label:
+    if unit == "date":
+        return str(np.datetime_as_string(np.datetime64(round(value * 1e6), "us"), "auto"))
+    if unit == "duration":
+        return f"{value:.15g} s"
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    return int(value) if isinstance(value, Integral) or float(value).is_integer() else float(value)
+
+
+def _measure(cells: Sequence[Any], unit: Unit) -> NDArray[np.float64]:
+    if unit == "number":
+        return np.array(cells, np.float64)
+    convert = _datetime64 if unit == "date" else _timedelta64
+    return _seconds(np.array([convert(cell) for cell in cells])).values
 
 
 def _datetime64(moment: Any) -> np.datetime64:
-    moment = _exact(moment)
+    moment = getattr(moment, "start_time", moment)  # of a pandas Period
+    if hasattr(moment, "to_numpy"):  # NumPy alone would drop pandas' nanoseconds.
+        return moment.to_numpy()
     if getattr(moment, "tzinfo", None) is not None:
         moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
     return np.datetime64(moment)
+
+
+def _timedelta64(span: Any) -> np.timedelta64:
+    if isinstance(span, datetime.time):
+        span = datetime.datetime.combine(datetime.date.min, span, None) - datetime.datetime.min
+    return span.to_numpy() if hasattr(span, "to_numpy") else np.timedelta64(span)
 
 
 def _seconds(values: NDArray[Any]) -> Numbers:

@@ -10,11 +10,14 @@ from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 
 from gpustump.data.arrays import as_array, to_host
-from gpustump.data.columns import Labelled, factorize, is_number
+from gpustump.data.columns import Labelled, factorize_objects, is_number
 from gpustump.data.frames import is_labelled, labels_of
 from gpustump.data.sample import spread
 
 MAX_CLASSES = 1000
+
+_SAMPLE_ROWS = 4096
+_NUMBERS_AND_ROWS = (int, float, np.bool_, np.number, list, np.ndarray)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +42,9 @@ def read_labels(y: Any, n_rows: int, name: str = "y") -> Labels:
     """Read labels of any hashable kind from any container."""
     if y is None:
         raise ValueError(f"this requires {name} to be passed, but the target {name} is None")
-    series = nw.from_native(y, series_only=True, pass_through=True)
+    series = (
+        None if type(y) is np.ndarray else nw.from_native(y, series_only=True, pass_through=True)
+    )
     if isinstance(series, nw.Series) and is_labelled(series):
         _check_length((len(series),), n_rows, name)
         return _from_labelled(labels_of(series), name)
@@ -52,16 +57,17 @@ def read_labels(y: Any, n_rows: int, name: str = "y") -> Labels:
         )
         values = values[:, 0]
     _check_length(values.shape, n_rows, name)
-    if values.dtype == object:
-        return _from_labelled(factorize(values.tolist()), name)
+    if values.dtype.kind in "OT":
+        return _from_labelled(factorize_objects(values.astype(object, copy=False)), name)
     return _from_sortable(values, name)
 
 
 def _to_array(y: Any) -> NDArray[Any]:
     if isinstance(y, list | tuple):
         types = set(map(type, y))
-        # NumPy would unpack tuples, and turn numbers into text if some labels are text.
-        if tuple in types or (str in types and len(types) > 1):
+        # NumPy would unpack tuples, and turn everything into text if some labels are text.
+        alike = len(types) == 1 and types <= {str, np.str_, np.datetime64, np.timedelta64}
+        if not (alike or all(issubclass(kind, _NUMBERS_AND_ROWS) for kind in types)):
             return np.fromiter(y, object, len(y))
     return to_host(as_array(y))
 
@@ -75,29 +81,44 @@ def _check_length(shape: tuple[int, ...], n_rows: int, name: str) -> None:
 
 
 def _from_sortable(values: NDArray[Any], name: str) -> Labels:
-    # A sample usually shows every class, and two are told apart without sorting the rows.
-    classes = np.unique(values[spread(len(values), 4096)])
-    _check_classes(classes, values, name)
+    """A sample usually shows every class, so the rows need no sorting."""
+    classes = np.unique(values[spread(len(values), _SAMPLE_ROWS)])
+    while True:
+        _check_classes(classes, values, name)
+        codes = _positions(values, classes)
+        if len(classes) == 2 and np.array_equal(values != classes[0], codes):
+            return Labels(classes, codes)
+        if not (missed := classes.take(codes, mode="clip") != values).any():
+            return Labels(classes, codes)
+        classes = np.union1d(classes, values[missed])
+
+
+def _positions(values: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.integer[Any]]:
+    """Each value's index in the classes; anything, for a value that is not among them."""
     if len(classes) == 2:
-        second = values == classes[1]
-        if np.count_nonzero(second) + np.count_nonzero(values == classes[0]) == len(values):
-            return Labels(classes, second.view(np.uint8))
-    classes = np.unique(values)
-    _check_classes(classes, values, name)
-    return Labels(classes, classes.searchsorted(values).astype(np.uint16))
+        return (values == classes[1]).view(np.uint8)
+    if np.can_cast(values.dtype, np.intp) and classes[0] >= 0 and classes[-1] < 1 << 16:
+        code_of = classes.searchsorted(np.arange(int(classes[-1]) + 1)).astype(np.uint16)
+        return code_of.take(values, mode="clip")
+    return classes.searchsorted(values).astype(np.uint16)
 
 
 def _from_labelled(column: Labelled, name: str) -> Labels:
     if column.codes.min() < 0:
         raise _missing_label(int(column.codes.argmin()), name)
     seen = np.flatnonzero(np.bincount(column.codes)).tolist()
+    if all(is_number(column.labels[code]) for code in seen):
+        numbers = np.array([column.labels[code] for code in seen])
+        if numbers.dtype != object:
+            values = np.zeros(len(column.labels), numbers.dtype)
+            values[seen] = numbers
+            return _from_sortable(values.take(column.codes), name)
+    _check_count(len(seen), name)
     try:
         seen.sort(key=lambda code: column.labels[code])
     except TypeError:
         seen.sort(key=lambda code: repr(column.labels[code]))
-    labels = [column.labels[code] for code in seen]
-    classes = np.array(labels) if all(map(is_number, labels)) else np.fromiter(labels, object)
-    _check_classes(classes, classes, name)
+    classes = np.fromiter((column.labels[code] for code in seen), object)
     rank = np.zeros(len(column.labels), np.uint16)
     rank[seen] = np.arange(len(seen))
     return Labels(classes, rank.take(column.codes))
@@ -113,7 +134,11 @@ def _check_classes(classes: NDArray[Any], values: NDArray[Any], name: str) -> No
             f"Unknown label type: {name} is continuous (it holds {fractions[0]}), and this is a "
             "classifier; give whole numbers or text as labels"
         )
-    if len(classes) > MAX_CLASSES:
+    _check_count(len(classes), name)
+
+
+def _check_count(n_classes: int, name: str) -> None:
+    if n_classes > MAX_CLASSES:
         raise ValueError(
             f"{name} has more than {MAX_CLASSES:,} classes, which is the limit; "
             "is it an ID or a measurement rather than a label?"
@@ -122,5 +147,6 @@ def _check_classes(classes: NDArray[Any], values: NDArray[Any], name: str) -> No
 
 def _missing_label(row: int, name: str) -> ValueError:
     return ValueError(
-        f"{name} has a missing label (None, NaN or infinity) at row {row}; drop such rows or label them"
+        f"{name} has a missing label (None, NaN or infinity) at row {row}; "
+        "drop such rows or label them"
     )

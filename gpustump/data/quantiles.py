@@ -1,11 +1,12 @@
 """Dividing weighted, ordered values into bins of about equal weight."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.data.arrays import Integers
+from gpustump.data.arrays import Floats, Integers
 
 
 def quantile_cuts(weights: NDArray[Any], n_bins: int) -> Integers:
@@ -21,5 +22,21 @@ def quantile_cuts(weights: NDArray[Any], n_bins: int) -> Integers:
         shares = (running[-1] - np.cumsum(heaviest) + heaviest) / np.arange(n_bins, 0, -1)
         share = shares[np.argmax(heaviest <= shares)]
         running = np.cumsum(np.minimum(weights, share))
-    # The slack keeps a value that fills its bin exactly from depending on rounding.
-    return running.searchsorted((np.arange(1, n_bins) - 1e-9) * share)
+    return running.searchsorted(_bin_ends(n_bins) * share)
+
+
+def even_cuts(values: NDArray[Any], n_bins: int) -> Integers | None:
+    """Where `quantile_cuts` would cut these sorted rows, unless one value overfills a bin.
+
+    This needs no tally of the distinct values, so it is much quicker.
+    """
+    height = len(values) // n_bins
+    if height == 0 or (values[height:] == values[:-height]).any():
+        return None
+    return np.ceil(_bin_ends(n_bins) * (len(values) / n_bins)).astype(np.int64) - 1
+
+
+@cache
+def _bin_ends(n_bins: int) -> Floats:
+    """The slack keeps a value that fills its bin exactly from depending on rounding."""
+    return np.arange(1, n_bins) - 1e-9

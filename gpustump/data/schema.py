@@ -1,25 +1,35 @@
 """What each column is, and the conversion of a table to numbers on that understanding."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from gpustump.data.arrays import Array, Flags, Integers, namespace
+from gpustump.data.arrays import Array, Flags, Integers, ParallelMap, namespace
 from gpustump.data.categories import (
     Categories,
-    as_labelled,
+    label_kinds,
     learn_categories,
     refuse_numbers_as_text,
 )
-from gpustump.data.columns import Column, Labelled, Unit, is_number, settle
+from gpustump.data.columns import (
+    EXACT_INTEGERS,
+    PLAIN_NUMBERS,
+    Column,
+    Labelled,
+    Numbers,
+    Unit,
+    as_labelled,
+    settle,
+    unit_of,
+)
 from gpustump.data.source import Source
-from gpustump.data.table import ArrayTable, ColumnTable, Table
+from gpustump.data.table import ArrayTable, ColumnTable, SparseTable, Table
 
-_EXACT_INTEGERS = 2**53
+_FEWEST_PARALLEL_ROWS = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,17 +59,32 @@ class Schema:
         """These features of a new table as numbers, and their positions in the result."""
         positions = self._match(source, model)
         if source.table is not None and not self.categories and not self.units:
+            if not isinstance(positions, range):
+                features = np.array(positions, np.int64)[features]
             return source.table.narrow(features)
-        columns = [self._numbers(f, source.column(positions[f])) for f in features.tolist()]
-        return _column_table(columns, source), np.arange(len(features))
+        wanted = [(feature, positions[feature]) for feature in features.tolist()]
+        if source.cells is None:
+            columns = [self._numbers(feature, source.column(at)) for feature, at in wanted]
+            return _column_table(columns, source), np.arange(len(features))
+        columns = []
+        for feature, at in wanted:
+            plain = None if feature in self.units else self._plain_cells(feature, source.cells(at))
+            columns.append(plain or self._numbers(feature, source.column(at)))
+        block = np.array(columns, np.float64).reshape(len(features), source.n_rows)
+        return ArrayTable(block.T), np.arange(len(features))
 
-    def _match(self, source: Source, model: str) -> list[int] | range:
+    def _match(self, source: Source, model: str) -> Sequence[int]:
         """Where each feature is in the source: by name if both have names, else by position."""
-        if self.names is not None and source.names is not None:
-            position = {name: index for index, name in enumerate(source.names)}
-            if absent := [name for name in self.names if name not in position]:
+        wanted, given = self.names, source.names
+        if source.is_frame and (wanted is None) != (given is None):
+            # A frame's default labels 0, 1, 2... are names too, once it has been reordered.
+            if counted := _counted(wanted or given or ()):
+                wanted, given = wanted or counted, given or counted
+        if wanted is not None and given is not None and wanted != given:
+            position = {name: index for index, name in enumerate(given)}
+            if absent := [name for name in wanted if name not in position]:
                 raise ValueError(f"X lacks columns that the model was fitted on: {absent[:20]}")
-            return [position[name] for name in self.names]
+            return [position[name] for name in wanted]
         if source.n_features != self.n_features:
             raise ValueError(
                 f"X has {source.n_features} features, but {model} is expecting "
@@ -67,19 +92,26 @@ class Schema:
             )
         return range(self.n_features)
 
+    def _plain_cells(self, feature: int, cells: list[Any]) -> list[Any] | None:
+        """A few cells as numbers, unless they need the conversions and checks of `_numbers`."""
+        if (categories := self.categories.get(feature)) is not None:
+            return categories.look_up(cells)
+        return cells if PLAIN_NUMBERS.issuperset(map(type, cells)) else None
+
     def _numbers(self, feature: int, column: Column) -> Array:
         if (categories := self.categories.get(feature)) is not None:
             column = as_labelled(column)
-            was, now = _label_kinds(categories.labels), _label_kinds(column.labels)
-            if not was or not now or was & now:
+            was, now = categories.kinds, label_kinds(column.labels)
+            if not was or not now or was & now or column.codes.max() < 0:
                 return categories.encode(column)
-            raise self._changed(feature, f"categories of {was.pop()}", f"{now.pop()}")
+            raise self._changed(feature, f"categories of {min(was)}", min(now))
         unit = self.units.get(feature, "number")
         if isinstance(column, Labelled):
-            column = settle(column)
+            column = settle(column if column.codes.max() >= 0 else Labelled(column.codes, []))
         if isinstance(column, Labelled):
             refuse_numbers_as_text(column, None, self.name(feature))
-            raise self._changed(feature, f"{unit}s", f"text such as {column.labels[0]!r}")
+            text = next((x for x in column.labels if unit_of(x) != unit), None)
+            raise self._changed(feature, f"{unit}s", f"cells such as {text!r}")
         if column.unit != unit and not np.isnan(column.values).all():
             raise self._changed(feature, f"{unit}s", f"{column.unit}s")
         return column.values
@@ -92,49 +124,64 @@ class Schema:
 
 
 def learn_schema(
-    source: Source, categorical_features: Any, rows: Integers | None, max_bins: int
+    source: Source,
+    categorical_features: Any,
+    rows: Integers | None,
+    max_bins: int,
+    parallel: ParallelMap | None = None,
 ) -> tuple[Schema, Table]:
     """Decide what each column is from `rows` (None for all), and convert every row to numbers."""
     listed = _listed_features(categorical_features, source)
+    if source.table is not None and not listed:
+        for feature in _huge_features(source.table):
+            _warn_of_merged_integers(source.column(feature), source.name(feature))
+        return Schema(source.n_features, source.names, {}, {}), source.table
+    if isinstance(source.table, SparseTable):
+        raise ValueError(
+            "categorical_features cannot apply to a sparse matrix, which holds only numbers; "
+            "one-hot encode those columns, or pass a dense table"
+        )
+
+    def learn(feature: int) -> tuple[Numbers, Categories | None]:
+        column = source.column(feature)
+        if feature not in listed:
+            if isinstance(column, Numbers):
+                return column, None
+            if not column.declared:
+                refuse_numbers_as_text(column, rows, source.name(feature))
+        column = as_labelled(column)
+        found = learn_categories(column, rows, max_bins)
+        return Numbers(found.encode(column)), found
+
+    threaded = source.table is None and source.n_rows >= _FEWEST_PARALLEL_ROWS
+    each = parallel if parallel and threaded else map
     categories: dict[int, Categories] = {}
     units: dict[int, Unit] = {}
-    schema = Schema(source.n_features, source.names, categories, units)
-    if source.table is not None and not listed:
-        if isinstance(source.table, ArrayTable) and _is_huge(source.table.array):
-            for feature in range(source.n_features):
-                _warn_of_merged_integers(source.table.array[:, feature], feature)
-        return schema, source.table
-
     columns = []
-    for feature in range(source.n_features):
-        column = source.column(feature)
-        if feature in listed:
-            column = as_labelled(column)
-        if isinstance(column, Labelled):
-            if not column.declared and feature not in listed:
-                refuse_numbers_as_text(column, rows, source.name(feature))
-            categories[feature] = learn_categories(column, rows, max_bins)
-            columns.append(categories[feature].encode(column))
-            continue
-        if column.unit != "number":
-            units[feature] = column.unit
-        _warn_of_merged_integers(column.values, source.name(feature))
-        columns.append(column.values)
+    for feature, (numbers, found) in enumerate(each(learn, range(source.n_features))):
+        if found is not None:
+            categories[feature] = found
+        if numbers.unit != "number":
+            units[feature] = numbers.unit
+        _warn_of_merged_integers(numbers, source.name(feature))
+        columns.append(numbers.values)
+    schema = Schema(source.n_features, source.names, categories, units)
     return schema, _column_table(columns, source)
 
 
 def _column_table(columns: list[Array], source: Source) -> Table:
     """Categories are numbered on the host; the rest of a table on a GPU stays there."""
-    if isinstance(source.table, ArrayTable) and source.table.device is not None:
-        xp = namespace(source.table.array)
-        with source.table.device:
-            columns = [xp.asarray(column) for column in columns]
-    return ColumnTable(columns, source.n_rows)
+    if not isinstance(source.table, ArrayTable) or source.table.device is None:
+        return ColumnTable(columns, source.n_rows)
+    xp, device = namespace(source.table.array), source.table.device
+    with device:
+        return ColumnTable([xp.asarray(column) for column in columns], source.n_rows, device)
 
 
-def _label_kinds(labels: Iterable[object]) -> set[str]:
-    samples = {type(label): label for label in labels}.values()
-    return {"numbers" if is_number(label) else "text" for label in samples}
+def _counted(names: tuple[str, ...]) -> tuple[str, ...] | None:
+    """The names in order, if they are "0", "1", "2"... in some order."""
+    counted = tuple(map(str, range(len(names)))) if names[0].isdigit() else ()
+    return counted if set(counted) == set(names) else None
 
 
 def _listed_features(categorical_features: Any, source: Source) -> set[int]:
@@ -153,7 +200,11 @@ def _listed_features(categorical_features: Any, source: Source) -> set[int]:
 def _find(names: tuple[str, ...] | None, n_features: int, column: object, parameter: str) -> int:
     if isinstance(column, str) and names is not None and column in names:
         return names.index(column)
-    if isinstance(column, Integral) and 0 <= int(column) < n_features:
+    if (
+        isinstance(column, Integral)
+        and not isinstance(column, bool)
+        and 0 <= int(column) < n_features
+    ):
         return int(column)
     by_name = "" if names is None else "a column's name or "
     raise ValueError(
@@ -166,15 +217,27 @@ def _is_huge(values: Array) -> bool:
     """Whether some of these are integers that float64 may round."""
     if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or values.size == 0:
         return False
-    return max(int(values.max()), -int(values.min())) > _EXACT_INTEGERS
+    return max(int(values.max()), -int(values.min())) > EXACT_INTEGERS
 
 
-def _warn_of_merged_integers(values: Array, name: str | int) -> None:
-    if _is_huge(values):
-        distinct = np.unique(values)
-        if len(np.unique(distinct.astype(np.float64))) < len(distinct):
-            warnings.warn(
-                f"column {name!r} has distinct integers that are equal as float64, so no split "
-                "can part them; subtract an offset, or list it in categorical_features",
-                stacklevel=2,
-            )
+def _huge_features(table: Table) -> Sequence[int]:
+    """The features that may hold integers which float64 rounds."""
+    if isinstance(table, SparseTable) and _is_huge(data := table.matrix.data):
+        return np.unique(table.matrix.indices[np.abs(data) > EXACT_INTEGERS]).tolist()
+    return range(table.n_features if isinstance(table, ArrayTable) and _is_huge(table.array) else 0)
+
+
+def _warn_of_merged_integers(column: Column, name: str | int) -> None:
+    assert isinstance(column, Numbers)
+    if column.exact is not None:
+        distinct = np.array([x for x in column.exact.labels if isinstance(x, Integral)], object)
+    elif _is_huge(column.values):
+        distinct = np.unique(column.values)
+    else:
+        return
+    if len(np.unique(distinct.astype(np.float64))) < len(distinct):
+        warnings.warn(
+            f"column {name!r} has distinct integers that are equal as float64, so no split "
+            "can part them; subtract an offset, or list it in categorical_features",
+            stacklevel=2,
+        )

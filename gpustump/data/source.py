@@ -1,19 +1,24 @@
 """The user's X, opened but not yet converted."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from gpustump.data.arrays import as_array
-from gpustump.data.columns import Column, Numbers, from_array
-from gpustump.data.frames import from_series
+from gpustump.data.columns import Column, Numbers, from_array, may_be_rounded
+from gpustump.data.frames import Frame
 from gpustump.data.table import ArrayTable, SparseTable, Table
 
 MAX_FEATURES = 2**24
+
+_FEW_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +30,8 @@ class Source:
     names: tuple[str, ...] | None
     table: Table | None
     read: Callable[[int], Column]
+    cells: Callable[[int], list[Any]] | None = None  # a column as Python objects, if it is short
+    is_frame: bool = False  # If it has no names, its columns are called 0, 1, 2...
 
     def name(self, position: int) -> str | int:
         """What to call a column."""
@@ -34,66 +41,109 @@ class Source:
         """Read one column, naming it in any error."""
         try:
             return self.read(position)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"column {self.name(position)!r}: {error}") from error
 
 
 def open_source(X: Any) -> Source:
     """Recognise an array, a list of rows, a data frame or a sparse matrix, and check its shape."""
-    if type(X) is not np.ndarray:
-        if sparse.issparse(X):
-            return _open_sparse(X)
-        frame = nw.from_native(X, pass_through=True)
-        if isinstance(frame, nw.DataFrame):
-            return _open_frame(frame)
-        if isinstance(frame, nw.LazyFrame):
-            raise TypeError(f"X is a lazy {type(X).__name__}; collect it into a data frame first")
-        X = _to_array(X)
+    if type(X) in (np.ndarray, list, tuple):
+        return _open_array(X)
+    if sparse.issparse(X):
+        return _open_sparse(X)
+    if "pyarrow" in sys.modules and isinstance(X, sys.modules["pyarrow"].RecordBatch):
+        X = sys.modules["pyarrow"].table(X)
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        return _open_frame(frame)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"X is a lazy {type(X).__name__}; collect it into a data frame first")
+    return _open_array(X)
+
+
+def _open_array(data: Any) -> Source:
+    X = data if type(data) is np.ndarray else _to_array(data)
+    if X.dtype.names and X.ndim == 1:
+        return _open_records(X)
     _check_shape(X.shape)
+    _check_real(X.dtype)
     if X.dtype.kind in "biuf":
         return Source(len(X), X.shape[1], None, ArrayTable(X), lambda j: Numbers(X[:, j]))
-    if not isinstance(X, np.ndarray) or X.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported; X must hold real numbers, not {X.dtype}")
-    return Source(len(X), X.shape[1], None, None, lambda j: from_array(X[:, j]))
+    cells = (lambda j: X[:, j].tolist()) if X.dtype == object and len(X) <= _FEW_ROWS else None
+    return Source(len(X), X.shape[1], None, None, lambda j: from_array(X[:, j]), cells)
 
 
 def _to_array(X: Any) -> Any:
-    if isinstance(X, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(X), np.nan if X.dtype.kind == "f" else None, X.data)
+    is_rows = isinstance(X, list | tuple)
+    # Beside one text column, NumPy would turn the numbers into text.
+    if is_rows and X and isinstance(X[0], list | tuple) and str in map(type, X[0]):
+        array = np.array(X, object)
+        if array.ndim > 1:
+            return array
     try:
         array = as_array(X)
     except ValueError as error:
         raise ValueError(f"the rows of X must all have the same length: {error}") from error
-    if isinstance(X, list | tuple) and array.dtype.kind in "US":
-        return np.array(X, object)  # One text column has turned the numbers into text.
-    if array.dtype.kind == "V" and array.dtype.names is None:  # JAX's bfloat16 and its like
-        return array.astype(np.float32)
+    if array.dtype == object and array.size and array.ndim < 2 and isinstance(array.flat[0], dict):
+        raise TypeError("X holds its columns in a dict; make a data frame of it first")
+    # Beside a duration it would turn them into durations, and beside a float it may round them.
+    if is_rows and (array.dtype.kind in "USMm" or _has_huge_floats(array)):
+        return np.array(X, object)
     return array
 
 
-def _open_frame(frame: nw.DataFrame[Any]) -> Source:
-    _check_shape(frame.shape)
-    keys = frame.columns
-    names = tuple(keys) if all(isinstance(key, str) for key in keys) else None
-    return Source(
-        len(frame), len(keys), names, None, lambda j: from_series(frame.get_column(keys[j]))
-    )
+def _has_huge_floats(array: NDArray[Any]) -> bool:
+    return array.dtype == np.float64 and may_be_rounded(array)
+
+
+def _open_records(X: NDArray[Any]) -> Source:
+    names = X.dtype.names or ()
+    _check_shape((len(X), len(names)))
+    if nested := [name for name in names if X.dtype[name].shape or X.dtype[name].names]:
+        raise TypeError(f"column {nested[0]!r} has several parts; give each a column of its own")
+    return Source(len(X), len(names), names, None, lambda j: from_array(X[names[j]]))
+
+
+def _open_frame(native: nw.DataFrame[Any]) -> Source:
+    n_rows, n_features = native.shape
+    _check_shape((n_rows, n_features))
+    frame = Frame(native)
+    matrix = frame.matrix() if n_rows > _FEW_ROWS else None
+    table = None if matrix is None else ArrayTable(matrix)
+    cells = frame.cells if n_rows <= _FEW_ROWS else None
+    return Source(n_rows, n_features, _names(frame.keys), table, frame.column, cells, is_frame=True)
+
+
+def _names(keys: Sequence[Any]) -> tuple[str, ...] | None:
+    """Column labels as text, unless they only count the columns from 0, as pandas' defaults do."""
+    if all(key == position for position, key in enumerate(keys)):
+        return None
+    names = tuple(map(str, keys))
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"X has two columns called {twice!r}; rename one")
+    return names
 
 
 def _open_sparse(X: Any) -> Source:
     _check_shape(X.shape)
-    if X.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported; X must hold real numbers, not {X.dtype}")
+    _check_real(X.dtype)
     matrix = sparse.csr_array(X)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
+    by_column = cache(matrix.tocsc)
 
-    def refuse(position: int) -> Column:
-        raise ValueError("a sparse matrix holds only numbers; one-hot encode its categories")
+    def read(position: int) -> Column:
+        return Numbers(by_column()[:, [position]].toarray()[:, 0])
 
-    return Source(X.shape[0], X.shape[1], None, SparseTable(matrix), refuse)
+    return Source(X.shape[0], X.shape[1], None, SparseTable(matrix), read)
+
+
+def _check_real(dtype: np.dtype[Any]) -> None:
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported; X must hold real numbers, not {dtype}")
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
@@ -102,8 +152,11 @@ def _check_shape(shape: tuple[int, ...]) -> None:
             f"X must have two dimensions, rows and features, but has shape {shape}. Reshape your "
             "data: X.reshape(-1, 1) if it is one feature, X.reshape(1, -1) if it is one row"
         )
-    for size, what in zip(shape, ("sample", "feature"), strict=True):
-        if size == 0:
-            raise ValueError(f"X has 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
+    if 0 in shape:
+        what = "sample" if shape[0] == 0 else "feature"
+        raise ValueError(f"X has 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
     if shape[1] > MAX_FEATURES:
-        raise ValueError(f"X has {shape[1]:,} features; the limit is {MAX_FEATURES:,}")
+        raise ValueError(
+            f"X has {shape[1]:,} features, and the limit is {MAX_FEATURES:,}; "
+            "drop the rare ones, or hash them into fewer columns"
+        )

@@ -1,14 +1,20 @@
 """Tables of numbers, which is all that a backend sees of the user's data."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpustump.data.arrays import Array, Integers, namespace, to_host
 
+_TILE_BYTES = 1 << 15  # of rows that are transposed at a time, to stay in the first-level cache
 
+
+@cache
 def exact_float_type(*dtypes: Any) -> np.dtype[Any]:
     """float32 if it holds every value of these types, else float64."""
     fits = all(np.can_cast(dtype, np.float32) for dtype in dtypes)
@@ -34,11 +40,16 @@ class Table(ABC):
 
     @abstractmethod
     def block(self, rows: slice | Integers) -> Array:
-        """These rows as a (rows, features) array of `dtype`, with any strides. Never write to it."""
+        """These rows as (rows, features) of `dtype`, with any strides. Never write to it."""
 
     @abstractmethod
     def narrow(self, features: Integers) -> tuple["Table", Integers]:
         """The table that reads these features most cheaply, and their positions in it."""
+
+    def columns(self, features: Integers, rows: slice | Integers) -> Sequence[NDArray[Any]]:
+        """These rows of each of these features, as floats on the host that the caller may sort."""
+        narrow, places = self.narrow(features)
+        return list(to_host(narrow.block(rows).T[places])) if len(features) else []
 
     def excerpt(self, rows: Integers) -> "Table":
         """A copy of a few rows, on the host."""
@@ -59,36 +70,72 @@ class ArrayTable(Table):
         self.device = None if isinstance(array, np.ndarray) else array.device
 
     def block(self, rows: slice | Integers) -> Array:
-        return self.array[rows].astype(self.dtype, copy=False)
+        block = self.array[rows]
+        # Kernels assume alignment, which a view into packed records or a raw file may lack.
+        is_loose = self.device is None and not block.flags.aligned
+        return block.astype(self.dtype, copy=is_loose)
+
+    def columns(self, features: Integers, rows: slice | Integers) -> Sequence[NDArray[Any]]:
+        array = self.array
+        if self.device is not None or len(features) == 0:
+            return super().columns(features, rows)
+        if abs(array.strides[0]) <= abs(array.strides[1]):
+            return [array[:, feature][rows].astype(self.dtype) for feature in features.tolist()]
+        first, stop = features.min(), features.max() + 1
+        if stop - first > 4 * len(features) or array.strides[1] != array.itemsize:
+            block = array[rows if isinstance(rows, slice) else rows[:, None], features]
+            places = np.arange(len(features))
+        else:
+            # Seen as one wide cell, each row's stretch is fetched in a single step.
+            stretches = array[:, first:stop].view(f"V{(stop - first) * array.itemsize}")
+            block, places = stretches[:, 0][rows][:, None].view(array.dtype), features - first
+        columns = np.empty(block.shape[::-1], self.dtype)
+        for tile in row_slices(*block.shape, _TILE_BYTES // block.itemsize):
+            columns[:, tile] = block[tile].T
+        return [columns[place] for place in places.tolist()]
 
     def narrow(self, features: Integers) -> tuple[Table, Integers]:
         return self, features
 
 
 class ColumnTable(Table):
-    """Separate columns, each of its own numeric type."""
+    """Separate columns, each of its own numeric type. With none, `device` says where it is."""
 
-    def __init__(self, columns: Sequence[Array], n_rows: int) -> None:
+    def __init__(self, columns: Sequence[Array], n_rows: int, device: Any = None) -> None:
         self._columns = columns
-        self._xp = namespace(columns[0]) if columns else np
         self.n_rows, self.n_features = n_rows, len(columns)
         self.dtype = exact_float_type(*{column.dtype for column in columns})
-        self.device = None if self._xp is np else columns[0].device
+        self.device = device if not columns or namespace(columns[0]) is np else columns[0].device
 
     def block(self, rows: slice | Integers) -> Array:
         height = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
-        block = self._xp.empty((self.n_features, height), self.dtype)
+        xp = np if self.device is None else sys.modules["cupy"]
+        block = xp.empty((self.n_features, height), self.dtype)
         for feature, column in enumerate(self._columns):
-            block[feature] = column[rows]
+            widens = xp is not np and (column.dtype, self.dtype) == (np.float32, np.float64)
+            block[feature] = _widened(column[rows]) if widens else column[rows]
         return block.T
+
+    def columns(self, features: Integers, rows: slice | Integers) -> Sequence[NDArray[Any]]:
+        if self.device is not None:
+            return super().columns(features, rows)
+        chosen = (self._columns[feature] for feature in features.tolist())
+        return [column[rows].astype(exact_float_type(column.dtype)) for column in chosen]
 
     def narrow(self, features: Integers) -> tuple[Table, Integers]:
         columns = [self._columns[feature] for feature in features]
-        return ColumnTable(columns, self.n_rows), np.arange(len(features))
+        return ColumnTable(columns, self.n_rows, self.device), np.arange(len(features))
 
     def slices(self, cells: int) -> list[slice]:
         # Each block costs a Python step per column, which a short block would not repay.
         return super().slices(max(cells, 2048 * self.n_features))
+
+
+def _widened(floats: Array) -> Array:
+    """float32 on a GPU as float64. CuPy's own cast flushes subnormal numbers to zero."""
+    bits = floats.view(np.int32)
+    subnormal = (bits & 0x007FFFFF).astype(np.float64) * np.where(bits < 0, -(2.0**-149), 2.0**-149)
+    return np.where(bits & 0x7F800000 == 0, subnormal, floats.astype(np.float64))
 
 
 class SparseTable(Table):

@@ -1,0 +1,143 @@
+"""Bin edges, against worked examples and a naive reference."""
+
+from fractions import Fraction
+from itertools import accumulate, pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from gpustump.data import binning, distinct
+from gpustump.data.sample import spread
+from gpustump.data.schema import Schema
+from gpustump.data.table import ArrayTable, ColumnTable, SparseTable
+
+
+def edges_of(table, max_bins, rows=None, weights=None):
+    schema = Schema(table.n_features, None, {}, {})
+    edges = binning.find_edges(table, schema, rows, weights, max_bins, lambda f, xs: [*map(f, xs)])
+    return [edges[feature].tolist() for feature in range(len(edges))]
+
+
+def column_edges(values, max_bins, **options):
+    return edges_of(ArrayTable(np.array(values, float)[:, None]), max_bins, **options)[0]
+
+
+def naive_edges(column, sampled, weights, max_bins):
+    values = sorted({x for x in column if x == x})
+    seen = {}
+    for row in sampled:
+        if column[row] == column[row]:
+            seen[column[row]] = seen.get(column[row], 0) + weights[row]
+    if len(seen) > max_bins:
+        values = sorted(seen)
+        ends = naive_quantiles([seen[x] for x in values], max_bins)
+    elif len(values) <= max_bins:
+        ends = range(len(values))
+    else:
+        ends = {values.index(x) for x in seen}
+        ends |= {values.index(max(sorted(seen), key=seen.get)) - 1} if seen else set()
+    ends = [end for end in sorted(ends) if 0 <= end < len(values) - 1][: max_bins - 1]
+    return [(values[end] + values[end + 1]) / 2 for end in ends]
+
+
+def naive_quantiles(weights, n_bins):
+    """Give each value that overfills a bin its own, and share the others' weight evenly."""
+    light = sorted(weights)
+    while light[-1] > (share := Fraction(sum(light), n_bins - len(weights) + len(light))):
+        light.pop()
+    running = list(accumulate(min(weight, share) for weight in weights))
+    return [sum(total < k * share for total in running) for k in range(1, n_bins)]
+
+
+def test_few_values_get_a_bin_each():
+    assert column_edges([5, 1, 1, np.nan, 2], 3) == [1.5, 3.5]
+
+
+def test_many_values_get_bins_of_equal_weight():
+    assert column_edges(range(12), 4) == [2.5, 5.5, 8.5]
+    assert column_edges(range(6), 2, weights=np.array([2.0, 2, 1, 1, 1, 1])) == [1.5]
+
+
+def test_a_heavy_value_uses_up_one_bin():
+    assert column_edges([0] * 1000 + list(range(1, 10)), 4) == [0.5, 3.5, 6.5]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [-np.inf, -1.7e308, 1.7e308, np.inf],
+        [-np.inf, np.inf],
+        [-5e-324, 0, 5e-324, 1e-323],
+        [1, np.nextafter(1, 2), np.nextafter(np.nextafter(1, 2), 2)],
+    ],
+)
+def test_an_edge_parts_its_neighbours_at_the_ends_of_float64(values):
+    for (lower, upper), edge in zip(pairwise(values), column_edges(values, 255), strict=True):
+        assert lower <= edge < upper
+
+
+def test_the_two_zeros_are_one_value():
+    assert column_edges([-0.0, 0.0, -0.0, 1], 255) == [0.5]
+
+
+def test_integer_weights_give_the_edges_of_repeated_rows():
+    random = np.random.default_rng(0)
+    values, weights = random.normal(size=1000), random.integers(1, 21, 1000)
+    assert column_edges(values, 8, weights=weights * 1.0) == column_edges(values.repeat(weights), 8)
+
+
+def test_the_sample_sees_every_phase_of_a_periodic_table():
+    rows = spread(4 * 4096, 4096)
+    assert (np.diff(rows) > 0).all()
+    assert np.bincount(rows % 4).min() > 900
+
+
+def random_table(random):
+    shape = random.integers(2, 150), random.integers(1, 12)
+    spans = random.choice([1, 3, 12, 2000], shape[1])
+    X = random.integers(0, spans, shape) * (random.random(shape) < random.choice([0.1, 0.7, 1]))
+    if random.random() < 0.3:
+        return X * 1.0  # counts
+    X = (X - random.choice([0, 0, 2], shape[1])) / random.choice([1, 4], shape[1])
+    return np.where(random.random(shape) < random.choice([0, 0, 0.2, 1], shape[1]), np.nan, X)
+
+
+@settings(max_examples=200)
+@given(st.integers(0, 2**32), st.sampled_from([2, 3, 7, 30]), st.sampled_from([5, 40, 1000]))
+def test_every_kind_of_table_gets_the_naive_edges(seed, max_bins, sample_size):
+    random = np.random.default_rng(seed)
+    X = random_table(random)
+    weights = random.integers(1, 6, len(X)) if random.random() < 0.5 else None
+    rows = np.union1d(0, random.integers(0, len(X), len(X))) if random.random() < 0.5 else None
+
+    kept = np.arange(len(X)) if rows is None else rows
+    counts = [1] * len(kept) if weights is None else weights[kept].tolist()
+    sampled = spread(len(kept), sample_size)
+    expected = [naive_edges(column, sampled, counts, max_bins) for column in X[kept].T.tolist()]
+
+    tables = [
+        ArrayTable(X),
+        ArrayTable(X.astype(np.float32, order="F")),
+        ArrayTable(X.repeat(2, axis=1)[:, ::2]),
+        ColumnTable([x.astype(random.choice(["f4", "f8"])) for x in X.T], len(X)),
+        SparseTable(sparse.csr_array(X)),
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(binning, "SAMPLE_ROWS", sample_size)
+        patch.setattr(binning, "_FEWEST_PARALLEL_CELLS", 1)
+        patch.setattr(distinct, "_BLOCK_CELLS", 200)
+        patch.setattr(distinct, "_FEWEST_BLOCK_ROWS", 40)
+        for table in tables:
+            floats = None if weights is None else weights * 1.0
+            assert edges_of(table, max_bins, rows, floats) == expected
+
+
+@pytest.mark.parametrize("features", [[3, 4, 6], [0, 39], [17]])
+@pytest.mark.parametrize("rows", [slice(5, 3000), np.arange(1, 3000, 3)])
+def test_columns_of_a_row_major_array(features, rows):
+    X = np.arange(3000 * 40, dtype=np.int32).reshape(3000, 40)
+    assert_array_equal(ArrayTable(X).columns(np.array(features), rows), X[rows][:, features].T)
