@@ -69,8 +69,8 @@ def _is_half(tensor: Any) -> bool:
 def _unmasked(array: "np.ma.MaskedArray[Any, Any]") -> NDArray[Any]:
     if not np.ma.is_masked(array):
         return np.asarray(array.data)
-    gap = np.array("NaT", array.dtype) if array.dtype.kind in "Mm" else None
-    return np.where(array.mask, np.nan if array.dtype.kind == "f" else gap, array.data)
+    gap = np.array(None, array.dtype if array.dtype.kind in "fMm" else object)  # NaN, NaT or None
+    return np.where(array.mask, gap, array.data)
 
 
 def to_host(array: Array) -> NDArray[Any]:

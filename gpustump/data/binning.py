@@ -110,10 +110,8 @@ def _summarise(values: NDArray[Any], weights: Integers | None, max_bins: int) ->
         return _Gaps(lower, values[values.searchsorted(lower, "right")])
 
     bounds = np.flatnonzero(starts_run(values, closed=True))
-    if weights is None:
-        weights = bounds[1:] - bounds[:-1]
-    else:
-        weights = np.diff(starts_of(weights)[bounds])
+    running = bounds if weights is None else starts_of(weights)[bounds]
+    weights = running[1:] - running[:-1]
     if len(weights) <= max_bins:
         return _Tally(values[bounds[:-1]], weights)
     ends = bounds[quantile_cuts(weights, max_bins) + 1]

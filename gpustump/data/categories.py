@@ -49,7 +49,7 @@ class Categories:
 
     def edges(self) -> Floats:
         """Edges that put each number from `encode` in the bin of that number."""
-        return np.arange(self.n_bins) + 0.5
+        return np.arange(self.n_bins, dtype=np.float64) + 0.5
 
     def encode(self, column: Labelled) -> NDArray[np.float32]:
         """Each row's bin, or NaN where it is missing. The column's labels are plain."""

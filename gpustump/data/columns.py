@@ -60,7 +60,7 @@ Column: TypeAlias = Numbers | Labelled
 
 def is_missing(value: object) -> bool:
     """Whether this is None, a NaN, a NaT or pandas' NA."""
-    equals_itself = value == value
+    equals_itself: object = value == value
     return value is None or (equals_itself is not True and equals_itself is not np.True_)
 
 

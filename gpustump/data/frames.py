@@ -111,7 +111,7 @@ def _from_series(series: nw.Series[Any]) -> Column:
 
 
 def _arrow_labels(chunks: Any, declared: bool) -> Labelled:
-    encoded = chunks if declared else chunks.dictionary_encode(null_encoding="encode")
+    encoded = chunks if declared else chunks.dictionary_encode()
     encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
     indices, entries = encoded.indices, encoded.dictionary.to_pylist()
     if indices.null_count:

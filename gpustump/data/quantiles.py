@@ -26,17 +26,19 @@ def quantile_cuts(weights: NDArray[Any], n_bins: int) -> Integers:
 
 
 def even_cuts(values: NDArray[Any], n_bins: int) -> Integers | None:
-    """Where `quantile_cuts` would cut these sorted rows, unless one value overfills a bin.
+    """Where `quantile_cuts` would cut these sorted rows, unless one value may fill a bin.
 
     This needs no tally of the distinct values, so it is much quicker.
     """
     height = len(values) // n_bins
     if height == 0 or (values[height:] == values[:-height]).any():
         return None
+    if len(values) % n_bins == 0 and values[0] == values[height - 1]:
+        return None  # There may be only as many values as bins.
     return np.ceil(_bin_ends(n_bins) * (len(values) / n_bins)).astype(np.int64) - 1
 
 
 @cache
 def _bin_ends(n_bins: int) -> Floats:
     """The slack keeps a value that fills its bin exactly from depending on rounding."""
-    return np.arange(1, n_bins) - 1e-9
+    return np.arange(1, n_bins, dtype=np.float64) - 1e-9

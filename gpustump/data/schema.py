@@ -76,10 +76,10 @@ class Schema:
     def _match(self, source: Source, model: str) -> Sequence[int]:
         """Where each feature is in the source: by name if both have names, else by position."""
         wanted, given = self.names, source.names
-        if source.is_frame and (wanted is None) != (given is None):
-            # A frame's default labels 0, 1, 2... are names too, once it has been reordered.
-            if counted := _counted(wanted or given or ()):
-                wanted, given = wanted or counted, given or counted
+        # A frame's default labels 0, 1, 2... are names too, once it has been reordered.
+        one_has_names = source.is_frame and (wanted is None) != (given is None)
+        if one_has_names and (counted := _counted(wanted or given or ())):
+            wanted, given = wanted or counted, given or counted
         if wanted is not None and given is not None and wanted != given:
             position = {name: index for index, name in enumerate(given)}
             if absent := [name for name in wanted if name not in position]:
@@ -228,7 +228,8 @@ def _huge_features(table: Table) -> Sequence[int]:
 
 
 def _warn_of_merged_integers(column: Column, name: str | int) -> None:
-    assert isinstance(column, Numbers)
+    if isinstance(column, Labelled):
+        return
     if column.exact is not None:
         distinct = np.array([x for x in column.exact.labels if isinstance(x, Integral)], object)
     elif _is_huge(column.values):

@@ -90,7 +90,7 @@ class ArrayTable(Table):
             stretches = array[:, first:stop].view(f"V{(stop - first) * array.itemsize}")
             block, places = stretches[:, 0][rows][:, None].view(array.dtype), features - first
         columns = np.empty(block.shape[::-1], self.dtype)
-        for tile in row_slices(*block.shape, _TILE_BYTES // block.itemsize):
+        for tile in row_slices(len(block), len(columns), _TILE_BYTES // block.itemsize):
             columns[:, tile] = block[tile].T
         return [columns[place] for place in places.tolist()]
 
@@ -112,7 +112,7 @@ class ColumnTable(Table):
         xp = np if self.device is None else sys.modules["cupy"]
         block = xp.empty((self.n_features, height), self.dtype)
         for feature, column in enumerate(self._columns):
-            widens = xp is not np and (column.dtype, self.dtype) == (np.float32, np.float64)
+            widens = xp is not np and column.dtype == np.float32 != self.dtype
             block[feature] = _widened(column[rows]) if widens else column[rows]
         return block.T
 

@@ -110,7 +110,9 @@ def test_large_input_is_never_copied_whole_to_floats(backend):
     fit(large[:100], np.arange(100) % 2, backend=backend).predict(large[:100])
     tracemalloc.start()
     try:
-        fit(large, large[:, 0] + large[:, 1] > 99, rounds=2, backend=backend, n_jobs=1).predict(large)
+        fit(large, large[:, 0] + large[:, 1] > 99, rounds=2, backend=backend, n_jobs=1).predict(
+            large
+        )
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

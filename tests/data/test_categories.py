@@ -21,7 +21,7 @@ def frame(values):
 
 
 def bins_of(values, **parameters):
-    model = fit(frame(values), np.arange(len(values)) < len(values) // 3, **parameters)
+    model = fit(frame(values), np.arange(len(values)) <= (len(values) - 1) // 3, **parameters)
     found = model.model_.features.schema.categories[0]
     return dict(zip(found.labels, found.bins, strict=True))
 
@@ -54,12 +54,16 @@ def test_ordered_categories_split_by_threshold():
     assert model.stumps_[0].threshold == "middle"
     assert fingerprint(fit(pa.table(ordered), y)) == fingerprint(model)
     pl = pytest.importorskip("polars")
-    assert fingerprint(fit(pl.DataFrame({"x": values}, {"x": pl.Enum(order)}), y)) == fingerprint(model)
+    assert fingerprint(fit(pl.DataFrame({"x": values}, {"x": pl.Enum(order)}), y)) == fingerprint(
+        model
+    )
 
 
 def test_many_ordered_categories_share_bins_with_their_neighbours():
     values = pd.Categorical(list("abcdefgh"), list("hgfedcba"), ordered=True)
-    assert bins_of(values, max_bins=4) == dict(zip("hgfedcba", [0, 0, 1, 1, 2, 2, 3, 3], strict=True))
+    assert bins_of(values, max_bins=4) == dict(
+        zip("hgfedcba", [0, 0, 1, 1, 2, 2, 3, 3], strict=True)
+    )
 
 
 def test_up_to_ten_categories_stand_alone_however_rare():
@@ -167,7 +171,7 @@ def test_numbers_as_text_are_never_silently_categories(cells):
 
 @pytest.mark.parametrize("cells", [[" 36 months", " 60 months"], ["A11", "A12"], ["a", "b", "1"]])
 def test_text_that_only_contains_digits_is_categorical(cells):
-    assert list(bins_of(cells * 3)) == cells
+    assert list(bins_of(cells)) == cells
 
 
 @pytest.mark.parametrize("algorithm", ["discrete", "real"])

@@ -10,6 +10,9 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+from gpustump.backends.threads import Threads
+from gpustump.data.schema import learn_schema
+from gpustump.data.source import open_source
 from tests.data.models import fingerprint, fit, small_table
 
 N_ROWS = 600
@@ -75,7 +78,9 @@ CONTAINERS = {
     "pandas python text": lambda: pd.DataFrame(COLUMNS).astype({"city": "string[python]"}),
     "pandas category": lambda: pd.DataFrame(COLUMNS).astype({"city": "category"}),
     "pandas sparse": lambda: pd.DataFrame(COLUMNS).astype({"amount": pd.SparseDtype(float, 0.0)}),
-    "pandas period": lambda: pd.DataFrame(COLUMNS).assign(day=pd.PeriodIndex(COLUMNS["day"], freq="D")),
+    "pandas period": lambda: pd.DataFrame(COLUMNS).assign(
+        day=pd.PeriodIndex(COLUMNS["day"], freq="D")
+    ),
     "pandas shuffled index": lambda: pd.DataFrame(COLUMNS, index=np.arange(N_ROWS)[::-1] // 2),
     "pandas time zone": in_tokyo,
     "pandas arrow": lambda: arrow().to_pandas(types_mapper=pd.ArrowDtype),
@@ -94,8 +99,10 @@ CONTAINERS = {
     "arrow bytes": lambda: arrow(city=pa.binary()),
     "polars": lambda: polars().DataFrame(COLUMNS),
     "polars categorical": polars_categorical,
-    "polars other types": lambda: polars().DataFrame(COLUMNS).cast(
-        {"count": polars().Int128, "moment": polars().Datetime("ms", "Asia/Tokyo")}
+    "polars other types": lambda: (
+        polars()
+        .DataFrame(COLUMNS)
+        .cast({"count": polars().Int128, "moment": polars().Datetime("ms", "Asia/Tokyo")})
     ),
 }
 
@@ -131,10 +138,6 @@ def test_listed_categories_have_the_same_labels_in_every_container(container):
 
 
 def test_text_is_read_alike_on_several_threads():
-    from gpustump.backends.threads import Threads
-    from gpustump.data.schema import learn_schema
-    from gpustump.data.source import open_source
-
     source, threads = open_source(pd.concat([pd.DataFrame(COLUMNS)] * 30)), Threads(3)
     _, threaded = learn_schema(source, "auto", None, 255, threads.map)
     threads.close()
@@ -160,7 +163,9 @@ class TestColumnsMatchByName:
         with pytest.raises(ValueError, match=r"lacks columns.*\['c'\]"):
             fit(self.frame, self.y).predict(self.frame[:n_rows].rename(columns={"c": "C"}))
 
-    @pytest.mark.parametrize("keys", [[0, 1, 2, 3], [3, 2, 1, 0], [5, 6, 7, 8], ["a", 0, (1, 2), 0.5]])
+    @pytest.mark.parametrize(
+        "keys", [[0, 1, 2, 3], [3, 2, 1, 0], [5, 6, 7, 8], ["a", 0, (1, 2), 0.5]]
+    )
     def test_labels_that_are_not_text(self, n_rows, keys):
         frame = pd.DataFrame(self.X, columns=keys)
         model = fit(frame, self.y)
@@ -186,8 +191,6 @@ def test_a_name_used_twice_is_refused(keys):
 
 
 def test_a_frame_of_one_array_is_read_in_place():
-    from gpustump.data.source import open_source
-
     X, _ = small_table()
     assert np.shares_memory(open_source(pd.DataFrame(X, copy=False)).table.array, X)
     assert open_source(pd.DataFrame(X).assign(more=1.0)).table is None

@@ -95,8 +95,9 @@ def test_scaling_columns_by_powers_of_two(seed, options, exponents):
     scaled.iloc[:, :3] *= np.exp2(exponents)
     half = slice(0, None, 2)
     scores = [
-        fit(table[half], y[half], weights if weights is None else weights[half], **options)
-        .decision_function(table.fillna(dict.fromkeys(X.columns[:3], 0)))
+        fit(
+            table[half], y[half], weights if weights is None else weights[half], **options
+        ).decision_function(table.fillna(dict.fromkeys(X.columns[:3], 0)))
         for table in (X, scaled)
     ]
     assert_array_equal(*scores)

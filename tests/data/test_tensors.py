@@ -37,7 +37,9 @@ def torch_tensors(device, dtype="float32"):
 
 @pytest.mark.parametrize("device", DEVICES)
 class TestOtherLibraries:
-    @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16", "int64", "uint8"])
+    @pytest.mark.parametrize(
+        "dtype", ["float64", "float32", "float16", "bfloat16", "int64", "uint8"]
+    )
     def test_torch(self, device, dtype):
         assert_same_as_numpy(*torch_tensors(device, dtype), on_gpu=device == "gpu")
 
@@ -54,7 +56,9 @@ class TestOtherLibraries:
     def test_jax(self, device, dtype):
         jax = pytest.importorskip("jax")
         place = jax.devices(device)[0]
-        arrays = [jax.device_put(a.astype(np.float32), place).astype(dtype) for a in (X, Y, WEIGHTS)]
+        arrays = [
+            jax.device_put(a.astype(np.float32), place).astype(dtype) for a in (X, Y, WEIGHTS)
+        ]
         assert_same_as_numpy(*arrays, on_gpu=device == "gpu")
 
 
