@@ -17,8 +17,6 @@ from gpustump.cli.tables.notation import Notation
 from gpustump.cli.terminal import excerpt, listing
 from gpustump.data.schema import Schema
 
-_REMEDY = " (the model was fitted on such values)"
-
 
 class ScoringTable:
     """A file's rows in batches. No batch decides a type, so a row reads the same in any batch."""
@@ -100,10 +98,10 @@ class ScoringTable:
         if feature in self._vocabularies:
             return cells.labels(self._vocabularies[feature].label)
         if feature in self._schema.categories:
-            return cells.exact_numbers(self._notation, _REMEDY).dictionary_encode()
+            return cells.exact_numbers(self._notation).dictionary_encode()
         unit = self._schema.units.get(feature, "number")
         read = {"number": cells.numbers, "date": cells.dates, "duration": cells.durations}[unit]
-        return read(self._notation, _REMEDY)
+        return read(self._notation)
 
 
 class _Vocabulary:
