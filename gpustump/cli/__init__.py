@@ -1,5 +1,7 @@
 """The `gpustump` command. Each subcommand is the `run` function of the module with its name."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -8,7 +10,6 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from gpustump.cli.arguments import build_parser, with_flags
-from gpustump.cli.terminal import printable
 
 _USER_ERRORS = (ImportError, MemoryError, OSError, RuntimeError, ValueError)
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What shells report for SIGINT and SIGPIPE.
@@ -17,6 +18,11 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What shells report for SIGINT and SIGPI
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
     arguments = build_parser().parse_args(argv)
+    if argv is None:
+        # The process is ours. Searching the libraries' objects for cycles, as they are imported
+        # and again at exit, would take a fifth of a short command.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -55,5 +61,7 @@ def _describe(error: Exception) -> str:
 
 
 def _report(level: str, message: str) -> None:
+    from gpustump.model.ranges import printable  # It needs NumPy, which --help must not wait for.
+
     line = printable(" ".join(with_flags(message).splitlines()))
     print(f"gpustump: {level}: {line}", file=sys.stderr)

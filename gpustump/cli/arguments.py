@@ -143,8 +143,8 @@ def _add_training(parser: ArgumentParser) -> None:
     add("--drop", **_COLUMNS, help="leave these out, such as IDs")
     add("--categorical", **_COLUMNS, help="read these as categories, whatever they look like")
     add("--numeric", **_COLUMNS, help="read these as numbers, even with leading zeros")
-    add("--increasing", **_COLUMNS, help="a rise in these never lowers the score")
-    add("--decreasing", **_COLUMNS, help="a rise in these never raises the score")
+    add("--increasing", **_COLUMNS, help="a rise in these favours the class that sorts last")
+    add("--decreasing", **_COLUMNS, help="a rise in these favours the class that sorts first")
     add = parser.add_argument_group("boosting").add_argument
     for name, option in _PARAMETERS.items():
         add(_flag(name), **option)

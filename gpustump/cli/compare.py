@@ -8,8 +8,9 @@ import numpy as np
 from gpustump.adaboost import AdaBoostClassifier
 from gpustump.cli.arguments import estimator_parameters
 from gpustump.cli.tables.training import read_training
-from gpustump.cli.terminal import counted, printable
+from gpustump.cli.terminal import counted
 from gpustump.compare import compare_backends
+from gpustump.model.ranges import printable
 from gpustump.parameters import check_parameters
 
 SYNTHETIC_SHAPE = (100_000, 28)

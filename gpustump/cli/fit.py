@@ -13,9 +13,10 @@ from gpustump.cli.arguments import estimator_parameters
 from gpustump.cli.output import check_destination
 from gpustump.cli.report import print_columns, print_metrics, print_top_features
 from gpustump.cli.tables.training import Training, read_training
-from gpustump.cli.terminal import counted, printable
+from gpustump.cli.terminal import counted
 from gpustump.data.examples import Examples
 from gpustump.data.labels import read_labels
+from gpustump.model.ranges import printable
 from gpustump.parameters import check_parameters
 
 
@@ -72,11 +73,12 @@ def _group_by_class(rows: Training) -> Examples:
 def _split(
     rows: Training, examples: Examples, share: float, seed: int
 ) -> tuple[Training, Training | None]:
-    """Hold out that share of each class, in file order, unless no class has a row to spare."""
+    """Hold out that share of each class, unless no class has a row to spare."""
     if share == 0 or len(examples.rows) == len(examples.classes):
         return rows, None
-    fitted, held_out = examples.hold_out(share, np.random.RandomState(seed))
-    return rows.take(np.sort(fitted.rows)), rows.take(np.sort(held_out.rows))
+    held_out = np.zeros(len(rows.labels), bool)
+    held_out[examples.hold_out(share, np.random.RandomState(seed))[1].rows] = True
+    return rows.where(~held_out), rows.where(held_out)
 
 
 def _fit(model: AdaBoostClassifier, rows: Training) -> None:

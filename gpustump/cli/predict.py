@@ -14,6 +14,7 @@ from gpustump.cli.output import check_destination, write_csv_rows
 from gpustump.cli.tables.cells import Cells
 from gpustump.cli.tables.scoring import ScoringTable
 from gpustump.cli.terminal import listing
+from gpustump.data.labels import read_labels
 from gpustump.model.atomic import replacing
 from gpustump.storage import load
 
@@ -41,7 +42,8 @@ def _write_predictions(model: Any, table: ScoringTable, file: BinaryIO, progress
     header = [pa.array([name], pa.large_string()) for name in table.kept_names + outputs]
     for features, kept in table:
         probabilities = model.predict_proba(features)
-        predicted = pa.array(labels, pa.large_string()).take(probabilities.argmax(axis=1))
+        winners = read_labels(model.predict(features), len(features)).recode(model.classes_, "")
+        predicted = pa.array(labels, pa.large_string()).take(winners.codes)
         if header:
             write_csv_rows(file, header)
             header = []

@@ -45,7 +45,8 @@ def print_columns(path: Path, rows: Training, examples: Examples) -> None:
 
 
 def _describe(column: pa.ChunkedArray, kind: Kind) -> tuple[str, str]:
-    missing = f"{column.null_count:,} missing" if column.null_count else ""
+    n_missing = pc.sum(column.is_null(nan_is_null=True)).as_py()
+    missing = f"{n_missing:,} missing" if n_missing else ""
     if kind in ("text", "code"):
         labels = column.chunk(0).dictionary
         examples = listing([label.as_py() for label in labels[:3]], width=20)

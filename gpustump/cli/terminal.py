@@ -2,10 +2,7 @@
 
 from collections.abc import Sequence
 
-
-def printable(text: object) -> str:
-    """The text with control characters spelled out, so that a cell cannot drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+from gpustump.model.ranges import printable
 
 
 def listing(items: Sequence[object], limit: int = 8, width: int = 60) -> str:

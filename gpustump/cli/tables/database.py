@@ -10,10 +10,11 @@ from typing import Any
 
 from gpustump.cli.extras import duckdb, pa
 
-_OFFLINE = {
+_SETTINGS = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "temp_directory": "",
+    "enable_external_file_cache": False,  # It would keep a streamed file in memory.
 }
 _BATCH_CELLS = 2**22
 _BATCH_ROWS = 2**17
@@ -30,7 +31,7 @@ _CAUSES = {
 
 def connect(*readable: str) -> duckdb.DuckDBPyConnection:
     """A database in memory that can read these paths, and no other file or address."""
-    connection = duckdb.connect(config=dict(_OFFLINE))
+    connection = duckdb.connect(config=dict(_SETTINGS))
     paths = ", ".join(map(literal, readable))
     connection.execute(
         f"SET allowed_paths = [{paths}]; SET enable_external_access = false;"

@@ -42,7 +42,8 @@ class ScoringTable:
         for batch in self._file.batches(self._positions + self._kept):
             columns = [Cells(*column, start) for column in zip(names, batch.columns, strict=True)]
             features, kept = columns[:n_features], columns[n_features:]
-            self._settle_notation(features)
+            if start == 0:
+                self._settle_notation(features)
             values = [self._read(feature, cells) for feature, cells in enumerate(features)]
             yield pa.table(values, self._names), kept
             start += len(batch)

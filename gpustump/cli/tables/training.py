@@ -15,7 +15,7 @@ from gpustump.cli.tables.files import TableFile, open_table
 from gpustump.cli.tables.kinds import Kind, infer_kind
 from gpustump.cli.tables.notation import Notation
 from gpustump.cli.terminal import counted, listing
-from gpustump.data.arrays import Integers
+from gpustump.data.arrays import Flags
 
 _REMEDY = ", or list the column in --categorical or --drop"
 _FEW_LABELS = 1000
@@ -34,10 +34,10 @@ class Training:
     reading: str  # How the file was read, in words.
     unused: dict[str, str]  # Why each column that was not dropped is still no feature.
 
-    def take(self, rows: Integers) -> Training:
-        """The same table with only these rows."""
-        weights = None if self.weights is None else self.weights.take(rows)
-        features, labels = self.features.take(rows), self.labels.take(rows)
+    def where(self, chosen: Flags) -> Training:
+        """The same table with only the chosen rows."""
+        weights = None if self.weights is None else self.weights.filter(chosen)
+        features, labels = self.features.filter(chosen), self.labels.filter(chosen)
         return replace(self, features=features, labels=labels, weights=weights)
 
 
@@ -85,7 +85,7 @@ def read_training(options: Namespace) -> Training:
         reading=reading,
         unused=unused,
     )
-    return training.take(_labelled_rows(labels, target.name)) if labels.null_count else training
+    return training.where(_labelled_rows(labels, target.name)) if labels.null_count else training
 
 
 class _Roles:
@@ -196,7 +196,7 @@ def _read_weights(cells: Cells, notation: Notation) -> pa.Array:
     return weights
 
 
-def _labelled_rows(labels: pa.Array, target: str) -> Integers:
+def _labelled_rows(labels: pa.Array, target: str) -> Flags:
     if labels.null_count == len(labels):
         raise ValueError(f"the target {target!r} has no values")
     warnings.warn(
@@ -204,4 +204,4 @@ def _labelled_rows(labels: pa.Array, target: str) -> Integers:
         "if a mark such as NA is a class, list the target in --categorical",
         stacklevel=1,
     )
-    return pc.indices_nonzero(labels.is_valid()).to_numpy()
+    return labels.is_valid().to_numpy(zero_copy_only=False)
