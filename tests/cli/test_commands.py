@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from gpustump import __version__, load
-from gpustump.backends import choice
 from gpustump.cli import compare
 
 
@@ -65,15 +64,11 @@ def test_compare_times_a_table(cli, loans):
 
 def test_compare_says_why_a_backend_cannot_run(cli, monkeypatch):
     monkeypatch.setattr(compare, "SYNTHETIC_SHAPE", (50, 2))
-    for name in ("cupy", "numba"):
-        monkeypatch.setitem(sys.modules, f"gpustump.backends.{name}.backend", None)
-    choice.why_unusable.cache_clear()
-    try:
-        result = cli("compare --n-estimators 3 --repeats 1")
-    finally:
-        choice.why_unusable.cache_clear()
+    reasons = {"cupy": "no driver", "numba": "not installed"}
+    monkeypatch.setattr("gpustump.compare.why_unusable", reasons.get)
+    result = cli("compare --n-estimators 3 --repeats 1")
     assert result.line("Timing").endswith("50 rows and 2 features of synthetic data")
-    assert result.line("cupy").startswith("cannot run here: ModuleNotFoundError")
+    assert result.line("cupy") == "cannot run here: no driver"
 
 
 def test_only_reading_a_table_needs_the_extra(cli, model, monkeypatch):

@@ -108,7 +108,7 @@ def test_options_decide_what_columns_are(cli, write):
     write(
         "t.csv", ["id,month,grade,size,note,y", "7,01,1,1,p,a", "8,02,2.0,3+,q,b", "9,12,?,2,r,b"]
     )
-    cli(FIT_ALL, *"t.csv --drop id,5 --numeric month --categorical GRADE size".split())
+    cli(f"{FIT_ALL} t.csv --drop id,5 --numeric month --categorical GRADE size")
     schema = load("model.json").model_.features.schema
     assert schema.names == ("month", "grade", "size")
     labels = {feature: found.labels for feature, found in schema.categories.items()}

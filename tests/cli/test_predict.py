@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from gpustump import AdaBoostClassifier, GreedyTreeClassifier
+from gpustump.cli import main
 from gpustump.cli.tables import database
 
 pd = pytest.importorskip("pandas")
@@ -196,12 +197,10 @@ def test_a_late_fault_leaves_the_earlier_output_whole(cli, write, small_batches)
 
 
 def test_rows_are_written_before_the_whole_file_is_read(cli, write, small_batches, capsys):
-    from gpustump.cli import main
-
     save({"x": [1, 2]})
-    write("t.csv", ["x,z", *["1,0"] * 4, "1"])
+    write("t.csv", ["x,z", *["1,0"] * 5, "1"])
     assert main(["predict", "model.json", "t.csv"]) == 1
-    assert len(capsys.readouterr().out.splitlines()) == 5
+    assert len(capsys.readouterr().out.splitlines()) == 6
 
 
 @pytest.mark.parametrize("out", ["t.csv", "link.csv", "model.json"])

@@ -194,7 +194,9 @@ def test_a_column_number_is_a_target_with_or_without_a_header(cli, write, lines,
     assert tuple(load("model.json").feature_names_in_) == names
 
 
-@pytest.mark.parametrize("name", ["t[1].csv", "t?.csv", "t*.csv", "o'b.csv", "outcome=z/t.csv"])
+@pytest.mark.parametrize(
+    "name", ["t[1].csv", "t?.csv", "t*.csv", "o'b.csv", "outcome=z/t.csv", "Ж.csv"]
+)
 def test_a_path_means_that_file_alone(cli, write, name):
     write("t1.csv", ["n,outcome", "100,x", "200,y"])
     write(name, ["n,outcome", "1,x", "2,y"])

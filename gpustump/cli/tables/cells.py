@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables import notation as written
@@ -154,7 +154,12 @@ class Cells:
 def _present(text: pa.Array) -> pa.Array:
     """The text trimmed, and null where it marks a missing number or date."""
     text = pc.utf8_trim_whitespace(text)
-    return _null_where(pc.is_in(text, pa.array(written.NO_VALUE, text.type)), text)
+    return _null_where(pc.is_in(text, _no_value()), text)
+
+
+@cache
+def _no_value() -> pa.Array:
+    return pa.array(written.NO_VALUE)
 
 
 def _null_where(condition: pa.Array, values: pa.Array) -> pa.Array:

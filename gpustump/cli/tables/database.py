@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,8 +51,11 @@ class FileDatabase:
 
     def __init__(self, path: Path, encoding: str) -> None:
         self.path, self.encoding = path, encoding
+        try:
+            exact = os.fsencode(path.absolute()).decode()  # The same in every locale.
+        except UnicodeDecodeError:
+            raise ValueError(f"the path {path} is not UTF-8, as DuckDB needs; rename it") from None
         # An absolute path is never a URL, and an escaped one matches only itself.
-        exact = str(path.absolute())
         self.pattern = literal(glob.escape(exact))
         self._connection = connect(exact, glob.escape(exact))
 

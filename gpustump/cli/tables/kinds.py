@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Literal, TypeAlias
 
 from gpustump.cli.extras import pa, pc
@@ -25,6 +26,10 @@ def infer_kind(cells: Cells) -> Kind:
     distinct = sample.unique()
     if len(sample) == 0:
         return "text"
+    numeric: Kind = "code" if count(distinct, written.CODE) else "number"
+    with suppress(pa.ArrowInvalid):  # Most columns are settled here, without the slow patterns.
+        distinct.cast(pa.float64())
+        return numeric
     if count(distinct, written.BOOLEAN) == len(distinct):
         return "boolean"
 
@@ -38,7 +43,7 @@ def infer_kind(cells: Cells) -> Kind:
     if mostly(written.DURATION) and count(distinct, ".*:.*"):  # "30 days" is a category.
         return "duration"
     if mostly(f"{written.LIKE_A_NUMBER}|{written.NUMBER['point']}"):
-        return "code" if count(distinct, written.CODE) else "number"
+        return numeric
     return "number" if _is_measurement(distinct) else "text"
 
 

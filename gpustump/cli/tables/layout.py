@@ -51,8 +51,13 @@ def find_layout(readings: Mapping[str, list[Row]], wanted: Collection[str]) -> L
 
 def _naming_row(rows: list[Row], keys: set[str]) -> int | None:
     """The first of the rows that name the most of these columns."""
-    matches = [0 if _is_title(row, rows) else _matches(row, keys) for row in rows]
-    return matches.index(max(matches)) if any(matches) else None
+    best, most = None, 0
+    for index, row in enumerate(rows):
+        if most == len(keys):
+            break
+        if (found := _matches(row, keys)) > most and not _is_title(row, rows):
+            best, most = index, found
+    return best
 
 
 def _matches(row: Row, keys: set[str]) -> int:

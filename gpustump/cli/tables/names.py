@@ -1,7 +1,6 @@
 """Finding a column by its name, however the header spells it, or by its number."""
 
 import difflib
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,7 +14,7 @@ def fold(name: str) -> str:
     >>> fold(" Credit Score"), fold("credit_score")
     ('credit score', 'credit score')
     """
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def numbered_names(width: int) -> list[str]:

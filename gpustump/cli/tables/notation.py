@@ -73,8 +73,7 @@ class Notation:
 
 
 def _most_fitting(columns: Iterable[pa.Array], patterns: dict[str, str]) -> str | None:
-    votes = dict.fromkeys(patterns, 0)
-    for cells in columns:
-        for name, pattern in patterns.items():
-            votes[name] += count(cells, pattern)
+    samples = [column.cast(pa.string()) for column in columns]
+    cells = pa.chunked_array(samples, pa.string()).unique()
+    votes = {name: count(cells, pattern) for name, pattern in patterns.items()}
     return None if len(set(votes.values())) == 1 else max(votes, key=votes.__getitem__)
