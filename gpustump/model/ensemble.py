@@ -117,9 +117,15 @@ class Ensemble:
         return max(map(len, self.stumps))
 
     @property
+    def labels(self) -> list[Any]:
+        """The classes as plain values. Dates are text, since `tolist` may make integers of them."""
+        is_time = self.classes.dtype.kind in "Mm"
+        return (self.classes.astype(str) if is_time else self.classes).tolist()
+
+    @property
     def boosted_classes(self) -> list[Any]:
         """The class that each booster's high scores mean."""
-        return self.classes[-len(self.stumps) :].tolist()
+        return self.labels[-len(self.stumps) :]
 
     @cached_property
     def splits(self) -> list[list[Split]]:

@@ -77,7 +77,7 @@ class Scorecard(Sequence[Row]):
 
     def __init__(self, model: Ensemble, points: Points | None = None) -> None:
         self._points = points
-        self._classes = model.classes.tolist()
+        self._classes = model.labels
         self._scale = model.probability_scale
         self._rows = [row for b in range(len(model.stumps)) for row in self._rows_of(model, b)]
 

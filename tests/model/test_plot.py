@@ -141,6 +141,7 @@ def test_dollar_signs_are_not_mathematics():
     ("values", "expected", "cell"),
     [
         (pd.to_datetime(["2019", "2020", "2022", "2023"]), "2020", "2019-01-01"),
+        (pd.date_range("2020", periods=4, freq="16h"), "Jan-02", "2020-01-01"),
         (pd.to_timedelta([1, 2, 3, 4], "D"), "days", "1 day, 0:00:00"),
         ([-np.inf, 0, 1, np.inf], "x > 0.5", "-inf"),
         ([-1.7e308, -1e308, 1e308, 1.7e308], "x > 0", "-1.7e+308"),

@@ -121,6 +121,11 @@ def test_each_of_many_classes_has_its_own_lines():
         assert f"A high score means '{label}', and a low one the other classes." in str(card)
 
 
+def test_classes_that_are_dates_read_as_dates():
+    card = fit([[0], [1]], np.array(["2020", "2021"], "M8[ns]")).scorecard()
+    assert str(card).startswith("A high score means '2021-01-01")
+
+
 def test_a_model_with_no_split_has_only_a_base():
     with pytest.warns(UserWarning, match="nothing could be learnt"):
         card = fit([[0]] * 4, [0, 1, 1, 1]).scorecard()

@@ -112,7 +112,7 @@ def _set_axis(axes: Any, unit: str, bounds: Floats, logarithmic: bool) -> float:
     if unit == "date":
         from matplotlib import dates
 
-        locator = dates.AutoDateLocator(minticks=3, maxticks=6)
+        locator = dates.AutoDateLocator(minticks=3, maxticks=7)
         axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
         return _DAY
     span, per_unit = bounds[-1] - bounds[0], 1
