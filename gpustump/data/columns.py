@@ -193,7 +193,14 @@ def _measure(cells: Sequence[Any], unit: Unit) -> NDArray[np.float64]:
     if unit == "number":
         return np.array(cells, np.float64)
     convert = _datetime64 if unit == "date" else _timedelta64
-    return _seconds(np.array([convert(cell) for cell in cells])).values
+    scalars = [convert(cell) for cell in cells]
+    # Each unit is converted apart, because the finest would overflow on a distant date.
+    by_unit = factorize([scalar.dtype for scalar in scalars])
+    seconds = np.empty(len(scalars))
+    for code, dtype in enumerate(by_unit.labels):
+        chosen = by_unit.codes == code
+        seconds[chosen] = _seconds(np.array(list(compress(scalars, chosen)), dtype)).values
+    return seconds
 
 
 def _datetime64(moment: Any) -> np.datetime64:

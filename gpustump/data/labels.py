@@ -63,13 +63,17 @@ def read_labels(y: Any, n_rows: int, name: str = "y") -> Labels:
 
 
 def _to_array(y: Any) -> NDArray[Any]:
-    if isinstance(y, list | tuple):
-        types = set(map(type, y))
-        # NumPy would unpack tuples, and turn everything into text if some labels are text.
-        alike = len(types) == 1 and types <= {str, np.str_, np.datetime64, np.timedelta64}
-        if not (alike or all(issubclass(kind, _NUMBERS_AND_ROWS) for kind in types)):
-            return np.fromiter(y, object, len(y))
-    return to_host(as_array(y))
+    if not isinstance(y, list | tuple):
+        return to_host(as_array(y))
+    # NumPy would unpack tuples, turn numbers into text beside text, and round huge integers.
+    types = set(map(type, y))
+    if len(types) == 1 and types <= {str, np.str_, np.datetime64, np.timedelta64}:
+        return np.array(y)
+    if not all(issubclass(kind, _NUMBERS_AND_ROWS) for kind in types):
+        return np.fromiter(y, object, len(y))
+    values = np.array(y)
+    is_changed = values.dtype.kind == "U" or (values.dtype.kind == "f" and types == {int})
+    return np.array(y, object) if is_changed else values
 
 
 def _check_length(shape: tuple[int, ...], n_rows: int, name: str) -> None:
@@ -107,9 +111,10 @@ def _from_labelled(column: Labelled, name: str) -> Labels:
     if column.codes.min() < 0:
         raise _missing_label(int(column.codes.argmin()), name)
     seen = np.flatnonzero(np.bincount(column.codes)).tolist()
-    if all(is_number(column.labels[code]) for code in seen):
-        numbers = np.array([column.labels[code] for code in seen])
-        if numbers.dtype != object:
+    labels = [column.labels[code] for code in seen]
+    if all(map(is_number, labels)):
+        numbers = np.array(labels)
+        if numbers.dtype != object and numbers.tolist() == labels:
             values = np.zeros(len(column.labels), numbers.dtype)
             values[seen] = numbers
             return _from_sortable(values.take(column.codes), name)

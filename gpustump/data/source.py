@@ -117,7 +117,7 @@ def _open_frame(native: nw.DataFrame[Any]) -> Source:
 
 def _names(keys: Sequence[Any]) -> tuple[str, ...] | None:
     """Column labels as text, unless they only count the columns from 0, as pandas' defaults do."""
-    if all(key == position for position, key in enumerate(keys)):
+    if all(isinstance(key, int) and key == position for position, key in enumerate(keys)):
         return None
     names = tuple(map(str, keys))
     if len(set(names)) < len(names):
@@ -129,6 +129,11 @@ def _names(keys: Sequence[Any]) -> tuple[str, ...] | None:
 def _open_sparse(X: Any) -> Source:
     _check_shape(X.shape)
     _check_real(X.dtype)
+    if X.format in ("csr", "csc") and X.nnz:
+        # SciPy does not check these, and compiled code would follow one out of its array.
+        size = X.shape[X.format == "csr"]
+        if X.indices[: X.nnz].view(f"u{X.indices.itemsize}").max() >= size:
+            raise ValueError(f"X has an index outside its shape {X.shape}; rebuild the matrix")
     matrix = sparse.csr_array(X)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()

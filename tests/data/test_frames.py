@@ -95,7 +95,7 @@ CONTAINERS = {
         moment=pa.timestamp("ns", "America/Lima"),
         wait=pa.duration("ms"),
     ),
-    "arrow view": lambda: arrow(city=pa.string_view()),
+    "arrow view": lambda: pa.table(COLUMNS | {"city": pa.array(COLUMNS["city"], pa.string_view())}),
     "arrow bytes": lambda: arrow(city=pa.binary()),
     "polars": lambda: polars().DataFrame(COLUMNS),
     "polars categorical": polars_categorical,

@@ -75,6 +75,7 @@ def test_every_container_of_weights_gives_the_same_model(container):
         ["1", 1],
         [dt.date(2020, 1, 1), dt.date(2021, 1, 1)],
         [2**70, 2**70 + 1],
+        [-1, 2**63 + 1],
         list(Colour),
         list(Shape),
     ],
@@ -91,6 +92,8 @@ def test_predictions_are_the_labels_that_were_given(classes):
 def test_nan_among_text_labels_is_not_a_class():
     with pytest.raises(ValueError, match=r"missing label.*row 2"):
         read_labels([*np.array(["a", "b"]), np.nan], 3)
+    with pytest.warns(match="column-vector"), pytest.raises(ValueError, match="missing label"):
+        read_labels([["a"], ["b"], [np.nan]], 3)
 
 
 @pytest.mark.parametrize("dtype", ["i1", "i8", "u8", "f4", "U3", "T", object])

@@ -142,6 +142,15 @@ def test_listed_categories_are_refused_in_training_but_read_in_prediction():
     assert_array_equal(model.decision_function(sparse.csr_array(X)), model.decision_function(X))
 
 
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_array])
+@pytest.mark.parametrize("index", [-1, 2])
+def test_an_index_outside_the_matrix_is_refused(form, index):
+    matrix = form(np.eye(2))
+    matrix.indices[1] = index
+    with pytest.raises(ValueError, match="index outside its shape"):
+        fit(matrix, [0, 1])
+
+
 def test_integers_that_float64_merges_are_reported():
     with pytest.warns(UserWarning, match="column 1 has distinct integers"):
         fit(sparse.csr_array([[0, 2**60], [1, 2**60 + 1]]), [0, 1])
@@ -149,7 +158,8 @@ def test_integers_that_float64_merges_are_reported():
 
 @pytest.mark.parametrize("backend", ["numpy", "numba"])
 def test_a_wide_matrix_is_never_made_dense(backend):
-    matrix = sparse.random_array((20_000, 20_000), density=2e-4, format="csr", rng=0)
+    places = np.random.default_rng(0).integers(0, 20_000, (2, 80_000))
+    matrix = sparse.csr_array((places[0] / 7, places), (20_000, 20_000))
     y = matrix[:, :20].sum(axis=1) > 0
     fit(sparse.csr_array(X), Y, backend=backend)
     tracemalloc.start()

@@ -80,6 +80,13 @@ def test_dates_and_durations_are_the_same_in_every_unit(unit):
         assert_array_equal(model.decision_function(other), model.decision_function(values))
 
 
+def test_a_distant_date_beside_nanoseconds_keeps_its_place():
+    cells = [dt.date(1, 1, 1), pd.Timestamp(1), dt.datetime(1970, 1, 3), dt.date(9999, 12, 31)]
+    model = fit([[cell] for cell in cells], [0, 0, 1, 1])
+    assert model.stumps_[0].error == 0
+    assert model.stumps_[0].threshold == pytest.approx(86_400)
+
+
 @pytest.mark.parametrize("n_rows", [1, 100])
 @pytest.mark.parametrize(
     ("trained", "given", "words"),
