@@ -17,7 +17,7 @@ from sklearn import ensemble
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.metrics import log_loss
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from xgboost import XGBClassifier
@@ -52,7 +52,10 @@ def folds(table: pd.DataFrame) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     if "split" in table:
         yield np.flatnonzero(table.split == "train"), np.flatnonzero(table.split != "train")
         return
-    every = list(StratifiedKFold(5, shuffle=True, random_state=0).split(table, table.target))
+    # One shuffle of a small table moves its error by whole points, which would swamp the means.
+    n_repeats = 10 if len(table) <= 1000 else 1
+    splitter = RepeatedStratifiedKFold(n_splits=5, n_repeats=n_repeats, random_state=0)
+    every = list(splitter.split(table, table.target))
     yield from every if table.size < 250_000 else every[:1]
 
 

@@ -101,10 +101,13 @@ def with_progress(
     """Pass the rounds on, showing a bar with the training error."""
     from tqdm.auto import tqdm
 
+    class Bar(tqdm):
+        monitor_interval = 0  # tqdm's monitoring thread would outlive the fit.
+
     def show_error() -> None:
         bar.set_postfix_str(f"training error {watch.error():.4f}")
 
-    with tqdm(total=n_rounds, desc="boosting", unit="round") as bar:
+    with Bar(total=n_rounds, desc="boosting", unit="round", miniters=1) as bar:
         try:
             for stumps in rounds:
                 watch.add(stumps)
