@@ -1,5 +1,6 @@
 """A file as people really save it gives the clean file's model and predictions, or the cause."""
 
+import gzip
 import re
 from pathlib import Path
 
@@ -168,6 +169,12 @@ def test_another_encoding_is_named_not_guessed(cli, write, encoding):
     write("t.csv", ["town,outcome", "Besançon,x", "Orléans,y"], encoding)
     assert "not utf-8 text; give its --encoding" in cli.error(FIT, "t.csv")
     assert "'Besançon', 'Orléans'" in cli(FIT, "t.csv", "--encoding", encoding).line("town")
+
+
+def test_a_compressed_file_reads_as_the_plain_one(cli, loans):
+    Path("loans.csv.gz").write_bytes(gzip.compress(loans.read_bytes()))
+    cli(FIT, "loans.csv.gz")
+    assert cli("predict model.json loans.csv.gz") == cli("predict model.json loans.csv")
 
 
 def test_quoted_cells_may_hold_separators_quotes_and_line_breaks(cli, write):

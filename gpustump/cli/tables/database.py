@@ -59,6 +59,10 @@ class FileDatabase:
         self.pattern = literal(glob.escape(exact))
         self._connection = connect(exact, glob.escape(exact))
 
+    def limit_memory(self, megabytes: int) -> None:
+        """DuckDB keeps the text that it has read until it reaches this limit."""
+        self._connection.execute(f"SET memory_limit = '{megabytes}MB'")
+
     def rows(self, query: str) -> list[tuple[Any, ...]]:
         """The whole result of a small query."""
         try:

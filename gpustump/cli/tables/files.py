@@ -14,6 +14,9 @@ from gpustump.cli.terminal import counted, excerpt
 
 MAX_COLUMNS = 20_000
 _PREVIEW_ROWS = 100
+_COMPRESSED = (".gz", ".zst")
+_BUFFERS_MB = 256
+_COLUMNS_PER_MB = 4
 _SPREADSHEETS = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers")
 _NEVER_IN_TEXT = "\x1f"
 _SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
@@ -28,7 +31,10 @@ class TextFile:
         lines, self._strict = self._first_lines()
         # One more column than any row needs, so that a long row shows.
         self._widths = {s: max(line.count(s) for line in lines) + 2 for s in SEPARATORS}
-        _check_width(max(self._widths.values()) - 1, database.path)
+        widest = max(self._widths.values()) - 1
+        _check_width(widest, database.path)
+        if database.path.suffix not in _COMPRESSED:  # Such text DuckDB may be unable to let go.
+            database.limit_memory(_BUFFERS_MB + widest // _COLUMNS_PER_MB)
         present = [separator for separator in SEPARATORS if self._widths[separator] > 2] or [","]
         readings = {s: rows for s in present if (rows := self._first_rows(s))}
         if not readings:
