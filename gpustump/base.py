@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 from gpustump.backends.choice import fitting_backend, open_backend, scoring_backend
 from gpustump.backends.interface import Backend
+from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Array, Flags, Integers, to_host
 from gpustump.data.examples import Examples, read_weights
 from gpustump.data.labels import read_labels
@@ -77,9 +79,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         check_parameters(self.get_params(deep=False))
         source = open_source(X)
         labels = read_labels(y, source.n_rows)
-        return source, Examples.group(
-            labels, read_weights(sample_weight, source.n_rows)
-        ).for_training()
+        weights = read_weights(sample_weight, source.n_rows)
+        with closing(Threads(self.n_jobs)) as threads:
+            return source, Examples.group(labels, weights, threads.map).for_training()
 
     def _fitting_backend(self, source: Source, rounds: int) -> Backend:
         table = source.table

@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 from gpustump import AdaBoostClassifier
-from gpustump.boosting.start import MAX_HISTOGRAM_CELLS
+from gpustump.boosting.start import MAX_HISTOGRAM_CELLS, MAX_WEIGHTS
 from gpustump.data.labels import MAX_CLASSES
 from gpustump.data.source import MAX_FEATURES, open_source
 from gpustump.parameters import MAX_ROUNDS, MAX_THREADS
@@ -34,11 +34,17 @@ def zeros(*shape):
 
 
 @pytest.mark.parametrize(
-    "limit", [MAX_CLASSES, MAX_FEATURES, MAX_HISTOGRAM_CELLS, MAX_ROUNDS, MAX_THREADS]
+    "limit", [MAX_CLASSES, MAX_FEATURES, MAX_HISTOGRAM_CELLS, MAX_WEIGHTS, MAX_ROUNDS, MAX_THREADS]
 )
 def test_the_manual_states_the_limit(limit):
     manual = Path(__file__).parent.parent / "docs" / "limits.md"
     assert f"| {limit:,} |" in manual.read_text(encoding="utf-8")
+
+
+def test_too_many_rows_for_so_many_classes():
+    y = np.arange(4_300_000, dtype=np.int32) % 1000
+    with refused("4,300,000 rows times 1,000 classes", megabytes=100):
+        fit(zeros(len(y), 1000), y)
 
 
 def test_an_id_as_the_target():

@@ -21,6 +21,9 @@ from gpustump.data.table import Table
 MAX_HISTOGRAM_CELLS = 2**28
 """Bins of all features, times the number of boosters or classes."""
 
+MAX_WEIGHTS = 2**32
+"""Rows times classes, with more than two: each class keeps 8 bytes for every row."""
+
 binned_at: ContextVar[float] = ContextVar("binned_at")
 """When this thread last finished binning a table, by which `compare_backends` divides a fit."""
 
@@ -40,13 +43,19 @@ def bin_table(
     backend: Backend, source: Source, examples: Examples, categorical_features: Any, max_bins: int
 ) -> Binned:
     """Learn the columns and their edges from the examples alone, and bin those rows."""
+    n_rows, n_classes = len(examples.rows), len(examples.classes)
+    if n_classes > 2 and n_rows * n_classes > MAX_WEIGHTS:
+        raise ValueError(
+            f"{n_rows:,} rows times {n_classes:,} classes is above the limit of {MAX_WEIGHTS:,}; "
+            "merge classes, or use fewer rows"
+        )
     rows = weights = None
     if len(examples.rows) < source.n_rows:
         rows = np.sort(examples.rows, kind="stable")
     if examples.weights is not None:
         weights = np.zeros(source.n_rows)
         weights[examples.rows] = examples.weights
-    schema, table = learn_schema(source, categorical_features, rows, max_bins)
+    schema, table = learn_schema(source, categorical_features, rows, max_bins, backend.threads.map)
     edges = find_edges(table, schema, rows, weights, max_bins, backend.threads.map)
     if (cells := int(edges.offsets[-1]) * len(examples.classes)) > MAX_HISTOGRAM_CELLS:
         raise ValueError(

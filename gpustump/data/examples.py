@@ -1,5 +1,6 @@
 """The rows that count, with their classes and weights."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.data.arrays import Floats, Integers, as_array, starts_of, to_host
+from gpustump.data.arrays import Floats, Integers, ParallelMap, as_array, starts_of, to_host
 from gpustump.data.labels import Labels
 from gpustump.data.sample import SAMPLE_ROWS, spread
+from gpustump.data.table import row_slices
 
+_BLOCK_ROWS = 1 << 18
 _LIGHTEST_SHARE = 1e-250  # of the heaviest weight; below this, scales would leave float64
 
 
@@ -41,6 +44,35 @@ def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -
     return weights
 
 
+def _sort_by_class(
+    codes: NDArray[Any], n_classes: int, each: Callable[..., Iterable[Any]]
+) -> tuple[Integers, Integers]:
+    """The rows in a stable order of class, a block at a time, and where each class starts."""
+    blocks = row_slices(len(codes), 1, _BLOCK_ROWS)
+
+    def count(block: slice) -> list[int] | Integers:
+        if n_classes != 2:
+            return np.bincount(codes[block], minlength=n_classes)
+        n_second = int(np.count_nonzero(codes[block]))
+        return [block.stop - block.start - n_second, n_second]
+
+    starts = starts_of(np.transpose(list(each(count, blocks))).ravel())
+    rows = np.empty(len(codes), np.int64)
+
+    def place(index: int) -> None:
+        block = blocks[index]
+        firsts, stops = starts[index : -1 : len(blocks)], starts[index + 1 :: len(blocks)]
+        if n_classes > 2:
+            parts = np.split(codes[block].argsort(kind="stable"), (stops - firsts).cumsum()[:-1])
+        else:  # Twice as quick as sorting.
+            parts = [np.flatnonzero(codes[block] == code) for code in range(n_classes)]
+        for part, first, stop in zip(parts, firsts.tolist(), stops.tolist(), strict=True):
+            np.add(part, block.start, out=rows[first:stop])
+
+    list(each(place, range(len(blocks))))
+    return rows, starts[:: len(blocks)].copy()
+
+
 @dataclass(frozen=True, eq=False)
 class Examples:
     """Rows of a table, sorted by class: class c has `rows[bounds[c]:bounds[c + 1]]`."""
@@ -51,15 +83,11 @@ class Examples:
     weights: Floats | None  # beside `rows`; None if all are 1
 
     @classmethod
-    def group(cls, labels: Labels, weights: Floats | None) -> "Examples":
+    def group(
+        cls, labels: Labels, weights: Floats | None, parallel: ParallelMap | None = None
+    ) -> "Examples":
         """Sort the rows by class, leaving out those of weight zero."""
-        n_classes = len(labels.classes)
-        if n_classes == 2:
-            parts = [np.flatnonzero(labels.codes == code) for code in range(2)]
-            rows, bounds = np.concatenate(parts), starts_of([len(part) for part in parts])
-        else:
-            rows = labels.codes.argsort(kind="stable")
-            bounds = starts_of(np.bincount(labels.codes, minlength=n_classes))
+        rows, bounds = _sort_by_class(labels.codes, len(labels.classes), parallel or map)
         examples = cls(labels.classes, rows, bounds, None if weights is None else weights[rows])
         if examples.weights is None or examples.weights.all():
             return examples

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 
-from gpustump.data.arrays import as_array, to_host
+from gpustump.data.arrays import Array, as_array, to_host
 from gpustump.data.columns import Labelled, factorize_objects, is_number
+from gpustump.data.device import device_of
 from gpustump.data.frames import is_labelled, labels_of
 from gpustump.data.sample import spread
 
@@ -62,9 +63,9 @@ def read_labels(y: Any, n_rows: int, name: str = "y") -> Labels:
     return _from_sortable(values, name)
 
 
-def _to_array(y: Any) -> NDArray[Any]:
+def _to_array(y: Any) -> Array:
     if not isinstance(y, list | tuple):
-        return to_host(as_array(y))
+        return as_array(y)
     # NumPy would unpack tuples, turn numbers into text beside text, and round huge integers.
     types = set(map(type, y))
     if len(types) == 1 and types <= {str, np.str_, np.datetime64, np.timedelta64}:
@@ -84,14 +85,19 @@ def _check_length(shape: tuple[int, ...], n_rows: int, name: str) -> None:
         )
 
 
-def _from_sortable(values: NDArray[Any], name: str) -> Labels:
+def _from_sortable(values: Array, name: str) -> Labels:
     """A sample usually shows every class, so the rows need no sorting."""
-    classes = np.unique(values[spread(len(values), _SAMPLE_ROWS)])
+    with device_of(values):
+        classes = np.unique(to_host(values[spread(len(values), _SAMPLE_ROWS)]))
+        if len(classes) == 2:  # From a GPU, only a byte per row then comes to the host.
+            second = values == classes[1]
+            if ((values != classes[0]) == second).all():
+                _check_classes(classes, values, name)
+                return Labels(classes, to_host(second).view(np.uint8))
+        values = to_host(values)
     while True:
         _check_classes(classes, values, name)
         codes = _positions(values, classes)
-        if len(classes) == 2 and np.array_equal(values != classes[0], codes):
-            return Labels(classes, codes)
         if not (missed := classes.take(codes, mode="clip") != values).any():
             return Labels(classes, codes)
         classes = np.union1d(classes, values[missed])
@@ -99,8 +105,6 @@ def _from_sortable(values: NDArray[Any], name: str) -> Labels:
 
 def _positions(values: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.integer[Any]]:
     """Each value's index in the classes; anything, for a value that is not among them."""
-    if len(classes) == 2:
-        return (values == classes[1]).view(np.uint8)
     if np.can_cast(values.dtype, np.intp) and classes[0] >= 0 and classes[-1] < 1 << 16:
         code_of = classes.searchsorted(np.arange(int(classes[-1]) + 1)).astype(np.uint16)
         return code_of.take(values, mode="clip")
@@ -129,9 +133,9 @@ def _from_labelled(column: Labelled, name: str) -> Labels:
     return Labels(classes, rank.take(column.codes))
 
 
-def _check_classes(classes: NDArray[Any], values: NDArray[Any], name: str) -> None:
+def _check_classes(classes: NDArray[Any], values: Array, name: str) -> None:
     if classes.dtype.kind in "fmM" and not np.isfinite(classes).all():
-        raise _missing_label(int(np.isfinite(values).argmin()), name)
+        raise _missing_label(int(np.isfinite(to_host(values)).argmin()), name)
     if classes.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}")
     if classes.dtype.kind == "f" and len(fractions := classes[classes % 1 != 0]):

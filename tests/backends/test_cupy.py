@@ -86,7 +86,7 @@ def test_work_goes_to_the_device_of_the_input(emulated, cupy):
     with cupy.cuda.Device(1):
         on_second = cupy.asarray(X)
     emulated.reset_counters()
-    assert fit(on_second, y).decision_function(on_second).device.id == 1
+    assert fit(on_second, y).predict_proba(on_second).device.id == 1
     assert {launch.device_id for launch in emulated.launches} == {1}
     assert cupy.cuda.Device().id == 0
 
