@@ -47,11 +47,17 @@ class Candidates:
     For an ordered feature, `allowed[bin, side]` admits the threshold above that bin, with missing
     values sent right (side 0) or left (side 1). A nominal feature has a single candidate, in which
     each bin with `allowed[bin, 0]` is a branch and all its other bins share one more.
+
+    A direction of +1 also bars a feature's thresholds across which label 1's share of the weight
+    falls, and -1 those across which it rises. `smoothing` is added to every weight in that test.
+    The split of present from missing has no direction.
     """
 
     offsets: Integers  # (features + 1,), as in Edges
     nominal: Flags  # (features,)
     allowed: Flags  # (bins, 2)
+    directions: Integers | None = None  # (features,)
+    smoothing: float = 0.0
 
 
 class Profile(NamedTuple):

@@ -62,7 +62,7 @@ class Booster:
 
     def _choose(self, scanner: Scanner, costs: Floats) -> tuple[Cut, list[list[int]]]:
         """The best split, unless the constant stump does nearly as well."""
-        split = self._search.best(scanner, self._index, costs, self.scales)
+        split = self._search.best(scanner, self._index, costs)
         cut, cost, sums = split or self._no_split(scanner)
         negatives, positives = sum(sums[0]), sum(sums[1])
         negative, positive = negatives * self.scales[0], positives * self.scales[1]

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -60,7 +60,11 @@ def fit_ensemble(backend: Backend, binned: Binned, settings: Settings) -> Ensemb
     can_split = bool(candidates.allowed.any())
     if not can_split:
         rule, n_rounds = Discrete(1.0, n_rows), 1  # One constant stump: the prior.
-    search = SplitSearch(candidates, features.sizes, settings.directions, rule.smoothing)
+    if settings.directions:
+        directions = np.zeros(binned.schema.n_features, np.int64)
+        directions[list(settings.directions)] = list(settings.directions.values())
+        candidates = replace(candidates, directions=directions, smoothing=rule.smoothing)
+    search = SplitSearch(candidates, features.sizes)
     boosters = [Booster(index, start, search, rule, stumps) for index, stumps in enumerate(earlier)]
 
     scanner = start.weights.scanner(candidates, rule.criterion)

@@ -98,7 +98,7 @@ class NodeSearch:
         if len(self._sizes) > _MANY_CELLS and not tied.all():
             return NodeSearch(self._ground, self._histogram.narrowed(tied)).best()
         costs = self.break_ties(lowest)
-        choice = self._search.best(self._scanner, 0, costs, self._scales)
+        choice = self._search.best(self._scanner, 0, costs)
         return None if choice is None else self._widen(choice)
 
     def best_of(self, place: int) -> Division:

@@ -1,12 +1,11 @@
 """Choosing a split from the costs that a backend has measured. Ties are settled only here."""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from gpustump.backends.interface import Candidates, Profile, Scanner
+from gpustump.backends.interface import Candidates, Scanner
 from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.data.edges import MAX_BINS
 from gpustump.model.stump import NO_BRANCH
@@ -50,50 +49,21 @@ class Choice(NamedTuple):
 
 
 class SplitSearch:
-    """Among costs within `TOLERANCE` of the lowest, takes the lowest feature, then threshold.
+    """Among costs within `TOLERANCE` of the lowest, takes the lowest feature, then threshold."""
 
-    `directions` maps a feature to +1 if its splits may only raise the share of label 1 as it
-    rises, or to -1 for the reverse. `smoothing` is added to each label's weight in that test.
-    """
-
-    def __init__(
-        self,
-        candidates: Candidates,
-        sizes: Floats,
-        directions: Mapping[int, int] = {},
-        smoothing: float = 0.0,
-    ) -> None:
+    def __init__(self, candidates: Candidates, sizes: Floats) -> None:
         self.candidates = candidates
         self._sizes = sizes
-        self._directions = directions
-        self._smoothing = smoothing
         self._cuts: dict[tuple[int, int], Cut] = {}
 
-    def best(
-        self, scanner: Scanner, booster: int, costs: Floats, scales: list[float]
-    ) -> Choice | None:
-        """The best split, given each feature's lowest cost, or None if there is no candidate.
-
-        The backend knows nothing of directions, so a constrained feature's cost is only a lower
-        bound. It is replaced by the true one whenever it looks like winning.
-        """
-        constrained: dict[int, Floats] = {}
-        while True:
-            cheapest = int(costs.argmin())
-            limit = costs.item(cheapest) + TOLERANCE
-            if limit == math.inf:
-                return None
-            feature = int((costs <= limit).argmax())
-            if cheapest in self._directions and cheapest not in constrained:
-                feature = cheapest
-            elif feature not in self._directions or feature in constrained:
-                break
-            profile = scanner.profile(booster, feature)
-            constrained[feature] = true_costs = self._constrain(feature, profile, scales)
-            costs[feature] = true_costs[true_costs.argmin()]
-
+    def best(self, scanner: Scanner, booster: int, costs: Floats) -> Choice | None:
+        """The best split, given each feature's lowest cost, or None if there is no candidate."""
+        limit = costs.item(costs.argmin()) + TOLERANCE
+        if limit == math.inf:
+            return None
+        feature = int((costs <= limit).argmax())
         histogram, candidate_costs = scanner.profile(booster, feature)
-        return self.choose(feature, histogram, constrained.get(feature, candidate_costs), limit)
+        return self.choose(feature, histogram, candidate_costs, limit)
 
     def choose(self, feature: int, histogram: Integers, costs: Floats, limit: float) -> Choice:
         """The feature's first candidate that costs no more than `limit`."""
@@ -116,20 +86,3 @@ class SplitSearch:
         branch_of_bin = branch_of_bin.copy()
         branch_of_bin[-1] = 0
         return Cut(feature, branch_of_bin, np.arange(-1, n_bins - 1), (0, n_left + 1))
-
-    def _constrain(self, feature: int, profile: Profile, scales: list[float]) -> Floats:
-        """The candidates' costs, made infinite for those that go the wrong way."""
-        # Label 1 gains share across a threshold exactly when a smaller part of it than of label 0
-        # lies on the left. That difference of parts is a running sum over the bins.
-        negatives, positives = profile.histogram.sum(axis=1).tolist()
-        smoothing, direction = self._smoothing, self._directions[feature]
-        per_negative = direction / (negatives * scales[0] + 2 * smoothing)
-        per_positive = direction / (positives * scales[1] + 2 * smoothing)
-        by_bin = profile.histogram[0] * (scales[0] * per_negative)
-        by_bin -= profile.histogram[1] * (scales[1] * per_positive)
-        lead, least = np.add.accumulate(by_bin), smoothing * (per_positive - per_negative)
-        costs = profile.costs.copy()
-        # The last threshold parts present from missing, which has no direction.
-        costs[0:-4:2][lead[:-2] < least] = np.inf
-        costs[1::2][lead < least - by_bin.item(-1)] = np.inf
-        return costs

@@ -41,6 +41,13 @@ __device__ inline double branch_cost(Sums sums, const double* scales, int64 crit
     return criterion == EXPONENTIAL ? sqrt(negative * positive) : fmin(negative, positive);
 }
 
+// Has the sign of the change in label 1's share of the weight, from the left branch to the right.
+__device__ inline double rise(Sums left, Sums right, const double* scales, double smoothing) {
+    const auto weight = [&](int64 sum, int label) { return double(sum) * scales[label] + smoothing; };
+    return weight(right.positive, 1) * weight(left.negative, 0) -
+           weight(left.positive, 1) * weight(right.negative, 0);
+}
+
 // The sum over this thread and those before it; `total` gets the sum over the block.
 __device__ inline Sums running_sum(Sums sums, Sums& total) {
     __shared__ Sums of_warp[WARPS];
@@ -100,11 +107,12 @@ __device__ inline void report_to_host(const double* feature_costs, const double*
 // `zero_bins` is null for a dense table; for a sparse one, those bins are brought up to date.
 // Writes costs[booster][bin][side] and feature_costs[booster][feature]. A booster's last block to
 // finish then fills host_costs and reports, which are pinned host memory: that is the read-back.
-extern "C" __global__ void __launch_bounds__(MAX_BINS)
+extern "C" __global__ void __launch_bounds__(MAX_BINS, 1)
 scan(const Plan* __restrict__ plans, int64* histograms, const int64* __restrict__ offsets,
      const byte* __restrict__ zero_bins, const bool* __restrict__ nominal,
-     const bool* __restrict__ allowed, int64 criterion, double* costs, double* feature_costs,
-     uint32* finished, double* host_costs, Report* reports) {
+     const bool* __restrict__ allowed, const int64* __restrict__ directions, double smoothing,
+     int64 criterion, double* costs, double* feature_costs, uint32* finished, double* host_costs,
+     Report* reports) {
     __shared__ double branch_costs[MAX_BINS];
     __shared__ bool is_last;
     const int64 feature = blockIdx.x, n_features = gridDim.x, booster = blockIdx.y;
@@ -117,7 +125,9 @@ scan(const Plan* __restrict__ plans, int64* histograms, const int64* __restrict_
     feature_costs += booster * n_features;
 
     const auto sums_at = [&](int64 cell) -> Sums { return {negatives[cell], positives[cell]}; };
+    const double direction = directions && bin != n_bins - 2 ? double(directions[feature]) : 0.0;
     const auto split_cost = [&](Sums left, Sums total) {
+        if (direction * rise(left, total - left, scales, smoothing) < 0.0) return infinity();
         return branch_cost(left, scales, criterion) + branch_cost(total - left, scales, criterion);
     };
     const bool inside = bin < n_bins;

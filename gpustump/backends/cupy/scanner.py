@@ -46,6 +46,8 @@ class CupyScanner:
             np.uint64(0) if weights.zero_bins is None else weights.zero_bins,
             to_device(candidates.nominal),
             to_device(candidates.allowed),
+            np.uint64(0) if candidates.directions is None else to_device(candidates.directions),
+            np.float64(candidates.smoothing),
             np.int64(criterion),
             self._costs,
             cupy.empty((n_boosters, n_features)),

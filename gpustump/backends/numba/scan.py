@@ -21,6 +21,8 @@ class Search(NamedTuple):
     kinds: Bytes  # (features,)
     allowed: Flags  # (2, bins)
     exponential: bool
+    directions: Integers  # (features,)
+    smoothing: float
 
 
 @called
@@ -54,6 +56,7 @@ def scan_features(
 
         # Comparing the costs as integers lets the loop be vectorised without fastmath.
         best = bits_of(math.inf)
+        direction, s = float(search.directions[feature]), search.smoothing
         for side in range(search.kinds[feature]):
             missing0, missing1 = (
                 side * histogram[0, n_bins - uint64(1)],
@@ -61,11 +64,15 @@ def scan_features(
             )
             for bin in range(n_bins):
                 left0, left1 = below[0, bin] + missing0, below[1, bin] + missing1
-                cost = _branch_cost(left0 * unit0, left1 * unit1, exponential)
-                cost += _branch_cost(
-                    (total0 - left0) * unit0, (total1 - left1) * unit1, exponential
-                )
-                costs[side, bin] = cost = cost if allowed[side, offset + bin] else math.inf
+                low0, low1 = left0 * unit0, left1 * unit1
+                high0, high1 = (total0 - left0) * unit0, (total1 - left1) * unit1
+                cost = _branch_cost(low0, low1, exponential)
+                cost += _branch_cost(high0, high1, exponential)
+                admitted = allowed[side, offset + bin]
+                if direction:
+                    rise = (high1 + s) * (low0 + s) - (low1 + s) * (high0 + s)
+                    admitted &= (rise * direction >= 0) | (bin + uint64(2) == n_bins)
+                costs[side, bin] = cost = cost if admitted else math.inf
                 best = min(best, bits_of(cost))
         if search.kinds[feature] == NOMINAL:
             cost, splits = 0.0, False

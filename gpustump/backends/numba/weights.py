@@ -31,7 +31,7 @@ _NO_INDICES = np.empty(0, np.uint32)
 _NO_INTEGERS = np.empty(0, np.int64)
 NOT_DENSE = Dense(_NO_BYTES.reshape(0, 0), _NO_BYTES.reshape(0, 0))
 NOT_SPARSE = Entries(_NO_INTEGERS, _NO_INDICES, _NO_INTEGERS, _NO_INDICES, _NO_BYTES, _NO_BYTES)
-_NO_SEARCH = Search(_NO_BYTES, np.empty((2, 0), bool), False)
+_NO_SEARCH = Search(_NO_BYTES, np.empty((2, 0), bool), False, _NO_INTEGERS, 0.0)
 
 
 @cache
@@ -161,7 +161,11 @@ class NumbaScanner(_Crew):
         offsets, n_boosters = candidates.offsets, len(weights.job.spans)
         either_side = np.logical_or.reduceat(candidates.allowed[:, 1], offsets[:-1])
         kinds = np.where(candidates.nominal, NOMINAL, MISSING_RIGHT + either_side).astype(np.uint8)
-        search = Search(kinds, candidates.allowed.T.copy(), criterion == Criterion.EXPONENTIAL)
+        allowed, exponential = candidates.allowed.T.copy(), criterion == Criterion.EXPONENTIAL
+        directions = np.zeros(len(kinds), np.int64)
+        if candidates.directions is not None:
+            directions[:] = candidates.directions
+        search = Search(kinds, allowed, exponential, directions, float(candidates.smoothing))
         n_chunks = weights.job.shards.shape[1] if n_boosters > 1 else weights.n_threads
         chunks = np.unique(offsets.searchsorted(np.linspace(0, offsets[-1], n_chunks + 1)))
         self._costs = np.empty((n_boosters, len(kinds)))

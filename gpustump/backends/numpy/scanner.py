@@ -40,6 +40,11 @@ class HostScanner:
         self._penalties = np.where(candidates.allowed[:, 0] & ordered, 0.0, np.inf)
         self._missing_left = np.flatnonzero(candidates.allowed[:, 1] & ordered)
         self._missing_bins = np.repeat(offsets[1:] - 1, n_bins)[self._missing_left]
+        self._smoothing = candidates.smoothing
+        self._directions: Floats | None = None
+        if candidates.directions is not None:
+            self._directions = np.repeat(candidates.directions, n_bins).astype(np.float64)
+            self._directions[offsets[1:] - 2] = 0
 
         # The nominal features' branches, padded to a table with a row per feature.
         nominal = np.flatnonzero(candidates.nominal)
@@ -67,6 +72,15 @@ class HostScanner:
         def cost(sums: Integers) -> Floats:
             return branch_costs(self._criterion, map(np.multiply, sums, scales))
 
+        def split_cost(left: Integers, bins: slice | Integers) -> Floats:
+            low, high = (list(map(np.multiply, sums, scales)) for sums in (left, total - left))
+            costs = branch_costs(self._criterion, low) + branch_costs(self._criterion, high)
+            if self._directions is not None:
+                if self._smoothing:
+                    low, high = ([x + self._smoothing for x in side] for side in (low, high))
+                costs[(high[1] * low[0] - low[1] * high[0]) * self._directions[bins] < 0] = np.inf
+            return costs
+
         # Every feature's bins add up to the same total, so taking that off at each feature's
         # first bin restarts one running sum over all of them.
         total = histogram[:, : self._offsets[1]].sum(axis=1, keepdims=True)
@@ -75,12 +89,12 @@ class HostScanner:
         np.add.accumulate(below, axis=1, out=below)
 
         costs = np.full(2 * histogram.shape[1], np.inf)
-        costs[::2] = cost(below) + cost(total - below) + self._penalties
+        costs[::2] = split_cost(below, slice(None)) + self._penalties
         if len(self._missing_left):
             left = below.take(self._missing_left, axis=1) + histogram.take(
                 self._missing_bins, axis=1
             )
-            costs[2 * self._missing_left + 1] = cost(left) + cost(total - left)
+            costs[2 * self._missing_left + 1] = split_cost(left, self._missing_left)
         if len(self._alone):
             branches = histogram.take(self._nominal_cells, axis=1) * self._alone
             in_order = cost(branches).cumsum(axis=1)[:, -1]  # sum() would add them pairwise
