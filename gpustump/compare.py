@@ -120,5 +120,5 @@ def _time(model: Classifier, X: Any, y: Any) -> tuple[float, float, float]:
 
 def _fingerprint(model: Classifier, X: Any) -> tuple[object, bytes]:
     """Scores come before probabilities, whose last bit depends on the device's exp()."""
-    scores = getattr(model, "decision_function", model.predict_proba)(X)
-    return getattr(model, "stumps_", None), to_host(scores).tobytes()
+    score: Any = getattr(model, "decision_function", model.predict_proba)
+    return getattr(model, "stumps_", None), to_host(score(X)).tobytes()

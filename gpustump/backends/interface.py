@@ -19,6 +19,9 @@ from gpustump.model.steps import Steps
 LIGHTEST_WEIGHT = 2.0**-1000
 """No row's weight falls below this, so none underflows and drops out of the histogram."""
 
+CLEAR_MARGIN = 1e-9
+"""A split that costs this much more than another can neither win nor tie."""
+
 
 class Criterion(IntEnum):
     """What one branch costs, given the weight of each label in it."""
@@ -71,9 +74,10 @@ class Scanner(Protocol):
     """Measures the cost of every candidate split, where the histograms live."""
 
     def scan(self, scales: Sequence[Sequence[float]]) -> Floats:
-        """Each feature's lowest cost, (boosters, features), in an array the caller may overwrite.
+        """Each feature's lowest cost, (boosters, features), valid until the next backend call.
 
         A histogram's integers count as weight once multiplied by `scales[booster][label]`.
+        A feature that another beats by `CLEAR_MARGIN` may be given an infinite cost.
         """
 
     def profile(self, booster: int, feature: int) -> Profile:

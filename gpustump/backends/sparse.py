@@ -13,7 +13,7 @@ from gpustump.backends.interface import Span, Weights
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.data.edges import Edges
-from gpustump.data.table import SparseTable
+from gpustump.data.table import SparseTable, row_slices
 
 Weigh: TypeAlias = Callable[["SparseBins", Sequence[Span], Floats | None, Floats], Weights]
 LocateEntries: TypeAlias = Callable[[NDArray[Any], Integers, Edges], Bytes]
@@ -64,6 +64,7 @@ class SparseBins:
     by_row: Any  # CSR of uint8
     zero_bins: Bytes  # (features,)
     offsets: Integers
+    threads: Threads
     make_weights: Weigh
 
     @classmethod
@@ -79,15 +80,14 @@ class SparseBins:
         matrix = table.matrix
         bins = np.empty(matrix.nnz, np.uint8)
 
-        def bin_block(start: int) -> None:
-            entries = slice(start, min(start + _BLOCK_ENTRIES, matrix.nnz))
+        def bin_block(entries: slice) -> None:
             features = matrix.indices[entries].astype(np.int64)
             bins[entries] = locate(matrix.data[entries].astype(np.float64), features, edges)
 
-        threads.map(bin_block, range(0, matrix.nnz, _BLOCK_ENTRIES))
+        threads.map(bin_block, row_slices(matrix.nnz, 1, _BLOCK_ENTRIES))
         by_row = sparse.csr_array((bins, matrix.indices[: matrix.nnz], matrix.indptr), matrix.shape)
         zero_bins = locate(np.zeros(len(edges)), np.arange(len(edges)), edges)
-        return cls(by_row, zero_bins, edges.offsets, make_weights)
+        return cls(by_row, zero_bins, edges.offsets, threads, make_weights)
 
     @cached_property
     def by_feature(self) -> Any:
@@ -96,8 +96,12 @@ class SparseBins:
 
     def cells(self) -> NDArray[np.uint32]:
         """For each stored entry, row by row, its place among the bins of all features."""
-        cells = self.offsets[:-1].astype(np.uint32)[self.by_row.indices]
-        cells += self.by_row.data
+        cells, firsts = np.empty(self.by_row.nnz, np.uint32), self.offsets.astype(np.uint32)
+
+        def fill(block: slice) -> None:
+            np.add(firsts.take(self.by_row.indices[block]), self.by_row.data[block], cells[block])
+
+        self.threads.map(fill, row_slices(len(cells), 1, _BLOCK_ENTRIES))
         return cells
 
     def entries(self) -> Entries:

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 from gpustump.backends.choice import open_backend
-from gpustump.backends.interface import LIGHTEST_WEIGHT, Criterion, Span
+from gpustump.backends.interface import CLEAR_MARGIN, LIGHTEST_WEIGHT, Criterion, Span
 from gpustump.boosting.candidates import admit
 from gpustump.data.edges import Edges
 from gpustump.data.table import ArrayTable, SparseTable
@@ -193,7 +193,8 @@ def test_a_scan_costs_every_candidate_exactly(opened, stored, criterion):
             profile = scanner.profile(booster, feature)
             assert np.array_equal(profile.histogram, own)
             assert np.array_equal(profile.costs, expected)
-            assert lowest[booster, feature] == expected.min()
+            beaten = expected.min() > lowest[booster].min() + CLEAR_MARGIN
+            assert lowest[booster, feature] in (expected.min(), np.inf if beaten else None)
     scanner.close()
 
 

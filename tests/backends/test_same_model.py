@@ -39,6 +39,17 @@ def test_numba_matches_numpy_on_any_number_of_threads(algorithm, n_classes):
 
 
 @pytest.mark.parametrize("algorithm", ["discrete", "real"])
+def test_numba_matches_numpy_where_most_cells_of_a_column_are_alike(algorithm):
+    X, y, weights = make_problem(6000, 150, 3)
+    common = np.random.default_rng(0).random(X.shape) < 0.9
+    problem = np.where(common, np.resize([0, 3, np.nan, -9, 0.1], 150), X), y, weights
+    expected = fingerprint(problem, n_estimators=40, algorithm=algorithm, backend="numpy")
+    for n_jobs in (1, 7):
+        options = {"algorithm": algorithm, "backend": "numba", "n_jobs": n_jobs}
+        assert fingerprint(problem, n_estimators=40, **options) == expected
+
+
+@pytest.mark.parametrize("algorithm", ["discrete", "real"])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_cupy_matches_numpy(cupy, algorithm, n_classes):
     problem, options = (

@@ -12,8 +12,8 @@ from gpustump.backends.host import BLOCK_CELLS, HostBackend
 from gpustump.backends.interface import Bins, Span
 from gpustump.backends.numba import locate
 from gpustump.backends.numba.compiler import compiled, readable
-from gpustump.backends.numba.update import Dense
-from gpustump.backends.numba.weights import NOT_DENSE, NOT_SPARSE, NumbaWeights
+from gpustump.backends.numba.update import NOT_DENSE, NOT_SPARSE, Dense
+from gpustump.backends.numba.weights import NumbaWeights
 from gpustump.backends.sparse import SparseBins
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers, to_host
@@ -102,5 +102,5 @@ class NumbaBins:
         return self.by_row[:, feature]
 
     def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> NumbaWeights:
-        dense = Dense(self.by_row, np.empty(self.by_row.shape[::-1], np.uint8))
+        dense = Dense(self.by_row, NOT_DENSE.by_feature)
         return NumbaWeights(self.threads, dense, NOT_SPARSE, self.offsets, spans, weights, units)

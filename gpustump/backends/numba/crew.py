@@ -40,7 +40,7 @@ class Job(NamedTuple):
     scales: Floats
     search: Search
     chunks: Integers  # the features at which each scanning task starts, and their count
-    lowest: Integers  # (boosters, features): the bits of each feature's lowest cost
+    lowest: Floats  # (boosters, features)
     board: Integers
 
 

@@ -98,7 +98,8 @@ def count_below(typer: Any, array: Any, index: Any, value: Any) -> Any:
     """How many of the `LANES` floats from array[index] on are below the value."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        edges = builder.load(_vector(context, builder, array, *arguments[:2], LANES), align=1)
+        address = _vector(context, builder, array, arguments[0], arguments[1], LANES)
+        edges = builder.load(address, align=1)
         below = builder.fcmp_ordered("<", edges, _repeat(builder, arguments[2], LANES))
         return builder.ctpop(_as_bits(builder, below))
 
@@ -113,22 +114,31 @@ def list_flagged(typer: Any, flags: Any, place: Any, out: Any, count: Any, table
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        eight = builder.load(_vector(context, builder, flags, *arguments[:2], 8), align=1)
+        flags_value, first, out_value, length, table_value = arguments
+        eight = builder.load(_vector(context, builder, flags, flags_value, first, 8), align=1)
         bits = _as_bits(builder, builder.icmp_unsigned("!=", eight, eight.type(None)))
-        row = _vector(context, builder, table, arguments[4], builder.mul(bits, _INT64(8)), 8)
-        first = _repeat(builder, builder.trunc(arguments[1], row.type.pointee.element), 8)
-        places = builder.add(builder.load(row, align=1), first)
-        builder.store(places, _vector(context, builder, out, *arguments[2:4], 8), align=1)
-        return builder.add(arguments[3], builder.ctpop(bits))
+        row = _vector(context, builder, table, table_value, builder.mul(bits, _INT64(8)), 8)
+        firsts = _repeat(builder, builder.trunc(first, context.get_value_type(out.dtype)), 8)
+        places = builder.add(builder.load(row, align=1), firsts)
+        builder.store(places, _vector(context, builder, out, out_value, length, 8), align=1)
+        return builder.add(length, builder.ctpop(bits))
 
     return types.uint64(flags, types.uint64, out, types.uint64, table), generate
 
 
-@intrinsic
-def bits_of(typer: Any, value: Any) -> Any:
-    """A float64's bits. For numbers that are not negative, they sort as the numbers do."""
+def _reinterpretation(source: Any, target: Any) -> Any:
+    @intrinsic
+    def reinterpret(typer: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.bitcast(arguments[0], context.get_value_type(target))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], _INT64)
+        return target(source), generate
 
-    return types.int64(types.float64), generate
+    return reinterpret
+
+
+bits_of = _reinterpretation(types.float64, types.int64)
+"""A float64's bits. For numbers that are not negative, they sort as the numbers do."""
+
+float_of = _reinterpretation(types.int64, types.float64)
+"""The float64 with these bits."""

@@ -21,10 +21,15 @@ _AHEAD = 32  # rows between asking memory for a row and using it
 
 
 class Dense(NamedTuple):
-    """The same bins twice. Both are empty if the table is sparse."""
+    """The same bins twice. Where `Entries` has them by row or by feature, that is read instead."""
 
     by_row: Bytes  # (rows, features), to add a row
     by_feature: Bytes  # (features, rows), to find the rows
+
+
+_NO_BYTES, _NO_INDICES, _NO_STARTS = np.empty(0, "u1"), np.empty(0, "u4"), np.empty(0, "i8")
+NOT_DENSE = Dense(_NO_BYTES.reshape(0, 0), _NO_BYTES.reshape(0, 0))
+NOT_SPARSE = Entries(_NO_STARTS, _NO_INDICES, _NO_STARTS, _NO_INDICES, _NO_BYTES, _NO_BYTES)
 
 
 class _Rows(NamedTuple):
@@ -57,7 +62,7 @@ def update_shard(
     """
     if feature == IDLE:
         return
-    fill, is_sparse = feature == FILL, len(sparse.zero_bins) > 0
+    fill, is_sparse = feature == FILL, len(sparse.feature_starts) > 0
     n_bins = 1 if fill else offsets[feature + 1] - offsets[feature]
     bin_flags, row_flags = np.empty(MAX_BINS, np.uint8), np.empty(_BLOCK_ROWS + 8, np.uint8)
     chosen, changes = np.empty(_BLOCK_ROWS + _AHEAD, np.uint16), np.empty(_BLOCK_ROWS, np.int64)
@@ -82,7 +87,7 @@ def update_shard(
             if not only_entries:
                 size = sift(column, changed, row_flags, chosen)
             rows = _Rows(chosen, size, column, weights[first + span[4] :], factors[label], fill)
-            if is_sparse:
+            if len(sparse.row_starts):
                 _add_sparse(rows, sparse.row_starts[first:], sparse.cells, histogram[label])
             else:
                 _add_dense(rows, dense.by_row[first:], offsets, changes, histogram[label])

@@ -12,26 +12,20 @@ from numba import types
 from gpustump.backends.interface import Candidates, Criterion, Profile, Span
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.compiler import compiled
-from gpustump.backends.numba.locate import transpose_block
-from gpustump.backends.numba.scan import MISSING_RIGHT, NOMINAL, Search
-from gpustump.backends.numba.update import Dense
+from gpustump.backends.numba.layout import transposed, uncommon_entries
+from gpustump.backends.numba.scan import Search, make_search
+from gpustump.backends.numba.update import NOT_DENSE, NOT_SPARSE, Dense
 from gpustump.backends.plans import PLAN, Plans, lay_out_weights
 from gpustump.backends.sparse import Entries, with_zero_bins
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import MAX_BINS
-from gpustump.data.table import row_slices
 
-_TRANSPOSED_CELLS = 1 << 20
 _CELLS_PER_THREAD = 40_000  # A round on fewer is quicker than sharing it.
 _CELLS_PER_SHARD_BIN = 8  # Each shard adds a histogram that every scan must read.
 
-_NO_BYTES = np.empty(0, np.uint8)
-_NO_INDICES = np.empty(0, np.uint32)
 _NO_INTEGERS = np.empty(0, np.int64)
-NOT_DENSE = Dense(_NO_BYTES.reshape(0, 0), _NO_BYTES.reshape(0, 0))
-NOT_SPARSE = Entries(_NO_INTEGERS, _NO_INDICES, _NO_INTEGERS, _NO_INDICES, _NO_BYTES, _NO_BYTES)
-_NO_SEARCH = Search(_NO_BYTES, np.empty((2, 0), bool), False, _NO_INTEGERS, 0.0)
+_NO_SEARCH = Search(np.empty(0, np.int8), np.empty((2, 0), bool), np.empty(0), 0.0, False)
 
 
 @cache
@@ -44,7 +38,7 @@ def _kernels() -> tuple[Any, Any]:
     fields = (
         numba.typeof(NOT_DENSE), numba.typeof(NOT_SPARSE), integers[::1], integers[:, ::1],
         floats[::1], integers[:, :, :, ::1], integers[:], floats[:, :, :], floats[:, :],
-        numba.typeof(_NO_SEARCH), integers[::1], integers[:, ::1], integers[::1],
+        numba.typeof(_NO_SEARCH), integers[::1], floats[:, ::1], integers[::1],
     )  # fmt: skip
     job = types.NamedTuple(fields, crew.Job)
     signatures = {
@@ -70,7 +64,6 @@ class NumbaWeights:
     ) -> None:
         self.threads = threads
         self.plans = Plans(np.zeros(len(spans), PLAN), units)
-        self._transposed = False
         row_weights, span_table = lay_out_weights(np, spans, weights)
 
         n_bins, n_rows = int(offsets[-1]), max(span.stop for span in spans)
@@ -86,11 +79,11 @@ class NumbaWeights:
         plans = self.plans.features, self.plans.factors, self.plans.scales
         self.job = crew.Job(
             dense, sparse, offsets, span_table, row_weights, shards, *plans,
-            _NO_SEARCH, np.zeros(1, np.int64), np.empty((len(spans), 0), np.int64), _NO_INTEGERS,
+            _NO_SEARCH, np.zeros(1, np.int64), np.empty((len(spans), 0)), _NO_INTEGERS,
         )  # fmt: skip
 
     def reweight(self, booster: int, feature: int, factors: Floats) -> None:
-        self._transpose()
+        self._prepare()
         self.plans.reweight(booster, feature, factors)
 
     def histograms(self) -> Integers:
@@ -105,19 +98,20 @@ class NumbaWeights:
         return sums[:, :, :-1]
 
     def scanner(self, candidates: Candidates, criterion: Criterion) -> "NumbaScanner":
-        self._transpose()
+        self._prepare()
         return NumbaScanner(self, candidates, criterion)
 
-    def _transpose(self) -> None:
-        """Fill `by_feature`, which counting rows, as a tree does, never needs."""
-        if self._transposed:
+    def _prepare(self) -> None:
+        """Lay a dense table out for many rounds, which counting rows for a tree never needs."""
+        job, by_row = self.job, self.job.dense.by_row
+        if job.dense.by_feature.size == by_row.size:
             return
-        by_row, by_feature = self.job.dense
-        matrix, index = types.uint8[:, ::1], types.int64
-        kernel = compiled(transpose_block, matrix, index, index, matrix)
-        blocks = row_slices(len(by_row), len(by_feature), _TRANSPOSED_CELLS)
-        self.threads.map(lambda rows: kernel(by_row, rows.start, rows.stop, by_feature), blocks)
-        self._transposed = True
+        entries = uncommon_entries(by_row, job.offsets, self.threads)
+        if len(entries.zero_bins):  # From here on, a common bin is the total minus the others.
+            job.shards[..., -1] = job.shards[..., : job.offsets[1]].sum(axis=-1)
+            job.shards[..., job.offsets[:-1] + entries.zero_bins] = 0
+        dense = Dense(by_row, transposed(by_row, self.threads))
+        self.job = job._replace(dense=dense, sparse=entries)
 
 
 class _Crew:
@@ -159,26 +153,21 @@ class NumbaScanner(_Crew):
 
     def __init__(self, weights: NumbaWeights, candidates: Candidates, criterion: Criterion) -> None:
         offsets, n_boosters = candidates.offsets, len(weights.job.spans)
-        either_side = np.logical_or.reduceat(candidates.allowed[:, 1], offsets[:-1])
-        kinds = np.where(candidates.nominal, NOMINAL, MISSING_RIGHT + either_side).astype(np.uint8)
-        allowed, exponential = candidates.allowed.T.copy(), criterion == Criterion.EXPONENTIAL
-        directions = np.zeros(len(kinds), np.int64)
-        if candidates.directions is not None:
-            directions[:] = candidates.directions
-        search = Search(kinds, allowed, exponential, directions, float(candidates.smoothing))
+        search = make_search(candidates, criterion)
         n_chunks = weights.job.shards.shape[1] if n_boosters > 1 else weights.n_threads
         chunks = np.unique(offsets.searchsorted(np.linspace(0, offsets[-1], n_chunks + 1)))
-        self._costs = np.empty((n_boosters, len(kinds)))
+        self._costs = np.empty((n_boosters, len(search.kinds)))
         self._n_bins = np.diff(offsets).tolist()
         self._profile = Profile(np.empty((2, MAX_BINS), np.int64), np.empty(2 * MAX_BINS))
         self._views: dict[int, Profile] = {}
-        lowest = self._costs.view(np.int64)
-        super().__init__(weights, weights.job._replace(search=search, chunks=chunks, lowest=lowest))
+        super().__init__(
+            weights, weights.job._replace(search=search, chunks=chunks, lowest=self._costs)
+        )
 
     def scan(self, scales: Sequence[Sequence[float]]) -> Floats:
         self._plans.scales[:] = scales
         self.run_round()
-        return self._costs.copy()
+        return self._costs
 
     def profile(self, booster: int, feature: int) -> Profile:
         histogram, costs = self._profile
