@@ -1,5 +1,6 @@
-"""Timing a call, and naming the machine that ran it."""
+"""Measuring a call, and reporting the result."""
 
+import multiprocessing
 import platform
 from pathlib import Path
 from statistics import median
@@ -27,3 +28,46 @@ def processor():
     lines = listing.read_text().splitlines() if listing.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     return f"{next(names, platform.processor())}, {joblib.cpu_count()} cores"
+
+
+def typical_seconds(call, budget=3.0, most=9):
+    """The median time of as many calls as fit in the budget, and at least one."""
+    times = [seconds(call)]
+    while len(times) < most and sum(times) + times[-1] < budget:
+        times.append(seconds(call))
+    return median(times)
+
+
+def with_peak_bytes(call):
+    """The call's result, and how far it raised the process's resident memory. Linux only."""
+
+    def peak():
+        status = Path("/proc/self/status").read_text()
+        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+    Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from now.
+    before = peak()
+    return call(), peak() - before
+
+
+def in_new_process(call):
+    """The call's result, from a forked child, so that no library's threads or memory linger."""
+    context = multiprocessing.get_context("fork")
+    reader, writer = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: writer.send(call()))
+    child.start()
+    writer.close()
+    result = reader.recv()
+    child.join()
+    return result
+
+
+def print_row(*cells):
+    """One row of a Markdown table."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*titles):
+    print()
+    print_row(*titles)
+    print_row(*["---"] * len(titles))

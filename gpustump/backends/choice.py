@@ -19,8 +19,9 @@ _NEEDS = {
 }
 
 # What "auto" weighs, in rough seconds of NumPy's time.
+_SMALL_JOB = 0.15
 _LOADING_NUMBA = 0.3
-_COMPILING_NUMBA = 3.0
+_COMPILING_NUMBA = 1.0  # Less than it takes, since it is paid once per install.
 _STARTING_GPU = 20.0
 _USING_GPU = 1.0
 
@@ -99,16 +100,17 @@ def scoring_backend(name: str, device: Any, cells: int) -> str:
 
 
 def _cpu_backend(seconds: float) -> str:
-    """Numba, unless NumPy would finish before Numba had started.
+    """Numba, once this process's jobs would have cost NumPy as much as starting Numba does.
 
-    Many small jobs together repay loading compiled kernels, but never wait for the compiler.
+    Small jobs together repay loading compiled kernels, but never wait for the compiler.
     """
     global _numpy_seconds
     _numpy_seconds += seconds
-    if "numba" in _started or seconds >= _COMPILING_NUMBA:
-        worthwhile = True
-    else:
-        worthwhile = _numpy_seconds >= _LOADING_NUMBA and _numba_is_cached()
+    worthwhile = (
+        "numba" in _started
+        or (_numpy_seconds >= _LOADING_NUMBA and _numba_is_cached())
+        or (_numpy_seconds >= _COMPILING_NUMBA and seconds > _SMALL_JOB)
+    )
     return "numba" if worthwhile and why_unusable("numba") is None else "numpy"
 
 

@@ -83,13 +83,13 @@ class Booster:
         cut = self._whole if stump.feature is None else Cut.of(stump.feature, stump.branch_of_bin)
         return cut, cut.sums(scanner.profile(self._index, cut.feature).histogram)
 
-    def _normalise(self, sums: list[list[int]]) -> list[list[float]]:
+    def _normalise(self, sums: list[list[int]]) -> tuple[tuple[float, ...], ...]:
         """The true weights by [label][branch]. The scales were a forecast, and are set right."""
         negatives, positives = sums
         negative, positive = self.scales
         total = sum(negatives) * negative + sum(positives) * positive
         self.scales = [negative := negative / total, positive := positive / total]
-        return [[x * negative for x in negatives], [x * positive for x in positives]]
+        return tuple(map(negative.__mul__, negatives)), tuple(map(positive.__mul__, positives))
 
     def _reweight(self, stump: Stump, cut: Cut, sums: list[list[int]]) -> Ending | None:
         """Make the stump's mistakes heavier, or say why boosting cannot go on."""

@@ -53,7 +53,7 @@ class Rule(ABC):
         """
         negatives, positives = weights
         error = sum(map(min, negatives, positives))
-        votes = list(map(_vote, negatives, positives))
+        votes = tuple(map(_vote, negatives, positives))
         weight = self.learning_rate * _log_odds_weight(error)
         return Stump(feature, branch_of_bin, weights, votes, weight, error)
 
@@ -93,7 +93,7 @@ class Real(Rule):
         error = sum(map(min, negatives, positives))
         if error == 0:  # A perfect stump ends the fit, so it votes with full confidence.
             return super().fit_stump(feature, branch_of_bin, weights)
-        outputs = list(map(self._half_log_odds, negatives, positives))
+        outputs = tuple(map(self._half_log_odds, negatives, positives))
         return Stump(feature, branch_of_bin, weights, outputs, self.learning_rate, error)
 
     def _half_log_odds(self, negative: float, positive: float) -> float:

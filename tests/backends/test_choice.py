@@ -41,6 +41,14 @@ def test_a_small_job_waits_for_neither_a_compiler_nor_a_gpu(new_process):
     assert choice.fitting_backend("auto", None, 2000 * 20, 200) == "numpy"
 
 
+def test_repeated_jobs_come_to_repay_compiling_but_small_ones_never_wait(new_process, monkeypatch):
+    monkeypatch.setattr(choice, "_numba_is_cached", lambda: False)
+    medium, small = ("auto", None, 50_000 * 14, 500), ("auto", None, 1000 * 14, 200)
+    assert choice.fitting_backend(*medium) == "numpy"
+    assert {choice.fitting_backend(*small) for _ in range(100)} == {"numpy"}
+    assert choice.fitting_backend(*medium) == "numba"
+
+
 def test_a_large_job_takes_the_gpu(new_process):
     assert choice.fitting_backend("auto", None, 100_000_000 * 28, 500) == "cupy"
 

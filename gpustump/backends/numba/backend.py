@@ -1,24 +1,21 @@
 """The Numba backend: binning and prediction."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numba import boolean, float64, uint8
 
+from gpustump.backends.dense import DenseBins
 from gpustump.backends.host import BLOCK_CELLS, HostBackend
-from gpustump.backends.interface import Bins, Span
+from gpustump.backends.interface import Bins
 from gpustump.backends.numba import locate
 from gpustump.backends.numba.compiler import compiled, readable
-from gpustump.backends.numba.update import NOT_DENSE, NOT_SPARSE, Dense
 from gpustump.backends.numba.weights import NumbaWeights
 from gpustump.backends.sparse import SparseBins
-from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers, to_host
 from gpustump.data.edges import Edges
-from gpustump.data.table import SparseTable, Table, row_slices
+from gpustump.data.table import SparseTable, Table
 from gpustump.model.steps import Steps
 
 _INDICES = readable(np.int64, 1)
@@ -45,7 +42,7 @@ class NumbaBackend(HostBackend):
 
     def bin(self, table: Table, edges: Edges) -> Bins:
         if isinstance(table, SparseTable):
-            return SparseBins.of(table, edges, self.threads, self._weigh_sparse, _locate_entries)
+            return SparseBins.of(table, edges, self.threads, NumbaWeights, _locate_entries)
         by_row = np.empty((table.n_rows, table.n_features), np.uint8)
         kernel, thresholds = _bin_kernel(table.dtype), edges.comparable_to(table.dtype)
 
@@ -53,13 +50,7 @@ class NumbaBackend(HostBackend):
             kernel(to_host(table.block(rows)), thresholds, edges.starts, by_row[rows])
 
         self.threads.map(bin_block, table.slices(BLOCK_CELLS))
-        return NumbaBins(self.threads, by_row, edges.offsets)
-
-    def _weigh_sparse(
-        self, bins: SparseBins, spans: Sequence[Span], weights: Floats | None, units: Floats
-    ) -> NumbaWeights:
-        sparse = bins.entries()
-        return NumbaWeights(self.threads, NOT_DENSE, sparse, bins.offsets, spans, weights, units)
+        return DenseBins(by_row, edges.offsets, self.threads, NumbaWeights)
 
     def _add_steps(
         self,
@@ -79,28 +70,3 @@ def _locate_entries(values: Floats, features: Integers, edges: Edges) -> Bytes:
     signature = *[readable(np.float64, 1), _INDICES] * 2, uint8[::1]
     compiled(locate.bin_entries, *signature)(values, features, edges.values, edges.starts, bins)
     return bins
-
-
-@dataclass(frozen=True, eq=False)
-class NumbaBins:
-    """Bins as (rows, features)."""
-
-    threads: Threads
-    by_row: Bytes
-    offsets: Integers
-
-    def take(self, rows: Integers) -> "NumbaBins":
-        taken = np.empty((len(rows), self.by_row.shape[1]), np.uint8)
-
-        def copy(block: slice) -> None:
-            self.by_row.take(rows[block], axis=0, out=taken[block], mode="clip")
-
-        self.threads.map(copy, row_slices(len(taken), taken.shape[1], 4 * BLOCK_CELLS))
-        return NumbaBins(self.threads, taken, self.offsets)
-
-    def column(self, feature: int) -> Bytes:
-        return self.by_row[:, feature]
-
-    def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> NumbaWeights:
-        dense = Dense(self.by_row, NOT_DENSE.by_feature)
-        return NumbaWeights(self.threads, dense, NOT_SPARSE, self.offsets, spans, weights, units)

@@ -9,6 +9,7 @@ import numba
 import numpy as np
 from numba import types
 
+from gpustump.backends.dense import DenseBins
 from gpustump.backends.interface import Candidates, Criterion, Profile, Span
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.compiler import compiled
@@ -16,8 +17,7 @@ from gpustump.backends.numba.layout import transposed, uncommon_entries
 from gpustump.backends.numba.scan import Search, make_search
 from gpustump.backends.numba.update import NOT_DENSE, NOT_SPARSE, Dense
 from gpustump.backends.plans import PLAN, Plans, lay_out_weights
-from gpustump.backends.sparse import Entries, with_zero_bins
-from gpustump.backends.threads import Threads
+from gpustump.backends.sparse import SparseBins, with_zero_bins
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import MAX_BINS
 
@@ -54,14 +54,16 @@ class NumbaWeights:
 
     def __init__(
         self,
-        threads: Threads,
-        dense: Dense,
-        sparse: Entries,
-        offsets: Integers,
+        bins: DenseBins | SparseBins,
         spans: Sequence[Span],
         weights: Floats | None,
         units: Floats,
     ) -> None:
+        if isinstance(bins, SparseBins):
+            dense, sparse = NOT_DENSE, bins.entries()
+        else:
+            dense, sparse = NOT_DENSE._replace(by_row=bins.by_row), NOT_SPARSE
+        threads, offsets = bins.threads, bins.offsets
         self.threads = threads
         self.plans = Plans(np.zeros(len(spans), PLAN), units)
         row_weights, span_table = lay_out_weights(np, spans, weights)

@@ -1,14 +1,13 @@
 """The NumPy backend: binning and prediction."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpustump.backends.dense import DenseBins
 from gpustump.backends.host import BLOCK_CELLS, HostBackend
-from gpustump.backends.interface import Bins, Span
+from gpustump.backends.interface import Bins
 from gpustump.backends.numpy.weights import DenseWeights, SparseWeights
 from gpustump.backends.sparse import SparseBins
 from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers, to_host
@@ -37,16 +36,16 @@ class NumpyBackend(HostBackend):
     def bin(self, table: Table, edges: Edges) -> Bins:
         if isinstance(table, SparseTable):
             return SparseBins.of(table, edges, self.threads, SparseWeights)
-        by_feature = np.empty((table.n_features, table.n_rows), np.uint8)
+        by_row = np.empty((table.n_rows, table.n_features), np.uint8)
         thresholds = np.split(edges.comparable_to(table.dtype), edges.starts[1:-1])
 
         def bin_block(rows: slice) -> None:
             block = to_host(table.block(rows))
             for feature, feature_edges in enumerate(thresholds):
-                by_feature[feature, rows] = locate(block[:, feature], feature_edges)
+                by_row[rows, feature] = locate(block[:, feature], feature_edges)
 
         self.threads.map(bin_block, table.slices(min(BLOCK_CELLS * 8, table.n_features << 13)))
-        return NumpyBins(by_feature, edges.offsets)
+        return DenseBins(by_row, edges.offsets, self.threads, DenseWeights)
 
     def _add_steps(
         self,
@@ -64,20 +63,3 @@ class NumpyBackend(HostBackend):
             out[:, slots[place]] += steps.values[start + 2 * place :].take(bins, axis=0)
             if bins.max() > stop - start:
                 saw_missing[place] = True
-
-
-@dataclass(frozen=True, eq=False)
-class NumpyBins:
-    """Bins as (features, rows)."""
-
-    by_feature: Bytes
-    offsets: Integers
-
-    def take(self, rows: Integers) -> "NumpyBins":
-        return NumpyBins(self.by_feature.take(rows, axis=1), self.offsets)
-
-    def column(self, feature: int) -> Bytes:
-        return self.by_feature[feature]
-
-    def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> DenseWeights:
-        return DenseWeights(self.by_feature, self.offsets, spans, weights, units)

@@ -91,9 +91,8 @@ class HostScanner:
         costs = np.full(2 * histogram.shape[1], np.inf)
         costs[::2] = split_cost(below, slice(None)) + self._penalties
         if len(self._missing_left):
-            left = below.take(self._missing_left, axis=1) + histogram.take(
-                self._missing_bins, axis=1
-            )
+            left = below.take(self._missing_left, axis=1)
+            left += histogram.take(self._missing_bins, axis=1)
             costs[2 * self._missing_left + 1] = split_cost(left, self._missing_left)
         if len(self._alone):
             branches = histogram.take(self._nominal_cells, axis=1) * self._alone

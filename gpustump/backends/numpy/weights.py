@@ -6,13 +6,18 @@ from itertools import pairwise
 
 import numpy as np
 
+from gpustump.backends.dense import DenseBins
 from gpustump.backends.interface import LIGHTEST_WEIGHT, Candidates, Criterion, Span
 from gpustump.backends.numpy.scanner import HostScanner
 from gpustump.backends.plans import lay_out_weights
 from gpustump.backends.sparse import SparseBins, with_zero_bins
 from gpustump.data.arrays import Bytes, Floats, Integers
+from gpustump.data.table import row_slices
 
 _BLOCK_ROWS = 1 << 17  # Bounds the temporary arrays, and keeps them in cache.
+_BLOCK_CELLS = 1 << 15
+_ROWS_WORTH_A_CALL = 3000  # for each feature, rather than one call for all
+_CACHE_LINE = 64
 
 
 class NumpyWeights(ABC):
@@ -25,9 +30,8 @@ class NumpyWeights(ABC):
         self._spans = spans
         self._weights, table = lay_out_weights(np, spans, weights)
         self._shifts = table[:, -1].tolist()
-        self._sums = np.zeros(
-            (len(spans), 2, offsets[-1] + 1), np.int64
-        )  # the last, if sparse: a total
+        # A spare last cell holds the label's total, from which a sparse table's zero bins follow.
+        self._sums = np.zeros((len(spans), 2, offsets[-1] + 1), np.int64)
         for booster in range(len(spans)):
             for label, start, stop in self._blocks(booster):
                 rows = np.arange(start, stop)
@@ -39,9 +43,8 @@ class NumpyWeights(ABC):
         for label, start, stop in self._blocks(booster):
             rows = _where(changes[label], column[start:stop]) + start
             if len(rows):
-                before, after = self._multiply(
-                    booster, rows, factors[label].take(column.take(rows))
-                )
+                own_factors = factors[label].take(column.take(rows))
+                before, after = self._multiply(booster, rows, own_factors)
                 self._add(booster, label, rows, after - before)
 
     def histograms(self) -> Integers:
@@ -90,30 +93,29 @@ def _where(flags: np.ndarray, bins: Bytes) -> Integers:
 
 
 class DenseWeights(NumpyWeights):
-    """Over a (features, rows) array of bins."""
+    """Over every cell of a dense table."""
 
     def __init__(
-        self,
-        by_feature: Bytes,
-        offsets: Integers,
-        spans: Sequence[Span],
-        weights: Floats | None,
-        units: Floats,
+        self, bins: DenseBins, spans: Sequence[Span], weights: Floats | None, units: Floats
     ) -> None:
-        self._by_feature = by_feature
-        super().__init__(offsets, spans, weights, units)
+        self._by_row = bins.by_row
+        self._columns: dict[int, Bytes] = {}
+        super().__init__(bins.offsets, spans, weights, units)
 
     def _column(self, feature: int) -> Bytes:
-        return self._by_feature[feature]
+        if feature not in self._columns:
+            self._columns[feature] = self._by_row[:, feature].copy()
+        return self._columns[feature]
 
     def _add(self, booster: int, label: int, rows: Integers, changes: Integers) -> None:
-        histogram = self._sums[booster, label]
-        if len(rows) < 512:  # One call for all features, where a call costs more than its rows.
-            cells = self._by_feature.take(rows, axis=1) + self._offsets[:-1, None]
-            np.add.at(histogram, cells.ravel(), np.tile(changes, len(cells)))
+        histogram, firsts = self._sums[booster, label], self._offsets[:-1]
+        if len(rows) >= _ROWS_WORTH_A_CALL and len(firsts) <= _CACHE_LINE:
+            for bins, first in zip(self._by_row.take(rows, axis=0).T, firsts.tolist(), strict=True):
+                np.add.at(histogram[first:], bins.astype(np.intp), changes)
             return
-        for column, offset in zip(self._by_feature, self._offsets.tolist(), strict=False):
-            np.add.at(histogram[offset:], column.take(rows).astype(np.intp), changes)
+        for part in row_slices(len(rows), len(firsts), _BLOCK_CELLS):
+            cells = self._by_row.take(rows[part], axis=0) + firsts
+            np.add.at(histogram, cells.ravel(), changes[part].repeat(len(firsts)))
 
 
 class SparseWeights(NumpyWeights):
@@ -132,9 +134,8 @@ class SparseWeights(NumpyWeights):
     def _add(self, booster: int, label: int, rows: Integers, changes: Integers) -> None:
         starts = self._bins.by_row.indptr[rows]
         lengths = self._bins.by_row.indptr[rows + 1] - starts
-        entries = np.repeat(starts - (lengths.cumsum() - lengths), lengths) + np.arange(
-            lengths.sum()
-        )
+        shifts = starts - (lengths.cumsum() - lengths)
+        entries = np.arange(lengths.sum()) + shifts.repeat(lengths)
         cells = self._cells.take(entries).astype(np.intp)
         np.add.at(self._sums[booster, label], cells, np.repeat(changes, lengths))
         self._sums[booster, label, -1] += changes.sum()
