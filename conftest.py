@@ -42,8 +42,9 @@ if EMULATED:
     from tests import emulator
 
     emulator.install()
-elif not HAS_CARD:
-    collect_ignore = ["gpustump/backends/cupy", "tests/emulator"]
+
+# Looking for a module's examples imports it, and these need optional libraries.
+collect_ignore = ["gpustump/backends/cupy", "gpustump/cluster"]
 
 
 def pytest_addoption(parser):

@@ -53,11 +53,12 @@ def _read_stumps(record: Mapping[str, Any], features: Features) -> list[Stump]:
     weights = read_numbers(record, "weights", FLOAT, (len(splits),), 0, _LARGEST).tolist()
     errors = read_numbers(record, "errors", FLOAT, (len(splits),), 0, 1).tolist()
     starts = starts_of([split.n_branches for split in splits]).tolist()
-    outputs = read_numbers(record, "outputs", FLOAT, (starts[-1],), -_LARGEST, _LARGEST).tolist()
-    shares = read_numbers(record, "class_weights", FLOAT, (2, starts[-1]), 0, _LARGEST).tolist()
+    outputs = read_numbers(record, "outputs", FLOAT, (starts[-1],), -_LARGEST, _LARGEST)
+    shares = read_numbers(record, "class_weights", FLOAT, (2, starts[-1]), 0, _LARGEST)
+    negatives, positives, votes = map(tuple, [*shares.tolist(), outputs.tolist()])
     places = (slice(*bounds) for bounds in pairwise(starts))
     return [
-        Stump(feature, table, [label[own] for label in shares], outputs[own], weight, error)
+        Stump(feature, table, (negatives[own], positives[own]), votes[own], weight, error)
         for (feature, table, _), own, weight, error in zip(
             splits, places, weights, errors, strict=True
         )
