@@ -103,7 +103,10 @@ def test_the_file_is_strict_json_and_the_same_each_time(path, reload):
     assert path.read_bytes() == first
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+@pytest.mark.parametrize(
+    "estimator",
+    ESTIMATORS,
+)
 @pytest.mark.parametrize(
     "values", [(0, 1, np.nan), (0, np.inf, np.nan), (0, 1, np.inf), (0, 1, -np.inf), (1, 1, np.nan)]
 )
