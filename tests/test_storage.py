@@ -103,10 +103,7 @@ def test_the_file_is_strict_json_and_the_same_each_time(path, reload):
     assert path.read_bytes() == first
 
 
-@pytest.mark.parametrize(
-    "estimator",
-    ESTIMATORS,
-)
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 @pytest.mark.parametrize(
     "values", [(0, 1, np.nan), (0, np.inf, np.nan), (0, 1, np.inf), (0, 1, -np.inf), (1, 1, np.nan)]
 )
@@ -167,7 +164,6 @@ def objects(*labels):
         objects(datetime.time(1, 2, 3, 4), datetime.timedelta(-1, 2, 3)),
         objects(uuid.UUID(int=1), 1j),
     ],
-    ids=ascii,
 )
 def test_labels_keep_their_type_and_value(labels, reload):
     model = AdaBoostClassifier(backend="numpy").fit(LINE, labels.repeat(3))
