@@ -86,8 +86,9 @@ def report_size(n_rows, bandwidth):
         predict = device_seconds(lambda model=model: model.predict_proba(on_device[0]), repeats=21)
         print(
             f"{algorithm:>8}: round {round * 1e6:.0f} us ({changed / n_rows:.0%} of rows change; "
-            f"floor {floor * 1e6:.1f} us; {plain / round:.0f}x plain), fit {from_device:.3f} s from "
-            f"the device and {from_host:.3f} s from the host, predict_proba {predict * 1e3:.2f} ms"
+            f"floor {floor * 1e6:.1f} us; {plain / round:.0f}x plain)\n"
+            f"{'':8}  fit {from_device:.3f} s from the device and {from_host:.3f} s from the host; "
+            f"predict_proba {predict * 1e3:.2f} ms"
         )
     backends = ["cupy", "numba", "numpy"][: 2 + (n_rows <= 1_000_000)]
     print(compare_backends(X, y, AdaBoostClassifier(N_ROUNDS), backends=backends))

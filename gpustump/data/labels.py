@@ -50,7 +50,7 @@ def read_labels(y: Any, n_rows: int, name: str = "y") -> Labels:
         _check_length((len(series),), n_rows, name)
         return _from_labelled(labels_of(series), name)
     values = series.to_numpy() if isinstance(series, nw.Series) else _to_array(y)
-    if values.ndim == 2 and values.shape[1] == 1:
+    if values.shape[1:] == (1,):
         warnings.warn(
             f"A column-vector y was passed when a 1d array was expected; use {name}.ravel()",
             DataConversionWarning,

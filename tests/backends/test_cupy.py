@@ -1,4 +1,4 @@
-"""How the CuPy backend treats the device: its limits, its memory, its streams, and a round's cost."""
+"""How the CuPy backend treats the device: its limits, memory and streams, and a round's cost."""
 
 import numpy as np
 import pytest
