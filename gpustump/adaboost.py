@@ -1,28 +1,40 @@
 """The AdaBoost estimator."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import copy
+from functools import partial
 from itertools import islice, zip_longest
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
+from gpustump.backends.choice import open_backend
 from gpustump.backends.interface import Scores
 from gpustump.base import warn_of_new_gaps
 from gpustump.boosting.fit import Settings, Validation, fit_ensemble
-from gpustump.boosting.start import Binned, bin_table
-from gpustump.data.arrays import Array, Floats, namespace, to_host
+from gpustump.boosting.start import Training, bin_table
+from gpustump.data.arrays import Array, Floats, is_dask, namespace, to_host
 from gpustump.data.device import device_of
-from gpustump.data.examples import Examples, read_weights
+from gpustump.data.examples import Examples, Sample, read_weights
 from gpustump.data.labels import read_labels
 from gpustump.data.source import open_source
 from gpustump.explain import AdditiveClassifier
+from gpustump.model.ensemble import Ensemble
 from gpustump.model.probability import log_probabilities, probabilities, winners
 from gpustump.model.running import RunningScores, bin_numbers
 from gpustump.model.split import Split
 from gpustump.model.steps import Steps
-from gpustump.parameters import resolve_class_weights, resolve_directions, without_base_estimator
+from gpustump.parameters import (
+    check_parameters,
+    resolve_class_weights,
+    resolve_directions,
+    without_base_estimator,
+)
+
+Given: TypeAlias = tuple[Any, Any, Any] | None
+"""The X, y and weights of the validation rows."""
 
 
 class AdaBoostClassifier(AdditiveClassifier):
@@ -134,75 +146,110 @@ class AdaBoostClassifier(AdditiveClassifier):
         Parameters
         ----------
         X : array, list of rows, data frame or sparse matrix of shape (rows, features)
+            A Dask array or data frame is trained on by the workers of the active Client.
         y : labels of shape (rows,)
         sample_weight : numbers of shape (rows,), default=None
             A weight counts as that many repeats of its row.
         X_val, y_val, sample_weight_val : default=None
             The rows that early stopping watches, in place of `validation_fraction`.
         """
-        source, examples = self._read_training(X, y, sample_weight)
-        given = any(part is not None for part in (X_val, y_val, sample_weight_val))
-        if given and not (self.early_stopping and X_val is not None):
+        given = X_val, y_val, sample_weight_val
+        if any(part is not None for part in given) and (X_val is None or not self.early_stopping):
             raise ValueError("validation rows need X_val, y_val and early_stopping=True")
+        fit = self._fit_on_cluster if is_dask(X) else self._fit_here
+        self.model_, self.backend_ = fit(X, y, sample_weight, None if X_val is None else given)
+        return self
+
+    def _fit_here(self, X: Any, y: Any, sample_weight: Any, given: Given) -> tuple[Ensemble, str]:
+        source, examples = self._read_training(X, y, sample_weight)
         held_out = None
         if self.early_stopping and not given:
             random = check_random_state(self.random_state or 0)
             examples, held_out = examples.hold_out(self.validation_fraction, random)
-
-        n_boosters = 1 if len(examples.classes) == 2 else len(examples.classes)
-        with self._fitting_backend(source, self.n_estimators * n_boosters) as backend:
+        rounds = self.n_estimators * examples.census.n_boosters
+        with self._fitting_backend(source, rounds) as backend:
             binned = bin_table(backend, source, examples, self.categorical_features, self.max_bins)
-            validation = None
-            if held_out is not None:
-                validation = Validation(binned.table, held_out, self.n_iter_no_change)
-            elif given:
-                validation = self._read_validation(binned, X_val, y_val, sample_weight_val)
-            model = fit_ensemble(backend, binned, self._settings(binned, validation))
-        self.model_, self.backend_ = model, backend.name
-        return self
+            watched = held_out.sample(binned.table) if held_out else self._watched(binned, given)
+            return fit_ensemble(backend, binned, self._settings(binned, watched)), backend.name
 
-    def _read_validation(self, binned: Binned, X: Any, y: Any, sample_weight: Any) -> Validation:
-        features = np.arange(binned.schema.n_features)
-        table, _ = binned.schema.encode(open_source(X), features, type(self).__name__)
-        labels = read_labels(y, table.n_rows, "y_val").recode(binned.examples.classes, "y_val")
-        weights = read_weights(sample_weight, table.n_rows, "sample_weight_val")
-        return Validation(table, Examples.group(labels, weights), self.n_iter_no_change)
+    def _fit_on_cluster(self, X: Any, y: Any, weights: Any, given: Given) -> tuple[Ensemble, str]:
+        from gpustump.cluster.rows import ClusterRows
+        from gpustump.cluster.training import ClusterTraining
 
-    def _settings(self, binned: Binned, validation: Validation | None) -> Settings:
+        check_parameters(self.get_params(deep=False))
+        if self.early_stopping and not given:
+            raise ValueError(
+                "validation_fraction cannot hold rows out of a Dask collection; for "
+                "early_stopping pass X_val and y_val, in memory or as Dask collections"
+            )
+        # The client only scores bounded samples, so it needs neither a compiler nor a GPU.
+        with (
+            open_backend("numpy", None) as here,
+            ClusterRows.open(X, y, weights, self.n_jobs) as rows,
+        ):
+            binning = self.categorical_features, self.max_bins, here.threads.map
+            training = ClusterTraining(rows, *binning, self.backend, self.n_estimators)
+            settings = self._settings(training, self._watched(training, given))
+            return fit_ensemble(here, training, settings), training.backend
+
+    def _watched(self, training: Training, given: Given) -> Sample | None:
+        """The sample of the given validation rows."""
+        if given is None:
+            return None
+        (X, y, weights), schema, classes = given, training.schema, training.census.classes
+        if is_dask(X):
+            from gpustump.cluster.rows import validation_sample
+
+            return validation_sample(X, y, weights, schema, classes, self.n_jobs)
+        table, _ = schema.encode(open_source(X), np.arange(schema.n_features), type(self).__name__)
+        labels = read_labels(y, table.n_rows, "y_val").recode(classes, "y_val")
+        weights = read_weights(weights, table.n_rows, "sample_weight_val")
+        return Examples.group(labels, weights).sample(table)
+
+    def _settings(self, training: Training, watched: Sample | None) -> Settings:
         earlier = vars(self).get("model_") if self.warm_start else None
         if earlier is not None and earlier.n_rounds > self.n_estimators:
             raise ValueError(
                 f"n_estimators={self.n_estimators} is below the {earlier.n_rounds} rounds already "
                 "fitted; raise it, or set warm_start=False"
             )
-        n_classes = len(binned.examples.classes)
+        census = training.census
         return Settings(
             n_rounds=self.n_estimators,
             learning_rate=float(self.learning_rate),
             algorithm=self.algorithm,
             min_leaf=self.min_samples_leaf,
-            directions=resolve_directions(self.monotonic_cst, binned.schema, n_classes),
-            class_weights=resolve_class_weights(self.class_weight, binned.examples),
-            validation=validation,
+            directions=resolve_directions(self.monotonic_cst, training.schema, len(census.classes)),
+            class_weights=resolve_class_weights(self.class_weight, census),  # type: ignore[arg-type]
+            validation=None if watched is None else Validation(watched, self.n_iter_no_change),
             earlier=earlier,
             verbose=bool(self.verbose),
         )
 
     def decision_function(self, X: Any) -> Array:
         """The sum of the stumps: (rows,), positive for `classes_[1]`; or (rows, classes)."""
-        return _drop_single_booster(self._scores(X))
+        return self._from_scores(X, _drop_single_booster)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's most likely class, as a NumPy array."""
-        return self._labels(winners(self._scores(X)))
+        return self._from_scores(X, partial(_likeliest, self.classes_))
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each class, (rows, classes)."""
-        return probabilities(self._scores(X), self.probability_scale_)
+        return self._from_scores(X, partial(probabilities, scale=self.probability_scale_))
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
-        return log_probabilities(self._scores(X), self.probability_scale_)
+        return self._from_scores(X, partial(log_probabilities, scale=self.probability_scale_))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`, weighted by `sample_weight`."""
+        if not is_dask(X):
+            return super().score(X, y, sample_weight)
+        from gpustump.cluster.scoring import cluster_accuracy
+
+        self._fitted()
+        return cluster_accuracy(self.score, X, y, sample_weight)
 
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
         """Yield `decision_function` as it stood after each round."""
@@ -210,7 +257,7 @@ class AdaBoostClassifier(AdditiveClassifier):
 
     def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
         """Yield `predict` as it stood after each round."""
-        return (self._labels(winners(scores)) for scores in self._staged_scores(X))
+        return (_likeliest(self.classes_, scores) for scores in self._staged_scores(X))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Array]:
         """Yield `predict_proba` after each round, with the final model's probability scale."""
@@ -296,14 +343,21 @@ class AdaBoostClassifier(AdditiveClassifier):
             table[: len(stumps), booster] = [getattr(stump, field) for stump in stumps]
         return _drop_single_booster(table)
 
-    def _scores(self, X: Any) -> Array:
+    def _from_scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
+        """`finish` of the (rows, boosters) scores."""
         additive = self._model().additive
+        if is_dask(X):
+            from gpustump.cluster.scoring import score_lazily
+
+            # The copy keeps this model, even if the estimator is fitted again before it is used.
+            score = partial(copy(self)._from_scores, finish=finish)
+            return score_lazily(X, score, finish, len(additive.intercept), self.classes_)
         steps = additive.steps
         table, columns = self._read_features(X, steps.features)
         with self._scoring_backend(table, columns) as backend:
             scores, saw_missing = backend.predict(table, columns, steps)
         warn_of_new_gaps(additive.features, steps.features, saw_missing)
-        return scores
+        return finish(scores)
 
     def _staged_scores(self, X: Any) -> Iterator[Array]:
         model = self._model()
@@ -330,6 +384,10 @@ class AdaBoostClassifier(AdditiveClassifier):
                 scores = running.scores.copy().T
             yield scores
         yield final
+
+
+def _likeliest(classes: NDArray[Any], scores: Array) -> NDArray[Any]:
+    return classes.take(to_host(winners(scores)))
 
 
 def _drop_single_booster(array: Array) -> Array:

@@ -13,11 +13,10 @@ from gpustump.boosting.candidates import admit
 from gpustump.boosting.driver import Booster, Ending, boost
 from gpustump.boosting.rules import RULES, Discrete
 from gpustump.boosting.splits import SplitSearch
-from gpustump.boosting.start import Binned, Start
+from gpustump.boosting.start import Start, Training
 from gpustump.boosting.stopping import Round, Watch, best_round_count, with_progress
 from gpustump.data.arrays import Floats
-from gpustump.data.examples import Examples
-from gpustump.data.table import Table
+from gpustump.data.examples import Sample
 from gpustump.model.ensemble import Additive, Ensemble
 from gpustump.model.features import Features
 from gpustump.model.stump import Stump
@@ -27,8 +26,7 @@ from gpustump.model.stump import Stump
 class Validation:
     """The rows that early stopping watches, and how many rounds without gain it allows."""
 
-    table: Table
-    examples: Examples
+    sample: Sample
     patience: int
 
 
@@ -47,21 +45,21 @@ class Settings:
     verbose: bool
 
 
-def fit_ensemble(backend: Backend, binned: Binned, settings: Settings) -> Ensemble:
-    """Boost stumps on a binned table."""
-    start = Start.one_against_rest(binned.bins, binned.edges.offsets, binned.examples)
-    features = Features(binned.schema, binned.edges, start.counts())
-    earlier = _earlier_stumps(settings, features, binned) or [()] * len(start.units)
+def fit_ensemble(backend: Backend, training: Training, settings: Settings) -> Ensemble:
+    """Boost stumps on binned rows. The backend serves only to score samples of them."""
+    start = Start.one_against_rest(training)
+    features = Features(training.schema, training.edges, start.counts())
+    earlier = _earlier_stumps(settings, features, training) or [()] * len(start.units)
 
     n_rows, n_rounds = float(features.class_sizes.sum()), settings.n_rounds
     rule = RULES[settings.algorithm](settings.learning_rate, n_rows)
     min_leaf = settings.min_leaf or rule.default_min_leaf()
-    candidates = admit(features.sizes, start.offsets, binned.schema.nominal(), min_leaf)
+    candidates = admit(features.sizes, start.offsets, training.schema.nominal(), min_leaf)
     can_split = bool(candidates.allowed.any())
     if not can_split:
         rule, n_rounds = Discrete(1.0, n_rows), 1  # One constant stump: the prior.
     if settings.directions:
-        directions = np.zeros(binned.schema.n_features, np.int64)
+        directions = np.zeros(training.schema.n_features, np.int64)
         directions[list(settings.directions)] = list(settings.directions.values())
         candidates = replace(candidates, directions=directions, smoothing=rule.smoothing)
     search = SplitSearch(candidates, features.sizes)
@@ -69,20 +67,20 @@ def fit_ensemble(backend: Backend, binned: Binned, settings: Settings) -> Ensemb
 
     scanner = start.weights.scanner(candidates, rule.criterion)
     with closing(boost(boosters, scanner, n_rounds)) as rounds:
-        n_kept = _follow(rounds, backend, binned, features, settings)
+        n_kept = _follow(rounds, backend, training, features, settings)
     stumps = [booster.stumps[:n_kept] for booster in boosters]
     _warn_of_early_ends(boosters, can_split, settings)
-    return _finish(backend, binned, features, stumps, settings)
+    return _finish(backend, training, features, stumps, settings)
 
 
 def _earlier_stumps(
-    settings: Settings, features: Features, binned: Binned
+    settings: Settings, features: Features, training: Training
 ) -> Sequence[Sequence[Stump]] | None:
     if (earlier := settings.earlier) is None:
         return None
     before = earlier.features
     if not (
-        np.array_equal(earlier.classes, binned.examples.classes)
+        np.array_equal(earlier.classes, training.census.classes)
         and np.array_equal(before.edges.values, features.edges.values)
         and np.array_equal(before.counts, features.counts)
     ):
@@ -95,7 +93,7 @@ def _earlier_stumps(
         if (np.diff(scores[:-1, 0][occupied]) * settings.directions.get(feature, 0) < 0).any():
             raise ValueError(
                 "the stumps that warm_start would keep break monotonic_cst for column "
-                f"{binned.schema.name(feature)!r}; set warm_start=False to start afresh"
+                f"{training.schema.name(feature)!r}; set warm_start=False to start afresh"
             )
     return earlier.stumps
 
@@ -103,18 +101,18 @@ def _earlier_stumps(
 def _follow(
     rounds: Iterator[Round],
     backend: Backend,
-    binned: Binned,
+    training: Training,
     features: Features,
     settings: Settings,
 ) -> int:
     """Run the rounds, and return how many to keep."""
     with ExitStack() as stack:
         if settings.verbose:
-            watch = Watch(backend, features, binned.table, binned.examples)
+            watch = Watch(backend, features, training.sample())
             rounds = stack.enter_context(closing(with_progress(rounds, watch, settings.n_rounds)))
         if (validation := settings.validation) is None:
             return sum(1 for _ in rounds)
-        watch = Watch(backend, features, validation.table, validation.examples)
+        watch = Watch(backend, features, validation.sample)
         return best_round_count(rounds, watch, validation.patience)
 
 
@@ -141,7 +139,7 @@ def _warn_of_early_ends(boosters: Sequence[Booster], can_split: bool, settings: 
 
 def _finish(
     backend: Backend,
-    binned: Binned,
+    training: Training,
     features: Features,
     stumps: Sequence[Sequence[Stump]],
     settings: Settings,
@@ -149,12 +147,12 @@ def _finish(
     """Fit the probability scale to a sample of the training scores, and apply class weights."""
     shift = np.zeros(len(stumps))
     additive = Additive.of(features, stumps)
-    sample, steps = binned.examples.sample(), additive.steps
-    table, columns = binned.table.excerpt(sample.rows).narrow(steps.features)
+    (table, sample), steps = training.sample(), additive.steps
+    table, columns = table.narrow(steps.features)
     scores = backend.predict(table, columns, steps).values
     # Constant scores cannot be overconfident, and unsmoothed targets give them the exact prior.
     scale = fit_scale(scores, sample, 2 / min(1.0, settings.learning_rate), smooth=len(columns) > 0)
     if settings.class_weights is not None:
         shift = class_weight_shift(settings.class_weights, features.class_sizes, len(stumps))
         shift /= scale
-    return Ensemble(binned.examples.classes, stumps, shift, additive.shifted(shift), scale)
+    return Ensemble(training.census.classes, stumps, shift, additive.shifted(shift), scale)

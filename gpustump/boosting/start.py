@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import pairwise
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from gpustump.backends.interface import Backend, Bins, Span, Weights
 from gpustump.boosting.factors import unit_for
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.binning import find_edges
+from gpustump.data.census import Census
 from gpustump.data.edges import Edges
-from gpustump.data.examples import Examples
+from gpustump.data.examples import Examples, Sample
 from gpustump.data.schema import Schema, learn_schema
 from gpustump.data.source import Source
 from gpustump.data.table import Table
@@ -28,6 +29,25 @@ binned_at: ContextVar[float] = ContextVar("binned_at")
 """When this thread last finished binning a table, by which `compare_backends` divides a fit."""
 
 
+class Training(Protocol):
+    """The training rows in bins, on one machine or on many. This is all that boosting asks."""
+
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def edges(self) -> Edges: ...
+
+    @property
+    def census(self) -> Census: ...
+
+    def sample(self) -> Sample:
+        """The rows at `sample_places`."""
+
+    def weigh(self, units: Floats) -> Weights:
+        """Start a booster for each class against the rest; of two, for the second only."""
+
+
 @dataclass(frozen=True, eq=False)
 class Binned:
     """A table's training rows in bins, in the order of `examples`."""
@@ -38,33 +58,50 @@ class Binned:
     examples: Examples
     bins: Bins
 
+    @property
+    def census(self) -> Census:
+        return self.examples.census
+
+    def sample(self) -> Sample:
+        return self.examples.sample(self.table)
+
+    def weigh(self, units: Floats) -> Weights:
+        bounds = self.examples.bounds.tolist()
+        spans = [Span(0, first, last, bounds[-1]) for first, last in pairwise(bounds)]
+        return self.bins.weigh(spans[-len(units) :], self.examples.weights, units)
+
 
 def bin_table(
     backend: Backend, source: Source, examples: Examples, categorical_features: Any, max_bins: int
 ) -> Binned:
     """Learn the columns and their edges from the examples alone, and bin those rows."""
+    check_weight_count(examples)
+    rows, weights = examples.in_table_order(source.n_rows)
+    schema, table = learn_schema(source, categorical_features, rows, max_bins, backend.threads.map)
+    edges = find_edges(table, schema, rows, weights, max_bins, backend.threads.map)
+    check_histogram_size(edges, len(examples.classes))
+    bins = backend.bin(table, edges).take(examples.rows)
+    binned_at.set(perf_counter())
+    return Binned(schema, table, edges, examples, bins)
+
+
+def check_weight_count(examples: Examples) -> None:
+    """Raise if one process would keep more than `MAX_WEIGHTS`."""
     n_rows, n_classes = len(examples.rows), len(examples.classes)
     if n_classes > 2 and n_rows * n_classes > MAX_WEIGHTS:
         raise ValueError(
             f"{n_rows:,} rows times {n_classes:,} classes is above the limit of {MAX_WEIGHTS:,}; "
             "merge classes, or use fewer rows"
         )
-    rows = weights = None
-    if len(examples.rows) < source.n_rows:
-        rows = np.sort(examples.rows, kind="stable")
-    if examples.weights is not None:
-        weights = np.zeros(source.n_rows)
-        weights[examples.rows] = examples.weights
-    schema, table = learn_schema(source, categorical_features, rows, max_bins, backend.threads.map)
-    edges = find_edges(table, schema, rows, weights, max_bins, backend.threads.map)
-    if (cells := int(edges.offsets[-1]) * len(examples.classes)) > MAX_HISTOGRAM_CELLS:
+
+
+def check_histogram_size(edges: Edges, n_classes: int) -> None:
+    """Raise if the histograms would have more than `MAX_HISTOGRAM_CELLS`."""
+    if (cells := int(edges.offsets[-1]) * n_classes) > MAX_HISTOGRAM_CELLS:
         raise ValueError(
             f"the bins of all features times the classes come to {cells:,}, and the limit is "
             f"{MAX_HISTOGRAM_CELLS:,}; lower max_bins or drop features"
         )
-    bins = backend.bin(table, edges).take(examples.rows)
-    binned_at.set(perf_counter())
-    return Binned(schema, table, edges, examples, bins)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +114,13 @@ class Start:
     histograms: Integers  # (boosters, 2, bins), as they are now
 
     @classmethod
-    def one_against_rest(cls, bins: Bins, offsets: Integers, examples: Examples) -> "Start":
+    def one_against_rest(cls, training: Training) -> "Start":
         """A booster for each class; of two classes, for the second only."""
-        totals, n_rows = examples.class_weights(), len(examples.rows)
-        spans = [Span(0, first, last, n_rows) for first, last in pairwise(examples.bounds.tolist())]
-        label_totals = [(np.delete(totals, c).sum(), totals[c]) for c in range(len(totals))]
-        skip = int(len(totals) == 2)
-        return cls._weigh(bins, offsets, examples, spans[skip:], label_totals[skip:])
+        totals = training.census.class_weights()
+        boosted = range(len(totals))[-training.census.n_boosters :]
+        units = _units([(np.delete(totals, c).sum(), totals[c]) for c in boosted])
+        weights = training.weigh(units)
+        return cls(weights, training.edges.offsets, units, weights.histograms())
 
     @classmethod
     def by_class(cls, bins: Bins, offsets: Integers, examples: Examples) -> "Start":
@@ -91,19 +128,7 @@ class Start:
         spans = [
             Span(first, first, last, last) for first, last in pairwise(examples.bounds.tolist())
         ]
-        label_totals = [(1.0, total) for total in examples.class_weights()]
-        return cls._weigh(bins, offsets, examples, spans, label_totals)
-
-    @classmethod
-    def _weigh(
-        cls,
-        bins: Bins,
-        offsets: Integers,
-        examples: Examples,
-        spans: list[Span],
-        label_totals: list[tuple[float, float]],
-    ) -> "Start":
-        units = np.array([[unit_for(total) for total in totals] for totals in label_totals])
+        units = _units([(1.0, total) for total in examples.class_weights()])
         weights = bins.weigh(spans, examples.weights, units)
         return cls(weights, offsets, units, weights.histograms())
 
@@ -117,3 +142,7 @@ class Start:
         units = self.units[booster]
         total = (self.histograms[booster, :, : self.offsets[1]].sum(axis=1) / units).sum()
         return (1 / (units * total)).tolist()
+
+
+def _units(label_totals: list[tuple[float, float]]) -> Floats:
+    return np.array([[unit_for(total) for total in totals] for totals in label_totals])

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from gpustump.backends.interface import Backend
 from gpustump.data.arrays import Integers
-from gpustump.data.examples import Examples
-from gpustump.data.table import Table
+from gpustump.data.examples import Sample
 from gpustump.model.features import Features
 from gpustump.model.probability import winners
 from gpustump.model.running import RunningScores
@@ -25,17 +24,15 @@ _BATCH_CELLS = 1 << 16  # Enough to repay NumPy's calls, and few enough to stay 
 
 
 class Watch:
-    """The running scores of a bounded sample of some examples.
+    """The running scores of a sample of rows.
 
     They are float32, for which every CPU has vector logarithms and exponentials.
     """
 
-    def __init__(
-        self, backend: Backend, features: Features, table: Table, examples: Examples
-    ) -> None:
-        sample = examples.sample()
+    def __init__(self, backend: Backend, features: Features, watched: Sample) -> None:
+        table, sample = watched
         assert sample.weights is not None
-        bins = backend.bin(table.excerpt(sample.rows), features.edges)
+        bins = backend.bin(table, features.edges)
 
         def read_bins(feature: int) -> Integers:
             return bins.column(feature).astype(np.intp)

@@ -31,6 +31,11 @@ def on_gpu(data: object) -> bool:
         return False
 
 
+def is_dask(data: object) -> bool:
+    """Whether `data` is a Dask collection. Asking does not import Dask."""
+    return type(data).__module__.startswith("dask") and hasattr(data, "__dask_graph__")
+
+
 def namespace(array: Array) -> Any:
     """The module, numpy or cupy, that makes arrays like this one."""
     return np if isinstance(array, np.ndarray) else sys.modules["cupy"]

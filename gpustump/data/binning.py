@@ -4,7 +4,9 @@ A numeric feature with at most `max_bins` distinct values gets a bin for each. A
 weighted quantiles of a sample of the rows.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +21,9 @@ from gpustump.data.table import SparseTable, Table
 
 _GROUP_SIZES = 4, 32  # the fewest and most features that a thread takes at a time
 _FEWEST_PARALLEL_CELLS = 1 << 18
+
+Known: TypeAlias = dict[int, NDArray[Any]]
+"""Some of the values of several features, rising."""
 
 
 class _Tally(NamedTuple):
@@ -45,31 +50,71 @@ def find_edges(
 ) -> Edges:
     """Edges from the table's `rows` (None for all), whose weights are `weights[row]`."""
     n_rows = table.n_rows if rows is None else len(rows)
-    sampled = spread(n_rows, SAMPLE_ROWS) if rows is None else rows[spread(n_rows, SAMPLE_ROWS)]
-    counts = None if weights is None else _as_integers(weights[sampled])
+    sampled = sample_for_edges(n_rows) if rows is None else rows[sample_for_edges(n_rows)]
+    weights = None if weights is None else weights[sampled]
     if isinstance(table, SparseTable):
         distinct = sparse_distinct(table, rows)
-        return _edges_among(
-            distinct, _sparse_tally(table, distinct, sampled, counts, max_bins), max_bins
-        )
+        seen = _sparse_tally(table, distinct, sampled, _as_integers(weights), max_bins)
+        return _edges_among(distinct, seen, max_bins)
+    in_all_rows = partial(dense_distinct, table, rows=rows, parallel=parallel)
+    search = None if len(sampled) == n_rows else in_all_rows
+    return edges_from_sample(table, schema, sampled, weights, search, max_bins, parallel)
 
+
+def sample_for_edges(n_rows: int) -> Integers:
+    """The places, among the training rows, of those whose quantiles are the edges."""
+    return spread(n_rows, SAMPLE_ROWS)
+
+
+def edges_from_sample(
+    table: Table,
+    schema: Schema,
+    sampled: Integers,
+    weights: Floats | None,
+    search: Callable[[Known], Distinct] | None,
+    max_bins: int,
+    parallel: ParallelMap,
+) -> Edges:
+    """Edges from the `sampled` rows of a dense table, which have these weights.
+
+    `search` finds the values that the sample missed. It is None if the sample is all the rows.
+    """
+    counts = _as_integers(weights)
     numeric = np.array([f for f in range(table.n_features) if f not in schema.categories], np.int64)
     summaries = _summarise_sample(table, numeric, sampled, counts, max_bins, parallel)
     gaps, tallies = {}, {}
     for feature, summary in zip(numeric.tolist(), summaries, strict=True):
         if isinstance(summary, _Gaps):
             gaps[feature] = summary
-        elif len(sampled) == n_rows:
+        elif search is None:
             gaps[feature] = _Gaps(summary.values[:-1], summary.values[1:])
         else:
             tallies[feature] = summary
-    found = _edges_of_gaps(gaps) | _edges_from_all_rows(table, tallies, rows, max_bins, parallel)
+    found = _edges_of_gaps(gaps)
+    if search is not None and tallies:
+        found |= _edges_from_all_rows(tallies, search, max_bins)
     found |= {feature: categories.edges() for feature, categories in schema.categories.items()}
     return Edges.join([found[feature] for feature in range(table.n_features)])
 
 
-def _as_integers(weights: Floats) -> Integers:
+def needed_for_edges(distinct: Distinct, known: Known, max_bins: int) -> Distinct:
+    """A bounded few of the values in part of a table, whose union gives the edges that all would.
+
+    Once a feature has more values than bins, its edges lie only beside the known ones.
+    """
+
+    def thin(place: int, values: NDArray[Any]) -> NDArray[Any]:
+        beside = distinct[place].searchsorted(values)[:, None] + (-1, 0, 1)
+        kept = np.append(beside, np.arange(max_bins + 1)).clip(0)
+        return distinct[place][np.unique(kept[kept < len(distinct[place])])]
+
+    return Distinct.join([thin(place, values) for place, values in enumerate(known.values())])
+
+
+def _as_integers(weights: Floats | None) -> Integers | None:
     """Weights in the same proportions whose sums are exact, and so the same in any order."""
+    if weights is None:
+        return None
     _, exponent = np.frexp(weights.max())
     return np.ceil(np.ldexp(weights, 36 - exponent)).astype(np.int64)
 
@@ -136,17 +181,11 @@ def _between(lower: NDArray[Any], upper: NDArray[Any]) -> Floats:
 
 
 def _edges_from_all_rows(
-    table: Table,
-    tallies: dict[int, _Tally],
-    rows: Integers | None,
-    max_bins: int,
-    parallel: ParallelMap,
+    tallies: dict[int, _Tally], search: Callable[[Known], Distinct], max_bins: int
 ) -> dict[int, Floats]:
     """Edges for features with few values in the sample, which may have missed rare ones."""
-    if not tallies:
-        return {}
     known = {feature: tally.values for feature, tally in tallies.items()}
-    distinct = dense_distinct(table, known, rows, parallel)
+    distinct = search(known)
     places = [distinct.find(place, values) for place, values in enumerate(known.values())]
     weights = [tally.weights for tally in tallies.values()]
     edges = _edges_among(

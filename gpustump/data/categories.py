@@ -1,21 +1,31 @@
 """Which bin each label of a categorical column belongs to."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.data.arrays import Floats, Integers
-from gpustump.data.columns import PLAIN_NUMBERS, Label, Labelled, is_missing, unit_of
+from gpustump.data.columns import (
+    PLAIN_NUMBERS,
+    Label,
+    Labelled,
+    as_labelled,
+    factorize,
+    is_missing,
+    unit_of,
+)
 from gpustump.data.edges import MAX_BINS
 from gpustump.data.quantiles import quantile_cuts
 
 _FEW_CATEGORIES = 10
 _FEWEST_ROWS = 20
 _MOST_BINS = MAX_BINS - 2  # One is for unseen labels, and one for missing values.
+_NEVER = 2**62  # in place of a label's first row
 _LOOKS_NUMERIC = re.compile(
     r"\s*+[-+\u2212(<>]?[$€£¥]?\s*+[-+]?(\d{1,3}([ '\u00a0\u202f]\d{3})+|\d+|(?=[.,]\d))"
     r"(,\d{3})*(\.\d{3}(?=[.,]))*([.,]\d*)?([eE][-+]?\d+)?\s*+[%$€£¥)]?\s*+"
@@ -74,44 +84,84 @@ def label_kinds(labels: Iterable[Label]) -> frozenset[str]:
     return frozenset("text" if kind is str else "numbers" for kind in set(map(type, labels)))
 
 
-def learn_categories(column: Labelled, rows: Integers | None, max_bins: int) -> Categories:
-    """Give a bin to each plain label that occurs in `rows`, pooling the rare ones."""
-    codes = column.codes if rows is None else column.codes[rows]
-    counts = _count(codes, len(column.labels))
-    seen = np.flatnonzero(counts)
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """A column's labels as given, with how many rows have each and which row has it first."""
+
+    labels: Sequence[Any]
+    counts: Integers
+    firsts: Integers
+    declared: bool  # as in Labelled
+    ordered: bool
+
+    @classmethod
+    def of(cls, column: Labelled, rows: Integers | None) -> "Tally":
+        """Count the labels in `rows` (None for all)."""
+        codes = column.codes if rows is None else column.codes[rows]
+        counts = _count(codes, len(column.labels))
+        seen = np.flatnonzero(counts)
+        places = _first_rows(codes, len(counts), len(seen))[seen]
+        firsts = np.full(len(counts), _NEVER)
+        firsts[seen] = places if rows is None else rows[places]
+        return cls(column.labels, counts, firsts, column.declared, column.ordered)
+
+    @classmethod
+    def merge(cls, parts: Mapping[int, "Tally"], name: str | int) -> "Tally":
+        """The tally of a column, from those of its parts by the row at which each starts."""
+        orders = {tuple(part.labels) if part.ordered else None for part in parts.values()}
+        if len(orders) > 1:
+            raise ValueError(
+                f"column {name!r} has ordered categories that differ between partitions; give it "
+                "one pandas.CategoricalDtype that lists them all, with astype"
+            )
+        labels = [label for part in parts.values() for label in part.labels]
+        counts = np.concatenate([part.counts for part in parts.values()])
+        firsts = np.concatenate([start + part.firsts for start, part in parts.items()])
+        declared = any(part.declared for part in parts.values())
+        joined = cls(labels, counts, firsts, declared, ordered=orders != {None})
+        return joined.regroup(factorize(labels))
+
+    def regroup(self, groups: Labelled) -> "Tally":
+        """The tally once label i has become `groups.labels[groups.codes[i]]`."""
+        counts, firsts = np.zeros(len(groups.labels), np.int64), np.full(len(groups.labels), _NEVER)
+        np.add.at(counts, groups.codes, self.counts)
+        np.minimum.at(firsts, groups.codes, self.firsts)
+        return replace(self, labels=groups.labels, counts=counts, firsts=firsts)
+
+
+def learn_categories(tally: Tally, max_bins: int) -> Categories:
+    """Give a bin to each plain label that some row has, pooling the rare ones."""
+    tally = tally.regroup(as_labelled(Labelled(np.arange(len(tally.labels)), tally.labels)))
+    seen = np.flatnonzero(tally.counts)
     limit = min(max_bins, _MOST_BINS)
-    if column.ordered:
+    if tally.ordered:
         bins = np.arange(len(seen))
         if len(seen) > limit:
-            bins = quantile_cuts(counts[seen], limit).searchsorted(bins)
+            bins = quantile_cuts(tally.counts[seen], limit).searchsorted(bins)
     else:
         # Bins follow the rows rather than the labels, so that no tie depends on a name.
-        seen = seen[np.argsort(_first_rows(codes, len(counts), len(seen))[seen])]
-        alone = _stands_alone(counts[seen], limit)
+        seen = seen[np.argsort(tally.firsts[seen])]
+        alone = _stands_alone(tally.counts[seen], limit)
         bins = np.where(alone, np.cumsum(alone) - 1, alone.sum())
-    labels = tuple(column.labels[code] for code in seen.tolist())
-    return Categories(labels, tuple(bins.tolist()), column.ordered)
+    labels = tuple(tally.labels[code] for code in seen.tolist())
+    return Categories(labels, tuple(bins.tolist()), tally.ordered)
 
 
-def refuse_numbers_as_text(column: Labelled, rows: Integers | None, name: str | int) -> None:
+def refuse_numbers_as_text(tally: Tally, name: str | int) -> None:
     """Raise if most of a text column is numbers, which as categories would lose their order."""
-    numeric = np.fromiter(map(_looks_numeric, column.labels), bool, len(column.labels))
-    if not numeric.any():
-        return
-    counts = _count(column.codes if rows is None else column.codes[rows], len(numeric))
-    present = counts > 0
+    numeric = np.fromiter(map(_looks_numeric, tally.labels), bool, len(tally.labels))
+    counts, present = tally.counts, tally.counts > 0
     # Counting labels too catches a column that is mostly "?" or "n/a".
     if 2 * counts[numeric].sum() <= counts.sum() and not (
         (present & numeric).sum() > _FEW_CATEGORIES * (present & ~numeric).sum()
     ):
         return
     # Name the first of the cells that are furthest from being numbers.
-    fitness = numeric + np.fromiter(map(_parses, column.labels), np.int8, len(numeric))
-    row = int(np.append(np.where(present, fitness, 3), 3)[column.codes].argmin())
-    cell = column.labels[column.codes[row]]
+    fitness = numeric + np.fromiter(map(_parses, tally.labels), np.int8, len(numeric))
+    worst = np.lexsort((tally.firsts, fitness, ~present))[0]
     raise ValueError(
-        f"column {name!r} is text but looks numeric (row {row} is {cell!r}); "
-        "convert it, or list it in categorical_features"
+        f"column {name!r} is text but looks numeric (row {tally.firsts[worst]} is "
+        f"{tally.labels[worst]!r}); convert it, or list it in categorical_features"
     )
 
 

@@ -81,6 +81,12 @@ def unit_of(value: object) -> Unit | None:
     return "duration" if is_span else None
 
 
+def common_unit(labels: Sequence[object]) -> Unit | None:
+    """What all of these measure, if there are some and they agree."""
+    unit = unit_of(labels[0]) if labels else None
+    return unit if unit and all(unit_of(label) == unit for label in labels) else None
+
+
 def factorize(values: Sequence[Hashable]) -> Labelled:
     """Number the distinct values in order of appearance."""
     code_of: dict[Hashable, int] = defaultdict(count().__next__)
@@ -144,8 +150,8 @@ def may_be_rounded(floats: NDArray[Any]) -> bool:
 
 def settle(column: Labelled) -> Column:
     """The column as numbers if its labels are all numbers, all dates or all durations."""
-    unit = unit_of(column.labels[0]) if column.labels else "number"
-    if unit is None or any(unit_of(label) != unit for label in column.labels):
+    unit = common_unit(column.labels) if column.labels else "number"
+    if unit is None:
         return column
     values = _measure(column.labels, unit)
     exact = column if unit == "number" and may_be_rounded(values) else None

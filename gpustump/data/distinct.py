@@ -1,5 +1,6 @@
 """The distinct values of features in all of a table's rows, however rare."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -22,10 +23,23 @@ class Distinct:
     values: NDArray[Any]
     starts: Integers  # (features + 1,)
 
+    @classmethod
+    def join(cls, features: Sequence[NDArray[Any]]) -> "Distinct":
+        """Lay the values of several features end to end."""
+        return cls(np.concatenate(features), starts_of([len(values) for values in features]))
+
+    @classmethod
+    def union(cls, parts: Sequence["Distinct"]) -> "Distinct":
+        """The values that any of a table's parts has."""
+        features = range(len(parts[0].starts) - 1)
+        return cls.join([_sorted_set(np.concatenate([p[f] for p in parts])) for f in features])
+
+    def __getitem__(self, feature: int) -> NDArray[Any]:
+        return self.values[self.starts[feature] : self.starts[feature + 1]]
+
     def find(self, feature: int, values: NDArray[Any]) -> Integers:
         """The places of some of a feature's values."""
-        start = self.starts[feature]
-        return start + self.values[start : self.starts[feature + 1]].searchsorted(values)
+        return self.starts[feature] + self[feature].searchsorted(values)
 
 
 def starts_run(values: Array, closed: bool = False) -> Array:
@@ -64,7 +78,7 @@ def dense_distinct(
         _sorted_set(np.concatenate([values, *parts[place :: len(features)]]))
         for place, values in enumerate(known.values())
     ]
-    return Distinct(np.concatenate(found), starts_of([len(values) for values in found]))
+    return Distinct.join(found)
 
 
 def _longest_range(values: NDArray[Any]) -> range:

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.data.arrays import Floats, Integers, ParallelMap, as_array, starts_of, to_host
+from gpustump.data.census import Census
 from gpustump.data.labels import Labels
 from gpustump.data.sample import SAMPLE_ROWS, spread
-from gpustump.data.table import row_slices
+from gpustump.data.table import Table, row_slices
 
 _BLOCK_ROWS = 1 << 18
 _LIGHTEST_SHARE = 1e-250  # of the heaviest weight; below this, scales would leave float64
@@ -21,6 +23,14 @@ def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -
     """Check the weights, and return them as float64."""
     if sample_weight is None:
         return None
+    weights = read_some_weights(sample_weight, n_rows, name)
+    with np.errstate(over="ignore"):
+        check_total_weight(weights.sum(), name)
+    return weights
+
+
+def read_some_weights(sample_weight: Any, n_rows: int, name: str) -> Floats:
+    """`read_weights` for a part of a table, whose weights may all be zero."""
     try:
         weights = to_host(as_array(sample_weight)).astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
@@ -35,13 +45,15 @@ def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -
         row = int(np.argmin((weights >= 0) & (weights < np.inf)))
         fault = "NaN" if np.isnan(weights[row]) else "negative" if weights[row] < 0 else "infinite"
         raise ValueError(f"{name} is {fault} at row {row}; weights must be finite and at least 0")
-    with np.errstate(over="ignore"):
-        total = weights.sum()
+    return weights
+
+
+def check_total_weight(total: float, name: str) -> None:
+    """Raise unless the sum of all the rows' weights is one to divide by."""
     if total == 0:
         raise ValueError(f"{name} is zero for every row; at least one weight must be above zero")
     if total == np.inf:
         raise ValueError(f"the sum of {name} overflows; divide all the weights by a constant")
-    return weights
 
 
 def _sort_by_class(
@@ -73,6 +85,20 @@ def _sort_by_class(
     return rows, starts[:: len(blocks)].copy()
 
 
+def sample_places(census: Census) -> Integers:
+    """A bounded sample that draws alike on every class, by place among rows sorted by class."""
+    size = SAMPLE_ROWS // (1 if census.n_rows <= SAMPLE_ROWS else len(census.classes))
+    bounds = starts_of(census.sizes).tolist()
+    return np.concatenate([start + spread(stop - start, size) for start, stop in pairwise(bounds)])
+
+
+class Sample(NamedTuple):
+    """A few rows on the host, weighted to stand for all. The table has just those, in order."""
+
+    table: Table
+    examples: "Examples"
+
+
 @dataclass(frozen=True, eq=False)
 class Examples:
     """Rows of a table, sorted by class: class c has `rows[bounds[c]:bounds[c + 1]]`."""
@@ -98,20 +124,35 @@ class Examples:
         weights = None if self.weights is None else self.weights[places]
         return Examples(self.classes, self.rows[places], places.searchsorted(self.bounds), weights)
 
-    def for_training(self) -> "Examples":
-        """Drop classes with no rows, and scale weights whose mean is below 1 up to that."""
-        present = np.diff(self.bounds) > 0
-        if present.sum() < 2:
-            raise ValueError(
-                f"y has only one class ({self.classes[present].tolist()[0]!r}) among the rows "
-                "whose weight is above zero; a classifier needs rows of at least two"
-            )
-        weights = self.weights
+    @cached_property
+    def census(self) -> Census:
+        """The rows and the weight of each class."""
+        return Census.of(self.classes, self.bounds, self.weights)
+
+    def for_training(self, whole: Census | None = None) -> "Examples":
+        """Drop classes with no rows, and scale weights whose mean is below 1 up to that.
+
+        If these are only some of the training rows, `whole` is the census of all.
+        """
+        whole = whole or self.census
+        whole.require_two_classes()
+        present = whole.sizes > 0
+        weights, heaviest = self.weights, whole.heaviest
         if weights is not None:
-            if (total := weights.sum()) < len(weights):
-                weights = weights / total * len(weights)
-            weights = np.maximum(weights, weights.max() * _LIGHTEST_SHARE)
-        return Examples(self.classes[present], self.rows, np.unique(self.bounds), weights)
+            if (total := whole.total()) < whole.n_rows:
+                weights, heaviest = weights / total * whole.n_rows, heaviest / total * whole.n_rows
+            weights = np.maximum(weights, heaviest * _LIGHTEST_SHARE)
+        bounds = starts_of(np.diff(self.bounds)[present])
+        return Examples(self.classes[present], self.rows, bounds, weights)
+
+    def in_table_order(self, n_rows: int) -> tuple[Integers | None, Floats | None]:
+        """The rising rows (None if they are all of the table's), and the weight of every row."""
+        rows = np.sort(self.rows, kind="stable") if len(self.rows) < n_rows else None
+        if self.weights is None:
+            return rows, None
+        weights = np.zeros(n_rows)
+        weights[self.rows] = self.weights
+        return rows, weights
 
     def codes(self) -> Integers:
         """Each example's class."""
@@ -119,22 +160,20 @@ class Examples:
 
     def class_weights(self) -> Floats:
         """Each class's total weight."""
-        if self.weights is None:
-            return np.diff(self.bounds).astype(np.float64)
-        return np.array([self.weights[start:stop].sum() for start, stop in pairwise(self.bounds)])
+        return self.census.class_weights()
 
-    def sample(self) -> "Examples":
-        """A bounded sample that draws alike on every class, weighted to stand for all the rows."""
-        sample = self
-        if len(self.rows) > SAMPLE_ROWS:
-            size = SAMPLE_ROWS // len(self.classes)
-            parts = [start + spread(stop - start, size) for start, stop in pairwise(self.bounds)]
-            sample = self.select(np.concatenate(parts))
-        codes = sample.codes()
-        weights = self.class_weights()[codes] / sample.class_weights()[codes]
-        if sample.weights is not None:
-            weights *= sample.weights
-        return Examples(self.classes, sample.rows, sample.bounds, weights)
+    def sample(self, table: Table) -> Sample:
+        """The examples at `sample_places`, with their rows of the table."""
+        sample = self.select(sample_places(self.census))
+        return Sample(table.excerpt(sample.rows), sample.standing_for(self.census))
+
+    def standing_for(self, whole: Census) -> "Examples":
+        """These examples, weighted so that each class weighs what it does in the whole."""
+        codes = self.codes()
+        weights = whole.class_weights()[codes] / self.class_weights()[codes]
+        if self.weights is not None:
+            weights *= self.weights
+        return Examples(self.classes, self.rows, self.bounds, weights)
 
     def hold_out(
         self, fraction: float, random: np.random.RandomState

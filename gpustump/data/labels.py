@@ -1,6 +1,7 @@
 """The target: which class each row belongs to."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +62,14 @@ def read_labels(y: Any, n_rows: int, name: str = "y") -> Labels:
     if values.dtype.kind in "OT":
         return _from_labelled(factorize_objects(values.astype(object, copy=False)), name)
     return _from_sortable(values, name)
+
+
+def merge_classes(parts: Sequence[NDArray[Any]], name: str) -> NDArray[Any]:
+    """The classes of a target, from those of its parts."""
+    if len({part.dtype.kind for part in parts}) > 1:  # NumPy would turn numbers into text.
+        parts = [part.astype(object) for part in parts]
+    labels = np.concatenate(parts)
+    return read_labels(labels, len(labels), name).classes
 
 
 def _to_array(y: Any) -> Array:

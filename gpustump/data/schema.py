@@ -9,24 +9,19 @@ from typing import Any
 import numpy as np
 
 from gpustump.data.arrays import Array, Flags, Integers, ParallelMap, namespace
-from gpustump.data.categories import (
-    Categories,
-    label_kinds,
-    learn_categories,
-    refuse_numbers_as_text,
-)
+from gpustump.data.categories import Categories, Tally, label_kinds, refuse_numbers_as_text
 from gpustump.data.columns import (
     EXACT_INTEGERS,
     PLAIN_NUMBERS,
     Column,
     Labelled,
-    Numbers,
     Unit,
     as_labelled,
     settle,
     unit_of,
 )
 from gpustump.data.source import Source
+from gpustump.data.survey import Survey, is_huge, survey_column
 from gpustump.data.table import ArrayTable, ColumnTable, SparseTable, Table
 
 _FEWEST_PARALLEL_ROWS = 1 << 14
@@ -34,12 +29,34 @@ _FEWEST_PARALLEL_ROWS = 1 << 14
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """The training table's columns. One in neither mapping holds plain numbers."""
+    """The training table's columns. One in neither mapping holds plain numbers.
+
+    One in both has dates or durations as its categories.
+    """
 
     n_features: int
     names: tuple[str, ...] | None
     categories: Mapping[int, Categories]
     units: Mapping[int, Unit]
+
+    @classmethod
+    def of(
+        cls,
+        n_features: int,
+        names: tuple[str, ...] | None,
+        surveys: Mapping[int, Survey],
+        categories: Mapping[int, Categories | None],
+    ) -> "Schema":
+        """The schema of surveyed columns. Any others hold plain numbers."""
+        units = {f: s.unit for f, s in surveys.items() if s.unit and s.unit != "number"}
+        schema = cls(n_features, names, {f: c for f, c in categories.items() if c}, units)
+        for feature in (f for f, survey in surveys.items() if survey.merges_integers):
+            warnings.warn(
+                f"column {schema.name(feature)!r} has distinct integers that are equal as float64, "
+                "so no split can part them; subtract an offset, or list it in categorical_features",
+                stacklevel=2,
+            )
+        return schema
 
     def name(self, feature: int) -> str | int:
         """The column's name, else its index."""
@@ -109,7 +126,7 @@ class Schema:
         if isinstance(column, Labelled):
             column = settle(column if column.codes.max() >= 0 else Labelled(column.codes, []))
         if isinstance(column, Labelled):
-            refuse_numbers_as_text(column, None, self.name(feature))
+            refuse_numbers_as_text(Tally.of(column, None), self.name(feature))
             text = next((x for x in column.labels if unit_of(x) != unit), None)
             raise self._changed(feature, f"{unit}s", f"cells such as {text!r}")
         if column.unit != unit and not np.isnan(column.values).all():
@@ -131,41 +148,31 @@ def learn_schema(
     parallel: ParallelMap | None = None,
 ) -> tuple[Schema, Table]:
     """Decide what each column is from `rows` (None for all), and convert every row to numbers."""
-    listed = _listed_features(categorical_features, source)
+    listed = listed_features(categorical_features, source)
     if source.table is not None and not listed:
-        for feature in _huge_features(source.table):
-            _warn_of_merged_integers(source.column(feature), source.name(feature))
-        return Schema(source.n_features, source.names, {}, {}), source.table
+        huge = _huge_features(source.table)
+        surveys = {f: survey_column(source.column(f), rows, listed=False)[0] for f in huge}
+        return Schema.of(source.n_features, source.names, surveys, {}), source.table
     if isinstance(source.table, SparseTable):
         raise ValueError(
             "categorical_features cannot apply to a sparse matrix, which holds only numbers; "
             "one-hot encode those columns, or pass a dense table"
         )
 
-    def learn(feature: int) -> tuple[Numbers, Categories | None]:
-        column = source.column(feature)
-        if feature not in listed:
-            if isinstance(column, Numbers):
-                return column, None
-            if not column.declared:
-                refuse_numbers_as_text(column, rows, source.name(feature))
-        column = as_labelled(column)
-        found = learn_categories(column, rows, max_bins)
-        return Numbers(found.encode(column)), found
+    def learn(feature: int) -> tuple[Survey, Categories | None, Array]:
+        survey, column = survey_column(source.column(feature), rows, feature in listed)
+        if (found := survey.categories(source.name(feature), max_bins)) is not None:
+            return survey, found, found.encode(as_labelled(column))
+        assert not isinstance(column, Labelled)
+        return survey, None, column.values
 
     threaded = source.table is None and source.n_rows >= _FEWEST_PARALLEL_ROWS
     each = parallel if parallel and threaded else map
-    categories: dict[int, Categories] = {}
-    units: dict[int, Unit] = {}
-    columns = []
-    for feature, (numbers, found) in enumerate(each(learn, range(source.n_features))):
-        if found is not None:
-            categories[feature] = found
-        if numbers.unit != "number":
-            units[feature] = numbers.unit
-        _warn_of_merged_integers(numbers, source.name(feature))
-        columns.append(numbers.values)
-    schema = Schema(source.n_features, source.names, categories, units)
+    surveys, categories, columns = {}, {}, []
+    for feature, learnt in enumerate(each(learn, range(source.n_features))):
+        surveys[feature], categories[feature], numbers = learnt
+        columns.append(numbers)
+    schema = Schema.of(source.n_features, source.names, surveys, categories)
     return schema, _column_table(columns, source)
 
 
@@ -184,7 +191,8 @@ def _counted(names: tuple[str, ...]) -> tuple[str, ...] | None:
     return counted if set(counted) == set(names) else None
 
 
-def _listed_features(categorical_features: Any, source: Source) -> set[int]:
+def listed_features(categorical_features: Any, source: Source) -> set[int]:
+    """The columns that the parameter names."""
     if isinstance(categorical_features, str) or categorical_features is None:
         return set()
     columns = list(categorical_features)
@@ -213,32 +221,8 @@ def _find(names: tuple[str, ...] | None, n_features: int, column: object, parame
     )
 
 
-def _is_huge(values: Array) -> bool:
-    """Whether some of these are integers that float64 may round."""
-    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or values.size == 0:
-        return False
-    return max(int(values.max()), -int(values.min())) > EXACT_INTEGERS
-
-
 def _huge_features(table: Table) -> Sequence[int]:
     """The features that may hold integers which float64 rounds."""
-    if isinstance(table, SparseTable) and _is_huge(data := table.matrix.data):
+    if isinstance(table, SparseTable) and is_huge(data := table.matrix.data):
         return np.unique(table.matrix.indices[np.abs(data) > EXACT_INTEGERS]).tolist()
-    return range(table.n_features if isinstance(table, ArrayTable) and _is_huge(table.array) else 0)
-
-
-def _warn_of_merged_integers(column: Column, name: str | int) -> None:
-    if isinstance(column, Labelled):
-        return
-    if column.exact is not None:
-        distinct = np.array([x for x in column.exact.labels if isinstance(x, Integral)], object)
-    elif _is_huge(column.values):
-        distinct = np.unique(column.values)
-    else:
-        return
-    if len(np.unique(distinct.astype(np.float64))) < len(distinct):
-        warnings.warn(
-            f"column {name!r} has distinct integers that are equal as float64, so no split "
-            "can part them; subtract an offset, or list it in categorical_features",
-            stacklevel=2,
-        )
+    return range(table.n_features if isinstance(table, ArrayTable) and is_huge(table.array) else 0)

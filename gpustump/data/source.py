@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpustump.data.arrays import as_array
+from gpustump.data.arrays import as_array, is_dask
 from gpustump.data.columns import Column, Numbers, from_array, may_be_rounded
 from gpustump.data.frames import Frame
 from gpustump.data.table import ArrayTable, SparseTable, Table
@@ -52,6 +52,11 @@ def open_source(X: Any) -> Source:
         return _open_array(X)
     if sparse.issparse(X):
         return _open_sparse(X)
+    if is_dask(X):
+        raise TypeError(
+            "X is a Dask collection, which only AdaBoostClassifier takes, to fit, predict and "
+            "score; call compute() on it, or on a sample of it"
+        )
     if "pyarrow" in sys.modules and isinstance(X, sys.modules["pyarrow"].RecordBatch):
         X = sys.modules["pyarrow"].table(X)
     frame = nw.from_native(X, pass_through=True)

@@ -141,3 +141,29 @@ def test_every_kind_of_table_gets_the_naive_edges(seed, max_bins, sample_size):
 def test_columns_of_a_row_major_array(features, rows):
     X = np.arange(3000 * 40, dtype=np.int32).reshape(3000, 40)
     assert_array_equal(ArrayTable(X).columns(np.array(features), rows), X[rows][:, features].T)
+
+
+@pytest.mark.parametrize("max_bins", [4, 40, 255])
+def test_a_few_values_from_each_part_give_the_edges_that_all_would(max_bins):
+    random = np.random.default_rng(0)
+    X = np.where(random.random((6000, 3)) < [0.02, 0.1, 0.3], random.normal(size=(6000, 3)), 0)
+    sampled, sent = np.arange(0, 6000, 300), []
+
+    def in_turn(work, items):
+        return [*map(work, items)]
+
+    def in_all_rows(known, rows=X):
+        return distinct.dense_distinct(ArrayTable(rows), known, None, in_turn)
+
+    def in_parts(known):
+        for part in np.split(X, [1, 2500]):
+            sent.append(binning.needed_for_edges(in_all_rows(known, part), known, max_bins))
+        return distinct.Distinct.union(sent)
+
+    sample = ArrayTable(X), Schema(3, None, {}, {}), sampled, None
+    ours, theirs = (
+        binning.edges_from_sample(*sample, search, max_bins, in_turn)
+        for search in (in_parts, in_all_rows)
+    )
+    assert_array_equal(ours.values, theirs.values)
+    assert max(np.diff(part.starts).max() for part in sent) <= max_bins + 1 + 3 * len(sampled)

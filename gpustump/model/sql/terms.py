@@ -18,6 +18,12 @@ def term(features: Features, feature: int, column: str, scores: Floats) -> str:
     """SQL that looks `column` up in the feature's `scores`, (bins,)."""
     schema = features.schema
     if (categories := schema.categories.get(feature)) is not None:
+        if feature in schema.units:
+            raise ValueError(
+                f"column {schema.name(feature)!r} has {schema.units[feature]}s as categories, "
+                "which each database spells in its own way; before fitting, convert it to text, "
+                "or leave it uncategorised so that it splits at a threshold"
+            )
         kinds = {isinstance(label, str) for label in categories.labels}
         if len(kinds) > 1:
             raise ValueError(

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
 
-from gpustump import AdaBoostClassifier
+from gpustump import AdaBoostClassifier, load
 from gpustump.model.ensemble import Additive
 
 pytestmark = pytest.mark.filterwarnings("ignore:columns .* have missing values")
@@ -138,6 +138,22 @@ def test_dates(database):
     days = [datetime.date(2024, 2, 26) + datetime.timedelta(n) for n in range(6)]
     model = fit_alternating([days[0], days[2], days[3], days[5]])
     assert_scores_match(database, model, [*days, None])
+
+
+@pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.parametrize(("start", "kind"), [(NOON, "dates"), (pd.Timedelta(0), "durations")])
+def test_times_as_categories_are_refused_by_name(start, kind, declared, tmp_path):
+    times = start + pd.to_timedelta(range(4), "h")
+    if declared:
+        model = fit_alternating(pd.Categorical(times))
+    else:
+        model = fit_alternating(times, categorical_features=["x"])
+    model.save(tmp_path / "model.json")
+    loaded = load(tmp_path / "model.json")
+    assert loaded.predict(pd.DataFrame({"x": times})).tolist() == [0, 1, 0, 1]
+    for each in (model, loaded):
+        with pytest.raises(ValueError, match=f"column 'x' has {kind} as categories"):
+            each.to_sql("t")
 
 
 def test_durations_are_scored_or_refused_but_never_guessed(database):

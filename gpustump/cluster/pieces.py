@@ -1,0 +1,161 @@
+"""The partitions of X, y and the weights, computed on the cluster and lined up row for row."""
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+from numbers import Real
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from dask.core import flatten
+from dask.utils import parse_timedelta
+from distributed import Client, Future, get_client
+
+from gpustump.data.arrays import as_array, is_dask, starts_of, to_host
+
+POLL_SECONDS = 0.25
+"""How long any wait goes without checking that it can still end."""
+
+
+class Piece(NamedTuple):
+    """One partition of X that has rows. Its labels and weights are for exactly those rows."""
+
+    number: int  # among the partitions of X
+    n_rows: int
+    X: Future
+    y: Future
+    weights: Any  # a Future, or else None or one number for every row
+
+
+def active_client() -> Client:
+    """The client that Dask itself would use."""
+    try:
+        return get_client()
+    except ValueError:
+        raise RuntimeError(
+            "X is a Dask collection, but no dask.distributed Client is active; start one, or "
+            "call compute() on X and y to work on this machine"
+        ) from None
+
+
+def whole_rows(collection: Any) -> Any:
+    """The collection, with no array's row divided between chunks."""
+    is_divided = max(getattr(collection, "numblocks", ())[1:], default=1) > 1
+    return collection.rechunk({1: -1}) if is_divided else collection
+
+
+@contextmanager
+def computed_pieces(
+    client: Client, X: Any, y: Any, weights: Any, suffix: str = ""
+) -> Iterator[list[Piece]]:
+    """Compute the partitions, and keep them until the context ends. `suffix` ends their names."""
+    if y is None:
+        raise ValueError(f"this requires y{suffix} to be passed, but the target y{suffix} is None")
+    given = {f"X{suffix}": X, f"y{suffix}": y}
+    if not (weights is None or isinstance(weights, Real)):
+        given[f"sample_weight{suffix}"] = weights
+    with ExitStack() as exits:
+
+        def held(futures: list[Future]) -> list[Future]:
+            for future in futures:  # A traceback that refers to one must not keep its data.
+                exits.callback(future.release)
+            return futures
+
+        table, *columns = map(held, _compute(client, list(given.values())))
+        lengths = lengths_of(client, table)
+        if not any(lengths):
+            raise ValueError(f"X{suffix} has 0 rows, while a minimum of 1 is required")
+        names = list(given)[1:]
+        beside = [held(_recut(client, *c, lengths)) for c in zip(names, columns, strict=True)]
+        if len(beside) == 1:
+            beside.append([weights] * len(table))
+        parts = enumerate(zip(lengths, table, *beside, strict=True))
+        yield [Piece(number, *part) for number, part in parts if lengths[number]]
+
+
+def _compute(client: Client, inputs: list[Any]) -> list[list[Future]]:
+    """Each input's partitions. One that is in memory is a single partition.
+
+    Optimised apart, X and y would each repeat the shuffle or merge that they share, which need
+    not put the rows in the same order twice. So they run as one graph, as it was written.
+    """
+    lazy = [whole_rows(x) if is_dask(x) else dask.delayed(x, traverse=False) for x in inputs]
+    graph = {key: task for each in lazy for key, task in each.__dask_graph__().items()}
+    return client.get(graph, [list(flatten(each.__dask_keys__())) for each in lazy], sync=False)
+
+
+def lengths_of(client: Client, partitions: Sequence[Future]) -> list[int]:
+    """The rows of each partition, once all have been computed."""
+    return results_of(client, client.map(_length, partitions, pure=False))
+
+
+def _length(partition: Any) -> int:
+    """A sparse matrix has no len(), and a list no shape."""
+    return partition.shape[0] if getattr(partition, "shape", ()) else len(partition)
+
+
+def results_of(client: Client, futures: list[Future]) -> list[Any]:
+    """Wait for some small results, for as long as there are workers. It releases the futures."""
+    together = client.submit(list, futures, pure=False)
+    try:
+        while True:
+            try:
+                return together.result(POLL_SECONDS)
+            except TimeoutError:
+                if together.status == "error":
+                    return together.result()
+                live_workers(client)
+    except CancelledError as error:
+        raise RuntimeError(
+            "some partitions of the data are gone, and Dask cannot compute them again: they were "
+            "cancelled, or scattered to a worker that has died. Build the collection from files "
+            "or functions, which Dask can read or call again"
+        ) from error
+    finally:
+        for future in (together, *futures):
+            future.release()
+
+
+def live_workers(client: Client) -> list[str]:
+    """The workers' addresses. If there are none, one may be restarting, so this waits a while."""
+    patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    deadline = time.monotonic() + patience
+    while not (workers := client.nthreads()):
+        if time.monotonic() > deadline:
+            raise RuntimeError(
+                f"the Dask cluster has had no workers for {patience:g} s; start some, and wait "
+                "for them with client.wait_for_workers"
+            )
+        time.sleep(POLL_SECONDS)
+    return list(workers)
+
+
+def _recut(client: Client, name: str, partitions: list[Future], wanted: list[int]) -> list[Future]:
+    """The same rows, in partitions of the wanted lengths."""
+    if (lengths := lengths_of(client, partitions)) == wanted:
+        return partitions
+    if sum(lengths) != sum(wanted):
+        raise ValueError(
+            f"{name} has {sum(lengths):,} rows but the table has {sum(wanted):,}; "
+            "give one value for each row"
+        )
+    starts, cuts = starts_of(lengths), []
+    for start, stop in pairwise(starts_of(wanted).tolist()):
+        first, last = starts.searchsorted(start, "right") - 1, starts.searchsorted(stop)
+        sources = [partitions[i] for i in range(first, last) if lengths[i]]
+        cuts.append(client.submit(_cut, sources, start - starts[first], stop - start, pure=False))
+    return cuts
+
+
+def _cut(partitions: list[Any], start: int, n_rows: int) -> Any:
+    """Some rows from consecutive partitions."""
+    parts = []
+    for partition in partitions:
+        parts.append(getattr(partition, "iloc", partition)[start : start + n_rows])
+        start, n_rows = 0, n_rows - len(parts[-1])
+    if len(parts) > 1:
+        return np.concatenate([to_host(as_array(part)) for part in parts])
+    return parts[0] if parts else []

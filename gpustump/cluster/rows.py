@@ -1,0 +1,144 @@
+"""The client's view of a table on a cluster: its partitions' summaries, merged."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.cluster.partition import Excerpt, Partition
+from gpustump.cluster.pieces import Piece, active_client, computed_pieces
+from gpustump.cluster.shards import Shards
+from gpustump.data.arrays import Integers, ParallelMap, starts_of
+from gpustump.data.binning import Known, edges_from_sample, sample_for_edges
+from gpustump.data.census import Census
+from gpustump.data.distinct import Distinct
+from gpustump.data.edges import Edges
+from gpustump.data.examples import Examples, Sample, check_total_weight, sample_places
+from gpustump.data.labels import merge_classes
+from gpustump.data.schema import Schema
+from gpustump.data.survey import Survey, is_mixed, merge_surveys
+from gpustump.data.table import ArrayTable
+
+
+class ClusterRows:
+    """Every result is the one that a single machine would find from the partitions, joined."""
+
+    def __init__(self, shards: Shards, pieces: list[Piece], suffix: str) -> None:
+        self.shards = shards
+        self._suffix = suffix
+        self._numbers = [piece.number for piece in pieces]
+        self._starts = starts_of([piece.n_rows for piece in pieces])[:-1].tolist()
+        shards.tell_partitions(partial(Partition.read, suffix=suffix))
+        self._outlines = shards.ask_partitions(Partition.outline)
+        checksums = {n: own.checksum for n, own in zip(self._numbers, self._outlines, strict=True)}
+        shards.tell_partitions(partial(Partition.verify, checksums=checksums))
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls, X: Any, y: Any, weights: Any, n_jobs: int | None, suffix: str = ""
+    ) -> Iterator[Self]:
+        """Put the rows in shards, until the context ends. `suffix` ends the inputs' names."""
+        client = active_client()
+        with (
+            computed_pieces(client, X, y, weights, suffix) as pieces,
+            closing(Shards(client, pieces, n_jobs)) as shards,
+        ):
+            yield cls(shards, pieces, suffix)
+
+    def group(self, classes: NDArray[Any]) -> None:
+        """Sort the rows by these classes, and count them."""
+        self.shards.tell_partitions(partial(Partition.group, classes=classes, suffix=self._suffix))
+        self._count()
+        check_total_weight(self.census.total(), f"sample_weight{self._suffix}")
+
+    def group_for_training(self) -> None:
+        """Find the classes, and make training examples of the rows."""
+        self.group(merge_classes([outline.classes for outline in self._outlines], "y"))
+        self.census.require_two_classes()
+        self.shards.tell_partitions(partial(Partition.standardise, whole=self.census))
+        self._count()
+
+    def learn_schema(self, categorical_features: Any, max_bins: int) -> Schema:
+        """Decide what each column is."""
+        n_features, names, *_ = self._outlines[0]
+        for number, outline in zip(self._numbers, self._outlines, strict=True):
+            if (outline.n_features, outline.names) != (n_features, names):
+                raise ValueError(
+                    f"partitions {self._numbers[0]} and {number} of X have different columns; "
+                    "select the same ones, in the same order, with X[columns]"
+                )
+        by_feature = self._survey(categorical_features, set())
+        if mixed := {feature for feature, parts in enumerate(by_feature) if is_mixed(parts)}:
+            by_feature = self._survey(categorical_features, mixed)
+        surveys, categories = {}, {}
+        for feature, parts in enumerate(by_feature):
+            name = feature if names is None else names[feature]
+            surveys[feature] = merge_surveys(parts, self._starts, name)
+            categories[feature] = surveys[feature].categories(name, max_bins)
+        return Schema.of(n_features, names, surveys, categories)
+
+    def encode(self, schema: Schema) -> None:
+        """Convert the rows to numbers."""
+        self.shards.tell_partitions(partial(Partition.encode, schema=schema))
+
+    def find_edges(self, schema: Schema, max_bins: int, parallel: ParallelMap) -> Edges:
+        """The bin edges of the encoded rows."""
+
+        def in_all_rows(known: Known) -> Distinct:
+            question = partial(Partition.distinct, known=known, max_bins=max_bins)
+            return Distinct.union([part for part in self.shards.ask_partitions(question) if part])
+
+        places = sample_for_edges(self.census.n_rows)
+        block, weights = self._gather(places, by_class=False)
+        search = None if len(places) == self.census.n_rows else in_all_rows
+        table, every_row = ArrayTable(block), np.arange(len(places))
+        return edges_from_sample(table, schema, every_row, weights, search, max_bins, parallel)
+
+    def sample(self) -> Sample:
+        """The encoded rows at `sample_places`."""
+        places = sample_places(self.census)
+        block, weights = self._gather(places, by_class=True)
+        bounds = places.searchsorted(starts_of(self.census.sizes))
+        examples = Examples(self.census.classes, np.arange(len(places)), bounds, weights)
+        return Sample(ArrayTable(block), examples.standing_for(self.census))
+
+    def _count(self) -> None:
+        parts = self.shards.ask_partitions(Partition.census)
+        self.census = Census.merge(parts)
+        self._sizes = np.column_stack([part.sizes for part in parts])  # (classes, partitions)
+
+    def _survey(self, categorical_features: Any, mixed: set[int]) -> list[tuple[Survey, ...]]:
+        question = partial(Partition.survey, categorical_features=categorical_features, mixed=mixed)
+        return list(zip(*self.shards.ask_partitions(question), strict=True))
+
+    def _gather(self, places: Integers, by_class: bool) -> Excerpt:
+        """The examples at these places among all, counted in order of class or else of row."""
+        # All the examples are a run for each class and partition; a partition has its own runs.
+        sizes = self._sizes if by_class else self._sizes.sum(axis=0, keepdims=True)
+        starts, own_starts = starts_of(sizes.ravel()), (sizes.cumsum(axis=0) - sizes).ravel()
+        runs = starts.searchsorted(places, "right") - 1
+        owners = np.take(self._numbers, runs % sizes.shape[1])
+        order = owners.argsort(kind="stable")
+        numbers, firsts = np.unique(owners[order], return_index=True)
+        own_places = np.split((places - starts[runs] + own_starts[runs])[order], firsts[1:])
+
+        wanted = dict(zip(numbers.tolist(), own_places, strict=True))
+        question = partial(Partition.excerpt, places=wanted, by_class=by_class)
+        blocks, weights = zip(*filter(None, self.shards.ask_partitions(question)), strict=True)
+        back = order.argsort()
+        block = np.concatenate(blocks)[back]
+        return Excerpt(block, None if weights[0] is None else np.concatenate(weights)[back])
+
+
+def validation_sample(
+    X: Any, y: Any, weights: Any, schema: Schema, classes: NDArray[Any], n_jobs: int | None
+) -> Sample:
+    """The sample that early stopping watches, from validation rows on the cluster."""
+    with ClusterRows.open(X, y, weights, n_jobs, "_val") as rows:
+        rows.group(classes)
+        rows.encode(schema)
+        return rows.sample()

@@ -1,0 +1,182 @@
+"""Speaking to all the shards at once, and replacing any that is lost.
+
+A shard's state is its partitions and the steps taken on them. Dask can compute the partitions
+again, and the client keeps a journal of the steps. So a new shard is only one that lags behind,
+and each call brings a shard up to date from wherever it is.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from operator import methodcaller
+from typing import Any, TypeVar
+
+from distributed import Client
+
+from gpustump.cluster.partition import Partition
+from gpustump.cluster.pieces import POLL_SECONDS, Piece, lengths_of, live_workers
+from gpustump.cluster.shard import Call, Reply, Request, Shard
+
+Answer = TypeVar("Answer")
+
+_MOST_ATTEMPTS = 8  # at one call. A death can cost two, if the scheduler is slow to see it.
+_CLOSING_SECONDS = 2.0
+
+
+class _Link:
+    """The client's end of one shard."""
+
+    def __init__(
+        self, client: Client, worker: str, pieces: list[Piece], n_jobs: int | None
+    ) -> None:
+        self.worker, self.pieces = worker, pieces
+        self.n_steps = 0  # that the shard is known to have taken
+        self._client = client
+        self._actor: Any = None
+        parts = [[piece.number, piece.X, piece.y, piece.weights] for piece in pieces]
+        self.future = client.submit(Shard, parts, n_jobs, actor=True, workers=[worker], pure=False)
+
+    def send(self, journal: Sequence[Request], question: Request) -> None:
+        """Start a call."""
+        self._actor = self._actor or self._await(self.future)
+        self._reply = self._actor.answer(Call(self.n_steps, journal[self.n_steps :], question))
+
+    def receive(self) -> Reply:
+        """Wait for the call to end."""
+        return self._await(self._reply)
+
+    def is_alive(self) -> bool:
+        """Whether the shard is on its worker, or on the way there."""
+        is_wanted = self.future.status in ("pending", "finished")
+        return is_wanted and self.worker in self._client.nthreads()
+
+    def close(self) -> None:
+        """Have the shard free what it holds. One that is busy does so afterwards."""
+        if self._client.status != "running":
+            return
+        with suppress(Exception):  # The shard may be lost, which frees everything.
+            if self._actor is not None and self.is_alive():
+                self._actor.close().result(_CLOSING_SECONDS)
+        self.future.cancel()
+
+    def _await(self, future: Any) -> Any:
+        while True:
+            try:
+                return future.result(POLL_SECONDS)
+            except TimeoutError:
+                if future.done():
+                    return future.result(POLL_SECONDS)
+                if not self.is_alive():
+                    raise ConnectionError(f"the worker at {self.worker} was lost") from None
+
+
+class Shards:
+    """Every piece is in exactly one shard, and normally each worker has one shard."""
+
+    def __init__(self, client: Client, pieces: list[Piece], n_jobs: int | None) -> None:
+        self._client, self._n_jobs = client, n_jobs
+        self._links: list[_Link] = []
+        self._homeless = pieces
+        self._journal: list[Request] = []
+
+    def tell(self, step: Request) -> None:
+        """Add a step, which travels with the next question."""
+        self._journal.append(step)
+
+    def tell_partitions(self, step: Callable[[Partition], None]) -> None:
+        """Add a step for every partition."""
+        self.tell(methodcaller("each", step))
+
+    def ask(self, question: Callable[[Shard], Answer]) -> list[Answer]:
+        """Each shard's answer, once it has taken every step."""
+        for _ in range(_MOST_ATTEMPTS):
+            self._settle()
+            replies, failures = self._call(question)
+            for reply in replies:
+                if reply.error is not None:
+                    raise reply.error
+            if not failures:
+                return [reply.answer for reply in replies]
+            for link in failures:
+                self._recover(link)
+        raise RuntimeError(
+            f"Dask's workers were lost {_MOST_ATTEMPTS} times in a row. If their logs show that "
+            "memory ran out, add workers or raise memory_limit"
+        ) from failures.popitem()[1]
+
+    def ask_partitions(self, question: Callable[[Partition], Answer]) -> list[Answer]:
+        """Each partition's answer, in the order of the rows."""
+        by_shard: list[dict[int, Answer]] = self.ask(methodcaller("each", question))
+        answers = {number: answer for own in by_shard for number, answer in own.items()}
+        return [answers[number] for number in sorted(answers)]
+
+    def close(self) -> None:
+        """Take the shards off the workers."""
+        while self._links:
+            self._links.pop().close()
+
+    def _call(self, question: Request) -> tuple[list[Reply], dict[_Link, Exception]]:
+        """Dask reports a lost actor by many kinds of error. The shards' own come as replies."""
+        replies, failures = [], {}
+        for link in self._links:
+            try:
+                link.send(self._journal, question)
+            except Exception as error:
+                failures[link] = error
+        for link in (link for link in self._links if link not in failures):
+            try:
+                replies.append(link.receive())
+                link.n_steps = len(self._journal)
+            except Exception as error:
+                failures[link] = error
+        return replies, failures
+
+    def _recover(self, link: _Link) -> None:
+        if link.is_alive():
+            link.n_steps = 0  # There is no telling what arrived, and it skips what it has taken.
+        else:
+            self._links.remove(link)
+            self._homeless = self._homeless + link.pieces
+            link.close()
+
+    def _settle(self) -> None:
+        """Give the pieces that are in no shard to new ones."""
+        if not self._homeless:
+            return
+        tables = [piece.X for piece in self._homeless]
+        lengths_of(self._client, tables)
+        loads = dict.fromkeys(live_workers(self._client), 0)
+        for link in self._links:
+            if link.worker in loads:
+                loads[link.worker] += sum(piece.n_rows for piece in link.pieces)
+        who_has = self._client.who_has(tables)
+        holders = [who_has.get(table.key, ()) for table in tables]
+        for worker, pieces in share_out(self._homeless, holders, loads).items():
+            self._links.append(_Link(self._client, worker, pieces, self._n_jobs))
+        self._homeless = []
+
+
+def share_out(
+    pieces: Sequence[Piece], holders: Sequence[Sequence[str]], loads: dict[str, int]
+) -> dict[str, list[Piece]]:
+    """Divide the pieces among workers that already have `loads` rows.
+
+    A round lasts as long as the fullest worker takes. So a piece stays with a worker that holds
+    it only while that one has less than its share.
+    """
+    share = (sum(loads.values()) + sum(piece.n_rows for piece in pieces)) / len(loads)
+    loads, surplus = dict(loads), []
+    given: dict[str, list[Piece]] = {}
+
+    def give(piece: Piece, workers: Sequence[str]) -> None:
+        worker = min(workers, key=loads.__getitem__)
+        given.setdefault(worker, []).append(piece)
+        loads[worker] += piece.n_rows
+
+    for piece, own in zip(pieces, holders, strict=True):
+        if roomy := [w for w in own if w in loads and loads[w] + piece.n_rows / 2 <= share]:
+            give(piece, roomy)
+        else:
+            surplus.append(piece)
+    for piece in sorted(surplus, key=lambda piece: -piece.n_rows):
+        give(piece, list(loads))
+    return given

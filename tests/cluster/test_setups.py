@@ -1,0 +1,67 @@
+"""No client, no workers, rows on a GPU, and rows that start out on one worker."""
+
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpustump import AdaBoostClassifier
+from tests.cluster.tables import assert_same_model, dask, divided, numbers
+
+X, Y = numbers(90)
+
+
+def test_dask_is_imported_only_for_dask_input():
+    code = (
+        "import sys, gpustump;"
+        "gpustump.AdaBoostClassifier().fit([[0], [1]], [0, 1]).score([[0]], [0]);"
+        "print(*{'dask', 'distributed'} & set(sys.modules))"
+    )
+    root = Path(__file__).parents[2]
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=root).split() == []
+
+
+def test_fitting_needs_a_client_but_predicting_does_not():
+    with pytest.raises(RuntimeError, match=r"no dask\.distributed Client is active"):
+        AdaBoostClassifier().fit(divided(X, [40]), Y)
+    model = AdaBoostClassifier(5).fit(X, Y)
+    assert_array_equal(model.predict(divided(X, [40])).compute(), model.predict(X))
+
+
+def test_a_cluster_with_no_workers(in_this_process):
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "500ms"})
+    with in_this_process(0), impatient, pytest.raises(RuntimeError, match="has had no workers"):
+        AdaBoostClassifier().fit(divided(X, [40]), Y)
+
+
+@pytest.mark.emulator
+def test_partitions_on_a_gpu_are_trained_on_and_scored_there(in_this_process):
+    import cupy
+
+    table = np.column_stack((X, np.arange(90) % 3))
+    model, alone = (AdaBoostClassifier(4, categorical_features=[5]) for _ in range(2))
+    rows, labels = (
+        divided(x, [20, 20, 70]).map_blocks(cupy.asarray, meta=cupy.asarray(x[:0]))
+        for x in (table, Y)
+    )
+    with in_this_process(1):
+        model.fit(rows, labels)
+    # The emulator's arrays cannot be pickled, so these stay in this thread.
+    scores = model.decision_function(rows).compute(scheduler="sync")
+    assert model.backend_ == "cupy"
+    assert_same_model(model, alone.fit(table, Y))
+    assert_array_equal(scores.get(), alone.decision_function(table))
+
+
+def test_rows_move_only_to_even_out_the_workers():
+    from gpustump.cluster.shards import share_out
+
+    pieces = [SimpleNamespace(number=number, n_rows=10) for number in range(6)]
+    holders = [["a"], ["a"], ["a"], ["a"], ["b"], ["gone"]]
+    given = share_out(pieces, holders, {"a": 0, "b": 10, "c": 0, "full": 50})
+    numbers = {worker: [piece.number for piece in own] for worker, own in given.items()}
+    assert numbers == {"a": [0, 1, 2], "b": [4], "c": [3, 5]}
