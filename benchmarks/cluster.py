@@ -1,0 +1,134 @@
+"""A fit on two Dask workers, beside the same fit on two threads and depth-1 `xgboost.dask`.
+
+Run as `python -m benchmarks.cluster [--rows N] [--no-xgboost]`. The workers make their own rows
+before any clock starts. The scheduler shares the client's process.
+"""
+
+import argparse
+import pickle
+from functools import partial
+from unittest.mock import patch
+
+import dask
+import dask.array as da
+import numpy as np
+import psutil
+from distributed import Client, LocalCluster, wait
+
+from benchmarks import tables
+from benchmarks.timing import print_header, print_row, processor, seconds, with_peak_bytes
+from gpustump import AdaBoostClassifier
+from gpustump.cluster.shard import Call, Shard
+from gpustump.cluster.shards import Shards
+
+N_FEATURES, N_ROUNDS, N_WORKERS, N_PARTITIONS = 28, 200, 2, 20
+REPEATS = 3
+BILLION = 10**9
+LINK_BYTES_PER_SECOND = 10e9 / 8
+
+
+def on_workers(client, n_rows):
+    """X and y as Dask arrays, in the workers' memory."""
+    height = n_rows // N_PARTITIONS
+    make = dask.delayed(tables.dense, nout=2)
+    parts = [make(height, N_FEATURES, seed) for seed in range(N_PARTITIONS)]
+    X = da.concatenate([da.from_delayed(X, (height, N_FEATURES), np.float32) for X, _ in parts])
+    y = da.concatenate([da.from_delayed(y, (height,), np.int64) for _, y in parts])
+    X, y = client.persist([X, y])
+    wait([X, y])
+    return X, y
+
+
+def fit(X, y, n_rounds=N_ROUNDS, n_jobs=None):
+    return AdaBoostClassifier(n_rounds, backend="numba", n_jobs=n_jobs).fit(X, y)
+
+
+def fit_xgboost(client, X, y):
+    from xgboost import dask as xgboost
+
+    parameters = {"objective": "binary:logistic", "max_depth": 1, "tree_method": "hist"}
+    rows = xgboost.DaskQuantileDMatrix(client, X, y, max_bin=255)
+    xgboost.train(client, parameters | {"max_bin": 255}, rows, N_ROUNDS)
+
+
+def round_bytes(X, y):
+    """The mean pickled size of what a round sends to one worker, and of what comes back."""
+    sizes, call = [], Shards._call
+
+    def measured(shards, question):
+        replies, failures = call(shards, question)
+        if question is Shard.histograms:
+            messages = Call(0, shards._journal[-1:], question), replies[0]
+            sizes.append([len(pickle.dumps(message)) for message in messages])
+        return replies, failures
+
+    with patch.object(Shards, "_call", measured):
+        fit(X, y)
+    return np.mean(sizes[-N_ROUNDS // 2 :], axis=0)
+
+
+def report_memory(client, n_rows):
+    print_header("rows", "table, MB", "client's rise in a fit, MB", "client afterwards, MB")
+    for rows in (n_rows // 100, n_rows // 10, n_rows):
+        X, y = on_workers(client, rows)
+        _, rise = with_peak_bytes(partial(fit, X, y))
+        sizes = X.nbytes, rise, psutil.Process().memory_info().rss
+        print_row(f"{rows:,}", *(f"{size / 1e6:,.0f}" for size in sizes))
+
+
+def report_speed(client, n_rows, with_xgboost):
+    X, y = on_workers(client, n_rows)
+    here = dask.compute(X, y)
+    probes = here[0][:100_000]
+    ours, alone = (fit(*data).decision_function(probes) for data in ((X, y), here))
+    fits = {
+        "gpustump, two threads": partial(fit, *here, n_jobs=N_WORKERS),
+        "gpustump, two workers": partial(fit, X, y),
+    }
+    runs = [[seconds(call) for call in fits.values()] for _ in range(REPEATS)]
+    times = dict(zip(fits, np.median(runs, axis=0), strict=True))
+    if with_xgboost:
+        import xgboost
+
+        name = f"xgboost.dask {xgboost.__version__}, two workers"
+        times[name] = seconds(partial(fit_xgboost, client, X, y))
+    print_header(f"{n_rows:,} x {N_FEATURES}, {N_ROUNDS} rounds", "seconds", "over two workers")
+    for name, taken in times.items():
+        print_row(name, f"{taken:.2f}", f"{taken / times['gpustump, two workers']:.2f}")
+    print(f"\nThe two gpustump models score alike, bit for bit: {np.array_equal(ours, alone)}")
+
+
+def report_traffic(X, y):
+    out, back = round_bytes(X, y)
+    longer, shorter = (seconds(partial(fit, X, y, rounds)) for rounds in (3 * N_ROUNDS, N_ROUNDS))
+    print(f"\nA round sends each worker {out:,.0f} bytes, and gets {back:,.0f} back.")
+    print(f"On {len(y):,} rows a round takes {(longer - shorter) / (2 * N_ROUNDS) * 1e3:.1f} ms.")
+    print(f"\nCalculated, not run: a billion rows ({BILLION * N_FEATURES * 4 / 1e9:.0f} GB).")
+    print_header("workers", "rows each", "MB a round", "ms a round at 10 Gbit/s", "GB in the fit")
+    for n_workers in (8, 40, 200):
+        traffic = n_workers * (out + back)
+        on_the_wire = f"{traffic / LINK_BYTES_PER_SECOND * 1e3:.1f}"
+        row = f"{BILLION // n_workers:,}", f"{traffic / 1e6:.1f}", on_the_wire
+        print_row(n_workers, *row, f"{traffic * N_ROUNDS / 1e9:.2f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--no-xgboost", action="store_true")
+    options = parser.parse_args()
+    print(f"{processor()}; Dask {dask.__version__}")
+    network = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=N_WORKERS, threads_per_worker=1, **network) as cluster,
+        Client(cluster) as client,
+    ):
+        few = on_workers(client, 10_000)
+        fit(*few)  # The workers load their kernels.
+        report_memory(client, options.rows)
+        report_speed(client, options.rows, not options.no_xgboost)
+        report_traffic(*few)
+
+
+if __name__ == "__main__":
+    main()
