@@ -84,7 +84,7 @@ class Scanner(Protocol):
         """The detail behind one cost. It is quickest for the booster's cheapest feature."""
 
     def close(self) -> None:
-        """Let go of any threads that wait for the next scan."""
+        """Let go of any threads that wait for the next scan. The weights are then spent."""
 
 
 class Weights(Protocol):
@@ -96,8 +96,8 @@ class Weights(Protocol):
     def reweight(self, booster: int, feature: int, factors: Floats) -> None:
         """Multiply each row's weight by `factors[label, bin]`; a factor of 1 skips the row.
 
-        The work may wait for the next scan, which then serves all boosters at once. So call this
-        at most once per booster between scans.
+        The work may wait for the next scan, which then serves all boosters at once. So between
+        scans call this at most once per booster, and in the boosters' order.
         """
 
     def histograms(self) -> Integers:

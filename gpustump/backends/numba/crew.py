@@ -19,8 +19,8 @@ from gpustump.data.edges import MAX_BINS
 
 # The board's counters, a cache line apart. Each task's claim follows them.
 LINE = 16
-ROUND, DONE, HELPERS_GONE, CLAIMS = 0, LINE, 2 * LINE, 3 * LINE
-DISMISSED = 2**62  # in place of a round
+POSTED, DONE, HELPERS_GONE, CLAIMS = 0, LINE, 2 * LINE, 3 * LINE
+DISMISSED = 2**62  # in place of a count of posts
 
 _SPINS_PER_YIELD = 256
 _PATIENCE = 1 << 21  # spins, which take a few milliseconds
@@ -45,33 +45,35 @@ class Job(NamedTuple):
 
 
 def work(job: Job, thread: int, n_threads: int) -> int:
-    """Thread 0 posts a round and sees it through; the others help with every round until idle.
+    """Thread 0 posts all of a round and sees it through; the others help with any until idle.
 
-    A round's tasks are to update each shard, then to scan each chunk of features. Returns how
-    many helpers have left so far.
+    A round's tasks are to update each shard, then to scan each chunk of features. A booster's
+    update may start once its plan is posted, while Python is still deciding for the next booster.
+    Returns how many helpers have left so far.
     """
     board, shards = job.board, job.shards
     n_boosters, n_shards, n_chunks = shards.shape[0], shards.shape[1], len(job.chunks) - 1
-    n_updates, n_scans = n_boosters * n_shards, n_boosters * n_chunks
+    n_updates, n_scans, n_posts = n_boosters * n_shards, n_boosters * n_chunks, n_boosters + 1
     histogram, costs = np.empty((2, MAX_BINS), np.int64), np.empty((2, MAX_BINS))
     if thread == 0:
-        atomic_add(board, ROUND, 1)
+        atomic_max(board, POSTED, (atomic_load(board, POSTED) // n_posts + 1) * n_posts)
     round = 0
-    while _wait(board, ROUND, round + 1, _PATIENCE):
-        round = atomic_load(board, ROUND)
-        if round >= DISMISSED:
-            break
+    while _is_posted(board, round * n_posts + 1):
+        round = (atomic_load(board, POSTED) - 1) // n_posts + 1
         done_before = (round - 1) * (n_updates + n_scans)
         for turn in range(n_updates):
-            # A thread starts with its own share, whose rows are still in its cache.
-            task = (turn + thread * n_updates // n_threads) % n_updates
-            if _claim(board, task, round):
-                booster, shard = task // n_shards, task % n_shards
+            # A thread starts with its own shard, whose rows are still in its cache.
+            booster, shard = turn // n_shards, (turn + thread * n_shards // n_threads) % n_shards
+            if not _is_posted(board, (round - 1) * n_posts + booster + 1):
+                return atomic_add(board, HELPERS_GONE, 1)
+            if _claim(board, booster * n_shards + shard, round):
                 update_shard(
                     job.dense, job.sparse, job.offsets, job.spans[booster], job.features[booster],
                     job.factors[booster], job.weights, shard, n_shards, shards[booster, shard],
                 )  # fmt: skip
                 atomic_add(board, DONE, 1)
+        if not _is_posted(board, round * n_posts):
+            break
         _wait(board, DONE, done_before + n_updates, DISMISSED)
         for turn in range(n_scans):
             task = (turn + thread * n_scans // n_threads) % n_scans
@@ -87,6 +89,17 @@ def work(job: Job, thread: int, n_threads: int) -> int:
             _wait(board, DONE, done_before + n_updates + n_scans, DISMISSED)
             return atomic_load(board, HELPERS_GONE)
     return atomic_add(board, HELPERS_GONE, 1)
+
+
+def post(board: Integers, n_posted: int) -> None:
+    """Publish plans. Each round posts one for each booster in turn, and then the scales."""
+    atomic_max(board, POSTED, n_posted)
+
+
+@inlined
+def _is_posted(board: Integers, n_posted: int) -> bool:
+    """Wait a while for a post, and say whether it came."""
+    return _wait(board, POSTED, n_posted, _PATIENCE) and atomic_load(board, POSTED) < DISMISSED
 
 
 @inlined

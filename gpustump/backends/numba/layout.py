@@ -36,9 +36,10 @@ def uncommon_entries(by_row: Bytes, offsets: Integers, threads: Threads) -> Entr
     if n_features <= _CELLS_PER_ENTRY * _ENTRIES_PER_ROW:
         return NOT_SPARSE
     sample = by_row[spread(n_rows, _SAMPLE_ROWS)]
-    common = np.sort(sample.T, kind="stable")[
-        :, len(sample) // 2
-    ].copy()  # A majority is the median.
+    ranked = np.sort(sample.T, kind="stable")
+    # A bin that holds half the rows is the median; short of that, the first is the usual mode.
+    first, median = ranked[:, 0], ranked[:, len(sample) // 2]
+    common = np.where((sample == first).sum(axis=0) > (sample == median).sum(axis=0), first, median)
     per_row = np.count_nonzero(sample != common) / len(sample)
     if _CELLS_PER_ENTRY * (per_row + _ENTRIES_PER_ROW) > n_features:
         return NOT_SPARSE

@@ -15,6 +15,8 @@ from gpustump.data.edges import MAX_BINS
 BARRED, NOMINAL, MISSING_RIGHT, MISSING_EITHER = -1, 0, 1, 2
 """Kinds of feature. An ordered one's kind is how many sides its missing values may take."""
 
+_FLAG_BINS = 3
+
 
 class Search(NamedTuple):
     """Candidates and a criterion, in the form that the kernel reads."""
@@ -70,7 +72,10 @@ def scan_features(
         absent = 0, 0
         if len(zero_bins):
             # Rows with no entry stay in one branch, whose cost alone rules out most rare features.
-            stored = _add_cells(shards, offset, n_bins)
+            if n_bins == _FLAG_BINS:  # The usual case, which a known count unrolls.
+                stored = _add_cells(shards, offset, uint64(_FLAG_BINS))
+            else:
+                stored = _add_cells(shards, offset, n_bins)
             absent = totals[0] - stored[0], totals[1] - stored[1]
             if may_skip and _cost(absent, units, search.exponential) > to_beat:
                 continue

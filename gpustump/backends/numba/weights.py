@@ -29,8 +29,8 @@ _NO_SEARCH = Search(np.empty(0, np.int8), np.empty((2, 0), bool), np.empty(0), 0
 
 
 @cache
-def _kernels() -> tuple[Any, Any]:
-    """The entry points of `work` and `describe`, which skip Numba's typing of each call.
+def _kernels() -> tuple[Any, ...]:
+    """The entry points of `work`, `describe` and `post`, which skip Numba's typing of each call.
 
     They check nothing, so every Job must have exactly the types given here.
     """
@@ -44,9 +44,9 @@ def _kernels() -> tuple[Any, Any]:
     signatures = {
         crew.work: (job, integers, integers),
         crew.describe: (job, integers, integers, integers[:, ::1], floats[::1]),
+        crew.post: (integers[::1], integers),
     }
-    work, describe = (compiled(f, *kinds).get_overload(kinds) for f, kinds in signatures.items())
-    return work, describe
+    return tuple(compiled(f, *kinds).get_overload(kinds) for f, kinds in signatures.items())
 
 
 class NumbaWeights:
@@ -65,6 +65,7 @@ class NumbaWeights:
             dense, sparse = NOT_DENSE._replace(by_row=bins.by_row), NOT_SPARSE
         threads, offsets = bins.threads, bins.offsets
         self.threads = threads
+        self._crew: _Crew | None = None  # that starts on updates before the scan
         self.plans = Plans(np.zeros(len(spans), PLAN), units)
         row_weights, span_table = lay_out_weights(np, spans, weights)
 
@@ -87,6 +88,8 @@ class NumbaWeights:
     def reweight(self, booster: int, feature: int, factors: Floats) -> None:
         self._prepare()
         self.plans.reweight(booster, feature, factors)
+        if self._crew is not None:
+            self._crew.post(booster)
 
     def histograms(self) -> Integers:
         updater = _Crew(self, self.job)
@@ -101,7 +104,10 @@ class NumbaWeights:
 
     def scanner(self, candidates: Candidates, criterion: Criterion) -> "NumbaScanner":
         self._prepare()
-        return NumbaScanner(self, candidates, criterion)
+        scanner = NumbaScanner(self, candidates, criterion)
+        if self.n_threads > 1 and len(self.job.spans) > 1:
+            self._crew = scanner
+        return scanner
 
     def _prepare(self) -> None:
         """Lay a dense table out for many rounds, which counting rows for a tree never needs."""
@@ -123,13 +129,14 @@ class _Crew:
         n_boosters, n_shards = job.shards.shape[:2]
         n_tasks = n_boosters * (n_shards + len(job.chunks) - 1)
         self._job = job._replace(board=np.zeros(crew.CLAIMS + crew.LINE * n_tasks, np.int64))
-        self._work, self._describe = _kernels()
+        self._work, self._describe, self._post = _kernels()
         self._plans = weights.plans
         self._threads = weights.threads
         self._n_threads = min(weights.n_threads, n_tasks)
         self._helpers: dict[int, Future[int]] = {}
         self._n_started = 0
         self._n_gone = 0
+        self._n_posted = 0
 
     def run_round(self) -> None:
         """Apply the waiting updates, then scan."""
@@ -137,9 +144,14 @@ class _Crew:
             self._call_helpers()
         self._n_gone = self._work(self._job, 0, self._n_threads)
         self._plans.clear()
+        self._n_posted += len(self._job.spans) + 1
+
+    def post(self, booster: int) -> None:
+        """Let the helpers start on the next round's updates, up to this booster's."""
+        self._post(self._job.board, self._n_posted + booster + 1)
 
     def close(self) -> None:
-        self._job.board[crew.ROUND] = crew.DISMISSED
+        self._job.board[crew.POSTED] = crew.DISMISSED
 
     def _call_helpers(self) -> None:
         for thread in range(1, self._n_threads):
