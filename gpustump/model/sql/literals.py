@@ -59,12 +59,12 @@ def last_tick(seconds: float, per_second: int) -> int:
     return ticks[bisect.bisect_right(ticks, seconds, key=as_float) - 1]
 
 
-def last_moment(seconds: float) -> tuple[str, str]:
+def last_moment(seconds: float) -> str:
     """The date and the UTC time of the last nanosecond that is at most `seconds` after 1970.
 
     >>> last_moment(86400.5)
-    ('1970-01-02', '00:00:00.500000000+00:00')
+    '1970-01-02 00:00:00.500000000'
     """
     whole, rest = divmod(last_tick(seconds, 10**9), 10**9)
     date, time = str(np.datetime64(whole, "s")).split("T")
-    return date, f"{time}.{rest:09}+00:00"
+    return f"{date} {time}.{rest:09}"

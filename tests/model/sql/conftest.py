@@ -53,3 +53,11 @@ def database(request):
     database = request.param()
     with closing(database.connection):
         yield database
+
+
+@pytest.fixture
+def sqlite():
+    """An empty SQLite database, whose columns hold values of any type."""
+    database = SQLite()
+    with closing(database.connection):
+        yield database

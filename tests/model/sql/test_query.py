@@ -80,6 +80,7 @@ def test_a_float32_column_is_compared_as_a_double(database):
         pd.array([True, None], "boolean"),
         pd.array([-3, 4, 5, None], "Int64"),
         [2**53, 2**53 + 2, 2**53 + 4],
+        [0, 2**60 + 1],
     ],
 )
 def test_booleans_integers_and_null(database, values):
@@ -138,6 +139,50 @@ def test_dates(database):
     days = [datetime.date(2024, 2, 26) + datetime.timedelta(n) for n in range(6)]
     model = fit_alternating([days[0], days[2], days[3], days[5]])
     assert_scores_match(database, model, [*days, None])
+
+
+def test_a_date_that_matters_only_by_being_there(database):
+    assert_scores_match(database, fit_alternating([NOON, None]), [NOON, None])
+
+
+def sqlite_scores(sqlite, model, cells, declared=""):
+    sqlite.connection.execute(f"CREATE TABLE t (x {declared})")
+    sqlite.connection.executemany("INSERT INTO t VALUES (?)", [[cell] for cell in cells])
+    return sqlite.connection.execute(model.to_sql("t")).fetchall()
+
+
+def test_sqlite_reads_every_iso_spelling_of_utc(sqlite):
+    model = fit_alternating(NOON + pd.to_timedelta([-25, -23, -1, 1], "h"))
+    times = ["12:00", "12:00:00", "12:00:00.000", "12:00:00.001", "11:59:59.9", "00:00", "23:59"]
+    cells = [f"2024-03-09{t}{time}{z}" for t in " T" for time in times for z in ("", "Z", "+00:00")]
+    cells += ["2024-03-08", "2024-03-09", "2024-03-10"]
+    X = pd.DataFrame({"x": pd.to_datetime(cells, utc=True, format="ISO8601")})
+    scores = [score for score, _ in sqlite_scores(sqlite, model, cells)]
+    assert scores == pytest.approx(model.decision_function(X), abs=1e-9)
+
+
+@pytest.mark.parametrize("declared", ["", "TEXT", "TIMESTAMP"])
+def test_sqlite_gives_no_score_to_a_date_in_any_other_form(sqlite, declared):
+    model = fit_alternating(NOON + pd.to_timedelta([-1, 1], "h"))
+    times = ["13:00+09", "13:00:00+09:00", "11:00:00.5-05:00", "11:00:00-0500", "1:00", "11:00 PM"]
+    cells = [f"2024-03-09 {time}" for time in times]
+    cells += [1709989200, 1709989200000, 2460379.04, 20240310, "10/03/2024", "2024-3-10", ""]
+    assert sqlite_scores(sqlite, model, cells, declared) == [(None, None)] * len(cells)
+
+
+@pytest.mark.parametrize("declared", ["", "TEXT", "REAL"])
+@pytest.mark.parametrize("categorical", ["auto", ["x"]])
+def test_sqlite_scores_text_only_if_it_is_a_number(sqlite, declared, categorical):
+    model = fit_alternating([0, 1, 12.5], categorical_features=categorical)
+    cells = ["0", "1.0", " 12.5", "", "NA", "1,5", "12%", "true"]
+    scores = [score for score, _ in sqlite_scores(sqlite, model, cells, declared)]
+    assert scores[:3] == pytest.approx(model.decision_function(pd.DataFrame({"x": [0, 1, 12.5]})))
+    assert scores[3:] == [None] * 5
+
+
+def test_a_misread_value_leaves_no_class_a_probability(sqlite):
+    model = fit(pd.DataFrame({"x": [0, 1, 2]}), ["a", "b", "c"])
+    assert sqlite_scores(sqlite, model, [""]) == [(None,) * 6]
 
 
 @pytest.mark.parametrize("declared", [False, True])
