@@ -27,7 +27,7 @@ def device_seconds(call, repeats=5):
 
 def copy_bandwidth():
     """Bytes read and written per second by a large copy on the device."""
-    source, target = cupy.random.random(1 << 27), cupy.empty(1 << 27)
+    source, target = cupy.arange(1 << 27, dtype=float), cupy.empty(1 << 27)
     return 2 * source.nbytes / device_seconds(lambda: cupy.copyto(target, source))
 
 

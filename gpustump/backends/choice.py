@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -14,7 +15,7 @@ NAMES = ("cupy", "numba", "numpy")
 
 _NEEDS = {
     "cupy": "it needs an NVIDIA GPU and gpustump's cuda12 or cuda13 extra",
-    "numba": "it needs Numba installed",
+    "numba": "it needs Numba and its compiler",
     "numpy": "it needs only NumPy",
 }
 
@@ -42,7 +43,7 @@ def _probe(name: str) -> tuple[str | None, int]:
     """What went wrong in starting a backend, and the process that tried."""
     try:
         module = import_module(f"gpustump.backends.{name}.backend")
-        if name == "cupy":
+        if name != "numpy":
             module.probe()
     except Exception as error:  # A missing driver, compiler or library each raises its own kind.
         return f"{type(error).__name__}: {str(error).strip()} ({_NEEDS[name]})", os.getpid()
@@ -68,7 +69,8 @@ def available_backends() -> list[str]:
 
 def open_backend(name: str, n_jobs: int | None, device: Any = None) -> Backend:
     """The named backend, or an error that says why not. `device` is where the input lives."""
-    require_usable(name)
+    with nullcontext() if device is None else device:  # Trying CuPy must not start another GPU.
+        require_usable(name)
     _started.add(name)
     module = sys.modules[f"gpustump.backends.{name}.backend"]
     if name == "cupy":
@@ -92,10 +94,10 @@ def scoring_backend(name: str, device: Any, cells: int) -> str:
 
     "auto" keeps host rows on the host: a CPU scores them as fast as they could be sent to a GPU.
     """
+    if device is not None and name in ("auto", "cupy"):
+        return "cupy"
     if name != "auto" and why_unusable(name) is None:
         return name
-    if device is not None:
-        return "cupy"
     return _cpu_backend(2e-4 + cells * 5e-9)
 
 

@@ -1,5 +1,6 @@
 """What the two CPU backends share: a table is worked through in blocks, on threads."""
 
+import sys
 from abc import ABC, abstractmethod
 from typing import Self
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from gpustump.backends.interface import Scores
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Array, Flags, Floats, Integers, namespace, to_host
+from gpustump.data.arrays import Array, Flags, Floats, Integers, to_host
 from gpustump.data.table import Table
 from gpustump.model.steps import Steps
 
@@ -59,7 +60,8 @@ class HostBackend(ABC):
         self.threads.map(fill, slices, most=None if table.device is None else 1)
         if table.device is None:
             return Scores(out, saw_missing)
-        return Scores(namespace(table.block(slice(0, 1))).asarray(out), saw_missing)
+        with table.device:
+            return Scores(sys.modules["cupy"].asarray(out), saw_missing)
 
     @abstractmethod
     def _add_steps(

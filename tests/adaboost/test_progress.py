@@ -66,10 +66,11 @@ def test_ctrl_c_ends_the_threads_and_leaves_no_model(noisy, ctrl_c):
 @pytest.mark.parametrize("watched", [False, True])
 def test_ctrl_c_frees_gpu_memory_while_the_traceback_lives(cupy, noisy, ctrl_c, watched):
     pool = cupy.get_default_memory_pool()
-    before = pool.used_bytes()
+    pool.free_all_blocks()
+    before, reserved = pool.used_bytes(), pool.total_bytes()
     seen = ctrl_c(pool.used_bytes)
     with pytest.raises(KeyboardInterrupt) as caught:
         AdaBoostClassifier(backend="cupy", early_stopping=watched, verbose=watched).fit(*noisy(60))
     assert caught.tb is not None
     assert pool.used_bytes() <= before < seen[0]
-    assert pool.free_bytes() == 0
+    assert pool.total_bytes() <= reserved

@@ -61,6 +61,12 @@ def test_device_input_is_trained_where_it_lives(cupy):
     assert AdaBoostClassifier().fit(cupy.asarray(X), Y).backend_ == "cupy"
 
 
+def test_numba_is_unusable_with_its_compiler_off(monkeypatch):
+    monkeypatch.setattr("numba.config.DISABLE_JIT", True)
+    monkeypatch.setattr(choice, "_probe", choice._probe.__wrapped__)
+    assert "NUMBA_DISABLE_JIT" in choice.why_unusable("numba")
+
+
 def test_a_forked_child_is_told_why_it_has_no_gpu(cupy, monkeypatch):
     assert choice.why_unusable("cupy") is None
     monkeypatch.setattr(choice.os, "getpid", lambda: -1)

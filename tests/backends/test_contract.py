@@ -195,6 +195,9 @@ def test_a_scan_costs_every_candidate_exactly(opened, stored, criterion):
             assert np.array_equal(profile.costs, expected)
             beaten = expected.min() > lowest[booster].min() + CLEAR_MARGIN
             assert lowest[booster, feature] in (expected.min(), np.inf if beaten else None)
+    weights.reweight(0, 0, factors)
+    plain[0].reweight(0, factors)
+    assert np.array_equal(weights.histograms(), [booster.histogram() for booster in plain])
     scanner.close()
 
 

@@ -100,6 +100,15 @@ def test_host_input_goes_to_the_current_device_and_stream(emulated, cupy):
     assert {launch.stream for launch in emulated.launches if launch.name == "scan"} == {stream}
 
 
+def test_a_stream_chosen_by_use_stays_current(cupy):
+    stream = cupy.cuda.Stream(non_blocking=True).use()
+    try:
+        fit(*make_problem(300, 5))
+        assert cupy.cuda.get_current_stream().ptr == stream.ptr
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
 def test_a_stream_that_does_not_block_gives_the_same_scores(cupy):
     X, y = make_problem()
     with cupy.cuda.Stream(non_blocking=True):

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -31,7 +31,8 @@ _MOST_GRID_ROWS = 65_535
 def probe() -> None:
     """Raise unless a kernel compiles, loads and runs: CuPy itself imports without a driver."""
     kernel(SCAN, "scan")
-    cupy.ones(1).get()
+    with suppress(MemoryError):  # A card that is full now may not be for long.
+        cupy.ones(1).get()
 
 
 class CupyBackend:
@@ -48,6 +49,10 @@ class CupyBackend:
 
     def __enter__(self) -> "CupyBackend":
         self._exits.enter_context(self._device)
+        # Leaving one of our own streams would otherwise forget a stream chosen by `use()`.
+        stream = cupy.cuda.get_current_stream()
+        self._exits.callback(stream.use)
+        self._exits.enter_context(stream)
         return self
 
     def __exit__(self, *exception: Any) -> None:

@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any
 
+import numba
 import numpy as np
 from numba import boolean, float64, uint8
 
@@ -33,6 +34,12 @@ def _steps_kernel(dtype: np.dtype[Any]) -> Any:
     table = readable(dtype, 2, "A"), _INDICES, readable(dtype, 1), _INDICES
     model = readable(np.float64, 2), _INDICES
     return compiled(locate.add_steps, *table, *model, float64[:, :, ::1], boolean[::1])
+
+
+def probe() -> None:
+    """Raise if Numba is set not to compile: these kernels cannot run as plain Python."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("NUMBA_DISABLE_JIT is set")
 
 
 class NumbaBackend(HostBackend):

@@ -12,7 +12,7 @@ import numpy as np
 from gpustump.backends.numba.compiler import inlined
 from gpustump.backends.numba.intrinsics import atomic_add, atomic_load, atomic_max, yield_cpu
 from gpustump.backends.numba.scan import NOMINAL, Search, scan_features
-from gpustump.backends.numba.update import Dense, update_shard
+from gpustump.backends.numba.update import Dense, make_scratch, update_shard
 from gpustump.backends.sparse import Entries
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import MAX_BINS
@@ -54,7 +54,12 @@ def work(job: Job, thread: int, n_threads: int) -> int:
     board, shards = job.board, job.shards
     n_boosters, n_shards, n_chunks = shards.shape[0], shards.shape[1], len(job.chunks) - 1
     n_updates, n_scans, n_posts = n_boosters * n_shards, n_boosters * n_chunks, n_boosters + 1
-    histogram, costs = np.empty((2, MAX_BINS), np.int64), np.empty((2, MAX_BINS))
+    # Nothing may fail once a task is claimed, so all memory is taken now.
+    scratch, sums, costs = (
+        make_scratch(),
+        np.empty((4, MAX_BINS), np.int64),
+        np.empty((2, MAX_BINS)),
+    )
     if thread == 0:
         atomic_max(board, POSTED, (atomic_load(board, POSTED) // n_posts + 1) * n_posts)
     round = 0
@@ -70,6 +75,7 @@ def work(job: Job, thread: int, n_threads: int) -> int:
                 update_shard(
                     job.dense, job.sparse, job.offsets, job.spans[booster], job.features[booster],
                     job.factors[booster], job.weights, shard, n_shards, shards[booster, shard],
+                    scratch,
                 )  # fmt: skip
                 atomic_add(board, DONE, 1)
         if not _is_posted(board, round * n_posts):
@@ -82,7 +88,7 @@ def work(job: Job, thread: int, n_threads: int) -> int:
                 scan_features(
                     shards[booster], job.offsets, job.sparse.zero_bins, job.search,
                     job.scales[booster], job.chunks[chunk], job.chunks[chunk + 1],
-                    job.lowest[booster], histogram, costs,
+                    job.lowest[booster], sums, costs,
                 )  # fmt: skip
                 atomic_add(board, DONE, 1)
         if thread == 0:
@@ -120,12 +126,12 @@ def _wait(board: Integers, counter: int, target: int, patience: int) -> bool:
     return False
 
 
-def describe(job: Job, booster: int, feature: int, histogram: Integers, costs: Floats) -> None:
-    """Write one feature's histogram[label, bin] and costs[2 * bin + side]."""
+def describe(job: Job, booster: int, feature: int, sums: Integers, costs: Floats) -> None:
+    """Write one feature's histogram in sums[:2], and costs[2 * bin + side]."""
     by_side = np.empty((2, MAX_BINS))
     scan_features(
         job.shards[booster], job.offsets, job.sparse.zero_bins, job.search, job.scales[booster],
-        feature, feature + 1, job.lowest[booster], histogram, by_side,
+        feature, feature + 1, job.lowest[booster], sums, by_side,
     )  # fmt: skip
     kind = job.search.kinds[feature]
     for bin in range(job.offsets[feature + 1] - job.offsets[feature]):

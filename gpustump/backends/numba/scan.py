@@ -10,7 +10,6 @@ from gpustump.backends.interface import CLEAR_MARGIN, Candidates, Criterion
 from gpustump.backends.numba.compiler import called, inlined
 from gpustump.backends.numba.intrinsics import bits_of, float_of
 from gpustump.data.arrays import Bytes, Flags, Floats, Integers
-from gpustump.data.edges import MAX_BINS
 
 BARRED, NOMINAL, MISSING_RIGHT, MISSING_EITHER = -1, 0, 1, 2
 """Kinds of feature. An ordered one's kind is how many sides its missing values may take."""
@@ -53,14 +52,15 @@ def scan_features(
     first: int,
     stop: int,
     lowest: Floats,
-    histogram: Integers,
+    sums: Integers,
     costs: Floats,
 ) -> None:
     """Write each feature's lowest cost, from one booster's shards[shard, label, bin].
 
-    Leaves the last feature's histogram[label, bin] and costs[side, bin].
+    Leaves the last feature's histogram in the first two of the four rows of `sums`, and its
+    costs[side, bin].
     """
-    below, units = np.empty((2, MAX_BINS), np.int64), (scales[0], scales[1])
+    histogram, below, units = sums[:2], sums[2:], (scales[0], scales[1])
     totals, to_beat = _add_cells(shards, uint64(offsets[-1]), uint64(1)), math.inf
     for feature in range(uint64(first), uint64(stop)):
         kind, may_skip = search.kinds[feature], feature + uint64(1) < uint64(stop)

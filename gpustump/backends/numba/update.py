@@ -43,6 +43,17 @@ class _Rows(NamedTuple):
     fill: bool
 
 
+Scratch = tuple[Bytes, Bytes, Bytes, Places, Integers]
+
+
+@inlined
+def make_scratch() -> Scratch:
+    """The arrays that `update_shard` works in."""
+    bytes = np.empty((3, _BLOCK_ROWS + 8), np.uint8)
+    chosen, changes = np.empty(_BLOCK_ROWS + _AHEAD, np.uint16), np.empty(_BLOCK_ROWS, np.int64)
+    return bytes[0], bytes[1], bytes[2], chosen, changes
+
+
 @called
 def update_shard(
     dense: Dense,
@@ -55,6 +66,7 @@ def update_shard(
     shard: int,
     n_shards: int,
     histogram: Integers,
+    scratch: Scratch,
 ) -> None:
     """Reweight one shard of a booster's rows: an equal part of each run of one label.
 
@@ -64,9 +76,7 @@ def update_shard(
         return
     fill, is_sparse = feature == FILL, len(sparse.feature_starts) > 0
     n_bins = 1 if fill else offsets[feature + 1] - offsets[feature]
-    bin_flags, row_flags = np.empty(MAX_BINS, np.uint8), np.empty(_BLOCK_ROWS + 8, np.uint8)
-    chosen, changes = np.empty(_BLOCK_ROWS + _AHEAD, np.uint16), np.empty(_BLOCK_ROWS, np.int64)
-    spare_column = np.empty(_BLOCK_ROWS, np.uint8)
+    bin_flags, row_flags, spare_column, chosen, changes = scratch
     for run in range(3):
         label, length = run % 2, span[run + 1] - span[run]
         start = span[run] + length * shard // n_shards

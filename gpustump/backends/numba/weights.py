@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
+from contextlib import closing
 from functools import cache
 from typing import Any
 
@@ -92,11 +93,11 @@ class NumbaWeights:
             self._crew.post(booster)
 
     def histograms(self) -> Integers:
-        updater = _Crew(self, self.job)
-        try:
-            updater.run_round()
-        finally:
-            updater.close()
+        if self._crew is not None:  # It may have started on the updates.
+            self._crew.run_round()
+        else:
+            with closing(_Crew(self, self.job)) as updater:
+                updater.run_round()
         sums = self.job.shards.sum(axis=1)
         if len(zero_bins := self.job.sparse.zero_bins):
             return with_zero_bins(sums, self.job.offsets, zero_bins)
@@ -172,7 +173,7 @@ class NumbaScanner(_Crew):
         chunks = np.unique(offsets.searchsorted(np.linspace(0, offsets[-1], n_chunks + 1)))
         self._costs = np.empty((n_boosters, len(search.kinds)))
         self._n_bins = np.diff(offsets).tolist()
-        self._profile = Profile(np.empty((2, MAX_BINS), np.int64), np.empty(2 * MAX_BINS))
+        self._profile = np.empty((4, MAX_BINS), np.int64), np.empty(2 * MAX_BINS)
         self._views: dict[int, Profile] = {}
         super().__init__(
             weights, weights.job._replace(search=search, chunks=chunks, lowest=self._costs)
@@ -184,9 +185,9 @@ class NumbaScanner(_Crew):
         return self._costs
 
     def profile(self, booster: int, feature: int) -> Profile:
-        histogram, costs = self._profile
-        self._describe(self._job, booster, feature, histogram, costs)
+        sums, costs = self._profile
+        self._describe(self._job, booster, feature, sums, costs)
         n_bins = self._n_bins[feature]
         if n_bins not in self._views:
-            self._views[n_bins] = Profile(histogram[:, :n_bins], costs[: 2 * n_bins])
+            self._views[n_bins] = Profile(sums[:2, :n_bins], costs[: 2 * n_bins])
         return self._views[n_bins]

@@ -14,6 +14,7 @@ Work: TypeAlias = Callable[["Stream"], None]
 class _Current(threading.local):
     def __init__(self) -> None:
         self.entered: list[list[Stream]] = [[] for _ in range(N_DEVICES)]
+        self.used: list[Stream | None] = [None] * N_DEVICES
         self.capturing: Stream | None = None
 
 
@@ -45,11 +46,19 @@ class Stream:
     def __enter__(self) -> "Stream":
         self._require_device()
         _current.entered[current_device()].append(self)
+        _current.used[current_device()] = None
+        return self
+
+    def use(self) -> "Stream":
+        """As in CuPy, leaving any `with` block afterwards forgets this choice."""
+        self._require_device()
+        _current.used[current_device()] = self
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._require_device()
         _current.entered[current_device()].pop()
+        _current.used[current_device()] = None
 
     def synchronize(self) -> None:
         wait()
@@ -80,7 +89,7 @@ Stream.null = Stream(null=True)
 
 def get_current_stream() -> Stream:
     entered = _current.entered[current_device()]
-    return entered[-1] if entered else Stream.null
+    return _current.used[current_device()] or (entered[-1] if entered else Stream.null)
 
 
 def stream_at(pointer: int) -> Stream:
