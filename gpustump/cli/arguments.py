@@ -70,7 +70,11 @@ def build_parser() -> ArgumentParser:
     for name, add_options, summary in [
         ("fit", _add_fit, "fit a model on a table, and score it on held-out rows"),
         ("predict", _add_predict, "write each row's prediction and probabilities as CSV"),
-        ("explain", _add_explain, "print a model's scorecard, plot it, or write it as SQL"),
+        (
+            "explain",
+            _add_explain,
+            "print a model's scorecard or rules, plot it, or write it as SQL",
+        ),
         ("compare", _add_compare, "time the backends, and say why any cannot run"),
     ]:
         add_options(commands.add_parser(name, help=summary, description=summary))

@@ -6,11 +6,13 @@ from pathlib import Path
 from gpustump.adaboost import AdaBoostClassifier
 from gpustump.cli.output import check_destination
 from gpustump.model.atomic import replacing
+from gpustump.model.ranges import printable
 from gpustump.storage import load
+from gpustump.tree import TreeClassifier
 
 
 def run(options: Namespace) -> None:
-    """Print the scorecard or the SQL, and draw the plot if asked."""
+    """Print the scorecard, the SQL or a tree's rules, and draw the plot if asked."""
     if options.keep and options.sql is None:
         raise ValueError("--keep names columns for the SELECT, so it needs --sql TABLE")
     if options.points and options.sql is not None:
@@ -18,9 +20,8 @@ def run(options: Namespace) -> None:
     check_destination(options.plot, options.model)
     model = load(options.model)
     if not isinstance(model, AdaBoostClassifier):
-        raise ValueError(
-            f"{options.model} holds a {type(model).__name__}; explain takes boosted stumps"
-        )
+        _print_rules(model, options)
+        return
     if options.sql is None:
         text = str(model.scorecard(options.points))
     else:
@@ -28,6 +29,16 @@ def run(options: Namespace) -> None:
     if options.plot is not None:
         _save_plot(model, options.plot)
     print(text)
+
+
+def _print_rules(model: TreeClassifier, options: Namespace) -> None:
+    if given := [name for name in ("points", "plot", "sql") if getattr(options, name) is not None]:
+        raise ValueError(
+            f"--{given[0]} needs boosted stumps, and {options.model} holds a "
+            f"{type(model).__name__}; leave the option out to print its rules"
+        )
+    for rule in model.model_.rules():
+        print(printable(rule))
 
 
 def _save_plot(model: AdaBoostClassifier, path: Path) -> None:

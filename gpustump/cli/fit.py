@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from argparse import Namespace
 from time import perf_counter
 
@@ -13,11 +14,14 @@ from gpustump.cli.arguments import estimator_parameters
 from gpustump.cli.output import check_destination
 from gpustump.cli.report import print_columns, print_metrics, print_top_features
 from gpustump.cli.tables.training import Training, read_training
-from gpustump.cli.terminal import counted
+from gpustump.cli.terminal import counted, listing
+from gpustump.data.arrays import Flags
 from gpustump.data.examples import Examples
 from gpustump.data.labels import read_labels
 from gpustump.model.ranges import printable
 from gpustump.parameters import check_parameters
+
+_FEW_CATEGORIES = 20
 
 
 def run(options: Namespace) -> None:
@@ -33,28 +37,30 @@ def run(options: Namespace) -> None:
 
     began = perf_counter()
     model = AdaBoostClassifier(**parameters, monotonic_cst=everything.directions)
-    fitted, held_out = _split(everything, examples, options.holdout, options.random_state or 0)
-    _fit(model, fitted)
+    n_rows = len(everything.labels)
+    held_out = _hold_out(n_rows, examples, options.holdout, options.random_state or 0)
+    n_fitted = n_rows - int(held_out.sum())
+    _fit(model, everything, ~held_out)
     fitting = perf_counter() - began
-    if held_out is not None:
-        probabilities = model.predict_proba(held_out.features)
-        print_metrics(held_out, model.classes_, probabilities, len(fitted.labels))
-    if held_out is not None and options.refit:
-        began = perf_counter()
-        _fit(model, fitted := everything)
+    if n_fitted < n_rows:
+        unseen = everything.where(held_out)
+        print_metrics(unseen, model.classes_, model.predict_proba(unseen.features), n_fitted)
+    if n_fitted < n_rows and options.refit:
+        began, n_fitted = perf_counter(), n_rows
+        _fit(model, everything, np.ones(n_rows, bool))
         fitting += perf_counter() - began
     if options.out is not None:
         model.save(options.out)
+        _warn_of_saved_ids(model, n_fitted)
 
     print_top_features(model)
     print(
         f"Backend: {model.backend_}. Read in {reading:.2f} s; "
         f"fitted {counted(model.n_estimators_, 'round')} in {fitting:.2f} s."
     )
-    n_rows = len(everything.labels)
     rows = f"all {n_rows:,} rows"
-    if fitted is not everything:
-        rows = f"{len(fitted.labels):,} of the {n_rows:,} rows; --refit uses them all"
+    if n_fitted < n_rows:
+        rows = f"{n_fitted:,} of the {n_rows:,} rows; --refit uses them all"
     if options.out is None:
         print(f"Not saved: give --out MODEL. The model was fitted on {rows}.")
     else:
@@ -70,18 +76,28 @@ def _group_by_class(rows: Training) -> Examples:
     return examples.for_training()
 
 
-def _split(
-    rows: Training, examples: Examples, share: float, seed: int
-) -> tuple[Training, Training | None]:
-    """Hold out that share of each class, unless no class has a row to spare."""
-    if share == 0 or len(examples.rows) == len(examples.classes):
-        return rows, None
-    held_out = np.zeros(len(rows.labels), bool)
-    held_out[examples.hold_out(share, np.random.RandomState(seed))[1].rows] = True
-    return rows.where(~held_out), rows.where(held_out)
+def _hold_out(n_rows: int, examples: Examples, share: float, seed: int) -> Flags:
+    """Mark that share of each class, unless no class has a row to spare."""
+    held_out = np.zeros(n_rows, bool)
+    if share > 0 and len(examples.rows) > len(examples.classes):
+        held_out[examples.hold_out(share, np.random.RandomState(seed))[1].rows] = True
+    return held_out
 
 
-def _fit(model: AdaBoostClassifier, rows: Training) -> None:
+def _fit(model: AdaBoostClassifier, rows: Training, chosen: Flags) -> None:
+    """A weight of zero leaves a row out as removing it would, with no copy of the table."""
+    weights = chosen * (1.0 if rows.weights is None else rows.weights.to_numpy())
     model.set_params(verbose=sys.stderr.isatty())
-    model.fit(rows.features, rows.labels, rows.weights)
+    model.fit(rows.features, rows.labels, weights)
     model.set_params(verbose=False)  # So that the saved file is the same from a script.
+
+
+def _warn_of_saved_ids(model: AdaBoostClassifier, n_rows: int) -> None:
+    schema = model.model_.features.schema
+    most = max(_FEW_CATEGORIES, n_rows // 2)
+    if ids := [schema.name(f) for f, own in schema.categories.items() if len(own.labels) > most]:
+        warnings.warn(
+            f"the saved model lists the values of {listing(ids)}, which differ on most rows; "
+            "if they are names or IDs, fit with --drop before you share it",
+            stacklevel=1,
+        )

@@ -55,6 +55,8 @@ def _describe(column: pa.ChunkedArray, kind: Kind) -> tuple[str, str]:
         return missing, ""
     if kind == "duration":
         ends = [end.cast(column.type) for end in pc.min_max(column.cast(pa.int64())).values()]
+    elif pa.types.is_floating(column.type):  # NumPy is ten times as fast as Arrow here.
+        ends = [pa.scalar(end.reduce(column.to_numpy())) for end in (np.fmin, np.fmax)]
     else:
         ends = list(pc.min_max(column).values())
     if kind == "date":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpustump import __version__, load
+from gpustump import DecisionStumpClassifier, GreedyTreeClassifier, __version__, load
 from gpustump.cli import compare
 
 
@@ -20,6 +20,18 @@ def model(cli, loans):
 def test_explain_prints_the_scorecard(cli, model):
     assert cli("explain model.json").out == f"{model.scorecard()}\n"
     assert cli("explain model.json --points 600 50 20").out == f"{model.scorecard((600, 50, 20))}\n"
+
+
+@pytest.mark.parametrize("kind", [DecisionStumpClassifier, GreedyTreeClassifier])
+def test_explain_prints_the_rules_of_a_tree(cli, kind):
+    kind(backend="numpy").fit([[1], [2], [4]], ["no", "no", "yes\n"]).save("tree.json")
+    assert cli("explain tree.json").out.splitlines() == [
+        "all rows: no (2 of 3)",
+        "|  x[0] <= 3: no (2 of 2)",
+        "|  x[0] > 3: yes\\n (1 of 1)",
+    ]
+    for option in ("--sql t", "--plot tree.png", "--points 600 50 20"):
+        assert f"{option.split()[0]} needs boosted" in cli.error(f"explain tree.json {option}")
 
 
 def test_the_sql_gives_the_probabilities_of_predict(cli, model):

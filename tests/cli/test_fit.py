@@ -220,3 +220,11 @@ def test_a_name_cannot_drive_the_terminal(cli, write):
     result = cli(FIT_ALL, write("t.csv", ["\x1b[2Jx,y", "\x1b[31m,a", "b,b"]))
     assert "\x1b" not in result.out
     assert "\\x1b[2Jx" in result.out
+
+
+def test_saving_a_column_of_names_warns_and_keeps_out_the_held_out_ones(cli, write):
+    write("t.csv", ["name,x,y", *(f"Person {i}.,{i % 7},{i % 7 > 2}" for i in range(100))])
+    assert "lists the values of 'name'" in cli("fit t.csv --target y --out m.json").err
+    assert Path("m.json").read_text().count("Person") == 80
+    assert cli("fit t.csv --target y --drop name --out m.json").err == ""
+    assert "Person" not in Path("m.json").read_text()

@@ -9,7 +9,7 @@ import pytest
 
 from gpustump import AdaBoostClassifier, GreedyTreeClassifier
 from gpustump.cli import main
-from gpustump.cli.tables import database
+from gpustump.cli.tables import files
 
 pd = pytest.importorskip("pandas")
 
@@ -27,7 +27,7 @@ def save(X, y=("a", "b"), **parameters):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(database, "_BATCH_ROWS", 2)
+    monkeypatch.setattr(files, "_BATCH_ROWS", 2)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_a_file_with_no_header_may_leave_out_the_target(cli, write):
         assert cli("predict model.json", write("t.csv", lines)).column("prediction") == list("abb")
 
 
-def test_a_tree_predicts_too_but_has_no_scorecard(cli, write):
+def test_a_tree_predicts_too(cli, write):
     GreedyTreeClassifier().fit(pd.DataFrame({"x": [1, 2, 3]}), [4, 6, 5]).save("model.json")
     result = cli("predict model.json", write("t.csv", ["x", "3", "2"]))
     assert result.out.splitlines() == [
@@ -144,7 +144,6 @@ def test_a_tree_predicts_too_but_has_no_scorecard(cli, write):
         "5,0,1,0",
         "6,0,0,1",
     ]
-    assert "holds a GreedyTreeClassifier" in cli.error("explain model.json")
 
 
 def test_an_unseen_category_is_reported_once(cli, write, small_batches):

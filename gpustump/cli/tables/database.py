@@ -17,8 +17,6 @@ _SETTINGS = {
     "temp_directory": "",
     "enable_external_file_cache": False,  # It would keep a streamed file in memory.
 }
-_BATCH_CELLS = 2**22
-_BATCH_ROWS = 2**17
 
 _QUOTES_OR_LINE_ENDS = "a quote is never closed, or two kinds of line end are mixed"
 _CAUSES = {
@@ -70,11 +68,10 @@ class FileDatabase:
         except duckdb.Error as error:
             raise self._unreadable(error) from error
 
-    def batches(self, query: str, n_columns: int) -> Iterator[pa.RecordBatch]:
-        """The result in file order, a bounded number of cells at a time."""
-        size = min(_BATCH_ROWS, max(1, _BATCH_CELLS // n_columns))
+    def batches(self, query: str, n_rows: int) -> Iterator[pa.RecordBatch]:
+        """The result in file order, this many rows at a time."""
         try:
-            yield from self._connection.sql(query).to_arrow_reader(size)
+            yield from self._connection.sql(query).to_arrow_reader(max(1, n_rows))
         except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's errors on as OSError.
             raise self._unreadable(error) from error
 

@@ -13,6 +13,8 @@ from gpustump.cli.tables.names import Header
 from gpustump.cli.terminal import counted, excerpt
 
 MAX_COLUMNS = 20_000
+_BATCH_CELLS = 2**22
+_BATCH_ROWS = 2**17
 _PREVIEW_ROWS = 100
 _COMPRESSED = (".gz", ".zst")
 _BUFFERS_MB = 256
@@ -62,12 +64,19 @@ class TextFile:
             f"CASE WHEN {ragged} THEN {whole_row} END FROM {self._scan(separator, self._strict)}"
         )
         start = -self._layout.first_row
-        for batch in self._database.batches(query, len(positions)):
+        for batch in self._database.batches(query, _batch_rows(positions)):
             data = batch.slice(max(0, -start))
             self._refuse_ragged_rows(data.columns[-1], max(0, start))
             start += len(batch)
             if len(data):
                 yield data.select(range(len(positions)))
+
+    def columns(self, positions: Sequence[int]) -> list[pa.Array]:
+        """These columns whole, or none if there are no rows."""
+        batches = list(self.batches(positions))
+        chunks = pa.Table.from_batches(batches).columns if batches else []
+        del batches  # So that each column's pieces are freed as soon as they are joined.
+        return [chunks.pop(0).combine_chunks() for _ in range(len(chunks))]
 
     def _refuse_ragged_rows(self, ragged: pa.Array, start: int) -> None:
         if ragged.null_count < len(ragged):
@@ -143,8 +152,17 @@ class ParquetFile:
 
     def batches(self, positions: Sequence[int]) -> Iterator[pa.RecordBatch]:
         """These columns, in this order."""
+        return self._database.batches(self._select(positions), _batch_rows(positions))
+
+    def columns(self, positions: Sequence[int]) -> list[pa.Array]:
+        """These columns whole, or none if there are no rows. One batch needs no joining."""
+        [(n_rows,)] = self._database.rows(f"SELECT count(*) FROM {self._scan}")
+        batches = self._database.batches(self._select(positions), n_rows)
+        return [column for batch in batches for column in batch.columns]
+
+    def _select(self, positions: Sequence[int]) -> str:
         columns = ", ".join(f"#{position + 1}{self._cast(position)}" for position in positions)
-        return self._database.batches(f"SELECT {columns} FROM {self._scan}", len(positions))
+        return f"SELECT {columns} FROM {self._scan}"
 
     def _cast(self, position: int) -> str:
         kind = self._types[position]
@@ -173,6 +191,10 @@ def open_table(path: Path, encoding: str, wanted: Collection[str]) -> TableFile:
     database = FileDatabase(path, encoding)
     is_parquet = signature == b"PAR1" and path.suffix.lower() not in (".csv", ".tsv")
     return ParquetFile(database) if is_parquet else TextFile(database, wanted)
+
+
+def _batch_rows(positions: Sequence[int]) -> int:
+    return min(_BATCH_ROWS, _BATCH_CELLS // len(positions))
 
 
 def _check_width(n_columns: int, path: Path) -> None:

@@ -140,13 +140,10 @@ def _all_numbers(cells: Cells) -> bool:
 
 
 def _read_columns(file: TableFile, positions: list[int], options: Namespace) -> dict[int, Cells]:
-    batches = list(file.batches(positions))
-    if not batches:
+    if not (columns := file.columns(positions)):
         raise ValueError(f"{options.table} has no data rows")
-    chunks = pa.Table.from_batches(batches).columns
-    del batches  # So that each column's pieces are freed as soon as they are joined.
     names = file.header.names
-    return {p: Cells(names[p], chunks.pop(0).combine_chunks()) for p in positions}
+    return {p: Cells(names[p], column) for p, column in zip(positions, columns, strict=True)}
 
 
 def _read_feature(cells: Cells, kind: Kind, notation: Notation, verbatim: bool) -> pa.Array:
