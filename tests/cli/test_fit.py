@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from gpustump import AdaBoostClassifier, load
@@ -228,3 +229,9 @@ def test_saving_a_column_of_names_warns_and_keeps_out_the_held_out_ones(cli, wri
     assert Path("m.json").read_text().count("Person") == 80
     assert cli("fit t.csv --target y --drop name --out m.json").err == ""
     assert "Person" not in Path("m.json").read_text()
+
+
+def test_every_row_group_of_a_parquet_file_is_read(cli):
+    pd.DataFrame({"x": range(6), "y": list("aaabbb")}).to_parquet("t.parquet", row_group_size=2)
+    result = cli(FIT_ALL, "t.parquet")
+    assert (result.line("x"), result.line("y")) == ("number 0 to 5", "target 'a' (3), 'b' (3)")

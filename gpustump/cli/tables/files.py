@@ -73,10 +73,7 @@ class TextFile:
 
     def columns(self, positions: Sequence[int]) -> list[pa.Array]:
         """These columns whole, or none if there are no rows."""
-        batches = list(self.batches(positions))
-        chunks = pa.Table.from_batches(batches).columns if batches else []
-        del batches  # So that each column's pieces are freed as soon as they are joined.
-        return [chunks.pop(0).combine_chunks() for _ in range(len(chunks))]
+        return _joined(self.batches(positions))
 
     def _refuse_ragged_rows(self, ragged: pa.Array, start: int) -> None:
         if ragged.null_count < len(ragged):
@@ -155,10 +152,9 @@ class ParquetFile:
         return self._database.batches(self._select(positions), _batch_rows(positions))
 
     def columns(self, positions: Sequence[int]) -> list[pa.Array]:
-        """These columns whole, or none if there are no rows. One batch needs no joining."""
+        """These columns whole, or none if there are no rows. Large batches save a copy."""
         [(n_rows,)] = self._database.rows(f"SELECT count(*) FROM {self._scan}")
-        batches = self._database.batches(self._select(positions), n_rows)
-        return [column for batch in batches for column in batch.columns]
+        return _joined(self._database.batches(self._select(positions), n_rows))
 
     def _select(self, positions: Sequence[int]) -> str:
         columns = ", ".join(f"#{position + 1}{self._cast(position)}" for position in positions)
@@ -195,6 +191,14 @@ def open_table(path: Path, encoding: str, wanted: Collection[str]) -> TableFile:
 
 def _batch_rows(positions: Sequence[int]) -> int:
     return min(_BATCH_ROWS, _BATCH_CELLS // len(positions))
+
+
+def _joined(stream: Iterator[pa.RecordBatch]) -> list[pa.Array]:
+    if len(batches := list(stream)) < 2:
+        return batches[0].columns if batches else []
+    chunks = pa.Table.from_batches(batches).columns
+    del batches  # So that each column's pieces are freed as soon as they are joined.
+    return [chunks.pop(0).combine_chunks() for _ in range(len(chunks))]
 
 
 def _check_width(n_columns: int, path: Path) -> None:
