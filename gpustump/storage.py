@@ -22,10 +22,11 @@ def load(path: str | os.PathLike[str]) -> Any:
     ValueError
         If the file is not a model, or is cut short, edited, too large or of a newer version.
     """
-    return read_saved(Path(path), _build)
+    return read_saved(Path(path), build_estimator)
 
 
-def _build(saved: Saved) -> Classifier:
+def build_estimator(saved: Saved) -> Classifier:
+    """The fitted estimator that the data describes."""
     check_parameters(saved.parameters)
     estimator = _ESTIMATORS[saved.estimator](**saved.parameters)
     estimator.model_, estimator.backend_ = saved.model, saved.backend

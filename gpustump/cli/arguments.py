@@ -44,6 +44,7 @@ def with_flags(message: str) -> str:
     >>> with_flags("max_bins must be an integer from 2 to 255")
     '--max-bins must be an integer from 2 to 255'
     """
+    message = message.replace("set early_stopping=False", "leave out early_stopping")
     return re.sub(r"(?<![\w'/])\w+(?![\w'])", lambda word: _FLAGS.get(word[0], word[0]), message)
 
 

@@ -1,6 +1,7 @@
 """`gpustump explain`."""
 
 from argparse import Namespace
+from itertools import chain
 from pathlib import Path
 
 from gpustump.adaboost import AdaBoostClassifier
@@ -25,7 +26,9 @@ def run(options: Namespace) -> None:
     if options.sql is None:
         text = str(model.scorecard(options.points))
     else:
-        text = model.to_sql(options.sql, keep=options.keep)
+        names = model.model_.features.schema.names or ()
+        parts = ([name] if name in names else name.split(",") for name in options.keep)
+        text = model.to_sql(options.sql, keep=filter(None, chain.from_iterable(parts)))
     if options.plot is not None:
         _save_plot(model, options.plot)
     print(text)

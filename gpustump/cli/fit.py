@@ -18,6 +18,7 @@ from gpustump.cli.terminal import counted, listing
 from gpustump.data.arrays import Flags
 from gpustump.data.examples import Examples
 from gpustump.data.labels import read_labels
+from gpustump.model.format.saved import Saved, write_saved
 from gpustump.model.ranges import printable
 from gpustump.parameters import check_parameters
 
@@ -50,7 +51,8 @@ def run(options: Namespace) -> None:
         _fit(model, everything, np.ones(n_rows, bool))
         fitting += perf_counter() - began
     if options.out is not None:
-        model.save(options.out)
+        estimator = type(model).__name__, model.get_params(), model.backend_, model.model_
+        write_saved(options.out, Saved(*estimator, everything.decimal_commas))
         _warn_of_saved_ids(model, n_fitted)
 
     print_top_features(model)

@@ -16,14 +16,15 @@ from gpustump.cli.tables.scoring import ScoringTable
 from gpustump.cli.terminal import listing
 from gpustump.data.labels import read_labels
 from gpustump.model.atomic import replacing
-from gpustump.storage import load
+from gpustump.model.format.saved import read_saved
+from gpustump.storage import build_estimator
 
 
 def run(options: Namespace) -> None:
     """Write one line of CSV for each row of the table, holding one batch in memory at a time."""
     check_destination(options.out, options.model, options.table)
-    model = load(options.model)
-    table = ScoringTable(model.model_.features.schema, options)
+    model, saved = read_saved(options.model, lambda saved: (build_estimator(saved), saved))
+    table = ScoringTable(saved.model.features.schema, saved.decimal_commas, options)
     on_screen = options.out is None and sys.stdout.isatty()
     hidden = on_screen or not sys.stderr.isatty()
     with (

@@ -44,6 +44,11 @@ def test_the_sql_gives_the_probabilities_of_predict(cli, model):
     assert probabilities == pytest.approx(list(map(float, expected.column("probability_repaid"))))
 
 
+def test_columns_for_the_sql_to_keep_may_be_joined_by_commas(cli, model):
+    expected = model.to_sql("loans", keep=["id", "age"])
+    assert cli("explain model.json --sql loans --keep id,age").out == f"{expected}\n"
+
+
 def test_explain_draws_a_plot(cli, model):
     pyplot = pytest.importorskip("matplotlib.pyplot")
     cli("explain model.json --plot plot.svg")

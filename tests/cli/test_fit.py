@@ -235,3 +235,8 @@ def test_every_row_group_of_a_parquet_file_is_read(cli):
     pd.DataFrame({"x": range(6), "y": list("aaabbb")}).to_parquet("t.parquet", row_group_size=2)
     result = cli(FIT_ALL, "t.parquet")
     assert (result.line("x"), result.line("y")) == ("number 0 to 5", "target 'a' (3), 'b' (3)")
+
+
+def test_too_few_rows_to_stop_early_names_the_flag(cli, write):
+    table = write("t.csv", ["x,y", "1,a", "2,b"])
+    assert cli.error(FIT_ALL, table, "--early-stopping").endswith("leave out --early-stopping")

@@ -215,3 +215,19 @@ def test_a_kept_column_cannot_shadow_the_prediction(cli, write):
     save({"x": [1, 2]})
     write("t.csv", ["x,prediction", "1,old"])
     assert "would repeat a column" in cli.error("predict model.json t.csv --keep prediction")
+
+
+def test_a_model_fitted_on_decimal_commas_does_not_take_a_point_for_one(cli, write):
+    write("fit.tsv", ["x\ty", "2,5\tsmall", "1.234\tlarge"])
+    cli("fit fit.tsv --target y --holdout 0 --out model.json")
+    write("t.tsv", ["id\tx", "1\t1.234"])
+    assert "'1.234' in data row 1, which depends on" in cli.error("predict model.json t.tsv")
+    assert cli("predict model.json t.tsv --decimal comma").column("prediction") == ["large"]
+    settled = write("t.csv", ["x", "1.234", "0.5"])
+    assert cli("predict model.json", settled).column("prediction") == ["small", "small"]
+
+
+def test_dates_in_a_column_that_held_numbers_are_refused(cli, write):
+    save(pd.DataFrame({"x": [1.0, 2.0]}))
+    table = write("t.parquet", {"x": pd.to_datetime(["2024-01-31"])})
+    assert "column 'x'" in cli.error("predict model.json", table)

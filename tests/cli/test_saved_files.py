@@ -44,6 +44,7 @@ SAVED_AS = {
     "thousands spaces": lambda text: grouped(european(text), "\u00a0"),
     "thousands commas": each_line(lambda line: grouped(quoted(line), ",")),
     "quotes after spaces": each_line(lambda line: quoted(line, ", ")),
+    "quotes after several spaces": each_line(lambda line: quoted(line, ",   ")),
     "spaces around cells": lambda text: text.replace(",", " , "),
     "BOM and CRLF": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "CR": lambda text: text.replace("\n", "\r"),

@@ -57,7 +57,7 @@ class Cells:
         if not self.is_text:
             return self.values
         mark = notation.decimal or "point"
-        point_is_safe = mark == "point" and (notation.decimal or not notation.semicolons)
+        point_is_safe = mark == "point" and (notation.decimal or not notation.points_may_group)
         if point_is_safe:
             with suppress(pa.ArrowInvalid):
                 return self.values.cast(pa.float64())
@@ -66,7 +66,7 @@ class Cells:
             with suppress(pa.ArrowInvalid):
                 return cells.cast(pa.float64())
         if notation.decimal is None:
-            doubtful = ".*,.*" + (r"|.*\..*" if notation.semicolons else "")
+            doubtful = ".*,.*" + (r"|.*\..*" if notation.points_may_group else "")
             either = pc.and_(matches(cells, doubtful), matches(cells, written.NUMBER["comma"]))
             self.refuse(either, "which depends on the decimal mark; give --decimal point or comma")
         for word, digit in (("true", "1"), ("false", "0")):

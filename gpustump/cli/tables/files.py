@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -21,6 +22,7 @@ _BUFFERS_MB = 256
 _COLUMNS_PER_MB = 4
 _SPREADSHEETS = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers")
 _NEVER_IN_TEXT = "\x1f"
+_PADDED_QUOTES = r'^ +"([^"]*)" *$'
 _SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
 _TYPED = ("INT", "INTEGER", "FLOAT", "DOUBLE", "BOOLEAN", "DATE")
 
@@ -69,7 +71,8 @@ class TextFile:
             self._refuse_ragged_rows(data.columns[-1], max(0, start))
             start += len(batch)
             if len(data):
-                yield data.select(range(len(positions)))
+                cells = list(map(_unquoted, data.columns[:-1]))
+                yield pa.record_batch(cells, data.column_names[:-1])
 
     def columns(self, positions: Sequence[int]) -> list[pa.Array]:
         """These columns whole, or none if there are no rows."""
@@ -101,7 +104,8 @@ class TextFile:
 
     def _first_rows(self, separator: str) -> list[Row]:
         rows = self._database.rows(f"FROM {self._scan(separator, False)} LIMIT {_PREVIEW_ROWS}")
-        return [[cell.strip() for cell in row if cell is not None] for row in rows]
+        filled = ([cell for cell in row if cell is not None] for row in rows)
+        return [[re.sub(_PADDED_QUOTES, r"\1", cell).strip() for cell in row] for row in filled]
 
     def _cells(self, separator: str) -> str:
         return ", ".join(f"c{position}" for position in range(self._widths[separator]))
@@ -191,6 +195,13 @@ def open_table(path: Path, encoding: str, wanted: Collection[str]) -> TableFile:
 
 def _batch_rows(positions: Sequence[int]) -> int:
     return min(_BATCH_ROWS, _BATCH_CELLS // len(positions))
+
+
+def _unquoted(cells: pa.Array) -> pa.Array:
+    """DuckDB sees a quote after one space, but not after several."""
+    if not pc.any(pc.starts_with(cells, " ")).as_py():
+        return cells
+    return pc.replace_substring_regex(cells, _PADDED_QUOTES, r"\1")
 
 
 def _joined(stream: Iterator[pa.RecordBatch]) -> list[pa.Array]:

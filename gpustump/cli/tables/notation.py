@@ -62,13 +62,13 @@ class Notation:
 
     decimal: str | None
     date_order: str | None
-    semicolons: bool  # Files from where 1.234 may be a thousand.
+    points_may_group: bool  # Whether the file may be from where 1.234 is over a thousand.
 
     def settled_by(self, numbers: Iterable[pa.Array], dates: Iterable[pa.Array]) -> Notation:
         """Fill in what the options left open, from cells that can be read only one way."""
         decimal = self.decimal or _most_fitting(numbers, NUMBER)
         return Notation(
-            decimal, self.date_order or _most_fitting(dates, DATE_ORDER), self.semicolons
+            decimal, self.date_order or _most_fitting(dates, DATE_ORDER), self.points_may_group
         )
 
 

@@ -21,14 +21,15 @@ from gpustump.data.schema import Schema
 class ScoringTable:
     """A file's rows in batches. No batch decides a type, so a row reads the same in any batch."""
 
-    def __init__(self, schema: Schema, options: Namespace) -> None:
+    def __init__(self, schema: Schema, decimal_commas: bool, options: Namespace) -> None:
         self._schema, self._path = schema, options.table
         self._names = schema.names or numbered_names(schema.n_features)
         self._file = open_table(options.table, options.encoding, schema.names or [])
         self._kept = self._file.header.find_all(options.keep, "--keep")
         self.kept_names = [self._file.header.names[position] for position in self._kept]
         self._positions = self._locate_features()
-        self._notation = Notation(options.decimal, options.date_order, self._file.separator == ";")
+        points_may_group = decimal_commas or self._file.separator == ";"
+        self._notation = Notation(options.decimal, options.date_order, points_may_group)
         self._vocabularies = {
             feature: _Vocabulary(self._names[feature], categories.labels)
             for feature, categories in schema.categories.items()

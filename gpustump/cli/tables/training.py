@@ -32,6 +32,7 @@ class Training:
     weights: pa.ChunkedArray | None
     directions: dict[str, int] | None  # +1 or -1 for each monotonic column.
     reading: str  # How the file was read, in words.
+    decimal_commas: bool
     unused: dict[str, str]  # Why each column that was not dropped is still no feature.
 
     def where(self, chosen: Flags) -> Training:
@@ -83,6 +84,7 @@ def read_training(options: Namespace) -> Training:
         weights=None if weights is None else pa.chunked_array([weights]),
         directions=roles.directions or None,
         reading=reading,
+        decimal_commas=notation.decimal == "comma",
         unused=unused,
     )
     return training.where(_labelled_rows(labels, target.name)) if labels.null_count else training
