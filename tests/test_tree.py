@@ -66,13 +66,21 @@ def test_every_backend_grows_the_naive_tree(backend, n_classes, convert):
     assert_agree(tree, naive, rows, convert)
 
 
-def test_the_shortcuts_for_large_tables_change_nothing(monkeypatch):
-    monkeypatch.setattr(growth, "_BATCH_CELLS", 1)
+@pytest.mark.parametrize("batch_cells", [1, 400, 10**6])
+def test_the_shortcuts_for_large_tables_change_nothing(monkeypatch, batch_cells):
+    monkeypatch.setattr(growth, "_BATCH_CELLS", batch_cells)
     monkeypatch.setattr(nodes, "_MANY_CELLS", 1)
     monkeypatch.setattr(routes, "_HOST_ROWS", 7)
     rows = random_rows(np.random.default_rng(2), 100, 3)
     tree, naive = fit_both(rows, "error")
     assert_agree(tree.set_params(n_jobs=2), naive, rows)
+
+
+@pytest.mark.parametrize("criterion", ["error", "gini"])
+def test_nodes_scanned_together_keep_their_own_classes_and_scale(criterion):
+    rows = random_rows(np.random.default_rng(3), 150, 12)
+    rows = [row._replace(weight=row.weight * 3 ** (row.label % 4)) for row in rows]
+    assert_agree(*fit_both(rows, criterion), rows)
 
 
 def test_gini_equals_scikit_learn_where_no_splits_tie():

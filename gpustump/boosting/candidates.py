@@ -28,17 +28,18 @@ def admit(sizes: Floats, offsets: Integers, nominal: Flags, min_leaf: float) -> 
     # Above the last value lies the split of present from missing.
     allowed[missing_bins - 1, 0] = np.minimum(below, missing)[missing_bins - 1] >= enough
 
-    for feature in np.flatnonzero(nominal):
-        bins = slice(offsets[feature], offsets[feature + 1])
-        allowed[bins, 0] = _own_branches(sizes[bins], capped[bins], enough)
-        allowed[bins, 1] = False
+    bins = np.flatnonzero(nominal.repeat(n_bins))
+    allowed[bins, 0] = _own_branches(sizes[bins], capped[bins], n_bins[nominal], enough)
+    allowed[bins, 1] = False
     return Candidates(offsets, nominal, allowed)
 
 
-def _own_branches(sizes: Floats, capped: Floats, enough: float) -> Flags:
+def _own_branches(sizes: Floats, capped: Floats, n_bins: Integers, enough: float) -> Flags:
     """Categories too small for a leaf share one. The smallest other joins them if they need it."""
+    starts = n_bins.cumsum() - n_bins
     alone = capped >= enough
-    shared = capped[~alone].sum()
-    if 0 < shared < enough and alone.any():
-        alone[np.where(alone, sizes, np.inf).argmin()] = False
-    return alone & (alone.sum() + (shared > 0) >= 2)
+    shared = np.add.reduceat(np.where(alone, 0, capped), starts)
+    if (wanting := (shared > 0) & (shared < enough)).any():
+        smallest_first = np.lexsort((sizes, ~alone, starts.repeat(n_bins)))
+        alone[smallest_first[starts[wanting]]] = False
+    return alone & (np.add.reduceat(alone, starts) + (shared > 0) >= 2).repeat(n_bins)

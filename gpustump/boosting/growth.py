@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import lru_cache
-from itertools import pairwise
+from functools import lru_cache, reduce
+from itertools import compress, count, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from gpustump.backends.interface import Span
-from gpustump.boosting.nodes import Division, Ground, Histogram, NodeSearch
+from gpustump.boosting.histograms import ClassSums
+from gpustump.boosting.nodes import Division, Ground, NodeSearch
 from gpustump.boosting.start import Binned
 from gpustump.data.arrays import Floats, Integers, starts_of
 from gpustump.model.tree import Fork, Tree
@@ -25,7 +25,7 @@ class _Node(NamedTuple):
     number: int
     depth: int
     rows: Integers  # rising places among the examples, and so sorted by class
-    histogram: Histogram
+    sums: ClassSums
 
 
 class _Family(NamedTuple):
@@ -34,6 +34,7 @@ class _Family(NamedTuple):
     parent: _Node
     first_child: int
     rows: list[Integers]  # of each child
+    classes: list[list[int]]  # that each child has
     growing: list[int]  # the branches whose children are to be split
     counted: list[int]  # the branches whose rows the backend must add up
 
@@ -53,78 +54,83 @@ class _Growth:
             lambda feature: np.ascontiguousarray(binned.bins.column(feature))
         )
         self._forks: list[Fork] = []
-        self._counts: list[Floats] = [ground.features.class_sizes]
+        self._counts: list[Floats] = [ground.features.class_sizes[None]]
+        self._n_nodes = 1
 
     def run(self) -> Tree:
         # Taking the newest nodes first keeps few histograms alive, and taking several at once
-        # shares the cost of calling the backend.
-        waiting = [_Node(0, 0, np.arange(len(self._examples.rows)), self._ground.root)]
+        # shares the cost of calling NumPy and the backend.
+        root = dict(enumerate(self._ground.root.sums[:, 0]))
+        waiting = [_Node(0, 0, np.arange(len(self._examples.rows)), root)]
         while waiting:
             waiting, batch = waiting[: -self._batch], waiting[-self._batch :]
-            families = [family for node in batch if (family := self._split(node))]
+            splits = (self._split(batch[place], split) for place, split in self._search(batch))
+            families = list(filter(None, splits))
             sums = self._add_up([family.rows[b] for family in families for b in family.counted])
             for family in families:
                 waiting += _children(family, sums)
-        counts = np.array(self._counts)
+        counts = np.concatenate(self._counts)
         return Tree(self._examples.classes, self._ground.features, self._forks, counts)
 
-    def _split(self, node: _Node) -> _Family | None:
-        """Record the node's best split, if it has one."""
-        histogram = node.histogram.narrowed()
-        division = NodeSearch(self._ground, histogram).best() if len(histogram.features) else None
-        if division is None:
-            return None
-        feature, branch_of_bin, counts = division
-        first_child = len(self._counts)
-        children = range(first_child, first_child + len(counts))
-        self._forks.append(Fork(node.number, feature, branch_of_bin, children))
-        self._counts.extend(counts)
+    def _search(self, nodes: Sequence[_Node]) -> list[tuple[int, Division]]:
+        """The best split of each node that has one, with that node's place in the list."""
+        strip = self._ground.root.for_nodes([node.sums for node in nodes]).narrowed()
+        return NodeSearch(self._ground, strip).best() if len(strip.features) else []
 
-        growing = ((counts > 0).sum(axis=1) > 1).nonzero()[0].tolist()
+    def _split(self, node: _Node, division: Division) -> _Family | None:
+        """Record the node's split."""
+        feature, branch_of_bin, counts = division
+        children = range(self._n_nodes, self._n_nodes + len(counts))
+        self._n_nodes = children.stop
+        self._forks.append(Fork(node.number, feature, branch_of_bin, children))
+        self._counts.append(counts)
+
+        classes = [list(compress(count(), weights)) for weights in counts.tolist()]
+        growing = [branch for branch, own in enumerate(classes) if len(own) > 1]
         if node.depth + 1 >= self._max_depth or not growing:
             return None
         rows = self._partition(node.rows, division)
         # The largest child's histogram is its parent's less its siblings'.
         largest = max(range(len(rows)), key=lambda branch: len(rows[branch]))
         counted = [b for b in range(len(rows)) if b != largest] if largest in growing else growing
-        return _Family(node._replace(histogram=histogram), first_child, rows, growing, counted)
+        return _Family(node, children.start, rows, classes, growing, counted)
 
     def _partition(self, rows: Integers, division: Division) -> list[Integers]:
         branches = division.branch_of_bin.take(self._column(division.feature).take(rows))
         if len(division.counts) == 2:
-            return [rows.compress(branches == branch) for branch in range(2)]
-        return np.split(rows[branches.argsort(kind="stable")], np.bincount(branches).cumsum()[:-1])
+            return [rows.compress(branches == 0), rows.compress(branches == 1)]
+        rows, stops = rows[branches.argsort(kind="stable")], np.bincount(branches).cumsum().tolist()
+        return [rows[start:stop] for start, stop in pairwise([0, *stops])]
 
     def _add_up(self, groups: Sequence[Integers]) -> Iterator[Integers]:
-        """Yield the sums[class, bin] of each group of rows."""
-        weights, n_classes = self._examples.weights, len(self._ground.units)
+        """For each group of rows, yield the sums[bin] of each class that it has."""
         for start in range(0, len(groups), self._batch):
             batch = groups[start : start + self._batch]
-            lengths = np.diff([rows.searchsorted(self._examples.bounds) for rows in batch]).ravel()
-            units = np.tile(self._ground.units, len(batch))
-            if len(lengths) % 2:
-                lengths, units = np.append(lengths, 0), np.append(units, 1.0)
-            # A booster has two labels, so it serves two runs of rows that have one class each.
-            bounds = starts_of(lengths).tolist()
-            spans = [
-                Span(first, middle, last, last)
-                for (first, last), middle in zip(pairwise(bounds[::2]), bounds[1::2], strict=True)
-            ]
-            rows = np.concatenate(batch)
-            own_weights = None if weights is None else weights[rows]
-            sums = (
-                self._bins.take(rows).weigh(spans, own_weights, units.reshape(-1, 2)).histograms()
-            )
-            by_run = sums.reshape(len(lengths), -1)[: len(batch) * n_classes]
-            yield from by_run.reshape(len(batch), n_classes, -1)
+            bounds = np.array([rows.searchsorted(self._examples.bounds) for rows in batch])
+            lengths = bounds[:, 1:] - bounds[:, :-1]  # (groups, classes)
+            runs = lengths.nonzero()
+            units = self._ground.units[runs[1]]
+            yield from self._weigh(np.concatenate(batch), lengths[runs], units)[: len(units)]
+
+    def _weigh(self, rows: Integers, lengths: Integers, units: Floats) -> Integers:
+        """The sums[run, bin] of consecutive runs of rows that have one class each."""
+        if len(lengths) % 2:  # A booster has two labels, so it serves two runs.
+            lengths, units = np.append(lengths, 0), np.append(units, 1.0)
+        bounds = starts_of(lengths).tolist()
+        spans = list(map(Span, bounds[::2], bounds[1::2], bounds[2::2], bounds[2::2]))
+        weights = None if self._examples.weights is None else self._examples.weights[rows]
+        sums = self._bins.take(rows).weigh(spans, weights, units.reshape(-1, 2)).histograms()
+        return sums.reshape(len(lengths), -1)
 
 
 def _children(family: _Family, sums: Iterator[Integers]) -> Iterator[_Node]:
-    """The children that are to be split. `sums` yields those of the counted branches."""
+    """The children that are to be split. `sums` yields the counted branches', class by class."""
     parent = family.parent
-    counted = {branch: parent.histogram.within(next(sums)) for branch in family.counted}
+    counted = {b: {c: next(sums) for c in family.classes[b]} for b in family.counted}
+
+    def rest(c: int) -> Integers:
+        return reduce(np.subtract, [own[c] for own in counted.values() if c in own], parent.sums[c])
+
     for branch in family.growing:
-        if (histogram := counted.get(branch)) is None:
-            rest = parent.histogram.sums - sum(sibling.sums for sibling in counted.values())
-            histogram = replace(parent.histogram, sums=rest)
-        yield _Node(family.first_child + branch, parent.depth + 1, family.rows[branch], histogram)
+        own = counted.get(branch) or {c: rest(c) for c in family.classes[branch]}
+        yield _Node(family.first_child + branch, parent.depth + 1, family.rows[branch], own)

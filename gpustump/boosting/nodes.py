@@ -1,6 +1,6 @@
-"""The choice of a split at one node of a tree, from the weight of each class in each bin."""
+"""The choice of a split at each of some nodes of a tree, from the class weights in each bin."""
 
-from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,45 +8,15 @@ import numpy as np
 from gpustump.backends.interface import Criterion
 from gpustump.backends.numpy.scanner import HostScanner
 from gpustump.boosting.candidates import admit
-from gpustump.boosting.splits import TOLERANCE, Choice, SplitSearch
+from gpustump.boosting.histograms import Histograms, Strip
+from gpustump.boosting.splits import TOLERANCE, Choice, Cut, SplitSearch
 from gpustump.boosting.start import Binned, Start
-from gpustump.data.arrays import Bytes, Flags, Floats, Integers
+from gpustump.data.arrays import Bytes, Floats, Integers, starts_of
+from gpustump.data.edges import MAX_BINS
 from gpustump.model.features import Features
 from gpustump.model.stump import NO_BRANCH
 
 _MANY_CELLS = 1 << 13  # Above this, it pays to drop the beaten features before breaking ties.
-
-
-@dataclass(frozen=True, eq=False)
-class Histogram:
-    """A node's stored weights, over some of the table's classes, features and bins."""
-
-    classes: Integers
-    features: Integers
-    offsets: Integers  # where each of `features` starts among `cells`, then their number
-    cells: Integers  # places among the bins of all features
-    sums: Integers  # (classes, cells)
-
-    def within(self, sums: Integers) -> "Histogram":
-        """The histogram of some of these rows, given their sums for every class and bin."""
-        return replace(self, sums=sums.take(self.cells, axis=1).take(self.classes, axis=0))
-
-    def narrowed(self, wanted: Flags | bool = True) -> "Histogram":
-        """The wanted features, less the classes, bins and features that play no part in a split.
-
-        So a small node is quick to scan, however many bins the table has.
-        """
-        starts, stops = self.offsets[:-1], self.offsets[1:]
-        kept = np.logical_or.reduce(self.sums)
-        varies = (np.add.reduceat(kept, starts) > 1) & wanted
-        kept[stops - 1] = True  # A feature always ends with its bin for missing values.
-        places = (kept & varies.repeat(stops - starts)).nonzero()[0]
-        offsets = np.append(places.searchsorted(starts[varies]), len(places))
-        present = self.sums[:, : stops[0]].any(axis=1)
-        sums = self.sums.take(places, axis=1)[present]
-        return Histogram(
-            self.classes[present], self.features[varies], offsets, self.cells[places], sums
-        )
 
 
 class Division(NamedTuple):
@@ -68,79 +38,107 @@ class Ground:
         self.min_leaf = min_leaf or 1
         self.nominal = binned.schema.nominal()
         self.units: Floats = start.units[:, 1]  # per class, the stored weight of one row
-        classes, features = np.arange(len(self.units)), np.arange(len(self.nominal))
-        sums = start.histograms[:, 1]
-        self.root = Histogram(classes, features, offsets, np.arange(offsets[-1]), sums)
+        self.n_bins = np.diff(offsets)
+        feature_of_bin = np.arange(len(self.n_bins)).repeat(self.n_bins)
+        classes = np.arange(len(self.units))[:, None]
+        self.root = Histograms(offsets, feature_of_bin, classes, start.histograms[:, 1:])
+        # These bins follow a threshold even at a node that lacks them. An unseen category cannot.
+        self.n_ordered = self.n_bins - 1
+        self.n_ordered[list(binned.schema.categories)] -= 1
+        self.n_ordered[self.nominal] = 0
 
 
 class NodeSearch:
-    """The candidates at a node, whose narrowed histogram has at least one feature.
+    """The candidates in a strip that has at least one feature.
 
     Many splits err exactly as much as no split does, so those that tie by error are then
     compared by Gini impurity.
     """
 
-    def __init__(self, ground: Ground, histogram: Histogram) -> None:
+    def __init__(self, ground: Ground, strip: Strip) -> None:
         self._ground = ground
-        self._histogram = histogram
-        self._units = ground.units[histogram.classes]
-        self._sizes = (histogram.sums / self._units[:, None]).sum(axis=0)
-        self._scales = (1 / (self._units * self._sizes[: histogram.offsets[1]].sum())).tolist()
-        nominal = ground.nominal[histogram.features]
-        candidates = admit(self._sizes, histogram.offsets, nominal, ground.min_leaf)
+        self._strip = strip
+        units = ground.units[strip.classes.take(strip.nodes, axis=1)]
+        self._sizes = (strip.sums / units.repeat(np.diff(strip.offsets), axis=1)).sum(axis=0)
+        self._totals = strip.totals.take(strip.nodes, axis=1)
+        self._scales = 1 / (units * (self._totals / units).sum(axis=0))
+        nominal = ground.nominal[strip.features]
+        candidates = admit(self._sizes, strip.offsets, nominal, ground.min_leaf)
         self._search = SplitSearch(candidates, self._sizes)
         self._scanner, self.costs = self._scan(ground.criterion)
 
-    def best(self) -> Division | None:
-        """The best split of any feature, or None if there is no candidate."""
-        lowest = self.costs.min()
+    def best(self) -> list[tuple[int, Division]]:
+        """Each node that has a candidate, and its best split."""
+        nodes = self._strip.nodes
+        bounds = np.flatnonzero(np.diff(nodes, prepend=-1, append=-1))
+        lowest = np.minimum.reduceat(self.costs, bounds[:-1]).repeat(np.diff(bounds))
         tied = self.costs <= lowest + TOLERANCE
-        if len(self._sizes) > _MANY_CELLS and not tied.all():
-            return NodeSearch(self._ground, self._histogram.narrowed(tied)).best()
+        many = self._ground.criterion == Criterion.ERROR and len(self._sizes) > _MANY_CELLS
+        if many and not tied.all():
+            return NodeSearch(self._ground, self._strip.only(tied)).best()
         costs = self.break_ties(lowest)
-        choice = self._search.best(self._scanner, 0, costs)
-        return None if choice is None else self._widen(choice)
+        choices = [
+            choice
+            for first, stop in pairwise(bounds.tolist())
+            if (choice := self._search.best(self._scanner, 0, costs[first:stop], first))
+        ]
+        split = [nodes.item(choice.cut.feature) for choice in choices]
+        return list(zip(split, self._widen(choices), strict=True)) if choices else []
 
     def best_of(self, place: int) -> Division:
-        """The best split of the histogram's feature at this place, which has a candidate."""
+        """The best split of the strip's feature at this place, which has a candidate."""
         histogram, costs = self._scanner.profile(0, place)
-        return self._widen(self._search.choose(place, histogram, costs, costs.min() + TOLERANCE))
+        choice = self._search.choose(place, histogram, costs, costs.min() + TOLERANCE)
+        return self._widen([choice])[0]
 
     def break_ties(self, lowest: Floats) -> Floats:
-        """Keep the candidates that tie with `lowest`, and return each feature's least impurity.
+        """Keep the candidates that tie with each feature's `lowest`; return its least impurity.
 
-        `lowest` is one cost, or one for each feature. Call this once, before any choice.
+        Call this once, before any choice.
         """
         if self._ground.criterion == Criterion.GINI:
             return self.costs
-        offsets = 2 * self._histogram.offsets
-        limits = lowest.repeat(np.diff(offsets)) if lowest.ndim else lowest
-        beaten = self._scanner.costs[0] > limits + TOLERANCE
-        if np.count_nonzero(~beaten) == 1:
-            return self.costs
+        offsets = 2 * self._strip.offsets
+        beaten = self._scanner.costs[0] > (lowest + TOLERANCE).repeat(np.diff(offsets))
         self._scanner, _ = self._scan(Criterion.GINI)
         self._scanner.costs[0, beaten] = np.inf
         return np.minimum.reduceat(self._scanner.costs[0], offsets[:-1])
 
     def _scan(self, criterion: Criterion) -> tuple[HostScanner, Floats]:
-        sums = self._histogram.sums[None]
-        scanner = HostScanner(sums.view, self._search.candidates, criterion)
+        sums = self._strip.sums[None]
+        scanner = HostScanner(sums.view, self._search.candidates, criterion, self._totals)
         return scanner, scanner.scan([self._scales])[0]
 
-    def _widen(self, choice: Choice) -> Division:
-        histogram, features = self._histogram, self._ground.features
-        place, narrow = choice.cut.feature, choice.cut.branch_of_bin
-        feature = histogram.features.item(place)
-        own, bins = slice(*histogram.offsets[place : place + 2]), features.edges.bins(feature)
-        kept = histogram.cells[own] - bins.start
-        table = np.full(bins.stop - bins.start, NO_BRANCH, np.uint8)
-        if not self._ground.nominal[feature]:
-            # Values that this node lacks follow the threshold. An unseen category cannot.
-            n_values = len(table) - 1 - (feature in features.schema.categories)
-            table[:n_values] = narrow[-2]
-            table[: kept[:-1][narrow[:-1] == 0][-1] + 1] = 0
-        table[kept] = np.where(self._sizes[own] > 0, narrow, NO_BRANCH)
+    def _widen(self, choices: list[Choice]) -> list[Division]:
+        features = self._strip.features[[choice.cut.feature for choice in choices]]
+        tables = self._tables([choice.cut for choice in choices], features)
+        return list(map(Division, features.tolist(), tables, self._counts(choices)))
 
-        counts = np.zeros((len(choice.sums[0]), len(self._ground.units)))
-        counts[:, histogram.classes] = np.array(choice.sums).T / self._units
-        return Division(feature, table, counts)
+    def _counts(self, choices: list[Choice]) -> list[Floats]:
+        """The weight of all the table's classes under each choice, (branches, classes)."""
+        n_branches = [len(choice.sums[0]) for choice in choices]
+        nodes = self._strip.nodes[[choice.cut.feature for choice in choices]].repeat(n_branches)
+        sums = np.array([own for choice in choices for own in zip(*choice.sums, strict=True)])
+        counts = np.zeros((len(nodes), len(self._ground.units)))
+        np.add.at(counts, (np.arange(len(nodes))[:, None], self._strip.classes.T[nodes]), sums)
+        counts /= self._ground.units
+        return [counts[first:stop] for first, stop in pairwise(starts_of(n_branches).tolist())]
+
+    def _tables(self, cuts: list[Cut], features: Integers) -> list[Bytes]:
+        """The branch of every bin that its feature has in the table, under each cut."""
+        narrow = np.concatenate([cut.branch_of_bin for cut in cuts])
+        bounds = starts_of([len(cut.branch_of_bin) for cut in cuts])
+        owners = np.arange(len(cuts)).repeat(np.diff(bounds))
+        shifts = self._strip.offsets[[cut.feature for cut in cuts]] - bounds[:-1]
+        cells = np.arange(len(narrow)) + shifts[owners]
+        bins = self._strip.bins[cells]
+
+        # Values that a node lacks follow its threshold, which is just above its last low value.
+        low_bins = np.where(narrow == 0, bins, 0)
+        low_bins[bounds[1:] - 1] = 0
+        above = np.arange(MAX_BINS) > np.maximum.reduceat(low_bins, bounds[:-1])[:, None]
+        tables = above * narrow[bounds[1:] - 2, None]
+        tables[np.arange(MAX_BINS) >= self._ground.n_ordered[features, None]] = NO_BRANCH
+        tables[owners, bins] = np.where(self._sizes[cells] > 0, narrow, NO_BRANCH)
+        n_bins = self._ground.n_bins[features].tolist()
+        return [table[:n].copy() for table, n in zip(tables, n_bins, strict=True)]

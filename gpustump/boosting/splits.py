@@ -56,12 +56,12 @@ class SplitSearch:
         self._sizes = sizes
         self._cuts: dict[tuple[int, int], Cut] = {}
 
-    def best(self, scanner: Scanner, booster: int, costs: Floats) -> Choice | None:
-        """The best split, given each feature's lowest cost, or None if there is no candidate."""
+    def best(self, scanner: Scanner, booster: int, costs: Floats, first: int = 0) -> Choice | None:
+        """The best split, or None, given the lowest cost of each feature from `first` on."""
         limit = costs.item(costs.argmin()) + TOLERANCE
         if limit == math.inf:
             return None
-        feature = int((costs <= limit).argmax())
+        feature = first + int((costs <= limit).argmax())
         histogram, candidate_costs = scanner.profile(booster, feature)
         return self.choose(feature, histogram, candidate_costs, limit)
 
