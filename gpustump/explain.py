@@ -1,22 +1,21 @@
 """The methods that explain and export an additive model."""
 
-from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpustump.base import Classifier, warn_of_new_gaps
+from gpustump.base import warn_of_new_gaps
 from gpustump.data.arrays import Array, to_host
 from gpustump.data.source import open_source
-from gpustump.model.ensemble import Ensemble
 from gpustump.model.plot.canvas import COLOURS
 from gpustump.model.plot.errors import draw_errors
 from gpustump.model.plot.steps import draw_steps
 from gpustump.model.plot.waterfall import draw_waterfall
 from gpustump.model.scorecard import Points, Scorecard
 from gpustump.model.sql.query import to_sql
+from gpustump.staged import StagedClassifier
 
 MAX_CONTRIBUTIONS = 2**30
 """Rows times features times boosters, which is 8 GiB of them."""
@@ -24,7 +23,7 @@ MAX_CONTRIBUTIONS = 2**30
 _MOST_CLASSES_DRAWN = len(COLOURS)
 
 
-class AdditiveClassifier(Classifier):
+class AdditiveClassifier(StagedClassifier):
     """A classifier whose score is a sum of one step function per feature."""
 
     def contributions(self, X: Any, *, features: Any = None) -> Array:
@@ -103,13 +102,6 @@ class AdditiveClassifier(Classifier):
             Columns to copy into the result, such as a key.
         """
         return to_sql(self._model(), table, keep)
-
-    @abstractmethod
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
-        """Yield the accuracy after each round."""
-
-    def _model(self) -> Ensemble:
-        return self._fitted()
 
     def _contributions(self, X: Any, features: list[int] | None) -> Array:
         additive = self._model().additive

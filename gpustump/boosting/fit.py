@@ -122,7 +122,7 @@ def _warn_of_early_ends(boosters: Sequence[Booster], can_split: bool, settings: 
         warnings.warn(
             f"learning_rate={settings.learning_rate:g} is too high: a round would have raised the "
             f"training loss, so boosting stopped with {min(overshot)} stump(s). Use 1 or less",
-            stacklevel=4,
+            stacklevel=5,
         )
     if any(stump.feature is not None for booster in boosters for stump in booster.stumps):
         return
@@ -133,7 +133,7 @@ def _warn_of_early_ends(boosters: Sequence[Booster], can_split: bool, settings: 
     else:
         return
     warnings.warn(
-        f"nothing could be learnt: {cause}, so the model is the class prior", stacklevel=4
+        f"nothing could be learnt: {cause}, so the model is the class prior", stacklevel=5
     )
 
 

@@ -1,18 +1,17 @@
 """The partitions of X, y and the weights, computed on the cluster and lined up row for row."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import pairwise
-from numbers import Real
 from typing import Any, NamedTuple
 
 import dask
 import numpy as np
 from dask.core import flatten
 from dask.utils import parse_timedelta
-from distributed import Client, Future, get_client
+from distributed import Client, Future, get_client, worker_client
 
 from gpustump.data.arrays import as_array, is_dask, starts_of, to_host
 
@@ -30,15 +29,25 @@ class Piece(NamedTuple):
     weights: Any  # a Future, or else None or one number for every row
 
 
-def active_client() -> Client:
-    """The client that Dask itself would use."""
+@contextmanager
+def active_client() -> Iterator[Client]:
+    """The client that Dask itself would use.
+
+    A caller that is itself a task gives up its worker's thread, which the partitions may need.
+    """
     try:
-        return get_client()
+        client = get_client()
     except ValueError:
         raise RuntimeError(
             "X is a Dask collection, but no dask.distributed Client is active; start one, or "
             "call compute() on X and y to work on this machine"
         ) from None
+    if client.asynchronous:
+        raise RuntimeError("the Dask Client is asynchronous; use one with asynchronous=False")
+    with ExitStack() as exits:
+        with suppress(ValueError):  # This is not a task.
+            exits.enter_context(worker_client())
+        yield client
 
 
 def whole_rows(collection: Any) -> Any:
@@ -55,7 +64,7 @@ def computed_pieces(
     if y is None:
         raise ValueError(f"this requires y{suffix} to be passed, but the target y{suffix} is None")
     given = {f"X{suffix}": X, f"y{suffix}": y}
-    if not (weights is None or isinstance(weights, Real)):
+    if getattr(weights, "ndim", isinstance(weights, Sized)):  # It is not one number, or None.
         given[f"sample_weight{suffix}"] = weights
     with ExitStack() as exits:
 
@@ -109,6 +118,7 @@ def results_of(client: Client, futures: list[Future]) -> list[Any]:
                     return together.result()
                 live_workers(client)
     except CancelledError as error:
+        workers_of(client)  # Losing the scheduler cancels everything too.
         raise RuntimeError(
             "some partitions of the data are gone, and Dask cannot compute them again: they were "
             "cancelled, or scattered to a worker that has died. Build the collection from files "
@@ -119,18 +129,25 @@ def results_of(client: Client, futures: list[Future]) -> list[Any]:
             future.release()
 
 
+def workers_of(client: Client) -> list[str]:
+    """The addresses of the workers that the scheduler has now."""
+    if client.status != "running":
+        raise RuntimeError("the Dask Client has closed, or has lost its scheduler")
+    return list(client.nthreads())
+
+
 def live_workers(client: Client) -> list[str]:
     """The workers' addresses. If there are none, one may be restarting, so this waits a while."""
     patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
     deadline = time.monotonic() + patience
-    while not (workers := client.nthreads()):
+    while not (workers := workers_of(client)):
         if time.monotonic() > deadline:
             raise RuntimeError(
                 f"the Dask cluster has had no workers for {patience:g} s; start some, and wait "
                 "for them with client.wait_for_workers"
             )
         time.sleep(POLL_SECONDS)
-    return list(workers)
+    return workers
 
 
 def _recut(client: Client, name: str, partitions: list[Future], wanted: list[int]) -> list[Future]:

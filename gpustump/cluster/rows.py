@@ -42,8 +42,8 @@ class ClusterRows:
         cls, X: Any, y: Any, weights: Any, n_jobs: int | None, suffix: str = ""
     ) -> Iterator[Self]:
         """Put the rows in shards, until the context ends. `suffix` ends the inputs' names."""
-        client = active_client()
         with (
+            active_client() as client,
             computed_pieces(client, X, y, weights, suffix) as pieces,
             closing(Shards(client, pieces, n_jobs)) as shards,
         ):

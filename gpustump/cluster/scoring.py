@@ -61,8 +61,7 @@ def cluster_accuracy(
     accuracy: Callable[[Any, Any, Floats], float], X: Any, y: Any, sample_weight: Any
 ) -> float:
     """The mean of each partition's accuracy, weighted by its rows' weight."""
-    client = active_client()
-    with computed_pieces(client, X, y, sample_weight) as pieces:
+    with active_client() as client, computed_pieces(client, X, y, sample_weight) as pieces:
         _, *arguments = zip(*pieces, strict=True)
         futures = client.map(partial(_weigh_accuracy, accuracy), *arguments, pure=False)
         rights, totals = zip(*results_of(client, futures), strict=True)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from distributed import Client
 
 from gpustump.cluster.partition import Partition
-from gpustump.cluster.pieces import POLL_SECONDS, Piece, lengths_of, live_workers
+from gpustump.cluster.pieces import POLL_SECONDS, Piece, lengths_of, live_workers, workers_of
 from gpustump.cluster.shard import Call, Reply, Request, Shard
 
 Answer = TypeVar("Answer")
@@ -46,8 +46,8 @@ class _Link:
 
     def is_alive(self) -> bool:
         """Whether the shard is on its worker, or on the way there."""
-        is_wanted = self.future.status in ("pending", "finished")
-        return is_wanted and self.worker in self._client.nthreads()
+        has_worker = self.worker in workers_of(self._client)
+        return has_worker and self.future.status in ("pending", "finished")
 
     def close(self) -> None:
         """Have the shard free what it holds. One that is busy does so afterwards."""

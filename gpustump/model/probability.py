@@ -1,8 +1,11 @@
 """From scores to probabilities. These work on NumPy and CuPy arrays alike."""
 
-import numpy as np
+from typing import Any
 
-from gpustump.data.arrays import Array, namespace
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.data.arrays import Array, namespace, to_host
 from gpustump.data.device import device_of
 
 _LARGEST_LOG_ODDS = 700.0  # exp() of it, and its reciprocal, are still normal numbers
@@ -60,3 +63,13 @@ def winners(scores: Array) -> Array:
     """The index of each row's most likely class."""
     with device_of(scores):
         return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).view(np.uint8)
+
+
+def likeliest(classes: NDArray[Any], scores: Array) -> NDArray[Any]:
+    """The label of each row's most likely class, on the host."""
+    return classes.take(to_host(winners(scores)))
+
+
+def drop_single_booster(array: Array) -> Array:
+    """The array without its last axis, if that has only the one booster of two classes."""
+    return array[..., 0] if array.shape[-1] == 1 else array

@@ -52,11 +52,12 @@ def test_workers_killed_while_binning_and_while_boosting(client, before_call, ki
 
 def test_data_that_died_with_its_worker(client, before_call, kill):
     halves = zip(np.split(X, 2), client.nthreads(), strict=True)
-    held = (client.scatter(half, workers=[worker]) for half, worker in halves)
+    held = [client.scatter(half, workers=[worker]) for half, worker in halves]
     rows = da.concatenate([da.from_delayed(dask.delayed(x), (450, 5), float) for x in held])
     before_call(25, kill)
     with pytest.raises(RuntimeError, match="partitions of the data are gone"):
         AdaBoostClassifier(**MODEL).fit(rows, Y)
+    client.cancel(held)  # The half that survives belongs to this test.
 
 
 def test_data_that_is_different_when_computed_again(before_call, kill):

@@ -38,6 +38,14 @@ def test_a_cluster_with_no_workers(in_this_process):
         AdaBoostClassifier().fit(divided(X, [40]), Y)
 
 
+def test_a_client_that_closes_in_the_middle_of_a_fit(in_this_process, monkeypatch):
+    with in_this_process(1) as client:
+        closing = "gpustump.cluster.training.ClusterWeights.reweight"
+        monkeypatch.setattr(closing, lambda *update: client.close())
+        with pytest.raises(RuntimeError, match="Client has closed"):
+            AdaBoostClassifier().fit(divided(X, [40]), Y)
+
+
 @pytest.mark.emulator
 def test_partitions_on_a_gpu_are_trained_on_and_scored_there(in_this_process):
     import cupy

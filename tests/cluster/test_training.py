@@ -167,6 +167,14 @@ def test_a_frames_scores_can_be_assigned_back_to_it():
     assert_array_equal(scored.safe, model.predict_proba(X)[:, 2])
 
 
+def test_a_fit_inside_a_task_does_not_wait_for_its_own_thread(client):
+    def fit(model, X, y):
+        return model.fit(da.from_array(X, (100, 5)), y)
+
+    X, y = numbers(400)
+    assert_same_model(client.submit(fit, booster(), X, y).result(60), booster().fit(X, y))
+
+
 def test_accuracy():
     X, y = numbers(300)
     model, weights = booster().fit(X, y), np.arange(300) // 100
