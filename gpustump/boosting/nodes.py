@@ -58,10 +58,14 @@ class NodeSearch:
     def __init__(self, ground: Ground, strip: Strip) -> None:
         self._ground = ground
         self._strip = strip
-        units = ground.units[strip.classes.take(strip.nodes, axis=1)]
-        self._sizes = (strip.sums / units.repeat(np.diff(strip.offsets), axis=1)).sum(axis=0)
-        self._totals = strip.totals.take(strip.nodes, axis=1)
-        self._scales = 1 / (units * (self._totals / units).sum(axis=0))
+        units = ground.units[strip.classes]
+        self._scales = 1 / (units * (strip.totals / units).sum(axis=0))
+        self._totals: Integers | None = None
+        if units.shape[1] > 1:  # Each feature needs its own node's. A lone node is spared this.
+            self._scales = self._scales.take(strip.nodes, axis=1)
+            self._totals = strip.totals.take(strip.nodes, axis=1)
+            units = units.take(strip.nodes.repeat(np.diff(strip.offsets)), axis=1)
+        self._sizes = (strip.sums / units).sum(axis=0)
         nominal = ground.nominal[strip.features]
         candidates = admit(self._sizes, strip.offsets, nominal, ground.min_leaf)
         self._search = SplitSearch(candidates, self._sizes)
