@@ -1,7 +1,7 @@
 """The AdaBoost estimator."""
 
 from collections.abc import Callable
-from copy import copy
+from copy import copy, deepcopy
 from functools import partial
 from typing import Any, Self, TypeAlias
 
@@ -14,6 +14,7 @@ from gpustump.base import warn_of_new_gaps
 from gpustump.boosting.fit import Settings, Validation, fit_ensemble
 from gpustump.boosting.start import Training, bin_table
 from gpustump.data.arrays import Array, Floats, is_dask
+from gpustump.data.categories import Binning
 from gpustump.data.examples import Examples, Sample, read_weights
 from gpustump.data.labels import read_labels
 from gpustump.data.source import open_source
@@ -165,10 +166,12 @@ class AdaBoostClassifier(AdditiveClassifier):
         held_out = None
         if self.early_stopping and not given:
             random = check_random_state(self.random_state or 0)
+            if self.warm_start:  # Every fit must then hold out the same rows.
+                random = deepcopy(random)
             examples, held_out = examples.hold_out(self.validation_fraction, random)
         rounds = self.n_estimators * examples.census.n_boosters
         with self._fitting_backend(source, rounds) as backend:
-            binned = bin_table(backend, source, examples, self.categorical_features, self.max_bins)
+            binned = bin_table(backend, source, examples, self._binning())
             watched = held_out.sample(binned.table) if held_out else self._watched(binned, given)
             return fit_ensemble(backend, binned, self._settings(binned, watched)), backend.name
 
@@ -187,10 +190,13 @@ class AdaBoostClassifier(AdditiveClassifier):
             open_backend("numpy", None) as here,
             ClusterRows.open(X, y, weights, self.n_jobs) as rows,
         ):
-            binning = self.categorical_features, self.max_bins, here.threads.map
-            training = ClusterTraining(rows, *binning, self.backend, self.n_estimators)
+            binning, parallel = self._binning(), here.threads.map
+            training = ClusterTraining(rows, binning, parallel, self.backend, self.n_estimators)
             settings = self._settings(training, self._watched(training, given))
             return fit_ensemble(here, training, settings), training.backend
+
+    def _binning(self) -> Binning:
+        return Binning(self.categorical_features, self.max_bins, self.monotonic_cst is not None)
 
     def _watched(self, training: Training, given: Given) -> Sample | None:
         """The sample of the given validation rows."""
@@ -220,7 +226,7 @@ class AdaBoostClassifier(AdditiveClassifier):
             algorithm=self.algorithm,
             min_leaf=self.min_samples_leaf,
             directions=resolve_directions(self.monotonic_cst, training.schema, len(census.classes)),
-            class_weights=resolve_class_weights(self.class_weight, census),  # type: ignore[arg-type]
+            class_weights=resolve_class_weights(self.class_weight, census),
             validation=None if watched is None else Validation(watched, self.n_iter_no_change),
             earlier=earlier,
             verbose=bool(self.verbose),

@@ -1,7 +1,6 @@
 """What the three estimators share: reading the user's data, and scikit-learn's conventions."""
 
 import os
-import warnings
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from gpustump.data.examples import Examples, read_weights
 from gpustump.data.labels import read_labels
 from gpustump.data.source import Source, open_source
 from gpustump.data.table import SparseTable, Table
+from gpustump.data.warning import warn
 from gpustump.model.features import Features
 from gpustump.model.format.saved import FORMS, Saved, write_saved
 from gpustump.parameters import check_parameters
@@ -57,6 +57,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Write the fitted model and its parameters as JSON, for `gpustump.load`.
 
         The file is replaced in one step. If saving fails, an earlier file stays as it was.
+        It lists every category of every text column, so drop names and IDs from a model to share.
         """
         model = self._fitted()
         # A subclass is saved as the estimator that it extends, which is all that `load` can build.
@@ -128,8 +129,7 @@ def warn_of_new_gaps(
     gappy = used[saw_missing]
     new = gappy[features.sizes[features.edges.offsets[gappy + 1] - 1] == 0]
     if len(new):
-        warnings.warn(
+        warn(
             f"columns {[features.schema.name(feature) for feature in new.tolist()]} have missing "
-            f"values but had none in training; {outcome}",
-            stacklevel=4,
+            f"values but had none in training; {outcome}"
         )

@@ -14,6 +14,7 @@ from gpustump.backends.choice import NAMES, require_usable, why_unusable
 from gpustump.base import Classifier
 from gpustump.boosting.start import binned_at
 from gpustump.data.arrays import namespace, to_host
+from gpustump.data.source import open_source
 from gpustump.parameters import check_parameters
 
 
@@ -91,6 +92,7 @@ def compare_backends(
     if backends is not None and not (len(backends) and set(backends) <= set(NAMES)):
         raise ValueError(f"backends must be a list drawn from {list(NAMES)}, not {backends!r}")
 
+    open_source(X)  # Refuses a Dask collection, whose phases happen on its workers.
     timings, unusable, results = {}, {}, []
     for name in NAMES if backends is None else backends:
         began = perf_counter()

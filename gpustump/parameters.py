@@ -1,7 +1,7 @@
 """Checking the estimators' parameters, and resolving those that refer to columns or classes."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import wraps
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar, cast
@@ -10,8 +10,8 @@ import numpy as np
 
 from gpustump.backends.choice import NAMES
 from gpustump.data.arrays import Floats
+from gpustump.data.census import Census
 from gpustump.data.edges import MAX_BINS
-from gpustump.data.examples import Examples
 from gpustump.data.schema import Schema
 
 MAX_ROUNDS = 1_000_000
@@ -68,7 +68,7 @@ _ACCEPTS = {
     ),
     "monotonic_cst": _Accepts(
         "None, a list with -1, 0 or 1 for each column, or a dict of those by column",
-        lambda x: x is None or _is_collection(x),
+        lambda x: x is None or (_is_collection(x) and not isinstance(x, Set)),
     ),
     "class_weight": _Accepts(
         "None, 'balanced', or a dict of weights by class",
@@ -120,6 +120,8 @@ def without_base_estimator(error: type[Exception]) -> Callable[[_Method], _Metho
             for name in parameters:
                 if name.partition("__")[0] in ("estimator", "base_estimator"):
                     raise error(f"{name} is not a parameter: {_NO_BASE_ESTIMATOR}")
+            if "n_estimators" in parameters and any(hasattr(x, "fit") for x in arguments[1:]):
+                raise error(_NO_BASE_ESTIMATOR)
             return method(*arguments, **parameters)
 
         return cast(_Method, checked)
@@ -131,7 +133,7 @@ def resolve_directions(monotonic_cst: Any, schema: Schema, n_classes: int) -> di
     """+1 or -1 for each constrained feature."""
     if monotonic_cst is None:
         return {}
-    if isinstance(monotonic_cst, Mapping):
+    if hasattr(monotonic_cst, "items"):  # a dict, or a pandas series
         given = {schema.find(column, "monotonic_cst"): x for column, x in monotonic_cst.items()}
     elif len(given := dict(enumerate(monotonic_cst))) != schema.n_features:
         raise ValueError(f"monotonic_cst has {len(given)} values for {schema.n_features} columns")
@@ -150,14 +152,14 @@ def resolve_directions(monotonic_cst: Any, schema: Schema, n_classes: int) -> di
     return {feature: int(direction) for feature, direction in given.items() if direction}
 
 
-def resolve_class_weights(class_weight: Any, examples: Examples) -> Floats | None:
+def resolve_class_weights(class_weight: Any, census: Census) -> Floats | None:
     """Each class's weight. A class that the dict leaves out has weight 1."""
     if class_weight is None:
         return None
     if not isinstance(class_weight, Mapping):
-        totals = examples.class_weights()
+        totals = census.class_weights()
         return totals.min() / totals
-    classes = examples.classes.tolist()
+    classes = census.classes.tolist()
     unknown = [label for label in class_weight if label not in classes]
     # A fold of a cross-validation may lack a class. That is harmless if every other is named.
     if unknown and len(class_weight) - len(unknown) < len(classes):

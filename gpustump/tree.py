@@ -13,6 +13,7 @@ from gpustump.boosting.growth import grow_tree
 from gpustump.boosting.nodes import Ground
 from gpustump.boosting.start import Binned, bin_table
 from gpustump.data.arrays import Array, Floats, namespace
+from gpustump.data.categories import Binning
 from gpustump.model.split import Split, describe_no_split
 from gpustump.model.tree import Tree
 
@@ -89,7 +90,7 @@ def binned_rows(
     levels = min(estimator.max_depth or _USUAL_DEPTH, _USUAL_DEPTH)
     with estimator._fitting_backend(source, _ROUNDS_PER_LEVEL * levels) as backend:
         listed, max_bins = estimator.categorical_features, estimator.max_bins
-        binned = bin_table(backend, source, examples, listed, max_bins)
+        binned = bin_table(backend, source, examples, Binning(listed, max_bins))
         yield binned, Ground(binned, estimator.criterion, estimator.min_samples_leaf), backend.name
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpustump.backends.interface import Scores
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Array, Flags, Floats, Integers, to_host
+from gpustump.data.arrays import Array, Flags, Floats, Integers
 from gpustump.data.table import Table
 from gpustump.model.steps import Steps
 
@@ -51,7 +51,7 @@ class HostBackend(ABC):
         def fill(rows: slice) -> None:
             if start is not None:
                 out[rows] = start
-            block = to_host(table.block(rows))
+            block = table.host_block(rows)
             self._add_steps(block, columns, steps, slots, by_slot[rows], saw_missing)
 
         # A wide array is read only where the model looks, so its blocks can be taller.

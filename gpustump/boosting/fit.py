@@ -1,6 +1,5 @@
 """A whole fit: start the boosters, follow their rounds, and finish the model."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from gpustump.boosting.start import Start, Training
 from gpustump.boosting.stopping import Round, Watch, best_round_count, with_progress
 from gpustump.data.arrays import Floats
 from gpustump.data.examples import Sample
+from gpustump.data.warning import warn
 from gpustump.model.ensemble import Additive, Ensemble
 from gpustump.model.features import Features
 from gpustump.model.stump import Stump
@@ -53,9 +53,11 @@ def fit_ensemble(backend: Backend, training: Training, settings: Settings) -> En
 
     n_rows, n_rounds = float(features.class_sizes.sum()), settings.n_rounds
     rule = RULES[settings.algorithm](settings.learning_rate, n_rows)
-    min_leaf = settings.min_leaf or rule.default_min_leaf()
-    candidates = admit(features.sizes, start.offsets, training.schema.nominal(), min_leaf)
-    can_split = bool(candidates.allowed.any())
+    # The default leaf size gives way if it would bar every split.
+    for min_leaf in [settings.min_leaf] if settings.min_leaf else [rule.default_min_leaf(), 1]:
+        candidates = admit(features.sizes, start.offsets, training.schema.nominal(), min_leaf)
+        if can_split := bool(candidates.allowed.any()):
+            break
     if not can_split:
         rule, n_rounds = Discrete(1.0, n_rows), 1  # One constant stump: the prior.
     if settings.directions:
@@ -119,22 +121,22 @@ def _follow(
 def _warn_of_early_ends(boosters: Sequence[Booster], can_split: bool, settings: Settings) -> None:
     overshot = [len(booster.stumps) for booster in boosters if booster.ending is Ending.OVERSHOT]
     if overshot:
-        warnings.warn(
+        warn(
             f"learning_rate={settings.learning_rate:g} is too high: a round would have raised the "
-            f"training loss, so boosting stopped with {min(overshot)} stump(s). Use 1 or less",
-            stacklevel=5,
+            f"training loss, so boosting stopped with {min(overshot)} stump(s). Use 1 or less"
         )
     if any(stump.feature is not None for booster in boosters for stump in booster.stumps):
         return
     if not can_split or all(booster.ending is Ending.EXHAUSTED for booster in boosters):
-        cause = "no allowed split of a single column does better than none"
+        cause = (
+            "no allowed split of a single column does better than none (min_samples_leaf and "
+            "the pooling of rare categories limit the splits)"
+        )
     elif not overshot:
         cause = "every round went to the base rate (raise n_estimators or learning_rate)"
     else:
         return
-    warnings.warn(
-        f"nothing could be learnt: {cause}, so the model is the class prior", stacklevel=5
-    )
+    warn(f"nothing could be learnt: {cause}, so the model is the class prior")
 
 
 def _finish(

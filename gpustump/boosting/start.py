@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import pairwise
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from gpustump.backends.interface import Backend, Bins, Span, Weights
 from gpustump.boosting.factors import unit_for
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.binning import find_edges
+from gpustump.data.categories import Binning
 from gpustump.data.census import Census
 from gpustump.data.edges import Edges
 from gpustump.data.examples import Examples, Sample
@@ -42,7 +43,7 @@ class Training(Protocol):
     def census(self) -> Census: ...
 
     def sample(self) -> Sample:
-        """The rows at `sample_places`."""
+        """The rows that `draw_by_class` picks."""
 
     def weigh(self, units: Floats) -> Weights:
         """Start a booster for each class against the rest; of two, for the second only."""
@@ -71,14 +72,13 @@ class Binned:
         return self.bins.weigh(spans[-len(units) :], self.examples.weights, units)
 
 
-def bin_table(
-    backend: Backend, source: Source, examples: Examples, categorical_features: Any, max_bins: int
-) -> Binned:
+def bin_table(backend: Backend, source: Source, examples: Examples, binning: Binning) -> Binned:
     """Learn the columns and their edges from the examples alone, and bin those rows."""
     check_weight_count(examples)
-    rows, weights = examples.in_table_order(source.n_rows)
-    schema, table = learn_schema(source, categorical_features, rows, max_bins, backend.threads.map)
-    edges = find_edges(table, schema, rows, weights, max_bins, backend.threads.map)
+    rows = examples.in_table_order(source.n_rows)
+    schema, table = learn_schema(source, binning, rows, backend.threads.map)
+    tickets = examples.tickets_in_table_order(source.n_rows, examples.census)
+    edges = find_edges(table, schema, rows, tickets, binning.max_bins, backend.threads.map)
     check_histogram_size(edges, len(examples.classes))
     bins = backend.bin(table, edges).take(examples.rows)
     binned_at.set(perf_counter())

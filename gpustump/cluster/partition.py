@@ -13,7 +13,7 @@ from gpustump.data.census import Census
 from gpustump.data.distinct import Distinct, dense_distinct
 from gpustump.data.examples import Examples, read_some_weights
 from gpustump.data.labels import read_labels
-from gpustump.data.sample import spread
+from gpustump.data.sample import Tickets, spread
 from gpustump.data.schema import Schema, listed_features
 from gpustump.data.source import open_source
 from gpustump.data.survey import Survey, survey_column
@@ -94,7 +94,7 @@ class Partition:
         """What the examples show of each column."""
         source = self._source
         listed = listed_features(categorical_features, source)
-        rows, _ = self.examples.in_table_order(source.n_rows)
+        rows = self.examples.in_table_order(source.n_rows)
         return [
             survey_column(source.column(feature), rows, feature in listed, feature in mixed)[0]
             for feature in range(source.n_features)
@@ -105,21 +105,30 @@ class Partition:
         features = np.arange(schema.n_features)
         self.table, _ = schema.encode(self._source, features, "AdaBoostClassifier")
 
-    def excerpt(self, places: Mapping[int, Integers], by_class: bool) -> Excerpt | None:
-        """The examples at this partition's places, counted in order of class or else of row."""
-        if (own := places.get(self.number)) is None:
+    def count_tickets(self, whole: Census, by_class: bool) -> Integers:
+        """The tickets that each class holds here, or else that all hold together."""
+        bounds = self.examples.bounds if by_class else self.examples.bounds[[0, -1]]
+        return np.diff(self._tickets(whole, by_class).before(bounds))
+
+    def excerpt(
+        self, drawn: Mapping[int, Integers], whole: Census, by_class: bool
+    ) -> Excerpt | None:
+        """The examples that hold this partition's drawn tickets, in order of class or of row."""
+        if (own := drawn.get(self.number)) is None:
             return None
+        places, weights = self._tickets(whole, by_class).holders(own)
+        rows = self.examples.rows if by_class else self.examples.in_table_order(self.table.n_rows)
+        return Excerpt(self.table.host_block(places if rows is None else rows[places]), weights)
+
+    def _tickets(self, whole: Census, by_class: bool) -> Tickets:
         if by_class:
-            rows, weights, at = self.examples.rows[own], self.examples.weights, own
-        else:
-            kept, weights = self.examples.in_table_order(self.table.n_rows)
-            rows = at = own if kept is None else kept[own]
-        return Excerpt(to_host(self.table.block(rows)), None if weights is None else weights[at])
+            return self.examples.tickets(whole)
+        return self.examples.tickets_in_table_order(self.table.n_rows, whole)
 
     def distinct(self, known: Known, max_bins: int) -> Distinct | None:
         """Those of the examples' values that the edges of the known features depend on."""
         if len(self.examples.rows) == 0:
             return None
-        rows, _ = self.examples.in_table_order(self.table.n_rows)
+        rows = self.examples.in_table_order(self.table.n_rows)
         found = dense_distinct(self.table, known, rows, self._parallel)
         return needed_for_edges(found, known, max_bins)

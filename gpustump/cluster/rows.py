@@ -12,11 +12,12 @@ from gpustump.cluster.partition import Excerpt, Partition
 from gpustump.cluster.pieces import Piece, active_client, computed_pieces
 from gpustump.cluster.shards import Shards
 from gpustump.data.arrays import Integers, ParallelMap, starts_of
-from gpustump.data.binning import Known, edges_from_sample, sample_for_edges
+from gpustump.data.binning import Known, draw_for_edges, edges_from_sample
+from gpustump.data.categories import Binning
 from gpustump.data.census import Census
 from gpustump.data.distinct import Distinct
 from gpustump.data.edges import Edges
-from gpustump.data.examples import Examples, Sample, check_total_weight, sample_places
+from gpustump.data.examples import Examples, Sample, check_total_weight, draw_by_class
 from gpustump.data.labels import merge_classes
 from gpustump.data.schema import Schema
 from gpustump.data.survey import Survey, is_mixed, merge_surveys
@@ -62,7 +63,7 @@ class ClusterRows:
         self.shards.tell_partitions(partial(Partition.standardise, whole=self.census))
         self._count()
 
-    def learn_schema(self, categorical_features: Any, max_bins: int) -> Schema:
+    def learn_schema(self, binning: Binning) -> Schema:
         """Decide what each column is."""
         n_features, names, *_ = self._outlines[0]
         for number, outline in zip(self._numbers, self._outlines, strict=True):
@@ -71,14 +72,14 @@ class ClusterRows:
                     f"partitions {self._numbers[0]} and {number} of X have different columns; "
                     "select the same ones, in the same order, with X[columns]"
                 )
-        by_feature = self._survey(categorical_features, set())
+        by_feature = self._survey(binning.categorical_features, set())
         if mixed := {feature for feature, parts in enumerate(by_feature) if is_mixed(parts)}:
-            by_feature = self._survey(categorical_features, mixed)
+            by_feature = self._survey(binning.categorical_features, mixed)
         surveys, categories = {}, {}
         for feature, parts in enumerate(by_feature):
             name = feature if names is None else names[feature]
             surveys[feature] = merge_surveys(parts, self._starts, name)
-            categories[feature] = surveys[feature].categories(name, max_bins)
+            categories[feature] = surveys[feature].categories(name, binning)
         return Schema.of(n_features, names, surveys, categories)
 
     def encode(self, schema: Schema) -> None:
@@ -92,42 +93,45 @@ class ClusterRows:
             question = partial(Partition.distinct, known=known, max_bins=max_bins)
             return Distinct.union([part for part in self.shards.ask_partitions(question) if part])
 
-        places = sample_for_edges(self.census.n_rows)
-        block, weights = self._gather(places, by_class=False)
-        search = None if len(places) == self.census.n_rows else in_all_rows
-        table, every_row = ArrayTable(block), np.arange(len(places))
+        sizes = self._count_tickets(by_class=False)
+        block, weights = self._gather(draw_for_edges(int(sizes.sum())), sizes, by_class=False)
+        search = None if len(block) == self.census.n_rows else in_all_rows
+        table, every_row = ArrayTable(block), np.arange(len(block))
         return edges_from_sample(table, schema, every_row, weights, search, max_bins, parallel)
 
     def sample(self) -> Sample:
-        """The encoded rows at `sample_places`."""
-        places = sample_places(self.census)
-        block, weights = self._gather(places, by_class=True)
-        bounds = places.searchsorted(starts_of(self.census.sizes))
-        examples = Examples(self.census.classes, np.arange(len(places)), bounds, weights)
+        """The encoded rows that `draw_by_class` picks."""
+        sizes = self._count_tickets(by_class=True)
+        drawn = draw_by_class(self.census, class_starts := starts_of(sizes.sum(axis=1)))
+        block, weights = self._gather(drawn, sizes, by_class=True)
+        bounds = drawn.searchsorted(class_starts)
+        examples = Examples(self.census.classes, np.arange(len(block)), bounds, weights)
         return Sample(ArrayTable(block), examples.standing_for(self.census))
 
     def _count(self) -> None:
-        parts = self.shards.ask_partitions(Partition.census)
-        self.census = Census.merge(parts)
-        self._sizes = np.column_stack([part.sizes for part in parts])  # (classes, partitions)
+        self.census = Census.merge(self.shards.ask_partitions(Partition.census))
+
+    def _count_tickets(self, by_class: bool) -> Integers:
+        """(classes or 1, partitions)."""
+        question = partial(Partition.count_tickets, whole=self.census, by_class=by_class)
+        return np.column_stack(self.shards.ask_partitions(question))
 
     def _survey(self, categorical_features: Any, mixed: set[int]) -> list[tuple[Survey, ...]]:
         question = partial(Partition.survey, categorical_features=categorical_features, mixed=mixed)
         return list(zip(*self.shards.ask_partitions(question), strict=True))
 
-    def _gather(self, places: Integers, by_class: bool) -> Excerpt:
-        """The examples at these places among all, counted in order of class or else of row."""
-        # All the examples are a run for each class and partition; a partition has its own runs.
-        sizes = self._sizes if by_class else self._sizes.sum(axis=0, keepdims=True)
+    def _gather(self, drawn: Integers, sizes: Integers, by_class: bool) -> Excerpt:
+        """The examples that hold these of the tickets that `_count_tickets` found."""
+        # All the tickets are a run for each class and partition; a partition has its own runs.
         starts, own_starts = starts_of(sizes.ravel()), (sizes.cumsum(axis=0) - sizes).ravel()
-        runs = starts.searchsorted(places, "right") - 1
+        runs = starts.searchsorted(drawn, "right") - 1
         owners = np.take(self._numbers, runs % sizes.shape[1])
         order = owners.argsort(kind="stable")
         numbers, firsts = np.unique(owners[order], return_index=True)
-        own_places = np.split((places - starts[runs] + own_starts[runs])[order], firsts[1:])
+        own_tickets = np.split((drawn - starts[runs] + own_starts[runs])[order], firsts[1:])
 
-        wanted = dict(zip(numbers.tolist(), own_places, strict=True))
-        question = partial(Partition.excerpt, places=wanted, by_class=by_class)
+        wanted = dict(zip(numbers.tolist(), own_tickets, strict=True))
+        question = partial(Partition.excerpt, drawn=wanted, whole=self.census, by_class=by_class)
         blocks, weights = zip(*filter(None, self.shards.ask_partitions(question)), strict=True)
         back = order.argsort()
         block = np.concatenate(blocks)[back]

@@ -1,7 +1,6 @@
 """The cluster as the driver sees it: training rows, and weights whose histograms add up."""
 
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from gpustump.cluster.rows import ClusterRows
 from gpustump.cluster.shard import Shard, Update
 from gpustump.cluster.shards import Shards
 from gpustump.data.arrays import Floats, Integers, ParallelMap
+from gpustump.data.categories import Binning
 
 
 class ClusterTraining:
@@ -20,17 +20,16 @@ class ClusterTraining:
     def __init__(
         self,
         rows: ClusterRows,
-        categorical_features: Any,
-        max_bins: int,
+        binning: Binning,
         parallel: ParallelMap,
         backend: str,
         n_rounds: int,
     ) -> None:
         rows.group_for_training()
         self.census, self.sample = rows.census, rows.sample
-        self.schema = rows.learn_schema(categorical_features, max_bins)
+        self.schema = rows.learn_schema(binning)
         rows.encode(self.schema)
-        self.edges = rows.find_edges(self.schema, max_bins, parallel)
+        self.edges = rows.find_edges(self.schema, binning.max_bins, parallel)
         check_histogram_size(self.edges, len(self.census.classes))
         self.backend = backend
         self._shards, self._n_rounds = rows.shards, n_rounds

@@ -15,7 +15,7 @@ from gpustump.data.arrays import Floats, Integers, ParallelMap, starts_of
 from gpustump.data.distinct import Distinct, dense_distinct, sparse_distinct, starts_run
 from gpustump.data.edges import Edges
 from gpustump.data.quantiles import even_cuts, quantile_cuts
-from gpustump.data.sample import SAMPLE_ROWS, spread
+from gpustump.data.sample import SAMPLE_ROWS, Tickets, spread
 from gpustump.data.schema import Schema
 from gpustump.data.table import SparseTable, Table
 
@@ -44,14 +44,14 @@ def find_edges(
     table: Table,
     schema: Schema,
     rows: Integers | None,
-    weights: Floats | None,
+    tickets: Tickets,
     max_bins: int,
     parallel: ParallelMap,
 ) -> Edges:
-    """Edges from the table's `rows` (None for all), whose weights are `weights[row]`."""
+    """Edges from the table's `rows` (None for all), which hold `tickets`."""
     n_rows = table.n_rows if rows is None else len(rows)
-    sampled = sample_for_edges(n_rows) if rows is None else rows[sample_for_edges(n_rows)]
-    weights = None if weights is None else weights[sampled]
+    places, weights = tickets.holders(draw_for_edges(tickets.before(np.array([n_rows])).item()))
+    sampled = places if rows is None else rows[places]
     if isinstance(table, SparseTable):
         distinct = sparse_distinct(table, rows)
         seen = _sparse_tally(table, distinct, sampled, _as_integers(weights), max_bins)
@@ -61,9 +61,9 @@ def find_edges(
     return edges_from_sample(table, schema, sampled, weights, search, max_bins, parallel)
 
 
-def sample_for_edges(n_rows: int) -> Integers:
-    """The places, among the training rows, of those whose quantiles are the edges."""
-    return spread(n_rows, SAMPLE_ROWS)
+def draw_for_edges(n_tickets: int) -> Integers:
+    """The tickets of the training rows whose quantiles are the edges."""
+    return spread(n_tickets, SAMPLE_ROWS)
 
 
 def edges_from_sample(

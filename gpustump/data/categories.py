@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,10 +26,20 @@ _FEW_CATEGORIES = 10
 _FEWEST_ROWS = 20
 _MOST_BINS = MAX_BINS - 2  # One is for unseen labels, and one for missing values.
 _NEVER = 2**62  # in place of a label's first row
+_GAP_MARKS = frozenset({"", "?", "-", ".", "na", "n/a", "#n/a", "nan", "null", "none"})
 _LOOKS_NUMERIC = re.compile(
     r"\s*+[-+\u2212(<>]?[$€£¥]?\s*+[-+]?(\d{1,3}([ '\u00a0\u202f]\d{3})+|\d+|(?=[.,]\d))"
     r"(,\d{3})*(\.\d{3}(?=[.,]))*([.,]\d*)?([eE][-+]?\d+)?\s*+[%$€£¥)]?\s*+"
 )
+
+
+class Binning(NamedTuple):
+    """What an estimator's parameters say about the columns' bins."""
+
+    categorical_features: Any
+    max_bins: int
+    # An ordered level with no rows joins its neighbour. Left unseen, it could break a constraint.
+    keeps_levels: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,15 +139,18 @@ class Tally:
         return replace(self, labels=groups.labels, counts=counts, firsts=firsts)
 
 
-def learn_categories(tally: Tally, max_bins: int) -> Categories:
+def learn_categories(tally: Tally, binning: Binning) -> Categories:
     """Give a bin to each plain label that some row has, pooling the rare ones."""
     tally = tally.regroup(as_labelled(Labelled(np.arange(len(tally.labels)), tally.labels)))
     seen = np.flatnonzero(tally.counts)
-    limit = min(max_bins, _MOST_BINS)
+    limit = min(binning.max_bins, _MOST_BINS)
     if tally.ordered:
         bins = np.arange(len(seen))
         if len(seen) > limit:
             bins = quantile_cuts(tally.counts[seen], limit).searchsorted(bins)
+        if binning.keeps_levels and len(seen):
+            bins = bins[np.maximum(np.cumsum(tally.counts > 0) - 1, 0)]
+            seen = np.arange(len(bins))
     else:
         # Bins follow the rows rather than the labels, so that no tie depends on a name.
         seen = seen[np.argsort(tally.firsts[seen])]
@@ -151,13 +164,16 @@ def refuse_numbers_as_text(tally: Tally, name: str | int) -> None:
     """Raise if most of a text column is numbers, which as categories would lose their order."""
     numeric = np.fromiter(map(_looks_numeric, tally.labels), bool, len(tally.labels))
     counts, present = tally.counts, tally.counts > 0
-    # Counting labels too catches a column that is mostly "?" or "n/a".
-    if 2 * counts[numeric].sum() <= counts.sum() and not (
-        (present & numeric).sum() > _FEW_CATEGORIES * (present & ~numeric).sum()
+    if not (present & numeric).any():
+        return
+    words = ~numeric & [str(label).strip().lower() not in _GAP_MARKS for label in tally.labels]
+    # Counting labels too catches a column that is mostly some other mark for a gap.
+    if counts[numeric].sum() <= counts[words].sum() and not (
+        (present & numeric).sum() > _FEW_CATEGORIES * (present & words).sum()
     ):
         return
     # Name the first of the cells that are furthest from being numbers.
-    fitness = numeric + np.fromiter(map(_parses, tally.labels), np.int8, len(numeric))
+    fitness = numeric + np.fromiter(map(parses_as_number, tally.labels), np.int8, len(numeric))
     worst = np.lexsort((tally.firsts, fitness, ~present))[0]
     raise ValueError(
         f"column {name!r} is text but looks numeric (row {tally.firsts[worst]} is "
@@ -172,7 +188,8 @@ def _looks_numeric(label: object) -> bool:
     return unit_of(label) is not None
 
 
-def _parses(label: Label) -> bool:
+def parses_as_number(label: Label) -> bool:
+    """Whether `float` takes the label."""
     try:
         float(label)
     except (TypeError, ValueError):
@@ -198,6 +215,5 @@ def _first_rows(codes: NDArray[np.integer], n_labels: int, n_seen: int) -> Integ
 def _stands_alone(counts: Integers, limit: int) -> NDArray[np.bool_]:
     alone = counts >= (_FEWEST_ROWS if len(counts) > _FEW_CATEGORIES else 0)
     if alone.sum() + (not alone.all()) > limit:
-        # Labels that tie at the limit are all pooled.
-        alone &= counts > np.sort(counts)[-limit]
+        alone[np.argsort(-counts, kind="stable")[limit - 1 :]] = False
     return alone

@@ -73,7 +73,8 @@ def dense_distinct(
     else:
         narrow, places = table.narrow(features)
         blocks = (narrow.block(within(span)) for span in narrow.slices(_DEVICE_BLOCK_CELLS))
-        parts = [_on_device(block[:, place]) for block in blocks for place in places.tolist()]
+        with table.on_device():
+            parts = [_on_device(block[:, place]) for block in blocks for place in places.tolist()]
     found = [
         _sorted_set(np.concatenate([values, *parts[place :: len(features)]]))
         for place, values in enumerate(known.values())

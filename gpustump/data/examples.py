@@ -1,7 +1,7 @@
 """The rows that count, with their classes and weights."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpustump.data.arrays import Floats, Integers, ParallelMap, as_array, starts_of, to_host
 from gpustump.data.census import Census
 from gpustump.data.labels import Labels
-from gpustump.data.sample import SAMPLE_ROWS, spread
+from gpustump.data.sample import SAMPLE_ROWS, Tickets, spread, ticket_price
 from gpustump.data.table import Table, row_slices
 
 _BLOCK_ROWS = 1 << 18
@@ -85,11 +85,14 @@ def _sort_by_class(
     return rows, starts[:: len(blocks)].copy()
 
 
-def sample_places(census: Census) -> Integers:
-    """A bounded sample that draws alike on every class, by place among rows sorted by class."""
-    size = SAMPLE_ROWS // (1 if census.n_rows <= SAMPLE_ROWS else len(census.classes))
-    bounds = starts_of(census.sizes).tolist()
-    return np.concatenate([start + spread(stop - start, size) for start, stop in pairwise(bounds)])
+def draw_by_class(census: Census, bounds: Integers) -> Integers:
+    """A bounded sample that draws alike on every class, whose tickets start at `bounds`."""
+    size, runs = _class_share(census), pairwise(bounds.tolist())
+    return np.concatenate([start + spread(stop - start, size) for start, stop in runs])
+
+
+def _class_share(census: Census) -> int:
+    return SAMPLE_ROWS // (1 if census.n_rows <= SAMPLE_ROWS else len(census.classes))
 
 
 class Sample(NamedTuple):
@@ -145,14 +148,18 @@ class Examples:
         bounds = starts_of(np.diff(self.bounds)[present])
         return Examples(self.classes[present], self.rows, bounds, weights)
 
-    def in_table_order(self, n_rows: int) -> tuple[Integers | None, Floats | None]:
-        """The rising rows (None if they are all of the table's), and the weight of every row."""
-        rows = np.sort(self.rows, kind="stable") if len(self.rows) < n_rows else None
+    def in_table_order(self, n_rows: int) -> Integers | None:
+        """The rising rows, or None if they are all of the table's."""
+        return np.sort(self.rows, kind="stable") if len(self.rows) < n_rows else None
+
+    def tickets_in_table_order(self, n_rows: int, whole: Census) -> Tickets:
+        """For one draw among all the rows, whatever their class."""
         if self.weights is None:
-            return rows, None
+            return Tickets(None, np.inf)
         weights = np.zeros(n_rows)
         weights[self.rows] = self.weights
-        return rows, weights
+        kept = weights if len(self.rows) == n_rows else weights[weights > 0]
+        return Tickets(kept, ticket_price(whole.n_rows, whole.total(), SAMPLE_ROWS))
 
     def codes(self) -> Integers:
         """Each example's class."""
@@ -162,9 +169,19 @@ class Examples:
         """Each class's total weight."""
         return self.census.class_weights()
 
+    def tickets(self, whole: Census) -> Tickets:
+        """For `draw_by_class` among all the rows, of which these may be only some."""
+        if self.weights is None:
+            return Tickets(None, np.inf)
+        totals = zip(whole.sizes.tolist(), whole.class_weights().tolist(), strict=True)
+        prices = [ticket_price(size, weight, _class_share(whole)) for size, weight in totals]
+        return Tickets(self.weights, np.repeat(prices, np.diff(self.bounds)))
+
     def sample(self, table: Table) -> Sample:
-        """The examples at `sample_places`, with their rows of the table."""
-        sample = self.select(sample_places(self.census))
+        """The examples that `draw_by_class` picks, with their rows of the table."""
+        tickets = self.tickets(self.census)
+        places, weights = tickets.holders(draw_by_class(self.census, tickets.before(self.bounds)))
+        sample = replace(self.select(places), weights=weights)
         return Sample(table.excerpt(sample.rows), sample.standing_for(self.census))
 
     def standing_for(self, whole: Census) -> "Examples":

@@ -1,6 +1,5 @@
 """The target: which class each row belongs to."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from gpustump.data.columns import Labelled, factorize_objects, is_number
 from gpustump.data.device import device_of
 from gpustump.data.frames import is_labelled, labels_of
 from gpustump.data.sample import spread
+from gpustump.data.warning import warn
 
 MAX_CLASSES = 1000
 
@@ -52,10 +52,9 @@ def read_labels(y: Any, n_rows: int, name: str = "y") -> Labels:
         return _from_labelled(labels_of(series), name)
     values = series.to_numpy() if isinstance(series, nw.Series) else _to_array(y)
     if values.shape[1:] == (1,):
-        warnings.warn(
+        warn(
             f"A column-vector y was passed when a 1d array was expected; use {name}.ravel()",
             DataConversionWarning,
-            stacklevel=2,
         )
         values = values[:, 0]
     _check_length(values.shape, n_rows, name)

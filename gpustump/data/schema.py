@@ -1,6 +1,5 @@
 """What each column is, and the conversion of a table to numbers on that understanding."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpustump.data.arrays import Array, Flags, Integers, ParallelMap, namespace
-from gpustump.data.categories import Categories, Tally, label_kinds, refuse_numbers_as_text
+from gpustump.data.categories import Binning, Categories, label_kinds, parses_as_number
 from gpustump.data.columns import (
     EXACT_INTEGERS,
     PLAIN_NUMBERS,
@@ -23,6 +22,7 @@ from gpustump.data.columns import (
 from gpustump.data.source import Source
 from gpustump.data.survey import Survey, is_huge, survey_column
 from gpustump.data.table import ArrayTable, ColumnTable, SparseTable, Table
+from gpustump.data.warning import warn
 
 _FEWEST_PARALLEL_ROWS = 1 << 14
 
@@ -51,10 +51,9 @@ class Schema:
         units = {f: s.unit for f, s in surveys.items() if s.unit and s.unit != "number"}
         schema = cls(n_features, names, {f: c for f, c in categories.items() if c}, units)
         for feature in (f for f, survey in surveys.items() if survey.merges_integers):
-            warnings.warn(
+            warn(
                 f"column {schema.name(feature)!r} has distinct integers that are equal as float64, "
-                "so no split can part them; subtract an offset, or list it in categorical_features",
-                stacklevel=2,
+                "so no split can part them; subtract an offset, or list it in categorical_features"
             )
         return schema
 
@@ -126,8 +125,8 @@ class Schema:
         if isinstance(column, Labelled):
             column = settle(column if column.codes.max() >= 0 else Labelled(column.codes, []))
         if isinstance(column, Labelled):
-            refuse_numbers_as_text(Tally.of(column, None), self.name(feature))
-            text = next((x for x in column.labels if unit_of(x) != unit), None)
+            others = (label for label in column.labels if unit_of(label) != unit)
+            text = min(others, key=parses_as_number, default=None)
             raise self._changed(feature, f"{unit}s", f"cells such as {text!r}")
         if column.unit != unit and not np.isnan(column.values).all():
             raise self._changed(feature, f"{unit}s", f"{column.unit}s")
@@ -142,13 +141,12 @@ class Schema:
 
 def learn_schema(
     source: Source,
-    categorical_features: Any,
+    binning: Binning,
     rows: Integers | None,
-    max_bins: int,
     parallel: ParallelMap | None = None,
 ) -> tuple[Schema, Table]:
     """Decide what each column is from `rows` (None for all), and convert every row to numbers."""
-    listed = listed_features(categorical_features, source)
+    listed = listed_features(binning.categorical_features, source)
     if source.table is not None and not listed:
         huge = _huge_features(source.table)
         surveys = {f: survey_column(source.column(f), rows, listed=False)[0] for f in huge}
@@ -161,7 +159,7 @@ def learn_schema(
 
     def learn(feature: int) -> tuple[Survey, Categories | None, Array]:
         survey, column = survey_column(source.column(feature), rows, feature in listed)
-        if (found := survey.categories(source.name(feature), max_bins)) is not None:
+        if (found := survey.categories(source.name(feature), binning)) is not None:
             return survey, found, found.encode(as_labelled(column))
         assert not isinstance(column, Labelled)
         return survey, None, column.values
@@ -208,12 +206,19 @@ def listed_features(categorical_features: Any, source: Source) -> set[int]:
 def _find(names: tuple[str, ...] | None, n_features: int, column: object, parameter: str) -> int:
     if isinstance(column, str) and names is not None and column in names:
         return names.index(column)
-    if (
-        isinstance(column, Integral)
-        and not isinstance(column, bool)
-        and 0 <= int(column) < n_features
-    ):
-        return int(column)
+    if isinstance(column, Integral) and not isinstance(column, bool):
+        index = int(column)
+        labelled = names.index(str(index)) if names and str(index) in names else None
+        if not 0 <= index < n_features:
+            if labelled is not None:
+                return labelled
+        elif labelled in (None, index):
+            return index
+        else:
+            raise ValueError(
+                f"{parameter} has {index}, which is both a position and another column's label; "
+                f"give the label as text, such as '{index}'"
+            )
     by_name = "" if names is None else "a column's name or "
     raise ValueError(
         f"{parameter} has {column!r}, which is not a column of X; "

@@ -7,7 +7,13 @@ from numbers import Integral
 import numpy as np
 
 from gpustump.data.arrays import Array, Integers
-from gpustump.data.categories import Categories, Tally, learn_categories, refuse_numbers_as_text
+from gpustump.data.categories import (
+    Binning,
+    Categories,
+    Tally,
+    learn_categories,
+    refuse_numbers_as_text,
+)
 from gpustump.data.columns import (
     EXACT_INTEGERS,
     Column,
@@ -32,13 +38,13 @@ class Survey:
         """Whether these rows could be part of a column of any kind."""
         return self.unit is None and (self.tally is None or len(self.tally.labels) == 0)
 
-    def categories(self, name: str | int, max_bins: int) -> Categories | None:
+    def categories(self, name: str | int, binning: Binning) -> Categories | None:
         """The column's categories, unless it holds numbers."""
         if self.tally is None:
             return None
         if not self.tally.declared:
             refuse_numbers_as_text(self.tally, name)
-        return learn_categories(self.tally, max_bins)
+        return learn_categories(self.tally, binning)
 
 
 def survey_column(

@@ -3,6 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -49,15 +50,47 @@ class Table(ABC):
     def columns(self, features: Integers, rows: slice | Integers) -> Sequence[NDArray[Any]]:
         """These rows of each of these features, as floats on the host that the caller may sort."""
         narrow, places = self.narrow(features)
-        return list(to_host(narrow.block(rows).T[places])) if len(features) else []
+        with self.on_device():
+            return list(to_host(narrow.block(rows).T[places])) if len(features) else []
 
     def excerpt(self, rows: Integers) -> "Table":
-        """A copy of a few rows, on the host."""
-        return ArrayTable(to_host(self.block(rows)))
+        """A few rows, on the host."""
+        return _Excerpt(self, rows) if self.device is None else ArrayTable(self.host_block(rows))
+
+    def host_block(self, rows: slice | Integers) -> NDArray[Any]:
+        """`block`, copied to the host if it is on a GPU."""
+        with self.on_device():
+            return to_host(self.block(rows))
+
+    def on_device(self) -> AbstractContextManager[object]:
+        """A context in which `block` may be called, from any thread."""
+        return nullcontext() if self.device is None else type(self.device)(self.device.id)
 
     def slices(self, cells: int) -> list[slice]:
         """The rows of each block, for blocks of about this many cells."""
         return row_slices(self.n_rows, self.n_features, cells)
+
+
+class _Excerpt(Table):
+    """Some rows of a table on the host. Copying a wide table's at once would cost more."""
+
+    def __init__(self, whole: Table, rows: Integers) -> None:
+        self._whole, self._rows = whole, rows
+        self.n_rows, self.n_features = len(rows), whole.n_features
+        self.dtype, self.device = whole.dtype, None
+
+    def block(self, rows: slice | Integers) -> Array:
+        return self._whole.block(self._rows[rows])
+
+    def narrow(self, features: Integers) -> tuple[Table, Integers]:
+        if 4 * len(features) > self.n_features:
+            narrow, places = self._whole.narrow(features)
+            return _Excerpt(narrow, self._rows), places
+        columns = self._whole.columns(features, self._rows)
+        return ColumnTable(columns, self.n_rows), np.arange(len(features))
+
+    def slices(self, cells: int) -> list[slice]:
+        return row_slices(self.n_rows, 1, self._whole.slices(cells)[0].stop)
 
 
 class ArrayTable(Table):

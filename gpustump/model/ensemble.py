@@ -131,8 +131,3 @@ class Ensemble:
     def splits(self) -> list[list[Split]]:
         """The stumps, for people."""
         return [[describe_stump(self.features, stump) for stump in own] for own in self.stumps]
-
-    def round(self, index: int) -> Additive:
-        """What one round adds to the score. The first also adds the shift."""
-        added = Additive.of(self.features, [stumps[index : index + 1] for stumps in self.stumps])
-        return added.shifted(self.shift) if index == 0 else added

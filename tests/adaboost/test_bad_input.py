@@ -122,3 +122,14 @@ def test_the_callers_data_is_never_changed(backend, container, noisy):
     table = given[0].toarray() if sparse.issparse(given[0]) else given[0]
     for after, before in zip((table, *given[1:]), (X, y, weights), strict=True):
         assert_array_equal(after, before)
+
+
+def test_a_base_estimator_given_by_position_is_explained():
+    with pytest.raises(TypeError, match="always boosts stumps"):
+        AdaBoostClassifier(AdaBoostClassifier(), n_estimators=50)
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(UserWarning, match="nothing could be learnt") as caught:
+        AdaBoostClassifier().fit([[1], [1]], [0, 1])
+    assert caught[0].filename == __file__

@@ -128,3 +128,9 @@ def test_a_class_that_ends_early_is_padded():
     assert [len(stumps) for stumps in model.stumps_] == [1, 4, 4]
     assert model.estimator_weights_[1:, 0].tolist() == [0, 0, 0]
     assert model.estimator_errors_[:, 0].tolist() == [0, 0.5, 0.5, 0.5]
+
+
+def test_the_default_leaf_size_gives_way_to_a_rare_flag_if_nothing_else_can_split():
+    flag = np.arange(10_000) < 5
+    model = AdaBoostClassifier(algorithm="real").fit(flag[:, None], flag)
+    assert np.array_equal(model.predict(flag[:, None]), flag)

@@ -69,3 +69,10 @@ def test_what_cannot_be_carried_on_is_refused(noisy):
         model.set_params(monotonic_cst={0: -1}).fit(X, y)
     with pytest.raises(ValueError, match="below the 5 rounds already fitted"):
         model.set_params(n_estimators=4).fit(X, y)
+
+
+def test_a_random_state_object_holds_out_the_same_rows_again(noisy):
+    options = {"early_stopping": True, "warm_start": True}
+    model = AdaBoostClassifier(3, random_state=np.random.RandomState(0), **options).fit(*noisy())
+    whole = AdaBoostClassifier(9, random_state=0, **options).fit(*noisy())
+    assert model.set_params(n_estimators=9).fit(*noisy()).stumps_ == whole.stumps_

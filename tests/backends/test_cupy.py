@@ -92,6 +92,15 @@ def test_work_goes_to_the_device_of_the_input(emulated, cupy):
 
 
 @pytest.mark.emulator
+@pytest.mark.parametrize("name", ["numpy", "numba"])
+def test_a_cpu_backend_reads_a_device_that_is_not_current(emulated, cupy, name):
+    X, y = make_problem(300, 5)
+    with cupy.cuda.Device(1):
+        on_second = cupy.asarray(X.round().astype(np.int64))
+    assert fit(on_second, y, backend=name).decision_function(on_second).device.id == 1
+
+
+@pytest.mark.emulator
 def test_host_input_goes_to_the_current_device_and_stream(emulated, cupy):
     with cupy.cuda.Device(1), cupy.cuda.Stream(non_blocking=True) as stream:
         emulated.reset_counters()

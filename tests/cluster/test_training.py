@@ -45,6 +45,12 @@ def loans(n_rows=900):
     return frame, y.where(row < 850, "closed")
 
 
+def test_heavy_rows_are_sampled_alike():
+    X, y = numbers(70_000, n_classes=3)
+    weights = np.random.default_rng(0).lognormal(0, 4, len(y)) * (np.arange(len(y)) % 9 > 0)
+    assert_fits_alike(booster(3), [10, 30_000, 31_000], X, y, weights)
+
+
 @pytest.mark.parametrize("cuts", [[], [0, 1, 1, 250, 599, 600], range(50, 600, 50)], ids=len)
 def test_any_partitioning_gives_the_same_model(cuts):
     assert_fits_alike(booster(), cuts, *numbers(600))

@@ -11,14 +11,15 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpustump.data import binning, distinct
-from gpustump.data.sample import spread
+from gpustump.data.sample import Tickets, spread
 from gpustump.data.schema import Schema
 from gpustump.data.table import ArrayTable, ColumnTable, SparseTable
 
 
 def edges_of(table, max_bins, rows=None, weights=None):
     schema = Schema(table.n_features, None, {}, {})
-    edges = binning.find_edges(table, schema, rows, weights, max_bins, lambda f, xs: [*map(f, xs)])
+    tickets = Tickets(weights if rows is None or weights is None else weights[rows], np.inf)
+    edges = binning.find_edges(table, schema, rows, tickets, max_bins, lambda f, xs: [*map(f, xs)])
     return [edges[feature].tolist() for feature in range(len(edges))]
 
 

@@ -190,3 +190,23 @@ def test_no_thinly_supported_threshold_sways_a_loan(real_table, algorithm):
                 for value in (threshold, np.nextafter(threshold, np.inf))
             )
             assert np.abs(above - below).max() <= 0.1
+
+
+def test_equal_categories_beyond_the_bin_limit_are_not_all_pooled():
+    assert bins_of(list("abcde") * 2, max_bins=3) == {"a": 0, "b": 1, "c": 2, "d": 2, "e": 2}
+
+
+def test_a_level_with_no_training_rows_obeys_a_constraint():
+    grade = pd.CategoricalDtype(list("ABCDEF"), ordered=True)
+    table = frame(pd.Series(list("BCE") * 50, dtype=grade))
+    model = fit(table, np.arange(150) % 3 == 2, monotonic_cst=[1])
+    scores = model.decision_function(frame(pd.Series(list("ABCDEF"), dtype=grade)))
+    assert (scores > 0).tolist() == [False] * 4 + [True] * 2
+    assert (np.diff(scores) >= 0).all()
+
+
+@pytest.mark.parametrize("marks", [["?"], ["", "N/A", " null"]])
+def test_numbers_among_mostly_marks_for_gaps_are_not_categories(marks):
+    cells = [1, 2, 3] * 10 + marks * 40
+    with pytest.raises(ValueError, match="looks numeric"):
+        fit(frame(cells), np.arange(len(cells)) % 2)

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpustump.backends.threads import Threads
+from gpustump.data.categories import Binning
 from gpustump.data.schema import learn_schema
 from gpustump.data.source import open_source
 from tests.data.models import fingerprint, fit, small_table
@@ -139,9 +140,9 @@ def test_listed_categories_have_the_same_labels_in_every_container(container):
 
 def test_text_is_read_alike_on_several_threads():
     source, threads = open_source(pd.concat([pd.DataFrame(COLUMNS)] * 30)), Threads(3)
-    _, threaded = learn_schema(source, "auto", None, 255, threads.map)
+    _, threaded = learn_schema(source, Binning("auto", 255), None, threads.map)
     threads.close()
-    _, alone = learn_schema(source, "auto", None, 255)
+    _, alone = learn_schema(source, Binning("auto", 255), None)
     assert_array_equal(threaded.block(slice(None)), alone.block(slice(None)))
 
 

@@ -92,7 +92,7 @@ def test_a_distant_date_beside_nanoseconds_keeps_its_place():
     ("trained", "given", "words"),
     [
         ([1.0, 2.0], "abc", "held numbers.*'abc'"),
-        ([1.0, 2.0], "1,5", "text but looks numeric"),
+        ([1.0, 2.0], "1,5", "held numbers.*1,5"),
         ([1.0, 2.0], dt.datetime(2020, 1, 1), "held numbers.*now holds dates"),
         ([dt.date(2020, 1, 1), dt.date(2021, 1, 1)], 20200101, "held dates.*now holds numbers"),
         ([dt.date(2020, 1, 1), dt.date(2021, 1, 1)], "2020-01-01", "held dates.*'2020-01-01'"),

@@ -14,7 +14,7 @@ from gpustump.backends.numba import locate
 from gpustump.backends.numba.compiler import compiled, readable
 from gpustump.backends.numba.weights import NumbaWeights
 from gpustump.backends.sparse import SparseBins
-from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers, to_host
+from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers
 from gpustump.data.edges import Edges
 from gpustump.data.table import SparseTable, Table
 from gpustump.model.steps import Steps
@@ -54,7 +54,7 @@ class NumbaBackend(HostBackend):
         kernel, thresholds = _bin_kernel(table.dtype), edges.comparable_to(table.dtype)
 
         def bin_block(rows: slice) -> None:
-            kernel(to_host(table.block(rows)), thresholds, edges.starts, by_row[rows])
+            kernel(table.host_block(rows), thresholds, edges.starts, by_row[rows])
 
         self.threads.map(bin_block, table.slices(BLOCK_CELLS))
         return DenseBins(by_row, edges.offsets, self.threads, NumbaWeights)

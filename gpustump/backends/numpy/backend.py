@@ -10,7 +10,7 @@ from gpustump.backends.host import BLOCK_CELLS, HostBackend
 from gpustump.backends.interface import Bins
 from gpustump.backends.numpy.weights import DenseWeights, SparseWeights
 from gpustump.backends.sparse import SparseBins
-from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers, to_host
+from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers
 from gpustump.data.edges import Edges
 from gpustump.data.table import SparseTable, Table
 from gpustump.model.steps import Steps
@@ -40,7 +40,7 @@ class NumpyBackend(HostBackend):
         thresholds = np.split(edges.comparable_to(table.dtype), edges.starts[1:-1])
 
         def bin_block(rows: slice) -> None:
-            block = to_host(table.block(rows))
+            block = table.host_block(rows)
             for feature, feature_edges in enumerate(thresholds):
                 by_row[rows, feature] = locate(block[:, feature], feature_edges)
 

@@ -1,0 +1,16 @@
+"""Warnings that point at the user's own line."""
+
+import inspect
+import os
+import warnings
+from pathlib import Path
+
+_PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Python shows a warning once per line, so one blamed on this package would show once ever."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
