@@ -73,9 +73,7 @@ def open_backend(name: str, n_jobs: int | None, device: Any = None) -> Backend:
         require_usable(name)
     _started.add(name)
     module = sys.modules[f"gpustump.backends.{name}.backend"]
-    if name == "cupy":
-        return module.CupyBackend(Threads(n_jobs), device)
-    return getattr(module, f"{name.title()}Backend")(Threads(n_jobs))
+    return getattr(module, f"{name.title()}Backend")(Threads(n_jobs), device)
 
 
 def fitting_backend(name: str, device: Any, cells: int, rounds: int) -> str:

@@ -2,7 +2,8 @@
 
 import sys
 from abc import ABC, abstractmethod
-from typing import Self
+from contextlib import nullcontext
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,15 +17,18 @@ BLOCK_CELLS = 1 << 19
 
 
 class HostBackend(ABC):
-    """A table on a GPU is copied to the host a block at a time."""
+    """A table on a GPU is copied to the host a block at a time, with its device current."""
 
-    def __init__(self, threads: Threads) -> None:
+    def __init__(self, threads: Threads, device: Any = None) -> None:
         self.threads = threads
+        self._device = nullcontext() if device is None else device
 
     def __enter__(self) -> Self:
+        self._device.__enter__()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, *exception: Any) -> None:
+        self._device.__exit__(*exception)
         self.threads.close()
 
     def predict(self, table: Table, columns: Integers, steps: Steps) -> Scores:
@@ -60,8 +64,7 @@ class HostBackend(ABC):
         self.threads.map(fill, slices, most=None if table.device is None else 1)
         if table.device is None:
             return Scores(out, saw_missing)
-        with table.device:
-            return Scores(sys.modules["cupy"].asarray(out), saw_missing)
+        return Scores(sys.modules["cupy"].asarray(out), saw_missing)
 
     @abstractmethod
     def _add_steps(

@@ -14,7 +14,7 @@ from gpustump.backends.sparse import SparseBins, with_zero_bins
 from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.data.table import row_slices
 
-_BLOCK_ROWS = 1 << 17  # Bounds the temporary arrays, and keeps them in cache.
+_BLOCK_ROWS = 1 << 16  # Bounds the temporary arrays, and keeps them in cache.
 _BLOCK_CELLS = 1 << 15
 _ROWS_WORTH_A_CALL = 3000  # for each feature, rather than one call for all
 _CACHE_LINE = 64
