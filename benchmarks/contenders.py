@@ -25,7 +25,8 @@ def xgboost(rounds, X):
 def lightgbm(rounds, X):
     from lightgbm import LGBMClassifier
 
-    bundle = not sparse.issparse(X)  # Bundling 100,000 sparse columns takes it many minutes.
+    # Bundling sparse columns is slow, but without it a large sparse table exhausts the memory.
+    bundle = not sparse.issparse(X) or X.shape[0] > 100_000
     return LGBMClassifier(
         n_estimators=rounds, num_leaves=2, max_bin=BINS, enable_bundle=bundle, verbose=-1
     )

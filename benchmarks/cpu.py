@@ -27,6 +27,7 @@ from benchmarks.timing import (
     with_peak_bytes,
 )
 
+TIME_LIMIT = 120  # seconds, after which a fit is stopped and shown as "inf"
 SLOW_ROUNDS, SLOW_CELLS = 5, 2_000_000  # what scikit-learn's AdaBoost is extrapolated from
 
 
@@ -114,7 +115,8 @@ def run_case(rounds, problem):
     results = {}
     for name, make in (OURS | peers).items():
         convert = as_categories if name in peers else lambda X: X
-        results[name] = in_new_process(partial(measure, make, rounds, problem, convert))
+        result = in_new_process(partial(measure, make, rounds, problem, convert), TIME_LIMIT)
+        results[name] = result or Result(np.inf, np.nan, np.nan)
     return results
 
 

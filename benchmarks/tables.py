@@ -30,7 +30,9 @@ def words(n_rows, n_features, per_row, seed=0):
     ranks = (n_features / 20 + 1) ** random.random(n_rows * per_row, np.float32)
     columns = np.minimum(20 * (ranks - 1), n_features - 1).astype(np.int32)
     starts = np.arange(0, len(columns) + 1, per_row, dtype=np.int32)
-    X = sparse.csr_array((np.ones(len(columns), np.float32), columns, starts), (n_rows, n_features))
+    X = sparse.csr_matrix(
+        (np.ones(len(columns), np.float32), columns, starts), (n_rows, n_features)
+    )
     X.sum_duplicates()
     effects = np.random.default_rng(0).normal(size=n_features) * (np.arange(n_features) < 500)
     signal = X @ effects + random.logistic(size=n_rows)

@@ -50,16 +50,21 @@ def with_peak_bytes(call):
     return call(), peak() - before
 
 
-def in_new_process(call):
-    """The call's result, from a forked child, so that no library's threads or memory linger."""
+def in_new_process(call, limit=None):
+    """The call's result, or None after `limit` seconds.
+
+    It runs in a forked child, so that no library's threads or memory linger.
+    """
     context = multiprocessing.get_context("fork")
     reader, writer = context.Pipe(duplex=False)
     child = context.Process(target=lambda: writer.send(call()))
     child.start()
     writer.close()
-    result = reader.recv()
-    child.join()
-    return result
+    try:
+        return reader.recv() if reader.poll(limit) else None
+    finally:
+        child.kill()
+        child.join()
 
 
 def print_row(*cells):

@@ -22,7 +22,7 @@ from gpustump.backends.sparse import SparseBins, with_zero_bins
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import MAX_BINS
 
-_CELLS_PER_THREAD = 40_000  # A round on fewer is quicker than sharing it.
+_CELLS_PER_THREAD = 250_000  # A round on fewer is quicker than sharing it.
 _CELLS_PER_SHARD_BIN = 8  # Each shard adds a histogram that every scan must read.
 
 _NO_INTEGERS = np.empty(0, np.int64)

@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import pairwise
+from threading import Lock
 
 import numpy as np
+from scipy import sparse
 
 from gpustump.backends.dense import DenseBins
 from gpustump.backends.interface import LIGHTEST_WEIGHT, Candidates, Criterion, Span
@@ -15,18 +17,25 @@ from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.data.table import row_slices
 
 _BLOCK_ROWS = 1 << 16  # Bounds the temporary arrays, and keeps them in cache.
-_BLOCK_CELLS = 1 << 15
-_ROWS_WORTH_A_CALL = 3000  # for each feature, rather than one call for all
-_CACHE_LINE = 64
+_BLOCK_CELLS = 1 << 19
+_FEW_CELLS = 1 << 14  # for which making a sparse matrix costs more than it saves
+_CELLS_PER_THREAD = 1 << 20
+_MOST_THREADS = 4  # More would only wait for the interpreter.
 
 
 class NumpyWeights(ABC):
     """The update, apart from how a row's bins are stored."""
 
     def __init__(
-        self, offsets: Integers, spans: Sequence[Span], weights: Floats | None, units: Floats
+        self,
+        bins: DenseBins | SparseBins,
+        spans: Sequence[Span],
+        weights: Floats | None,
+        units: Floats,
     ) -> None:
-        self._offsets = offsets
+        self._offsets = offsets = bins.offsets
+        self._threads, self._lock = bins.threads, Lock()
+        self._n_threads = min(_MOST_THREADS, 1 + bins.by_row.size // _CELLS_PER_THREAD)
         self._spans = spans
         self._weights, table = lay_out_weights(np, spans, weights)
         self._shifts = table[:, -1].tolist()
@@ -40,12 +49,16 @@ class NumpyWeights(ABC):
 
     def reweight(self, booster: int, feature: int, factors: Floats) -> None:
         column, changes = self._column(feature), factors != 1.0
-        for label, start, stop in self._blocks(booster):
+
+        def update(block: tuple[int, int, int]) -> None:
+            label, start, stop = block
             rows = _where(changes[label], column[start:stop]) + start
             if len(rows):
                 own_factors = factors[label].take(column.take(rows))
                 before, after = self._multiply(booster, rows, own_factors)
                 self._add(booster, label, rows, after - before)
+
+        self._threads.map(update, self._blocks(booster), self._n_threads)
 
     def histograms(self) -> Integers:
         return self._current().copy()
@@ -100,7 +113,13 @@ class DenseWeights(NumpyWeights):
     ) -> None:
         self._by_row = bins.by_row
         self._columns: dict[int, Bytes] = {}
-        super().__init__(bins.offsets, spans, weights, units)
+        # A block's cells as a matrix of ones, with a column for each row of the table.
+        n_features = len(bins.offsets) - 1
+        height = min(len(bins.by_row), max(1, _BLOCK_CELLS // n_features))
+        self._firsts = np.tile(bins.offsets[:-1].astype(np.int32), height)
+        self._row_starts = np.arange(height + 1, dtype=np.int32) * n_features
+        self._ones = np.ones(len(self._firsts), np.int64)
+        super().__init__(bins, spans, weights, units)
 
     def _column(self, feature: int) -> Bytes:
         if feature not in self._columns:
@@ -108,14 +127,20 @@ class DenseWeights(NumpyWeights):
         return self._columns[feature]
 
     def _add(self, booster: int, label: int, rows: Integers, changes: Integers) -> None:
-        histogram, firsts = self._sums[booster, label], self._offsets[:-1]
-        if len(rows) >= _ROWS_WORTH_A_CALL and len(firsts) <= _CACHE_LINE:
-            for bins, first in zip(self._by_row.take(rows, axis=0).T, firsts.tolist(), strict=True):
-                np.add.at(histogram[first:], bins.astype(np.intp), changes)
-            return
-        for part in row_slices(len(rows), len(firsts), _BLOCK_CELLS):
-            cells = self._by_row.take(rows[part], axis=0) + firsts
-            np.add.at(histogram, cells.ravel(), changes[part].repeat(len(firsts)))
+        histogram, n_features = self._sums[booster, label], self._by_row.shape[1]
+        for part in row_slices(len(rows), n_features, _BLOCK_CELLS):
+            cells = self._by_row.take(rows[part], axis=0).ravel().astype(np.int32)
+            cells += self._firsts[: len(cells)]
+            if len(cells) < max(_FEW_CELLS, len(histogram)):
+                with self._lock:
+                    np.add.at(histogram, cells, changes[part].repeat(n_features))
+                continue
+            # The same sum as a product, which is quicker and lets other threads run.
+            height = part.stop - part.start
+            arrays = self._ones[: len(cells)], cells, self._row_starts[: height + 1]
+            added = sparse.csc_array(arrays, (len(histogram), height)) @ changes[part]
+            with self._lock:
+                histogram += added
 
 
 class SparseWeights(NumpyWeights):
@@ -126,7 +151,7 @@ class SparseWeights(NumpyWeights):
     ) -> None:
         self._bins = bins
         self._cells = bins.cells()
-        super().__init__(bins.offsets, spans, weights, units)
+        super().__init__(bins, spans, weights, units)
 
     def _column(self, feature: int) -> Bytes:
         return self._bins.column(feature)
@@ -137,8 +162,9 @@ class SparseWeights(NumpyWeights):
         shifts = starts - (lengths.cumsum() - lengths)
         entries = np.arange(lengths.sum()) + shifts.repeat(lengths)
         cells = self._cells.take(entries).astype(np.intp)
-        np.add.at(self._sums[booster, label], cells, np.repeat(changes, lengths))
-        self._sums[booster, label, -1] += changes.sum()
+        with self._lock:
+            np.add.at(self._sums[booster, label], cells, np.repeat(changes, lengths))
+            self._sums[booster, label, -1] += changes.sum()
 
     def _current(self) -> Integers:
         return with_zero_bins(self._sums, self._offsets, self._bins.zero_bins)
