@@ -1,5 +1,6 @@
 """Measuring a call, and reporting the result."""
 
+import ctypes
 import multiprocessing
 import platform
 from pathlib import Path
@@ -45,6 +46,7 @@ def with_peak_bytes(call):
         status = Path("/proc/self/status").read_text()
         return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
+    ctypes.CDLL(None).malloc_trim(0)  # Memory that is free but resident would hide a rise.
     Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from now.
     before = peak()
     return call(), peak() - before

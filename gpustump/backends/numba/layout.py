@@ -5,7 +5,7 @@ from numba import int64, uint8
 
 from gpustump.backends.numba.compiler import compiled
 from gpustump.backends.numba.locate import transpose_block
-from gpustump.backends.numba.update import NOT_SPARSE
+from gpustump.backends.numba.update import NOT_SPARSE, Dense
 from gpustump.backends.sparse import Entries
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Bytes, Integers, starts_of
@@ -18,13 +18,12 @@ _CELLS_PER_ENTRY = 3  # An entry is slower to add than a dense cell, and four ti
 _ENTRIES_PER_ROW = 12  # what it costs to find a row's entries
 
 
-def transposed(by_row: Bytes, threads: Threads) -> Bytes:
-    """The bins as (features, rows)."""
-    by_feature = np.empty(by_row.shape[::-1], np.uint8)
+def transpose(dense: Dense, threads: Threads) -> None:
+    """Fill `by_feature` from `by_row`."""
+    by_row, by_feature = dense
     kernel = compiled(transpose_block, uint8[:, ::1], int64, int64, uint8[:, ::1])
     blocks = row_slices(len(by_row), len(by_feature), _BLOCK_CELLS)
     threads.map(lambda rows: kernel(by_row, rows.start, rows.stop, by_feature), blocks)
-    return by_feature
 
 
 def uncommon_entries(by_row: Bytes, offsets: Integers, threads: Threads) -> Entries:

@@ -14,7 +14,7 @@ from gpustump.backends.dense import DenseBins
 from gpustump.backends.interface import Candidates, Criterion, Profile, Span
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.compiler import compiled
-from gpustump.backends.numba.layout import transposed, uncommon_entries
+from gpustump.backends.numba.layout import transpose, uncommon_entries
 from gpustump.backends.numba.scan import Search, make_search
 from gpustump.backends.numba.update import NOT_DENSE, NOT_SPARSE, Dense
 from gpustump.backends.plans import PLAN, Plans, lay_out_weights
@@ -63,9 +63,12 @@ class NumbaWeights:
         if isinstance(bins, SparseBins):
             dense, sparse = NOT_DENSE, bins.entries()
         else:
-            dense, sparse = NOT_DENSE._replace(by_row=bins.by_row), NOT_SPARSE
+            # Reserved before the weights, this can take the space that the unsorted bins have left.
+            by_feature = np.empty(bins.by_row.shape[::-1], np.uint8)
+            dense, sparse = Dense(bins.by_row, by_feature), NOT_SPARSE
         threads, offsets = bins.threads, bins.offsets
         self.threads = threads
+        self._prepared = isinstance(bins, SparseBins)
         self._crew: _Crew | None = None  # that starts on updates before the scan
         self.plans = Plans(np.zeros(len(spans), PLAN), units)
         row_weights, span_table = lay_out_weights(np, spans, weights)
@@ -112,15 +115,15 @@ class NumbaWeights:
 
     def _prepare(self) -> None:
         """Lay a dense table out for many rounds, which counting rows for a tree never needs."""
-        job, by_row = self.job, self.job.dense.by_row
-        if job.dense.by_feature.size == by_row.size:
+        if self._prepared:
             return
-        entries = uncommon_entries(by_row, job.offsets, self.threads)
+        job, self._prepared = self.job, True
+        transpose(job.dense, self.threads)
+        entries = uncommon_entries(job.dense.by_row, job.offsets, self.threads)
         if len(entries.zero_bins):  # From here on, a common bin is the total minus the others.
             job.shards[..., -1] = job.shards[..., : job.offsets[1]].sum(axis=-1)
             job.shards[..., job.offsets[:-1] + entries.zero_bins] = 0
-        dense = Dense(by_row, transposed(by_row, self.threads))
-        self.job = job._replace(dense=dense, sparse=entries)
+            self.job = job._replace(sparse=entries)
 
 
 class _Crew:
