@@ -63,8 +63,10 @@ def computed_pieces(
     """Compute the partitions, and keep them until the context ends. `suffix` ends their names."""
     if y is None:
         raise ValueError(f"this requires y{suffix} to be passed, but the target y{suffix} is None")
+    if not _has_rows(y):
+        raise ValueError(f"y{suffix} should be a 1d array with a label for each row, but is {y!r}")
     given = {f"X{suffix}": X, f"y{suffix}": y}
-    if getattr(weights, "ndim", isinstance(weights, Sized)):  # It is not one number, or None.
+    if _has_rows(weights):
         given[f"sample_weight{suffix}"] = weights
     with ExitStack() as exits:
 
@@ -83,6 +85,11 @@ def computed_pieces(
             beside.append([weights] * len(table))
         parts = enumerate(zip(lengths, table, *beside, strict=True))
         yield [Piece(number, *part) for number, part in parts if lengths[number]]
+
+
+def _has_rows(given: Any) -> bool:
+    """Whether it is a collection, rather than one number or None."""
+    return bool(getattr(given, "ndim", isinstance(given, Sized)))
 
 
 def _compute(client: Client, inputs: list[Any]) -> list[list[Future]]:

@@ -11,7 +11,10 @@ def _local_client(n_workers, processes):
     scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     options = {"host": "127.0.0.1", "protocol": "tcp", "scheduler_kwargs": scheduler}
     options |= {"processes": processes, "threads_per_worker": 1, "silence_logs": 100}
+    # Some time after a worker dies, Dask stops its nanny if it happens to be down again.
+    patient = {"distributed.deploy.lost-worker-timeout": "1h"}
     with (
+        pytest.importorskip("dask").config.set(patient),
         distributed.LocalCluster(n_workers=n_workers, **options) as cluster,
         distributed.Client(cluster) as client,
     ):

@@ -232,3 +232,9 @@ def test_what_cannot_work_on_a_cluster_is_refused_by_name():
     for call in [*calls, lambda X, y: next(model.staged_score(X, y))]:
         with pytest.raises(TypeError, match="X is a Dask collection, which only AdaBoost"):
             call(rows, Y)
+
+
+@pytest.mark.parametrize("y", [3, np.array(3)], ids=["number", "array"])
+def test_one_label_for_all_the_rows_is_refused(client, y):
+    with pytest.raises(ValueError, match="y should be a 1d array with a label for each row"):
+        AdaBoostClassifier().fit(da.ones((4, 2)), y)
