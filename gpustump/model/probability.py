@@ -19,14 +19,14 @@ def probabilities(scores: Array, scale: float) -> Array:
 
 
 def _sigmoid_pair(scores: Array, scale: float) -> Array:
-    odds = scores[:, 0] * -scale
-    odds -= (scores[:, 0] > 0) * _NUDGE
+    by_class = namespace(scores).empty((2, len(scores)))
+    odds, total = by_class
+    np.multiply(scores[:, 0], -scale, out=odds)
+    odds -= np.multiply(scores[:, 0] > 0, _NUDGE, out=total)
     np.exp(np.minimum(odds, _LARGEST_LOG_ODDS, out=odds), out=odds)
-    result = namespace(scores).empty((len(scores), 2))
-    total = odds + 1.0
-    np.divide(odds, total, out=result[:, 0])
-    np.divide(1.0, total, out=result[:, 1])
-    return result
+    odds /= np.add(odds, 1.0, out=total)
+    np.divide(1.0, total, out=total)
+    return by_class.T
 
 
 def _normalised_sigmoids(scores: Array, scale: float) -> Array:

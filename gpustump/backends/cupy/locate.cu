@@ -22,15 +22,17 @@ constexpr int WIDTH = 32;  // features per tile
 using Tile = Bits[ROWS][WIDTH + 1];  // The spare column spreads a feature over all banks.
 
 // The number of edges below the value, or the last bin if it is NaN. Edges are sort keys.
+// The first probe leaves a power of two of answers, so that the others need no bounds check.
 __device__ inline int locate(Bits value, const Bits* __restrict__ edges, int n_edges) {
     const Bits magnitude = value & MAGNITUDE;
     const Bits key = value < 0 ? -magnitude : magnitude;
-    int below = 0;
-    for (int step = (1 << (32 - __clz(n_edges))) >> 1; step > 0; step >>= 1) {
-        const int next = below + step;
-        if (next <= n_edges && edges[next - 1] < key) below = next;
-    }
-    return magnitude > INFINITE ? n_edges + 1 : below;
+    const int window = (1 << (32 - __clz(n_edges))) >> 1;
+    const Bits* rest = edges;
+    if (window && edges[window - 1] < key) rest += n_edges + 1 - window;
+#pragma unroll
+    for (int step = MAX_BINS / 4; step > 0; step /= 2)
+        if (step < window && rest[step - 1] < key) rest += step;
+    return magnitude > INFINITE ? n_edges + 1 : int(rest - edges);
 }
 
 // Copies this block's rows of `width` columns into the tile, reading along the shorter stride.
