@@ -90,8 +90,8 @@ def report_size(n_rows, bandwidth):
             f"{'':8}  fit {from_device:.3f} s from the device and {from_host:.3f} s from the host; "
             f"predict_proba {predict * 1e3:.2f} ms"
         )
-    backends = ["cupy", "numba", "numpy"][: 2 + (n_rows <= 1_000_000)]
-    print(compare_backends(X, y, AdaBoostClassifier(N_ROUNDS), backends=backends))
+    backends = ["cupy", "numba", "numpy"][: 2 + (n_rows <= 100_000)]
+    print(compare_backends(X, y, AdaBoostClassifier(N_ROUNDS), backends=backends, repeats=1))
     report_xgboost(*on_device)
 
 
