@@ -1,7 +1,7 @@
 // Binning and prediction, which both find each cell's place among its feature's edges.
 //
 // VALUE_BITS  32 or 64: the width of the table's floats
-// GROUP       boosters that one thread scores at a time
+// GROUP       boosters that one thread scores at a time; 1 only if the model has just one
 //
 // Floats are compared as integers. That keeps float64 arithmetic, which is slow on workstation
 // cards, out of the per-cell loop, and keeps float32 subnormals, which CuPy's -ftz would flush.
@@ -29,9 +29,9 @@ __device__ inline int locate(Bits value, const Bits* __restrict__ edges, int n_e
     const int window = (1 << (32 - __clz(n_edges))) >> 1;
     const Bits* rest = edges;
     if (window && edges[window - 1] < key) rest += n_edges + 1 - window;
-#pragma unroll
-    for (int step = MAX_BINS / 4; step > 0; step /= 2)
-        if (step < window && rest[step - 1] < key) rest += step;
+#pragma unroll 1
+    for (int step = window >> 1; step > 0; step >>= 1)
+        if (rest[step - 1] < key) rest += step;
     return magnitude > INFINITE ? n_edges + 1 : int(rest - edges);
 }
 
@@ -98,6 +98,7 @@ score_rows(const Bits* __restrict__ table, int64 n_rows, int64 row_stride, int64
     const int64 row = int64(blockIdx.x) * ROWS + threadIdx.x;
     const int first_booster = blockIdx.y * GROUP;
     const int n_mine = GROUP == 1 ? 1 : min(int64(GROUP), n_boosters - first_booster);
+    if (GROUP == 1) n_boosters = 1;  // It already is, and now the compiler knows.
     double sums[GROUP];
 #pragma unroll
     for (int b = 0; b < GROUP; ++b) sums[b] = b < n_mine ? intercept[first_booster + b] : 0.0;
@@ -106,9 +107,11 @@ score_rows(const Bits* __restrict__ table, int64 n_rows, int64 row_stride, int64
         const int width = min(int64(WIDTH), n_features - first);
         load_tile(tile, table, n_rows, row_stride, column_stride, columns + first, width);
         if (row >= n_rows) continue;
+        uint32 stop = starts[first];
         for (int f = 0; f < width; ++f) {
-            const int64 feature = first + f, start = starts[feature];
-            const int n_edges = starts[feature + 1] - start;
+            const uint32 feature = first + f, start = stop;
+            stop = starts[feature + 1];
+            const int n_edges = stop - start;
             const int bin = locate(tile[threadIdx.x][f], edges + start, n_edges);
             if (bin > n_edges && !saw_missing[feature]) saw_missing[feature] = 1;
             const double* step = values + (start + 2 * feature + bin) * n_boosters + first_booster;
