@@ -23,8 +23,8 @@ _NEEDS = {
 _SMALL_JOB = 0.15
 _LOADING_NUMBA = 0.3
 _COMPILING_NUMBA = 1.0  # Less than it takes, since it is paid once per install.
-_STARTING_GPU = 20.0
-_USING_GPU = 1.0
+_STARTING_GPU = 2.0  # These two follow from benchmarks/crossover.py.
+_USING_GPU = 0.1
 
 _started: set[str] = set()
 _numpy_seconds = 0.0

@@ -50,7 +50,15 @@ def test_repeated_jobs_come_to_repay_compiling_but_small_ones_never_wait(new_pro
 
 
 def test_a_large_job_takes_the_gpu(new_process):
-    assert choice.fitting_backend("auto", None, 100_000_000 * 28, 500) == "cupy"
+    assert choice.fitting_backend("auto", None, 1_000_000 * 28, 500) == "cupy"
+
+
+def test_a_medium_job_takes_the_gpu_only_once_it_has_started(new_process):
+    medium, small = ("auto", None, 30_000 * 28, 500), ("auto", None, 2000 * 28, 500)
+    assert choice.fitting_backend(*medium) != "cupy"
+    choice._started.add("cupy")
+    assert choice.fitting_backend(*medium) == "cupy"
+    assert choice.fitting_backend(*small) != "cupy"
 
 
 def test_a_large_job_without_a_gpu_takes_numba(new_process, no_gpu):
