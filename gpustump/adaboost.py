@@ -22,6 +22,7 @@ from gpustump.explain import AdditiveClassifier
 from gpustump.model.ensemble import Ensemble
 from gpustump.model.probability import (
     drop_single_booster,
+    in_blocks,
     likeliest,
     log_probabilities,
     probabilities,
@@ -314,5 +315,6 @@ class AdaBoostClassifier(AdditiveClassifier):
         table, columns = self._read_features(X, steps.features)
         with self._scoring_backend(table, columns) as backend:
             scores, saw_missing = backend.predict(table, columns, steps)
+            result = in_blocks(finish, scores, backend.threads.map)
         warn_of_new_gaps(additive.features, steps.features, saw_missing)
-        return finish(scores)
+        return result

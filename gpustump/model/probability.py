@@ -1,15 +1,18 @@
 """From scores to probabilities. These work on NumPy and CuPy arrays alike."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.data.arrays import Array, namespace, to_host
+from gpustump.data.arrays import Array, ParallelMap, namespace, to_host
 from gpustump.data.device import device_of
+from gpustump.data.table import row_slices
 
 _LARGEST_LOG_ODDS = 700.0  # exp() of it, and its reciprocal, are still normal numbers
 _NUDGE = 2.0**-49  # A few roundings, which keep the winner's probability strictly the highest.
+_BLOCK_CELLS = 1 << 17  # A block's temporaries stay in cache.
 
 
 def probabilities(scores: Array, scale: float) -> Array:
@@ -73,3 +76,19 @@ def likeliest(classes: NDArray[Any], scores: Array) -> NDArray[Any]:
 def drop_single_booster(array: Array) -> Array:
     """The array without its last axis, if that has only the one booster of two classes."""
     return array[..., 0] if array.shape[-1] == 1 else array
+
+
+def in_blocks(finish: Callable[[Array], Array], scores: Array, parallel: ParallelMap) -> Array:
+    """`finish(scores)`, for any of the functions above, sharing a host array among threads."""
+    if scores.size <= 2 * _BLOCK_CELLS or not isinstance(scores, np.ndarray):
+        return finish(scores)
+    like = finish(scores[:2])
+    if np.may_share_memory(like, scores):  # A view takes no work.
+        return finish(scores)
+    result = np.empty_like(like, shape=(len(scores), *like.shape[1:]))
+
+    def fill(rows: slice) -> None:
+        result[rows] = finish(scores[rows])
+
+    parallel(fill, row_slices(len(scores), scores.shape[1], _BLOCK_CELLS))
+    return result

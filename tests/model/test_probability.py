@@ -1,11 +1,20 @@
 """Probabilities follow the formula, and never contradict the predicted class."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_expit, log_softmax
 
-from gpustump.model.probability import log_probabilities, probabilities, winners
+from gpustump.model.probability import (
+    drop_single_booster,
+    in_blocks,
+    likeliest,
+    log_probabilities,
+    probabilities,
+    winners,
+)
 
 
 @pytest.mark.parametrize("n_boosters", [1, 4])
@@ -30,3 +39,27 @@ def test_the_winner_is_the_argmax_even_where_sigmoids_round_alike(scores, expect
     assert_array_equal(winners(scores), expected)
     for scale in (1e-3, 2):
         assert_array_equal(probabilities(scores, scale).argmax(axis=1), expected)
+
+
+def backwards(work, items):
+    return [work(item) for item in reversed(items)]
+
+
+@pytest.mark.parametrize("n_boosters", [1, 3])
+@pytest.mark.parametrize(
+    "finish",
+    [
+        partial(probabilities, scale=1.5),
+        partial(log_probabilities, scale=1.5),
+        partial(likeliest, np.array(["a", "b", "the longest"])),
+        partial(likeliest, np.array([None, (1, 2), "c"], object)),
+    ],
+)
+def test_working_in_blocks_changes_nothing(finish, n_boosters):
+    scores = np.random.default_rng(0).normal(size=(300_001, n_boosters))
+    assert_array_equal(in_blocks(finish, scores, backwards), finish(scores), strict=True)
+
+
+def test_plain_scores_are_not_copied():
+    scores = np.zeros((300_001, 1))
+    assert np.shares_memory(in_blocks(drop_single_booster, scores, backwards), scores)
