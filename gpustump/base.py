@@ -84,7 +84,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         with closing(Threads(self.n_jobs)) as threads:
             return source, Examples.group(labels, weights, threads.map).for_training()
 
-    def _fitting_backend(self, source: Source, rounds: int) -> Backend:
+    def _fitting_backend(self, source: Source, rounds: int, upload: bool = True) -> Backend:
         table = source.table
         device = None if table is None else table.device
         cells = (
@@ -92,9 +92,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             if isinstance(table, SparseTable)
             else source.n_rows * source.n_features
         )
-        return open_backend(
-            fitting_backend(self.backend, device, cells, rounds), self.n_jobs, device
-        )
+        name = fitting_backend(self.backend, device, cells, rounds, upload)
+        return open_backend(name, self.n_jobs, device)
 
     def _read_features(self, X: Any, used: Integers) -> tuple[Table, Integers]:
         """The features that the model uses, as numbers, and their positions in that table."""

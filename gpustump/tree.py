@@ -88,7 +88,8 @@ def binned_rows(
     """The training rows, binned and counted on the estimator's backend, and that backend's name."""
     source, examples = estimator._read_training(X, y, sample_weight)
     levels = min(estimator.max_depth or _USUAL_DEPTH, _USUAL_DEPTH)
-    with estimator._fitting_backend(source, _ROUNDS_PER_LEVEL * levels) as backend:
+    # Most of a tree's work is the host's, so a GPU would not repay its start.
+    with estimator._fitting_backend(source, _ROUNDS_PER_LEVEL * levels, upload=False) as backend:
         listed, max_bins = estimator.categorical_features, estimator.max_bins
         binned = bin_table(backend, source, examples, Binning(listed, max_bins))
         yield binned, Ground(binned, estimator.criterion, estimator.min_samples_leaf), backend.name

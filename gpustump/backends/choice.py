@@ -76,12 +76,15 @@ def open_backend(name: str, n_jobs: int | None, device: Any = None) -> Backend:
     return getattr(module, f"{name.title()}Backend")(Threads(n_jobs), device)
 
 
-def fitting_backend(name: str, device: Any, cells: int, rounds: int) -> str:
-    """The backend for `rounds` rounds, of all boosters together, over this many stored cells."""
+def fitting_backend(name: str, device: Any, cells: int, rounds: int, upload: bool = True) -> str:
+    """The backend for `rounds` rounds, of all boosters together, over this many stored cells.
+
+    Without `upload`, "auto" keeps host rows on the host.
+    """
     if name != "auto":
         return name
     seconds = cells * 2e-8 + rounds * (1e-4 + cells * 4e-10)
-    worth_a_gpu = seconds >= (_USING_GPU if "cupy" in _started else _STARTING_GPU)
+    worth_a_gpu = upload and seconds >= (_USING_GPU if "cupy" in _started else _STARTING_GPU)
     if device is not None or (worth_a_gpu and why_unusable("cupy") is None):
         return "cupy"
     return _cpu_backend(seconds)

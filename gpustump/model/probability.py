@@ -42,7 +42,8 @@ def _normalised_sigmoids(scores: Array, scale: float) -> Array:
     np.exp(np.minimum(shares, _LARGEST_LOG_ODDS, out=shares), out=shares)
     shares += np.exp(floor)
     np.divide(np.where(by_class < top, 1 - _NUDGE, 1.0), shares, out=shares)
-    shares /= shares.sum(axis=0)
+    # NumPy would sum a lone row pairwise, and so round it unlike the same row among others.
+    shares /= shares.sum(axis=0) if len(scores) > 1 else shares.cumsum(axis=0)[-1]
     return shares.T
 
 

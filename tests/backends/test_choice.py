@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpustump import AdaBoostClassifier, available_backends
+from gpustump import AdaBoostClassifier, GreedyTreeClassifier, available_backends
 from gpustump.backends import choice
 
 X, Y = np.arange(20.0).reshape(-1, 1), np.arange(20) > 9
@@ -63,6 +63,13 @@ def test_a_medium_job_takes_the_gpu_only_once_it_has_started(new_process):
 
 def test_a_large_job_without_a_gpu_takes_numba(new_process, no_gpu):
     assert choice.fitting_backend("auto", None, 100_000_000 * 28, 500) == "numba"
+
+
+def test_a_tree_of_host_rows_stays_on_the_host(cupy, monkeypatch):
+    monkeypatch.setattr(choice, "_STARTING_GPU", 0)
+    monkeypatch.setattr(choice, "_USING_GPU", 0)
+    assert AdaBoostClassifier().fit(X, Y).backend_ == "cupy"
+    assert GreedyTreeClassifier().fit(X, Y).backend_ != "cupy"
 
 
 def test_device_input_is_trained_where_it_lives(cupy):

@@ -41,6 +41,13 @@ def test_the_winner_is_the_argmax_even_where_sigmoids_round_alike(scores, expect
         assert_array_equal(probabilities(scores, scale).argmax(axis=1), expected)
 
 
+@pytest.mark.parametrize("convert", [probabilities, log_probabilities])
+@pytest.mark.parametrize("n_boosters", [1, 26, 1000])
+def test_a_row_alone_gets_the_same_bits(convert, n_boosters):
+    scores = np.random.default_rng(0).normal(size=(50, n_boosters))
+    assert_array_equal([convert(row[None], 1.5)[0] for row in scores], convert(scores, 1.5))
+
+
 def backwards(work, items):
     return [work(item) for item in reversed(items)]
 
