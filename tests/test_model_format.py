@@ -19,8 +19,8 @@ from gpustump.data.source import open_source
 from gpustump.model.format import envelope, numbers
 from tests.test_storage import mixed_table
 
-SAVED = Path(__file__).parent / "saved_models"
-BOOSTED, STUMP, TREE = (SAVED / f"{name}-v1.json" for name in ("adaboost", "stump", "tree"))
+SAVED = Path(__file__).parent / "saved_models" / "v1"
+BOOSTED, STUMP, TREE = (SAVED / f"small-{name}.json" for name in ("adaboost", "stump", "tree"))
 
 
 @pytest.fixture
