@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.data.arrays import Floats, Integers, ParallelMap, as_array, to_host
-from gpustump.data.binning import Known, needed_for_edges
+from gpustump.data.binning import Question
 from gpustump.data.census import Census
-from gpustump.data.distinct import Distinct, dense_distinct
 from gpustump.data.examples import Examples, read_some_weights
 from gpustump.data.labels import read_labels
 from gpustump.data.sample import Tickets, spread
@@ -125,10 +124,10 @@ class Partition:
             return self.examples.tickets(whole)
         return self.examples.tickets_in_table_order(self.table.n_rows, whole)
 
-    def distinct(self, known: Known, max_bins: int) -> Distinct | None:
-        """Those of the examples' values that the edges of the known features depend on."""
+    def answer(self, question: Question, whole: Census) -> Any:
+        """The answer to a question about the examples' values, or None if there are none."""
         if len(self.examples.rows) == 0:
             return None
         rows = self.examples.in_table_order(self.table.n_rows)
-        found = dense_distinct(self.table, known, rows, self._parallel)
-        return needed_for_edges(found, known, max_bins)
+        weights = self._tickets(whole, by_class=False).weights
+        return question(self.table, rows, weights, self._parallel)

@@ -12,10 +12,9 @@ from gpustump.cluster.partition import Excerpt, Partition
 from gpustump.cluster.pieces import Piece, active_client, computed_pieces
 from gpustump.cluster.shards import Shards
 from gpustump.data.arrays import Integers, ParallelMap, starts_of
-from gpustump.data.binning import Known, draw_for_edges, edges_from_sample
+from gpustump.data.binning import Question, draw_for_edges, edges_from_sample
 from gpustump.data.categories import Binning
 from gpustump.data.census import Census
-from gpustump.data.distinct import Distinct
 from gpustump.data.edges import Edges
 from gpustump.data.examples import Examples, Sample, check_total_weight, draw_by_class
 from gpustump.data.labels import merge_classes
@@ -89,15 +88,15 @@ class ClusterRows:
     def find_edges(self, schema: Schema, max_bins: int, parallel: ParallelMap) -> Edges:
         """The bin edges of the encoded rows."""
 
-        def in_all_rows(known: Known) -> Distinct:
-            question = partial(Partition.distinct, known=known, max_bins=max_bins)
-            return Distinct.union([part for part in self.shards.ask_partitions(question) if part])
+        def ask_partitions(question: Question) -> list[Any]:
+            request = partial(Partition.answer, question=question, whole=self.census)
+            return [part for part in self.shards.ask_partitions(request) if part is not None]
 
         sizes = self._count_tickets(by_class=False)
         block, weights = self._gather(draw_for_edges(int(sizes.sum())), sizes, by_class=False)
-        search = None if len(block) == self.census.n_rows else in_all_rows
+        ask = None if len(block) == self.census.n_rows else ask_partitions
         table, every_row = ArrayTable(block), np.arange(len(block))
-        return edges_from_sample(table, schema, every_row, weights, search, max_bins, parallel)
+        return edges_from_sample(table, schema, every_row, weights, ask, max_bins, parallel)
 
     def sample(self) -> Sample:
         """The encoded rows that `draw_by_class` picks."""

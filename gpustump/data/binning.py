@@ -25,6 +25,12 @@ _FEWEST_PARALLEL_CELLS = 1 << 18
 Known: TypeAlias = dict[int, NDArray[Any]]
 """Some of the values of several features, rising."""
 
+Question: TypeAlias = Callable[[Table, Integers | None, Floats | None, ParallelMap], Any]
+"""Summarises some rising rows of a table (None for all), given their weights (None for 1)."""
+
+AskPartitions: TypeAlias = Callable[[Question], list[Any]]
+"""Puts a question to each partition that has training rows, in the order of the table."""
+
 
 class _Tally(NamedTuple):
     """Distinct values in the sample, rising, and the integer weight of each."""
@@ -56,9 +62,12 @@ def find_edges(
         distinct = sparse_distinct(table, rows)
         seen = _sparse_tally(table, distinct, sampled, _as_integers(weights), max_bins)
         return _edges_among(distinct, seen, max_bins)
-    in_all_rows = partial(dense_distinct, table, rows=rows, parallel=parallel)
-    search = None if len(sampled) == n_rows else in_all_rows
-    return edges_from_sample(table, schema, sampled, weights, search, max_bins, parallel)
+
+    def ask_whole_table(question: Question) -> list[Any]:
+        return [question(table, rows, tickets.weights, parallel)]
+
+    ask = None if len(sampled) == n_rows else ask_whole_table
+    return edges_from_sample(table, schema, sampled, weights, ask, max_bins, parallel)
 
 
 def draw_for_edges(n_tickets: int) -> Integers:
@@ -71,13 +80,13 @@ def edges_from_sample(
     schema: Schema,
     sampled: Integers,
     weights: Floats | None,
-    search: Callable[[Known], Distinct] | None,
+    ask: AskPartitions | None,
     max_bins: int,
     parallel: ParallelMap,
 ) -> Edges:
     """Edges from the `sampled` rows of a dense table, which have these weights.
 
-    `search` finds the values that the sample missed. It is None if the sample is all the rows.
+    `ask` reaches the rows that the sample missed. It is None if the sample is all the rows.
     """
     counts = _as_integers(weights)
     numeric = np.array([f for f in range(table.n_features) if f not in schema.categories], np.int64)
@@ -86,15 +95,26 @@ def edges_from_sample(
     for feature, summary in zip(numeric.tolist(), summaries, strict=True):
         if isinstance(summary, _Gaps):
             gaps[feature] = summary
-        elif search is None:
+        elif ask is None:
             gaps[feature] = _Gaps(summary.values[:-1], summary.values[1:])
         else:
             tallies[feature] = summary
     found = _edges_of_gaps(gaps)
-    if search is not None and tallies:
-        found |= _edges_from_all_rows(tallies, search, max_bins)
+    if ask is not None and tallies:
+        found |= _edges_from_all_rows(tallies, ask, max_bins)
     found |= {feature: categories.edges() for feature, categories in schema.categories.items()}
     return Edges.join([found[feature] for feature in range(table.n_features)])
+
+
+def _values_near(
+    known: Known,
+    max_bins: int,
+    table: Table,
+    rows: Integers | None,
+    weights: Floats | None,
+    parallel: ParallelMap,
+) -> Distinct:
+    return needed_for_edges(dense_distinct(table, known, rows, parallel), known, max_bins)
 
 
 def needed_for_edges(distinct: Distinct, known: Known, max_bins: int) -> Distinct:
@@ -181,11 +201,11 @@ def _between(lower: NDArray[Any], upper: NDArray[Any]) -> Floats:
 
 
 def _edges_from_all_rows(
-    tallies: dict[int, _Tally], search: Callable[[Known], Distinct], max_bins: int
+    tallies: dict[int, _Tally], ask: AskPartitions, max_bins: int
 ) -> dict[int, Floats]:
     """Edges for features with few values in the sample, which may have missed rare ones."""
     known = {feature: tally.values for feature, tally in tallies.items()}
-    distinct = search(known)
+    distinct = Distinct.union(ask(partial(_values_near, known, max_bins)))
     places = [distinct.find(place, values) for place, values in enumerate(known.values())]
     weights = [tally.weights for tally in tallies.values()]
     edges = _edges_among(

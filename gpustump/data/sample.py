@@ -34,7 +34,7 @@ class Tickets:
     """
 
     def __init__(self, weights: Floats | None, prices: Floats | float) -> None:
-        self._weights = weights
+        self.weights = weights
         self._starts = None
         if weights is not None and (weights >= prices).any():
             self._starts = starts_of(1 + (weights / prices).astype(np.int64))
@@ -45,12 +45,12 @@ class Tickets:
 
     def holders(self, tickets: Integers) -> tuple[Integers, Floats | None]:
         """The place of each ticket's row, and the weight that the ticket stands for."""
-        if self._weights is None:
+        if self.weights is None:
             return tickets, None
         if self._starts is None:
-            return tickets, self._weights[tickets]
+            return tickets, self.weights[tickets]
         places = self._starts.searchsorted(tickets, "right") - 1
-        return places, self._weights[places] / (self._starts[places + 1] - self._starts[places])
+        return places, self.weights[places] / (self._starts[places + 1] - self._starts[places])
 
 
 @cache

@@ -153,13 +153,13 @@ def test_a_few_values_from_each_part_give_the_edges_that_all_would(max_bins):
     def in_turn(work, items):
         return [*map(work, items)]
 
-    def in_all_rows(known, rows=X):
-        return distinct.dense_distinct(ArrayTable(rows), known, None, in_turn)
+    def in_all_rows(question):
+        return [question(ArrayTable(X), None, None, in_turn)]
 
-    def in_parts(known):
+    def in_parts(question):
         for part in np.split(X, [1, 2500]):
-            sent.append(binning.needed_for_edges(in_all_rows(known, part), known, max_bins))
-        return distinct.Distinct.union(sent)
+            sent.append(question(ArrayTable(part), None, None, in_turn))
+        return sent
 
     sample = ArrayTable(X), Schema(3, None, {}, {}), sampled, None
     ours, theirs = (

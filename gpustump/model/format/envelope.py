@@ -7,7 +7,7 @@ from typing import Any
 
 from gpustump.model.atomic import replacing
 
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = 2**29
 
 _FORMAT = "gpustump model"
@@ -44,7 +44,7 @@ def read_file(path: Path) -> Any:
             f"{path} has format version {version}, which is newer than the version {VERSION} that "
             "this gpustump reads; upgrade gpustump"
         )
-    if version != VERSION or document.get("sha256") != checksum:
+    if type(version) is not int or version < 1 or document.get("sha256") != checksum:
         raise ValueError(
             f"{path} was edited or damaged after it was saved: its version or checksum is wrong; "
             "restore the file, or save the model again"
