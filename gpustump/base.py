@@ -64,7 +64,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         kind = next(kind for kind in type(self).__mro__ if kind.__name__ in FORMS)
         parameters = {name: getattr(self, name) for name in kind().get_params()}
         check_parameters(parameters)
-        write_saved(Path(path), Saved(kind.__name__, parameters, self.backend_, model))
+        notes = getattr(self, "notes_", {})
+        write_saved(Path(path), Saved(kind.__name__, parameters, self.backend_, model, notes))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -30,4 +30,5 @@ def build_estimator(saved: Saved) -> Classifier:
     check_parameters(saved.parameters)
     estimator = _ESTIMATORS[saved.estimator](**saved.parameters)
     estimator.model_, estimator.backend_ = saved.model, saved.backend
+    estimator.notes_ = saved.notes
     return estimator

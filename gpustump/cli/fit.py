@@ -52,7 +52,7 @@ def run(options: Namespace) -> None:
         fitting += perf_counter() - began
     if options.out is not None:
         estimator = type(model).__name__, model.get_params(), model.backend_, model.model_
-        write_saved(options.out, Saved(*estimator, everything.decimal_commas))
+        write_saved(options.out, Saved(*estimator, {"decimal_commas": everything.decimal_commas}))
         _warn_of_saved_ids(model, n_fitted)
 
     print_top_features(model)

@@ -24,7 +24,8 @@ def run(options: Namespace) -> None:
     """Write one line of CSV for each row of the table, holding one batch in memory at a time."""
     check_destination(options.out, options.model, options.table)
     model, saved = read_saved(options.model, lambda saved: (build_estimator(saved), saved))
-    table = ScoringTable(saved.model.features.schema, saved.decimal_commas, options)
+    decimal_commas = saved.notes.get("decimal_commas") is True
+    table = ScoringTable(saved.model.features.schema, decimal_commas, options)
     on_screen = options.out is None and sys.stdout.isatty()
     hidden = on_screen or not sys.stderr.isatty()
     with (

@@ -41,7 +41,7 @@ class Saved(NamedTuple):
     parameters: Mapping[str, Any]
     backend: str
     model: Any
-    decimal_commas: bool = False  # Whether the command line fitted it on a file that had them.
+    notes: Mapping[str, Any]  # plain JSON data, which the program that fitted it may read again
 
 
 def write_saved(path: Path, saved: Saved) -> None:
@@ -54,7 +54,7 @@ def write_saved(path: Path, saved: Saved) -> None:
         "features": write_features(saved.model.features),
         "model": FORMS[saved.estimator].write(saved.model),
     }
-    write_file(path, content | ({"decimal_commas": True} if saved.decimal_commas else {}))
+    write_file(path, content | {"notes": saved.notes})
 
 
 def read_saved(path: Path, build: Callable[[Saved], Any]) -> Any:
@@ -78,4 +78,8 @@ def _read_content(content: Mapping[str, Any]) -> Saved:
     require(listed and len(set(classes.tolist())) == len(classes), "classes is not a set of labels")
     features = read_features(content["features"], len(classes))
     model = FORMS[estimator].read(content["model"], classes, features)
-    return Saved(estimator, parameters, backend, model, content.get("decimal_commas") is True)
+    notes = content.get("notes", {})
+    require(isinstance(notes, dict), "notes is not an object")
+    if content.get("decimal_commas") is True:  # Version 1 had this one note, in a key of its own.
+        notes = {"decimal_commas": True}
+    return Saved(estimator, parameters, backend, model, notes)
