@@ -6,6 +6,7 @@ whose categorical columns have at most ten. A table is a float array in which Na
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
@@ -71,6 +72,7 @@ class Booster:
         self.real, self.learning_rate, self.directions = real, learning_rate, directions
         self.weights = repeats / repeats.sum()
         self.smoothing = 2 / repeats.sum() if real else 0
+        self.steps = defaultdict(float)  # by feature and threshold, in the constrained direction
         self.splits = []
         for split in all_splits(X, categorical):
             sizes = [repeats[rows].sum() for rows in split.branches(X)]
@@ -85,7 +87,7 @@ class Booster:
         pairs = self.class_weights(split)
         if split.threshold is not None and (direction := self.directions.get(split.feature)):
             left, right = ((p + self.smoothing) / (n + p + 2 * self.smoothing) for n, p in pairs)
-            if direction * (right - left) < 0:
+            if direction * (right - left) < 0 and self.steps[split[:2]] <= TIE:
                 return math.inf
         return sum(math.sqrt(n * p) if self.real else min(n, p) for n, p in pairs)
 
@@ -110,12 +112,21 @@ class Booster:
         odds = (1 - error) / error if error > 0 else 2.0**62
         return Stump(split, votes, self.learning_rate * math.log(odds) / 2, error)
 
+    def constrained(self, stump):
+        """A stump may take back the step at its threshold, but no more."""
+        if stump.split.threshold is None:
+            return stump
+        direction, step = self.directions.get(stump.split.feature, 0), self.steps[stump.split[:2]]
+        rise = direction * stump.weight * (stump.outputs[1] - stump.outputs[0])
+        self.steps[stump.split[:2]] = max(step + rise, 0)
+        return stump if step + rise >= 0 else stump._replace(weight=stump.weight * step / -rise)
+
     def boost(self, n_rounds):
         if not self.splits:  # The model is the prior, in one round.
             self.real, self.learning_rate, n_rounds = False, 1.0, 1
         stumps = []
         while len(stumps) < n_rounds and (split := self.best_split()):
-            stump = self.fit_stump(split)
+            stump = self.constrained(self.fit_stump(split))
             stumps.append(stump)
             if stump.error == 0:
                 break

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpustump.backends.interface import Span, Weights
 from gpustump.backends.threads import Threads
@@ -34,5 +35,16 @@ class DenseBins:
     def column(self, feature: int) -> Bytes:
         return self.by_row[:, feature]
 
+    def sum_by_row(self, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        return sum_dense_rows(self.by_row, self.offsets, values)
+
     def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> Weights:
         return self.make_weights(self, spans, weights, units)
+
+
+def sum_dense_rows(
+    by_row: Bytes, offsets: Integers, values: NDArray[np.uint64]
+) -> NDArray[np.uint64]:
+    """`Bins.sum_by_row` of a (rows, features) array."""
+    blocks = row_slices(len(by_row), by_row.shape[1], _BLOCK_CELLS // 8)
+    return np.concatenate([values.take(by_row[rows] + offsets[:-1]).sum(axis=1) for rows in blocks])

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Protocol, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers
 from gpustump.data.edges import Edges
@@ -51,15 +54,14 @@ class Candidates:
     values sent right (side 0) or left (side 1). A nominal feature has a single candidate, in which
     each bin with `allowed[bin, 0]` is a branch and all its other bins share one more.
 
-    A direction of +1 also bars a feature's thresholds across which label 1's share of the weight
-    falls, and -1 those across which it rises. `smoothing` is added to every weight in that test.
-    The split of present from missing has no direction.
+    A direction of +1 also bars the threshold above a bin if label 1's share of the weight falls
+    across it, and -1 if it rises. `smoothing` is added to every weight in that test.
     """
 
     offsets: Integers  # (features + 1,), as in Edges
     nominal: Flags  # (features,)
     allowed: Flags  # (bins, 2)
-    directions: Integers | None = None  # (features,)
+    directions: Integers | None = None  # (bins,)
     smoothing: float = 0.0
 
 
@@ -82,6 +84,9 @@ class Scanner(Protocol):
 
     def profile(self, booster: int, feature: int) -> Profile:
         """The detail behind one cost. It is quickest for the booster's cheapest feature."""
+
+    def constrain(self, bin: int, direction: int) -> None:
+        """From the next scan on, change the direction of a threshold that started with one."""
 
     def close(self) -> None:
         """Let go of any threads that wait for the next scan. The weights are then spent."""
@@ -115,6 +120,9 @@ class Bins(Protocol):
 
     def column(self, feature: int) -> Bytes:
         """Every row's bin of one feature, on the host."""
+
+    def sum_by_row(self, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        """For each row, the sum of `values[bin]` over its bins, on the host. Sums wrap around."""
 
     def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> Weights:
         """Start a booster per span, whose rows weigh `weights[row] * units[booster, label]`."""

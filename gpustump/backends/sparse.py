@@ -125,5 +125,12 @@ class SparseBins:
         column[self.by_feature.indices[entries]] = self.by_feature.data[entries]
         return column
 
+    def sum_by_row(self, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        # Start every row as all zeros, and add what its stored entries change.
+        of_zero = values[self.offsets[:-1] + self.zero_bins]
+        changes = values[self.cells()] - of_zero[self.by_row.indices]
+        running = np.append(np.uint64(0), np.cumsum(changes))
+        return of_zero.sum() + np.diff(running[self.by_row.indptr])
+
     def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> Weights:
         return self.make_weights(self, spans, weights, units)

@@ -1,48 +1,119 @@
-"""What turns a sum of stumps into a probability: the scale, and the shift for class weights."""
+"""What turns a sum of stumps into a probability: the scale, and shifts of the intercept."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq, minimize
 from scipy.special import logsumexp
 
-from gpustump.data.arrays import Floats
-from gpustump.data.examples import Examples
+from gpustump.data.arrays import Floats, Integers
+from gpustump.model.probability import log_sigmoid
 
-_SMALLEST_SCALE = 1e-6
-_MOST_STEPS = 100
+TEXTBOOK_SCALE = 2.0
+"""In theory a score is half the log odds."""
+
+_FAINTEST_LOG_ODDS = 1e-3  # The scale never makes a typical score count for less than this.
+_CLEAR_GAIN = 3.0  # of log likelihood, which chance alone gives about once in 100 fits
+_FEWEST_MISTAKES = 0.5
+_DIGITS = 4  # More would depend on the order in which the rows were added up.
 
 
-def fit_scale(scores: Floats, sample: Examples, largest: float, smooth: bool) -> float:
-    """The k in (0, largest] for which sigmoid(k x score) has the least log loss.
+@dataclass(frozen=True, eq=False)
+class ScoredRows:
+    """The scores, classes and weights of some rows."""
 
-    `scores` is (sample rows, boosters). With `smooth`, the targets are Platt's: a label seen n
-    times counts as (n + 1) / (n + 2) certain, which keeps k finite on separable data.
+    scores: Floats  # (boosters, rows)
+    codes: Integers
+    weights: Floats
+
+
+class Calibration(NamedTuple):
+    """A booster's log odds are `scale * score + intercepts[booster]`."""
+
+    scale: float
+    intercepts: Floats
+
+
+def calibrate(rows: ScoredRows, largest_scale: float, prior: Floats | None) -> Calibration:
+    """The scale with the least log loss.
+
+    A small scale shrinks the base rate along with the rest of the score. So if the rows clearly
+    call for it, part of `prior`, each booster's log odds in training, is added back.
     """
-    assert sample.weights is not None
-    totals = sample.class_weights()
-    boosted = np.arange(len(totals))[-scores.shape[1] :]
-    own, rest = totals[boosted], np.maximum(totals.sum() - totals[boosted], 0)
-    doubt = float(smooth)
-    yes, no = 1 - doubt / (own + 2), doubt / (rest + 2)
-    targets = np.where(boosted[:, None] == np.arange(len(totals)), yes[:, None], no[:, None])
+    best, loss = _minimise_loss(rows, largest_scale, np.zeros(len(rows.scores)))
+    if prior is not None:
+        shifted, shifted_loss = _minimise_loss(rows, largest_scale, prior)
+        if (loss - shifted_loss) * rows.weights.sum() > _CLEAR_GAIN:
+            best = shifted
+    return Calibration(_rounded(_modest_scale(rows, best)), best.intercepts)
 
-    # With sigmoid(x) = (1 + tanh(x / 2)) / 2, each step is one pass of tanh over the scores.
-    scores = np.ascontiguousarray(scores.T)
-    weighted = scores * (sample.weights / totals.sum())
-    aim = (np.add.reduceat(weighted, sample.bounds[:-1], axis=1) * (2 * targets - 1)).sum()
-    fitted = np.empty_like(scores)
-    low, high, scale = 0.0, np.inf, min(2.0, largest)
-    for _ in range(_MOST_STEPS):
-        np.tanh(np.multiply(scores, scale / 2, out=fitted), out=fitted)
-        slope = np.einsum("ij,ij->", weighted, fitted) - aim
-        if slope == 0 or (slope < 0 and scale == largest) or scale < _SMALLEST_SCALE / largest:
-            break
-        np.subtract(1, np.square(fitted, out=fitted), out=fitted)
-        curvature = np.einsum("ij,ij,ij->", weighted, scores, fitted) / 2
-        low, high = (low, scale) if slope > 0 else (scale, high)
-        newton = min(largest, scale - slope / curvature) if curvature > 0 else np.nan
-        if abs(newton - scale) <= 1e-6 * scale:  # Convergence is quadratic, so this is 1e-12.
-            return float(newton)
-        scale = newton if low < newton < high else (low + min(high, largest)) / 2
-    return float(scale)
+
+def _minimise_loss(
+    rows: ScoredRows, largest_scale: float, prior: Floats
+) -> tuple[Calibration, float]:
+    """The best scale and share of `prior`, and the mean log loss that they leave."""
+    shares = rows.weights / rows.weights.sum()
+    typical = float((np.abs(rows.scores) * shares).mean(axis=0).sum()) or 1.0
+    scores = rows.scores / typical  # Both parameters are then near 1.
+
+    def loss_and_gradient(parameters: Floats) -> tuple[float, list[float]]:
+        size, share = parameters
+        losses, slopes = _log_losses(size * scores + share * prior[:, None], rows.codes)
+        slopes *= shares
+        gradient = [np.einsum("ij,ij->", slopes, scores), (slopes.sum(axis=1) * prior).sum()]
+        return np.einsum("i,i->", losses, shares), gradient
+
+    largest = largest_scale * typical
+    bounds = [(min(_FAINTEST_LOG_ODDS, largest), largest), (0, 1)]
+    first = [min(TEXTBOOK_SCALE * typical, 4.0), 0.0]
+    precision = {"ftol": 0, "gtol": 1e-9, "maxfun": 100}
+    found = minimize(loss_and_gradient, first, jac=True, bounds=bounds, options=precision)
+    size, share = found.x
+    return Calibration(size / typical, _rounded(share) * prior), found.fun
+
+
+def _log_losses(log_odds: Floats, codes: Integers) -> tuple[Floats, Floats]:
+    """Each row's log loss, and its derivative by each of the (boosters, rows) log odds."""
+    if len(log_odds) == 1:
+        signs = 2.0 * codes - 1
+        log_right = log_sigmoid(signs * log_odds)
+        return -log_right[0], signs * np.expm1(log_right)
+    own = codes, np.arange(len(codes))
+    log_sigmoids = log_sigmoid(log_odds)
+    logs = log_sigmoids - log_sigmoids.max(axis=0)
+    errors = np.exp(logs)
+    totals = errors.sum(axis=0)
+    errors /= totals
+    errors[own] -= 1
+    return np.log(totals) - logs[own], errors * -np.expm1(log_sigmoids)
+
+
+def _modest_scale(rows: ScoredRows, calibration: Calibration) -> float:
+    """The scale, lowered if need be until half a mistake is expected among the rows.
+
+    Otherwise a few rows that all happen to be right would make the model certain.
+    """
+    best, intercepts = calibration.scale, calibration.intercepts[:, None]
+
+    def spare_mistakes(scale: float) -> float:
+        losses, _ = _log_losses(scale * rows.scores + intercepts, rows.codes)
+        return float((rows.weights * -np.expm1(-losses)).sum()) - _FEWEST_MISTAKES
+
+    smallest = best * 1e-6
+    if spare_mistakes(best) >= 0 or spare_mistakes(smallest) <= 0:
+        return best
+    return brentq(spare_mistakes, smallest, best)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.{_DIGITS}g}")
+
+
+def prior_log_odds(class_sizes: Floats, n_boosters: int) -> Floats:
+    """The log odds of each boosted class against the rest."""
+    others = (~np.eye(len(class_sizes), dtype=bool) * class_sizes).sum(axis=1)
+    return (np.log(class_sizes) - np.log(others))[-n_boosters:]
 
 
 def class_weight_shift(class_weights: Floats, class_sizes: Floats, n_boosters: int) -> Floats:

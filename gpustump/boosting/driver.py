@@ -8,6 +8,7 @@ import numpy as np
 
 from gpustump.backends.interface import Scanner
 from gpustump.boosting.factors import plan_update
+from gpustump.boosting.monotone import MonotoneSteps
 from gpustump.boosting.rules import Rule
 from gpustump.boosting.splits import TOLERANCE, Choice, Cut, SplitSearch
 from gpustump.boosting.start import Start
@@ -18,13 +19,17 @@ _CONSTANT_SHARE = 0.9
 """The constant stump wins with this share of the best split's edge. Otherwise the base rate
 would ride on a split that isolates a single row."""
 
+_CANCELLING_RATE = 2.0
+"""At this learning rate a stump goes as far beyond its best weight as it started short of it, so
+the next round would only undo it."""
+
 
 class Ending(Enum):
     """Why a booster has stopped."""
 
     PERFECT = auto()  # A stump made no mistake.
     EXHAUSTED = auto()  # No stump does better than chance.
-    OVERSHOT = auto()  # The learning rate would have raised the loss.
+    OVERSHOT = auto()  # The learning rate is too high to lower the loss.
 
 
 class Booster:
@@ -43,6 +48,8 @@ class Booster:
         self._search = search
         self._rule = rule
         self._earlier = iter(earlier)
+        directions = search.candidates.directions
+        self._steps = None if directions is None else MonotoneSteps(directions, start.offsets)
         self._whole = Cut.of(0, np.zeros(self._offsets[1], np.uint8))
 
     def advance(self, scanner: Scanner, costs: Floats) -> Stump | None:
@@ -54,10 +61,14 @@ class Booster:
             cut, sums = self._choose(scanner, costs)
             feature = None if cut is self._whole else cut.feature
             stump = self._rule.fit_stump(feature, cut.branch_of_bin, self._normalise(sums))
+            if self._steps is not None:
+                stump = self._steps.limit(stump)
         self.ending = self.ending or self._reweight(stump, cut, sums)
         if self.ending and self.ending is not Ending.PERFECT and self.stumps:
             return None  # It would not lower the loss, and the model has a stump already.
         self.stumps.append(stump)
+        if self._steps is not None:
+            self._steps.add(stump, scanner)
         return stump
 
     def _choose(self, scanner: Scanner, costs: Floats) -> tuple[Cut, list[list[int]]]:
@@ -95,6 +106,8 @@ class Booster:
         """Make the stump's mistakes heavier, or say why boosting cannot go on."""
         if stump.error == 0:
             return Ending.PERFECT
+        if self._rule.learning_rate >= _CANCELLING_RATE:
+            return Ending.OVERSHOT
         start, stop = self._offsets[cut.feature], self._offsets[cut.feature + 1]
         update = plan_update(stump, sums, cut.sums(self._sizes[:, start:stop]), self.scales)
         if update is None:

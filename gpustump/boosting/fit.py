@@ -3,13 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpustump.backends.interface import Backend
-from gpustump.boosting.calibration import class_weight_shift, fit_scale
+from gpustump.boosting.calibration import class_weight_shift
 from gpustump.boosting.candidates import admit
 from gpustump.boosting.driver import Booster, Ending, boost
+from gpustump.boosting.monotone import exactly_monotone, threshold_directions, trend
+from gpustump.boosting.probabilities import fit_probabilities
 from gpustump.boosting.rules import RULES, Discrete
 from gpustump.boosting.splits import SplitSearch
 from gpustump.boosting.start import Start, Training
@@ -20,6 +24,9 @@ from gpustump.data.warning import warn
 from gpustump.model.ensemble import Additive, Ensemble
 from gpustump.model.features import Features
 from gpustump.model.stump import Stump
+
+_CLEAR_TREND = 3.0  # standard errors
+_IDLE_IMPORTANCE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +68,7 @@ def fit_ensemble(backend: Backend, training: Training, settings: Settings) -> En
     if not can_split:
         rule, n_rounds = Discrete(1.0, n_rows), 1  # One constant stump: the prior.
     if settings.directions:
-        directions = np.zeros(training.schema.n_features, np.int64)
-        directions[list(settings.directions)] = list(settings.directions.values())
+        directions = threshold_directions(settings.directions, start.offsets)
         candidates = replace(candidates, directions=directions, smoothing=rule.smoothing)
     search = SplitSearch(candidates, features.sizes)
     boosters = [Booster(index, start, search, rule, stumps) for index, stumps in enumerate(earlier)]
@@ -72,7 +78,14 @@ def fit_ensemble(backend: Backend, training: Training, settings: Settings) -> En
         n_kept = _follow(rounds, backend, training, features, settings)
     stumps = [booster.stumps[:n_kept] for booster in boosters]
     _warn_of_early_ends(boosters, can_split, settings)
-    return _finish(backend, training, features, stumps, settings)
+    additive = _add_up(features, stumps, settings.directions)
+    _warn_of_opposite_trends(additive, training.census.classes, settings.directions)
+
+    scale, shift = fit_probabilities(backend, training, additive, stumps, search, rule)
+    if settings.class_weights is not None:
+        shift += class_weight_shift(settings.class_weights, features.class_sizes, len(stumps))
+    shift /= scale
+    return Ensemble(training.census.classes, stumps, shift, additive.shifted(shift), scale)
 
 
 def _earlier_stumps(
@@ -122,8 +135,9 @@ def _warn_of_early_ends(boosters: Sequence[Booster], can_split: bool, settings: 
     overshot = [len(booster.stumps) for booster in boosters if booster.ending is Ending.OVERSHOT]
     if overshot:
         warn(
-            f"learning_rate={settings.learning_rate:g} is too high: a round would have raised the "
-            f"training loss, so boosting stopped with {min(overshot)} stump(s). Use 1 or less"
+            f"learning_rate={settings.learning_rate:g} is too high: a round would not have "
+            f"lowered the training loss, so boosting stopped with {min(overshot)} stump(s). "
+            "Use 1 or less"
         )
     if any(stump.feature is not None for booster in boosters for stump in booster.stumps):
         return
@@ -139,22 +153,30 @@ def _warn_of_early_ends(boosters: Sequence[Booster], can_split: bool, settings: 
     warn(f"nothing could be learnt: {cause}, so the model is the class prior")
 
 
-def _finish(
-    backend: Backend,
-    training: Training,
-    features: Features,
-    stumps: Sequence[Sequence[Stump]],
-    settings: Settings,
-) -> Ensemble:
-    """Fit the probability scale to a sample of the training scores, and apply class weights."""
-    shift = np.zeros(len(stumps))
+def _add_up(
+    features: Features, stumps: Sequence[Sequence[Stump]], directions: Mapping[int, int]
+) -> Additive:
     additive = Additive.of(features, stumps)
-    (table, sample), steps = training.sample(), additive.steps
-    table, columns = table.narrow(steps.features)
-    scores = backend.predict(table, columns, steps).values
-    # Constant scores cannot be overconfident, and unsmoothed targets give them the exact prior.
-    scale = fit_scale(scores, sample, 2 / min(1.0, settings.learning_rate), smooth=len(columns) > 0)
-    if settings.class_weights is not None:
-        shift = class_weight_shift(settings.class_weights, features.class_sizes, len(stumps))
-        shift /= scale
-    return Ensemble(training.census.classes, stumps, shift, additive.shifted(shift), scale)
+    tidied = {}
+    for feature in directions.keys() & additive.bin_scores.keys():
+        present = np.flatnonzero(features.sizes[features.edges.bins(feature)][:-1])
+        scores = additive.bin_scores[feature].copy()
+        scores[present, 0] = exactly_monotone(scores[present, 0], directions[feature])
+        tidied[feature] = scores
+    return additive.with_scores(tidied)
+
+
+def _warn_of_opposite_trends(
+    additive: Additive, classes: NDArray[Any], directions: Mapping[int, int]
+) -> None:
+    features = additive.features
+    for feature, direction in directions.items():
+        counts = features.counts[:, features.edges.bins(feature)][:, :-1]
+        is_idle = additive.importances()[feature] < _IDLE_IMPORTANCE
+        if is_idle and direction * trend(counts) < -_CLEAR_TREND:
+            favoured = classes.tolist()[direction > 0]
+            warn(
+                f"monotonic_cst says that a rise in column {features.schema.name(feature)!r} "
+                f"favours class {favoured!r}, but the rows show the opposite, so the model makes "
+                "little or no use of it"
+            )

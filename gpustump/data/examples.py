@@ -87,11 +87,12 @@ def _sort_by_class(
 
 def draw_by_class(census: Census, bounds: Integers) -> Integers:
     """A bounded sample that draws alike on every class, whose tickets start at `bounds`."""
-    size, runs = _class_share(census), pairwise(bounds.tolist())
+    size, runs = class_sample_size(census), pairwise(bounds.tolist())
     return np.concatenate([start + spread(stop - start, size) for start, stop in runs])
 
 
-def _class_share(census: Census) -> int:
+def class_sample_size(census: Census) -> int:
+    """The most rows that `draw_by_class` takes from one class."""
     return SAMPLE_ROWS // (1 if census.n_rows <= SAMPLE_ROWS else len(census.classes))
 
 
@@ -174,7 +175,7 @@ class Examples:
         if self.weights is None:
             return Tickets(None, np.inf)
         totals = zip(whole.sizes.tolist(), whole.class_weights().tolist(), strict=True)
-        prices = [ticket_price(size, weight, _class_share(whole)) for size, weight in totals]
+        prices = [ticket_price(size, weight, class_sample_size(whole)) for size, weight in totals]
         return Tickets(self.weights, np.repeat(prices, np.diff(self.bounds)))
 
     def sample(self, table: Table) -> Sample:

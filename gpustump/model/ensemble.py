@@ -48,6 +48,10 @@ class Additive:
             bin_scores[feature] = np.where(sizes[:, None] > 0, scores.T - mean, 0.0)
         return cls(features, intercept, bin_scores)
 
+    def with_scores(self, changed: dict[int, Floats]) -> "Additive":
+        """The same, with other scores for some of the features."""
+        return replace(self, bin_scores=self.bin_scores | changed)
+
     def shifted(self, shift: Floats) -> "Additive":
         """The same, with `shift[booster]` added to every score."""
         return replace(self, intercept=self.intercept + shift) if shift.any() else self
@@ -102,7 +106,7 @@ class Ensemble:
 
     classes: NDArray[Any]
     stumps: Sequence[Sequence[Stump]]  # [booster][round]; a booster may have ended early
-    shift: Floats  # (boosters,), which class weights add to the score
+    shift: Floats  # (boosters,), which calibration and class weights add to the score
     additive: Additive  # the stumps and the shift, added up
     probability_scale: float
 

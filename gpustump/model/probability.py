@@ -52,13 +52,13 @@ def log_probabilities(scores: Array, scale: float) -> Array:
     with device_of(scores):
         log_odds = scores * scale
         if scores.shape[1] == 1:
-            return _log_sigmoid(np.concatenate((-log_odds, log_odds), axis=1))
-        logs = _log_sigmoid(log_odds)
+            return log_sigmoid(np.concatenate((-log_odds, log_odds), axis=1))
+        logs = log_sigmoid(log_odds)
         logs -= logs.max(axis=1, keepdims=True)
         return logs - np.log(np.exp(logs).sum(axis=1, keepdims=True))
 
 
-def _log_sigmoid(x: Array) -> Array:
+def log_sigmoid(x: Array) -> Array:
     """ln(1 / (1 + exp(-x)))."""
     return np.minimum(x, 0.0) - np.log1p(np.exp(-np.abs(x)))
 

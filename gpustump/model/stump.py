@@ -7,6 +7,8 @@ import numpy as np
 
 from gpustump.data.arrays import Bytes, Floats
 
+MAX_ROUNDS = 1_000_000
+
 NO_BRANCH = 255
 """In place of a branch, for a bin that held no training rows."""
 

@@ -50,7 +50,8 @@ def assert_agrees(backend, X, y, weights, parameters):
         assert_allclose([s.error for s in splits], [stump.error for stump in stumps], atol=1e-12)
     seen = X if weights is None else X[weights > 0]
     scores = model.decision_function(seen).reshape(len(seen), -1)
-    assert_allclose(scores, reference.scores(expected, seen), atol=1e-9)
+    shifts = scores - reference.scores(expected, seen)  # Calibration may move the intercept.
+    assert_allclose(shifts - model.model_.shift, 0, atol=1e-9)
 
 
 @settings(max_examples=80)

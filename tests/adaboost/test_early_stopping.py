@@ -6,13 +6,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 from gpustump import AdaBoostClassifier
-from gpustump.boosting.driver import Booster
 
 
 def best_round(model, X, y, weights, patience):
     """Worked out from the stages of a model that did not stop."""
     losses = []
     for scores in model.staged_decision_function(X):
+        scores = scores - model.model_.shift  # Calibration comes after the last round.
         sigmoids = expit(2 * (np.c_[-scores, scores] if scores.ndim == 1 else scores))
         own = sigmoids[np.arange(len(y)), y] / sigmoids.sum(axis=1)
         losses.append(np.average(-np.log(own), weights=weights))
@@ -40,11 +40,10 @@ def test_the_model_is_cut_back_to_its_best_round(noisy, algorithm, n_classes, n_
     assert_array_equal(model.predict_proba(X), shorter.predict_proba(X))
 
 
-def test_no_more_rounds_are_played_than_the_patience_asks(noisy, monkeypatch):
-    played, advance = [], Booster.advance
-    monkeypatch.setattr(Booster, "advance", lambda *given: played.append(1) or advance(*given))
-    model = AdaBoostClassifier(1000, early_stopping=True, n_iter_no_change=7).fit(*noisy())
-    assert len(played) == model.n_estimators_ + 7
+def test_no_more_rounds_are_played_than_the_patience_asks(noisy, capsys):
+    model = AdaBoostClassifier(1000, early_stopping=True, n_iter_no_change=7, verbose=True)
+    model.fit(*noisy())
+    assert f" {model.n_estimators_ + 7}/1000 " in capsys.readouterr().err.split("\r")[-1]
 
 
 def test_every_backend_stops_at_the_same_round(backend, noisy):

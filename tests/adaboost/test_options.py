@@ -1,11 +1,10 @@
-"""Constraints, leaf sizes, class weights, importances and the probability scale."""
+"""Constraints, leaf sizes, class weights and importances."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import minimize_scalar
-from scipy.special import expit, log_expit
+from sklearn.metrics import roc_auc_score
 
 from gpustump import AdaBoostClassifier
 from tests import reference
@@ -37,6 +36,34 @@ def test_an_ordered_categorical_is_constrained_by_name_in_its_own_order(backend)
     model = AdaBoostClassifier(8, backend=backend, monotonic_cst={"grade": 1}).fit(X, y)
     poor, fair, good = model.decision_function(X[::10])
     assert poor < fair == good
+
+
+@pytest.mark.parametrize("algorithm", ["discrete", "real"])
+def test_a_true_constraint_leaves_each_grade_its_own_rate(algorithm, backend):
+    rates = np.array([2, 5, 9, 17, 19, 24, 40])
+    grades = np.arange(len(rates)).repeat(2)[:, None]
+    counts = 1000 * np.column_stack([100 - rates, rates]).ravel()
+    model = AdaBoostClassifier(150, algorithm=algorithm, monotonic_cst=[1], backend=backend)
+    model.fit(grades, [0, 1] * len(rates), counts)
+    assert_allclose(100 * model.predict_proba(grades[::2])[:, 1], rates, atol=0.3)
+
+
+def test_true_constraints_cost_no_accuracy_on_real_loans(real_table):
+    loans = real_table("lending_club").sample(frac=1, random_state=0)
+    y = loans.pop("target") != "paid off"
+    loans["sub_grade"] = pd.Categorical(loans["sub_grade"].astype(str), ordered=True)
+    true = {"sub_grade": 1, "dti": 1, "annual_inc": -1, "revol_util": 1, "payment_inc_ratio": 1}
+    areas = []
+    for directions in (None, true):
+        model = AdaBoostClassifier(monotonic_cst=directions).fit(loans[:90_000], y[:90_000])
+        areas.append(roc_auc_score(y[90_000:], model.decision_function(loans[90_000:])))
+    assert areas[1] >= areas[0] - 0.002
+
+
+def test_a_constraint_against_the_data_is_named_with_its_class(noisy):
+    X, y = noisy()
+    with pytest.warns(UserWarning, match="column 0 favours class 'no', but the rows show the opp"):
+        AdaBoostClassifier(monotonic_cst={0: -1}).fit(X, np.where(y, "yes", "no"))
 
 
 def test_constraints_are_refused_for_more_than_two_classes(noisy):
@@ -108,20 +135,3 @@ def test_importance_is_the_share_of_mean_absolute_contribution(noisy):
     model = AdaBoostClassifier(12).fit(X, y, weights)
     assert_allclose(model.feature_importances_, sizes / sizes.sum(), atol=1e-12)
     assert_allclose(model.intercept_, np.average(model.decision_function(X), weights=weights))
-
-
-@pytest.mark.parametrize(("n_rows", "tolerance"), [(30, 1e-5), (300, 1e-5), (50_000, 0.02)])
-@pytest.mark.parametrize("learning_rate", [0.05, 1, 1.8])
-def test_the_probability_scale_best_fits_platts_targets(noisy, learning_rate, n_rows, tolerance):
-    X, codes = noisy(n_rows, n_classes=3)
-    y = codes == 2
-    model = AdaBoostClassifier(30, learning_rate=learning_rate).fit(X, y)
-    scores = model.decision_function(X)
-    targets = np.where(y, (y.sum() + 1) / (y.sum() + 2), 1 / ((~y).sum() + 2))
-
-    def loss(k):
-        return -(targets * log_expit(k * scores) + (1 - targets) * log_expit(-k * scores)).mean()
-
-    best = minimize_scalar(loss, bounds=(0, 2 / min(1, learning_rate)), options={"xatol": 1e-8})
-    assert model.probability_scale_ == pytest.approx(best.x, rel=tolerance)
-    assert_allclose(model.predict_proba(X)[:, 1], expit(model.probability_scale_ * scores))

@@ -8,11 +8,13 @@ from weakref import WeakSet
 
 import cupy
 import numpy as np
+from numpy.typing import NDArray
 
 from gpustump.backends.cupy.device import kernel, to_device
 from gpustump.backends.cupy.kernels import SCAN, SCORE_GROUPS, locate_source
 from gpustump.backends.cupy.upload import for_each_block
 from gpustump.backends.cupy.weights import CupyWeights, Updater
+from gpustump.backends.dense import sum_dense_rows
 from gpustump.backends.interface import Bins, Scores, Span
 from gpustump.backends.sparse import SparseBins
 from gpustump.backends.threads import Threads
@@ -185,6 +187,10 @@ class CupyBins:
 
     def column(self, feature: int) -> Bytes:
         return self._by_row[:, feature].get()
+
+    def sum_by_row(self, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        by_row = self._by_row.get()[:, : len(self._offsets) - 1]
+        return sum_dense_rows(by_row, self._offsets, values)
 
     def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> CupyWeights:
         self._backend.need_boosters(2 * self._by_row.nbytes, self._offsets, spans)

@@ -125,12 +125,12 @@ scan(const Plan* __restrict__ plans, int64* histograms, const int64* __restrict_
     feature_costs += booster * n_features;
 
     const auto sums_at = [&](int64 cell) -> Sums { return {negatives[cell], positives[cell]}; };
-    const double direction = directions && bin != n_bins - 2 ? double(directions[feature]) : 0.0;
+    const bool inside = bin < n_bins;
+    const double direction = directions && inside ? double(directions[offset + bin]) : 0.0;
     const auto split_cost = [&](Sums left, Sums total) {
         if (direction * rise(left, total - left, scales, smoothing) < 0.0) return infinity();
         return branch_cost(left, scales, criterion) + branch_cost(total - left, scales, criterion);
     };
-    const bool inside = bin < n_bins;
     const Sums mine = inside ? sums_at(offset + bin) : Sums{}, missing = sums_at(offset + n_bins - 1);
     const bool allows[2] = {inside && allowed[2 * (offset + bin)], inside && allowed[2 * (offset + bin) + 1]};
     const bool is_nominal = nominal[feature];

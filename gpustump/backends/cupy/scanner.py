@@ -9,7 +9,7 @@ import numpy as np
 from gpustump.backends.cupy.device import address, kernel, pinned, to_device
 from gpustump.backends.cupy.kernels import SCAN, WARP
 from gpustump.backends.interface import Candidates, Criterion, Profile
-from gpustump.data.arrays import Floats, Integers
+from gpustump.data.arrays import Array, Floats, Integers
 from gpustump.data.edges import MAX_BINS
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ class CupyScanner:
         self._leader_histograms = reports["histogram"]
         self._leader_costs = reports["costs"]
         self._fetched: dict[int, tuple[Integers, Floats]] = {}
+        directions = candidates.directions
+        self._directions: Array = np.uint64(0) if directions is None else to_device(directions)
         self._arguments = (
             weights.device_plans,
             weights.sums,
@@ -46,7 +48,7 @@ class CupyScanner:
             np.uint64(0) if weights.zero_bins is None else weights.zero_bins,
             to_device(candidates.nominal),
             to_device(candidates.allowed),
-            np.uint64(0) if candidates.directions is None else to_device(candidates.directions),
+            self._directions,
             np.float64(candidates.smoothing),
             np.int64(criterion),
             self._costs,
@@ -87,6 +89,9 @@ class CupyScanner:
             self._fetched[booster] = self._weights.sums[booster].get(), self._costs[booster].get()
         histogram, costs = self._fetched[booster]
         return Profile(histogram[:, start:stop], costs[2 * start : 2 * stop])
+
+    def constrain(self, bin: int, direction: int) -> None:
+        self._directions[bin : bin + 1].set(np.array([direction], np.int64))
 
     def close(self) -> None:
         self._fetched.clear()

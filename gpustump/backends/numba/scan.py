@@ -22,7 +22,8 @@ class Search(NamedTuple):
 
     kinds: np.ndarray  # (features,)
     allowed: Flags  # (2, bins)
-    directions: Floats  # (features,)
+    constrained: Flags  # (features,)
+    directions: Floats  # (bins,)
     smoothing: float
     exponential: bool
 
@@ -34,12 +35,12 @@ def make_search(candidates: Candidates, criterion: Criterion) -> Search:
     kinds = np.select(
         [left, ~right, candidates.nominal], [MISSING_EITHER, BARRED, NOMINAL], MISSING_RIGHT
     )
-    directions = np.zeros(len(kinds))
-    directions[:] = 0 if candidates.directions is None else candidates.directions
-    exponential = criterion == Criterion.EXPONENTIAL
-    return Search(
-        kinds.astype(np.int8), allowed, directions, float(candidates.smoothing), exponential
-    )
+    constrained, directions = np.zeros(len(kinds), bool), np.empty(0)
+    if candidates.directions is not None:
+        directions = candidates.directions.astype(np.float64)
+        constrained = np.logical_or.reduceat(directions != 0, candidates.offsets[:-1])
+    exponential, smoothing = criterion == Criterion.EXPONENTIAL, float(candidates.smoothing)
+    return Search(kinds.astype(np.int8), allowed, constrained, directions, smoothing, exponential)
 
 
 @called
@@ -114,7 +115,7 @@ def _cost_thresholds(
     for bin in range(n_bins):
         below[0, bin] = total0 = total0 + histogram[0, bin]
         below[1, bin] = total1 = total1 + histogram[1, bin]
-    direction, last = search.directions[feature], n_bins - uint64(1)
+    constrained, last = search.constrained[feature], n_bins - uint64(1)
     best = bits_of(math.inf)  # Comparing costs as integers lets the loop be vectorised.
     for side in range(search.kinds[feature]):
         missing0, missing1 = side * histogram[0, last], side * histogram[1, last]
@@ -123,9 +124,9 @@ def _cost_thresholds(
             right = total0 - left[0], total1 - left[1]
             cost = _cost(left, units, search.exponential) + _cost(right, units, search.exponential)
             admitted = search.allowed[side, offset + bin]
-            if direction:
+            if constrained:
                 rise = _rise(left, right, units, search.smoothing)
-                admitted &= (rise * direction >= 0) | (bin + uint64(1) == last)
+                admitted &= rise * search.directions[offset + bin] >= 0
             costs[side, bin] = cost = cost if admitted else math.inf
             best = min(best, bits_of(cost))
     return float_of(best)

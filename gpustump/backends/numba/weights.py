@@ -26,7 +26,9 @@ _CELLS_PER_THREAD = 250_000  # A round on fewer is quicker than sharing it.
 _CELLS_PER_SHARD_BIN = 8  # Each shard adds a histogram that every scan must read.
 
 _NO_INTEGERS = np.empty(0, np.int64)
-_NO_SEARCH = Search(np.empty(0, np.int8), np.empty((2, 0), bool), np.empty(0), 0.0, False)
+_NO_SEARCH = Search(
+    np.empty(0, np.int8), np.empty((2, 0), bool), np.empty(0, bool), np.empty(0), 0.0, False
+)
 
 
 @cache
@@ -194,3 +196,6 @@ class NumbaScanner(_Crew):
         if n_bins not in self._views:
             self._views[n_bins] = Profile(sums[:2, :n_bins], costs[: 2 * n_bins])
         return self._views[n_bins]
+
+    def constrain(self, bin: int, direction: int) -> None:
+        self._job.search.directions[bin] = direction

@@ -54,8 +54,7 @@ class HostScanner:
         self._smoothing = candidates.smoothing
         self._directions: Floats | None = None
         if candidates.directions is not None:
-            self._directions = np.repeat(candidates.directions, n_bins).astype(np.float64)
-            self._directions[offsets[1:] - 2] = 0
+            self._directions = candidates.directions.astype(np.float64)
 
         # The categories that have a branch to themselves, and the features that they belong to.
         self._alone = np.flatnonzero(candidates.allowed[:, 0] & ~ordered)
@@ -73,6 +72,10 @@ class HostScanner:
         return Profile(
             self._histograms[booster, :, start:stop], self.costs[booster, 2 * start : 2 * stop]
         )
+
+    def constrain(self, bin: int, direction: int) -> None:
+        assert self._directions is not None
+        self._directions[bin] = direction
 
     def close(self) -> None:
         """There are no threads to let go of."""

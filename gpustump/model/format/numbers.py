@@ -13,6 +13,7 @@ BYTE, INTEGER, FLOAT = np.dtype("u1"), np.dtype("<i8"), np.dtype("<f8")
 
 _LONGEST_LIST = 1024
 _MOST_BYTES = 2**31  # of one array once unpacked
+_MOST_PACKING = 300  # `write_numbers` packs even an array of zeros only 230 times smaller.
 
 
 def require(holds: object, fault: str) -> None:
@@ -42,6 +43,7 @@ def read_numbers(
     require(0 <= size * dtype.itemsize <= _MOST_BYTES, f"{key} is too large")
     if isinstance(stored, str):
         packed = base64.b64decode(stored, validate=True)
+        require(size * dtype.itemsize <= _MOST_PACKING * len(packed), f"{key} is too large")
         # Unpacking stops just past the size expected, however much more the bytes hold.
         unpacked = zlib.decompressobj().decompress(packed, size * dtype.itemsize + 1)
         array = np.frombuffer(unpacked, dtype, len(unpacked) // dtype.itemsize).copy()
