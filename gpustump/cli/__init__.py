@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from gpustump.cli.arguments import build_parser, with_flags
+from gpustump.cli.signals import cleaning_up_on_signals
 
 _USER_ERRORS = (ImportError, MemoryError, OSError, RuntimeError, ValueError)
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What shells report for SIGINT and SIGPIPE.
@@ -26,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with cleaning_up_on_signals(), warnings.catch_warnings():
             _show_each_warning_once()
             import_module(f"gpustump.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()
