@@ -45,6 +45,8 @@ def with_flags(message: str) -> str:
     '--max-bins must be an integer from 2 to 255'
     """
     message = message.replace("set early_stopping=False", "leave out early_stopping")
+    if "but the rows show the opposite" in message:
+        message += "; if you meant the other class, name it with --positive"
     return re.sub(r"(?<![\w'/])\w+(?![\w'])", lambda word: _FLAGS.get(word[0], word[0]), message)
 
 
@@ -147,9 +149,10 @@ def _add_training(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("columns").add_argument
     add("--drop", **_COLUMNS, help="leave these out, such as IDs")
     add("--categorical", **_COLUMNS, help="read these as categories, whatever they look like")
-    add("--numeric", **_COLUMNS, help="read these as numbers, even with leading zeros")
-    add("--increasing", **_COLUMNS, help="a rise in these favours the class that sorts last")
-    add("--decreasing", **_COLUMNS, help="a rise in these favours the class that sorts first")
+    add("--numeric", **_COLUMNS, help="read these as numbers, even row counters and codes")
+    add("--increasing", **_COLUMNS, help="a rise in these favours the positive class")
+    add("--decreasing", **_COLUMNS, help="a rise in these favours the other class")
+    add("--positive", metavar="LABEL", help="that class (default: the one that sorts last)")
     add = parser.add_argument_group("boosting").add_argument
     for name, option in _PARAMETERS.items():
         add(_flag(name), **option)
@@ -159,13 +162,36 @@ def _add_training(parser: ArgumentParser) -> None:
 def _add_reading(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("reading text").add_argument
     add("--decimal", choices=("point", "comma"), help="the decimal mark, if cells leave it open")
-    add("--date-order", choices=("dmy", "mdy"), help="how to read 01/02/2024")
+    add("--date-order", choices=("dmy", "mdy", "ymd"), help="how to read 01/02/2024 or 01/02/24")
+    add(
+        "--first-year",
+        type=_year,
+        metavar="YEAR",
+        help="read two-digit years as the hundred years from this one",
+    )
     add(
         "--encoding",
-        choices=("utf-8", "utf-16", "latin-1"),
+        type=_codec,
         default="utf-8",
-        help="(default: utf-8)",
+        metavar="CODEC",
+        help="any Python codec, such as cp1252 or utf-16 (default: utf-8)",
     )
+
+
+def _year(text: str) -> int:
+    if text.isdecimal() and 1000 <= int(text) <= 9900:
+        return int(text)
+    raise ArgumentTypeError(f"must be a year of four digits, such as 1930, not {text!r}")
+
+
+def _codec(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise ArgumentTypeError(
+            f"must be a text codec of Python's, such as cp1252 or utf-16, not {name!r}"
+        ) from None
+    return name
 
 
 def _share(text: str) -> float:

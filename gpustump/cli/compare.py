@@ -7,6 +7,7 @@ import numpy as np
 
 from gpustump.adaboost import AdaBoostClassifier
 from gpustump.cli.arguments import estimator_parameters
+from gpustump.cli.constraints import Constraints
 from gpustump.cli.tables.training import read_training
 from gpustump.cli.terminal import counted
 from gpustump.compare import compare_backends
@@ -28,7 +29,8 @@ def run(options: Namespace) -> None:
     else:
         rows = read_training(options)
         X, y, source = rows.features, rows.labels, printable(options.table)
-        estimator.set_params(monotonic_cst=rows.directions)
+        constraints = Constraints.of(rows, options.positive)
+        estimator.set_params(monotonic_cst=constraints.monotonic_cst())
     print(
         f"Timing {counted(estimator.n_estimators, 'round')} on {counted(X.shape[0], 'row')} and "
         f"{counted(X.shape[1], 'feature')} of {source}",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from argparse import Namespace
 from time import perf_counter
 
@@ -11,18 +10,17 @@ import numpy as np
 
 from gpustump.adaboost import AdaBoostClassifier
 from gpustump.cli.arguments import estimator_parameters
+from gpustump.cli.constraints import Constraints
 from gpustump.cli.output import check_destination
 from gpustump.cli.report import print_columns, print_metrics, print_top_features
 from gpustump.cli.tables.training import Training, read_training
-from gpustump.cli.terminal import counted, listing
+from gpustump.cli.terminal import counted
 from gpustump.data.arrays import Flags
 from gpustump.data.examples import Examples
 from gpustump.data.labels import read_labels
 from gpustump.model.format.saved import Saved, write_saved
 from gpustump.model.ranges import printable
 from gpustump.parameters import check_parameters
-
-_FEW_CATEGORIES = 20
 
 
 def run(options: Namespace) -> None:
@@ -33,11 +31,13 @@ def run(options: Namespace) -> None:
     began = perf_counter()
     everything = read_training(options)
     examples = _group_by_class(everything)
+    constraints = Constraints.of(everything, options.positive)
     reading = perf_counter() - began
     print_columns(options.table, everything, examples)
+    constraints.print()
 
     began = perf_counter()
-    model = AdaBoostClassifier(**parameters, monotonic_cst=everything.directions)
+    model = AdaBoostClassifier(**parameters, monotonic_cst=constraints.monotonic_cst())
     n_rows = len(everything.labels)
     held_out = _hold_out(n_rows, examples, options.holdout, options.random_state or 0)
     n_fitted = n_rows - int(held_out.sum())
@@ -52,8 +52,7 @@ def run(options: Namespace) -> None:
         fitting += perf_counter() - began
     if options.out is not None:
         estimator = type(model).__name__, model.get_params(), model.backend_, model.model_
-        write_saved(options.out, Saved(*estimator, {"decimal_commas": everything.decimal_commas}))
-        _warn_of_saved_ids(model, n_fitted)
+        write_saved(options.out, Saved(*estimator, everything.notes.to_json()))
 
     print_top_features(model)
     print(
@@ -92,14 +91,3 @@ def _fit(model: AdaBoostClassifier, rows: Training, chosen: Flags) -> None:
     model.set_params(verbose=sys.stderr.isatty())
     model.fit(rows.features, rows.labels, weights)
     model.set_params(verbose=False)  # So that the saved file is the same from a script.
-
-
-def _warn_of_saved_ids(model: AdaBoostClassifier, n_rows: int) -> None:
-    schema = model.model_.features.schema
-    most = max(_FEW_CATEGORIES, n_rows // 2)
-    if ids := [schema.name(f) for f, own in schema.categories.items() if len(own.labels) > most]:
-        warnings.warn(
-            f"the saved model lists the values of {listing(ids)}, which differ on most rows; "
-            "if they are names or IDs, fit with --drop before you share it",
-            stacklevel=1,
-        )

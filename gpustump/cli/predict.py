@@ -12,11 +12,14 @@ from tqdm import tqdm
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.output import check_destination, write_csv_rows
 from gpustump.cli.tables.cells import Cells
+from gpustump.cli.tables.files import open_table
+from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.scoring import ScoringTable
 from gpustump.cli.terminal import listing
 from gpustump.data.labels import read_labels
 from gpustump.model.atomic import replacing
 from gpustump.model.format.saved import read_saved
+from gpustump.model.tree import Tree
 from gpustump.storage import build_estimator
 
 
@@ -24,8 +27,20 @@ def run(options: Namespace) -> None:
     """Write one line of CSV for each row of the table, holding one batch in memory at a time."""
     check_destination(options.out, options.model, options.table)
     model, saved = read_saved(options.model, lambda saved: (build_estimator(saved), saved))
-    decimal_commas = saved.notes.get("decimal_commas") is True
-    table = ScoringTable(saved.model.features.schema, decimal_commas, options)
+    notes = Notes.from_json(saved.notes, options.model)
+    features = saved.model.features
+    with open_table(options.table, options.encoding, features.schema.names or []) as file:
+        table = ScoringTable(file, features, _used_features(saved.model), notes, options)
+        _write_output(model, table, options)
+
+
+def _used_features(model: Any) -> list[int]:
+    if isinstance(model, Tree):
+        return model.routes.used.tolist() if model.forks else []
+    return model.additive.steps.features.tolist()
+
+
+def _write_output(model: Any, table: ScoringTable, options: Namespace) -> None:
     on_screen = options.out is None and sys.stdout.isatty()
     hidden = on_screen or not sys.stderr.isatty()
     with (

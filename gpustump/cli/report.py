@@ -29,7 +29,7 @@ def print_columns(path: Path, rows: Training, examples: Examples) -> None:
     # In a wide table, the columns that are not plain numbers are the ones to check.
     shown = sorted(names, key=lambda name: rows.kinds[name] == "number")[:_MOST_LINES]
     lines = [
-        [name, rows.kinds[name], *_describe(rows.features[name], rows.kinds[name])]
+        [name, _kind_and_unit(rows, name), *_describe(rows.features[name], rows.kinds[name])]
         for name in names
         if name in shown
     ]
@@ -42,6 +42,11 @@ def print_columns(path: Path, rows: Training, examples: Examples) -> None:
     summary = ", ".join(classes) if len(classes) <= 4 else f"{len(classes)} classes"
     lines.append([rows.target, "target", "", summary])
     print_section(f"Read {counted(len(rows.labels), 'row')} of {path} ({rows.reading})", lines)
+
+
+def _kind_and_unit(rows: Training, name: str) -> str:
+    unit = rows.notes.units.get(name)
+    return f"{rows.kinds[name]} ({unit})" if unit else rows.kinds[name]
 
 
 def _describe(column: pa.ChunkedArray, kind: Kind) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """Text for a person to read."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from gpustump.model.ranges import printable
 
@@ -17,6 +18,8 @@ def listing(items: Sequence[object], limit: int = 8, width: int = 60) -> str:
 
 def excerpt(value: object, limit: int = 60) -> str:
     """The value in quotes if it is text, cut short if it is long."""
+    if isinstance(value, datetime):
+        return str(value)
     return repr(value[:limit] + "..." if isinstance(value, str) and len(value) > limit else value)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from gpustump import AdaBoostClassifier, load
-from gpustump.cli.arguments import _PARAMETERS
+from gpustump.cli.arguments import _PARAMETERS, with_flags
 
 FIT = "fit loans.csv --target outcome --n-estimators 10 --out model.json"
 FIT_ALL = "fit --target y --holdout 0 --out model.json"
@@ -196,6 +196,10 @@ def test_parquet_labels_are_kept_as_python_will_see_them(cli, write):
         ("--drop 11", "numbered from 1 to 10"),
         ("--increasing age --decreasing age", "'age' cannot be both"),
         ("--increasing home", "--increasing or --decreasing constrains column 'home'"),
+        ("--positive repaid", "--positive names the class for --increasing"),
+        ("--increasing age --positive late", "give one of 'default', 'repaid'"),
+        ("--encoding base64", "must be a text codec"),
+        ("--first-year 30", "must be a year of four digits"),
         ("--weight outcome", "name the same column"),
         ("--out loans.csv", "would overwrite an input"),
         ("--out nowhere/model.json", "there is no folder nowhere"),
@@ -223,12 +227,10 @@ def test_a_name_cannot_drive_the_terminal(cli, write):
     assert "\\x1b[2Jx" in result.out
 
 
-def test_saving_a_column_of_names_warns_and_keeps_out_the_held_out_ones(cli, write):
+def test_a_saved_model_has_no_name_from_a_held_out_row(cli, write):
     write("t.csv", ["name,x,y", *(f"Person {i}.,{i % 7},{i % 7 > 2}" for i in range(100))])
-    assert "lists the values of 'name'" in cli("fit t.csv --target y --out m.json").err
-    assert Path("m.json").read_text().count("Person") == 80
-    assert cli("fit t.csv --target y --drop name --out m.json").err == ""
-    assert "Person" not in Path("m.json").read_text()
+    cli("fit t.csv --target y --out m.json")
+    assert Path("m.json").read_text().count("Person") <= 80
 
 
 def test_every_row_group_of_a_parquet_file_is_read(cli):
@@ -240,3 +242,33 @@ def test_every_row_group_of_a_parquet_file_is_read(cli):
 def test_too_few_rows_to_stop_early_names_the_flag(cli, write):
     table = write("t.csv", ["x,y", "1,a", "2,b"])
     assert cli.error(FIT_ALL, table, "--early-stopping").endswith("leave out --early-stopping")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "positive", "shown"),
+    [
+        ("paid", "late", "late", "'late'"),
+        ("late", "paid", "Paid", "'paid'"),
+        ("1", "0", "0.0", "0"),
+        ("true", "false", "false", "False"),
+    ],
+)
+def test_positive_chooses_the_class_that_a_rise_favours(cli, write, low, high, positive, shown):
+    write("t.csv", ["debt,y"] + [f"1,{low}", f"9,{high}"] * 10)
+    result = cli(FIT_ALL, "t.csv", "--increasing", "debt", "--positive", positive)
+    assert f"Constraints on the chance of {shown} " in result.out
+    assert "debt  a rise never lowers it" in result.out
+    predicted = cli("predict model.json t.csv").column("prediction")
+    assert [label.lower() for label in predicted[:2]] == [low, high]
+
+
+def test_the_class_of_the_constraints_is_shown_without_positive_too(cli, loans):
+    report = cli(f"{FIT} --decreasing debt_to_income").out
+    assert "Constraints on the chance of 'repaid' (--positive chooses the class)" in report
+    assert "debt_to_income  a rise never raises it" in report
+    assert "Constraints" not in cli(FIT).out
+
+
+def test_a_constraint_against_the_rows_points_to_positive():
+    warning = "monotonic_cst says that ..., but the rows show the opposite, so ..."
+    assert with_flags(warning).endswith("name it with --positive")

@@ -55,7 +55,7 @@ def small_batches(monkeypatch):
         (DAYS, ["2024-01-02", "1 Feb 2024"]),
         (DAYS, {"x": DAYS}),
         (pd.to_datetime(["2024-01-02 10:00Z", "2024-01-02 11:00Z"]),
-         ["2024-01-02T12:00:00+02:00", "2024-01-02 11:00"]),
+         ["2024-01-02T12:00:00+02:00", "2024-01-02 11:00Z"]),
         (HOURS, ["0 days 01:00:00", "1 days 06:00:00"]),
     ],
 )  # fmt: skip
@@ -231,3 +231,40 @@ def test_dates_in_a_column_that_held_numbers_are_refused(cli, write):
     save(pd.DataFrame({"x": [1.0, 2.0]}))
     table = write("t.parquet", {"x": pd.to_datetime(["2024-01-31"])})
     assert "column 'x'" in cli.error("predict model.json", table)
+
+
+@pytest.mark.parametrize("kind", [AdaBoostClassifier, GreedyTreeClassifier])
+def test_an_unused_column_must_be_there_but_may_hold_anything(cli, write, kind):
+    X = pd.DataFrame({"n": [5, 5], "x": [1, 2], "day": DAYS[:1] * 2, "note": ["p", "p"]})
+    kind(backend="numpy").fit(X, ["a", "b"]).save("model.json")
+    write("t.csv", ["n,x,day,note", "#REF!,2,soon,q", "5%,1,1/2/03,r"])
+    write("t.parquet", {"n": [[1], [2]], "x": [2, 1], "day": [0.5, 1.5], "note": [3, 4]})
+    for table in ("t.csv", "t.parquet"):
+        result = cli("predict model.json", table)
+        assert (result.column("prediction"), result.err) == (["b", "a"], "")
+    assert "fitted on: 'note'" in cli.error("predict model.json", write("t.csv", ["n,x,day"]))
+
+
+def test_a_model_that_uses_no_column_still_scores_every_row(cli, write):
+    with pytest.warns(UserWarning, match="nothing could be learnt"):
+        save({"x": [1, 1, 1]}, "aab")
+    result = cli("predict model.json", write("t.csv", ["x", "p", "q"]))
+    assert result.column("prediction") == ["a", "a"]
+
+
+def test_an_unused_column_may_settle_the_decimal_mark(cli, write):
+    save({"x": [1, 2], "z": [0, 0]})
+    result = cli("predict model.json", write("t.csv", ["x;z", "1,234;0,5"]))
+    assert result.column("prediction") == ["a"]
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [{"units": ["%"]}, {"units": {"x": "("}}, {"first_years": {"x": "1"}}, {"decimal_commas": 3}],
+)
+def test_damaged_notes_are_named(cli, write, notes):
+    model = save({"x": [1, 2]})
+    model.notes_ = notes
+    model.save("model.json")
+    message = cli.error("predict model.json", write("t.csv", ["x", "1"]))
+    assert f"model.json is damaged: its note {next(iter(notes))!r}" in message

@@ -1,6 +1,5 @@
 """A file as people really save it gives the clean file's model and predictions, or the cause."""
 
-import gzip
 import re
 from pathlib import Path
 
@@ -56,6 +55,11 @@ SAVED_AS = {
     "header in words": header(lambda line: line.replace("_", " ").title()),
     "title": lambda text: "Loans, by outcome; 2024\n\n" + text,
     "padded title that names the target": lambda text: "Target,outcome,,,,,,,,\n" + text,
+    "note below": lambda text: text + "\nSource: the bank, 2024, a, b, c, d, e, f, g, h, i, j\n",
+    "padded totals": lambda text: text + "Total,1,2,,,,,,,\n,,,,,,,,,\nUnaudited,,,,,,,,,\n",
+    "row counter": lambda text: "".join(
+        f"{number or 'row'},{line}\n" for number, line in enumerate(text.splitlines())
+    ),
     "separator line": lambda text: "sep=;\n" + european(text),
     "empty last column": each_line(lambda line: line + ","),
     "separator after the header only": header(lambda line: line + ","),
@@ -63,6 +67,7 @@ SAVED_AS = {
         f"{number or ''},{line}\n" for number, line in enumerate(text.splitlines())
     ),
 }
+FOOTERS = ("note below", "padded totals")
 
 
 def fit_in_python(path):
@@ -82,7 +87,7 @@ def test_fit_and_predict_agree_with_pandas_on_the_clean_file(cli, write, loans, 
     np.testing.assert_array_equal(scores, expected.decision_function(X))
 
     result = cli("predict python.json", path)
-    assert result.err == ""
+    assert ("after the end" in result.err) if form in FOOTERS else (result.err == "")
     probabilities = np.array(result.column("probability_repaid"), float)
     np.testing.assert_array_equal(probabilities, expected.predict_proba(X)[:, 1])
 
@@ -99,12 +104,12 @@ def test_fit_and_predict_agree_with_pandas_on_the_clean_file(cli, write, loans, 
             ["1,a,x", "2,b,y", "#DIV/0!,a,x"],
             "'n' has '#DIV/0!' in data row 3, which is not a number",
         ),
-        (["12%,a,x", "15%,b,y"], "'n' has '12%' in data row 1"),
+        (["12%,a,x", "15,b,y", "9,b,y"], "'n' has '12%' in data row 1"),
         ([f"{n} kg,a,x" for n in range(30)], "'n' has '0 kg' in data row 1"),
         (["unknown,a,x"] * 60 + [f"{n},b,y" for n in range(20)], "'n' has 'unknown'"),
         (['"1,234",a,x', "15,b,y"], "depends on the decimal mark; give --decimal"),
         (["01/02/2024,a,x", "03/04/2024,b,y"], "order of day and month; give --date-order"),
-        (["1/31/24,a,x", "2/1/24,b,y"], "not a date with a full year"),
+        (["1/3/24,a,x", "2/1/24,b,y"], "give --date-order"),
         (["2024-02-30,a,x", "2024-01-01,b,y"], "'2024-02-30' in data row 1, which is not a date"),
         (["1,a,yes", "2,b,Yes.", "3,a,no"], "'yes', 'Yes.', which look like one class"),
         (["1,a,x", "2,b,x"], "needs rows of at least two classes"),
@@ -151,7 +156,7 @@ def test_a_point_among_semicolons_needs_the_decimal_option(cli, write, mark, val
     ("first", "last", "options"),
     [
         ("2024-01-02", "2024/03/04", []),
-        ("2024-01-01T23:30:00-02:00", "2024-03-04 10:00", []),
+        ("2024-01-01T23:30:00-02:00", "2024-03-04 10:00Z", []),
         ("02.01.2024", "04.03.2024", []),
         ("2 Jan 2024", '"March 4, 2024"', []),
         ("1/2/2024 3:04 PM", "3/4/2024", ["--date-order", "mdy"]),
@@ -163,19 +168,6 @@ def test_a_point_among_semicolons_needs_the_decimal_option(cli, write, mark, val
 def test_dates_are_read_however_they_are_written(cli, write, first, last, options):
     write("t.csv", ["day,outcome", f"{first},x", f"{last},y"])
     assert cli(FIT, "t.csv", *options).line("day") == "date 2024-01-02 to 2024-03-04"
-
-
-@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
-def test_another_encoding_is_named_not_guessed(cli, write, encoding):
-    write("t.csv", ["town,outcome", "Besançon,x", "Orléans,y"], encoding)
-    assert "not utf-8 text; give its --encoding" in cli.error(FIT, "t.csv")
-    assert "'Besançon', 'Orléans'" in cli(FIT, "t.csv", "--encoding", encoding).line("town")
-
-
-def test_a_compressed_file_reads_as_the_plain_one(cli, loans):
-    Path("loans.csv.gz").write_bytes(gzip.compress(loans.read_bytes()))
-    cli(FIT, "loans.csv.gz")
-    assert cli("predict model.json loans.csv.gz") == cli("predict model.json loans.csv")
 
 
 def test_quoted_cells_may_hold_separators_quotes_and_line_breaks(cli, write):

@@ -1,23 +1,39 @@
-"""Converting a column's cells to numbers, dates or labels, or naming the cell that is none."""
+"""Converting a column's cells to numbers, durations or labels, or naming the cell that is none."""
 
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables import notation as written
-from gpustump.cli.tables.database import connect
+from gpustump.cli.tables import units
+from gpustump.cli.tables.database import evaluate
 from gpustump.cli.tables.notation import Notation, matches
 from gpustump.cli.terminal import excerpt
 
 _SAMPLE_ROWS = 4096
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-_MONTH_NAMED = ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
-_YEAR_LAST = {"dmy": "%d %m %Y", "mdy": "%m %d %Y"}
+
+
+class CellError(ValueError):
+    """A cell that cannot be read as its column is."""
+
+    def __init__(self, finding: str, remedy: str) -> None:
+        super().__init__(f"{finding}; {remedy}")
+        self.finding, self.remedy = finding, remedy
+
+
+def raise_together(errors: Sequence[CellError]) -> None:
+    """Raise one error that names every column at fault, if any is, and says each remedy once."""
+    findings: dict[str, list[str]] = {}
+    for error in errors:
+        findings.setdefault(error.remedy, []).append(error.finding)
+    parts = [f"{'; '.join(found)}; {remedy}" for remedy, found in findings.items()]
+    if parts:
+        raise ValueError(". Also, ".join(parts))
 
 
 def tidy(label: str) -> str:
@@ -52,29 +68,46 @@ class Cells:
             return _present(self.values).drop_null()[:_SAMPLE_ROWS]
         return sample
 
-    def numbers(self, notation: Notation, remedy: str = "") -> pa.Array:
-        """The cells as numbers, with true as 1 and false as 0."""
+    def present(self) -> pa.Array:
+        """A column of text trimmed, and null where it marks a missing number or date."""
+        return _present(self.values)
+
+    def usual_unit(self) -> str:
+        """The percent sign or currency symbol that most cells have, or ""."""
+        return units.usual_unit(self.sample) if self.is_text else ""
+
+    def numbers(self, notation: Notation, remedy: str = "", unit: str = "") -> pa.Array:
+        """The cells as numbers, with true as 1 and false as 0. In percent, 8.9% is 8.9."""
         if not self.is_text:
+            if unit == units.PERCENT:
+                self._refuse_other_units(_present(self.values.cast(pa.string())), unit, remedy)
             return self.values
         mark = notation.decimal or "point"
         point_is_safe = mark == "point" and (notation.decimal or not notation.points_may_group)
-        if point_is_safe:
+        if point_is_safe and not unit:
             with suppress(pa.ArrowInvalid):
                 return self.values.cast(pa.float64())
-        cells = _present(self.values)
+        cells = as_written = self.present()
+        if unit:
+            self._refuse_other_units(cells, unit, remedy)
+            cells = units.without_unit(cells, unit)
         if point_is_safe:
             with suppress(pa.ArrowInvalid):
                 return cells.cast(pa.float64())
+        if not unit:
+            self._refuse_other_units(cells, unit, remedy)
         if notation.decimal is None:
             doubtful = ".*,.*" + (r"|.*\..*" if notation.points_may_group else "")
             either = pc.and_(matches(cells, doubtful), matches(cells, written.NUMBER["comma"]))
-            self.refuse(either, "which depends on the decimal mark; give --decimal point or comma")
+            if not notation.points_may_group:
+                either = pc.and_not(either, matches(as_written, units.AMOUNT_WITH_POINT))
+            self.refuse(
+                either, "which depends on the decimal mark", "give --decimal point or comma"
+            )
         for word, digit in (("true", "1"), ("false", "0")):
             cells = pc.replace_substring_regex(cells, f"^(?i:{word})$", digit)
         problem = "which is not a number" + (" with a decimal comma" if mark == "comma" else "")
-        self.refuse(
-            pc.invert(matches(cells, written.NUMBER[mark])), f"{problem}; correct it{remedy}"
-        )
+        self.refuse(pc.invert(matches(cells, written.NUMBER[mark])), problem, f"correct it{remedy}")
         grouping = "," if mark == "point" else r"\."
         cells = pc.replace_substring_regex(cells, f"{grouping}|{written.GROUPING_SPACE}", "")
         for theirs, ours in ((",", "."), ("\u2212", "-")):
@@ -94,33 +127,18 @@ class Cells:
                 return numbers.cast(pa.int64())
         return numbers
 
-    def dates(self, notation: Notation, remedy: str = "") -> pa.Array:
-        """The cells as instants. One with no time zone is in UTC."""
-        if not self.is_text:
-            return self.values
-        days = list(_MONTH_NAMED)
-        if notation.date_order is None:
-            either = matches(_present(self.values), written.YEAR_LAST)
-            self.refuse(either, "which depends on the order of day and month; give --date-order")
-        else:
-            days.append(_YEAR_LAST[notation.date_order])
-        formats = [day + time for day in days for time in _TIMES]
-        spaced = r"regexp_replace(cell, '^(\w+)[-/.](\w+)[-/.]', '\1 \2 ')"
-        return self._evaluate(
-            f"CASE WHEN cell SIMILAR TO '{written.YEAR_FIRST}' "
-            "THEN TRY_CAST(cell AS TIMESTAMPTZ)::TIMESTAMP "
-            f"WHEN cell SIMILAR TO '{written.YEAR_LAST}|{written.MONTH_NAMED}' "
-            f"THEN try_strptime({spaced}, {formats}) END",
-            f"which is not a date with a full year, such as 2024-01-31; correct it{remedy}",
-        )
-
     def durations(self, notation: Notation, remedy: str = "") -> pa.Array:
         """The cells as lengths of time. A bare number is none, because its unit is unknown."""
-        as_text = Cells(self.name, self.values.cast(pa.large_string()), self.start)
-        microseconds = as_text._evaluate(
+        encoded = _present(self.values.cast(pa.large_string())).dictionary_encode()
+        microseconds = evaluate(
             f"CASE WHEN cell SIMILAR TO '{written.DURATION}' "
             "THEN epoch_us(TRY_CAST(regexp_replace(cell, '[+,]', '', 'g') AS INTERVAL)) END",
-            f"which is not a duration such as '2 days 01:30:00'; correct it{remedy}",
+            encoded.dictionary,
+        ).take(encoded.indices)
+        self.refuse(
+            pc.and_(encoded.is_valid(), microseconds.is_null()),
+            "which is not a duration such as '2 days 01:30:00'",
+            f"correct it{remedy}",
         )
         return microseconds.cast(pa.duration("us"))
 
@@ -131,24 +149,30 @@ class Cells:
         renamed = pa.array(map(rename, distinct), pa.large_string())
         return renamed.dictionary_encode().take(encoded.indices)
 
-    def refuse(self, wrong: pa.Array, problem: str) -> None:
+    def refuse(self, wrong: pa.Array, problem: str, remedy: str) -> None:
         """Raise for the first cell where `wrong` is true."""
         if len(rows := pc.indices_nonzero(wrong)):
             row = rows[0].as_py()
-            raise ValueError(
+            raise CellError(
                 f"column {self.name!r} has {excerpt(self.values[row].as_py())} in data row "
-                f"{self.start + row + 1}, {problem}"
+                f"{self.start + row + 1}, {problem}",
+                remedy,
             )
 
-    def _evaluate(self, expression: str, problem: str) -> pa.Array:
-        """Convert each distinct `cell` in DuckDB. A result of NULL is the user's problem."""
-        encoded = _present(self.values).dictionary_encode()
-        with connect() as database:
-            distinct = database.from_arrow(pa.table({"cell": encoded.dictionary}))
-            results = distinct.select(expression).to_arrow_table().column(0).combine_chunks()
-        converted = results.take(encoded.indices)
-        self.refuse(pc.and_(encoded.is_valid(), converted.is_null()), problem)
-        return converted
+    def _refuse_other_units(self, text: pa.Array, unit: str, remedy: str) -> None:
+        """A bare number can be an amount of money, but no percent: 0.5 may be 0.5% or 50%."""
+        if not unit and not pc.any(pc.match_substring_regex(text, written.UNIT)).as_py():
+            return
+        own = units.units_of(text)
+        wrong = pc.not_equal(own, unit)
+        if unit == units.PERCENT:
+            wrong = pc.and_not(wrong.fill_null(True), matches(text, units.ZERO))
+        wrong = pc.and_(wrong, matches(text, written.LIKE_A_NUMBER))
+        if unit:
+            problem, advice = f"but its numbers are in {unit}", f"write each one with {unit}"
+        else:
+            problem, advice = "but its numbers have no unit", "write each one bare, on one scale"
+        self.refuse(wrong, problem, advice + remedy)
 
 
 def _present(text: pa.Array) -> pa.Array:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gpustump.cli.extras import duckdb, pa
+from gpustump.cli.tables.decoding import not_encoded_as
 
 _SETTINGS = {
     "autoinstall_known_extensions": False,
@@ -20,7 +21,7 @@ _SETTINGS = {
 
 _QUOTES_OR_LINE_ENDS = "a quote is never closed, or two kinds of line end are mixed"
 _CAUSES = {
-    "encoded": "it is not {encoding} text; give its --encoding, or save it as UTF-8 CSV",
+    "encoded": not_encoded_as("utf-8"),
     "unterminated quote": _QUOTES_OR_LINE_ENDS,
     "invalid state": _QUOTES_OR_LINE_ENDS,
     "Expected Number of Columns": "a row has more cells than the header; is a quote missing?",
@@ -39,23 +40,39 @@ def connect(*readable: str) -> duckdb.DuckDBPyConnection:
     return connection
 
 
+def evaluate(expression: str, cells: pa.Array) -> pa.Array:
+    """The value of an SQL expression for each `cell`."""
+    with connect() as database:
+        rows = database.from_arrow(pa.table({"cell": cells}))
+        return rows.select(expression).to_arrow_table().column(0).combine_chunks()
+
+
 def literal(text: str) -> str:
     """The text as an SQL string. Binding it instead would make DuckDB import pandas."""
     return "'" + text.replace("'", "''") + "'"
 
 
 class FileDatabase:
-    """Runs queries on one file, which they refer to by `pattern`."""
+    """Runs queries on one file, which they refer to by `pattern`.
 
-    def __init__(self, path: Path, encoding: str) -> None:
-        self.path, self.encoding = path, encoding
+    Messages name `path`, which the user gave. `source` is that file, or a plain copy of its text.
+    """
+
+    def __init__(self, path: Path, source: Path) -> None:
+        self.path, self.source = path, source
         try:
-            exact = os.fsencode(path.absolute()).decode()  # The same in every locale.
+            exact = os.fsencode(source.absolute()).decode()  # The same in every locale.
         except UnicodeDecodeError:
-            raise ValueError(f"the path {path} is not UTF-8, as DuckDB needs; rename it") from None
+            raise ValueError(
+                f"the path {source} is not UTF-8, as DuckDB needs; rename it"
+            ) from None
         # An absolute path is never a URL, and an escaped one matches only itself.
         self.pattern = literal(glob.escape(exact))
         self._connection = connect(exact, glob.escape(exact))
+
+    def close(self) -> None:
+        """Let go of the file, which Windows cannot remove while it is open."""
+        self._connection.close()
 
     def limit_memory(self, megabytes: int) -> None:
         """DuckDB keeps the text that it has read until it reaches this limit."""
@@ -79,7 +96,7 @@ class FileDatabase:
         """DuckDB's advice is about its own options, so give the cause in our terms."""
         message = str(error)
         causes = (cause for sign, cause in _CAUSES.items() if sign in message)
-        cause = next(causes, "").format(encoding=self.encoding) or message.partition("\n")[0]
+        cause = next(causes, "") or message.partition("\n")[0]
         line = re.search(r"CSV Error on Line: (\d+)", message)
         place = f"{self.path} at line {line[1]}" if line else self.path
         return ValueError(f"cannot read {place}: {cause}")

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables.database import FileDatabase, literal
-from gpustump.cli.tables.layout import SEPARATORS, Row, find_layout
+from gpustump.cli.tables.decoding import as_plain_utf8
+from gpustump.cli.tables.footer import find_footer
+from gpustump.cli.tables.layout import NAMES_BETWEEN_SPACES, SEPARATORS, Row, find_layout
 from gpustump.cli.tables.names import Header
 from gpustump.cli.terminal import counted, excerpt
 
@@ -17,13 +21,12 @@ MAX_COLUMNS = 20_000
 _BATCH_CELLS = 2**22
 _BATCH_ROWS = 2**17
 _PREVIEW_ROWS = 100
-_COMPRESSED = (".gz", ".zst")
 _BUFFERS_MB = 256
 _COLUMNS_PER_MB = 4
 _SPREADSHEETS = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers")
 _NEVER_IN_TEXT = "\x1f"
 _PADDED_QUOTES = r'^ +"([^"]*)" *$'
-_SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
+_SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _TYPED = ("INT", "INTEGER", "FLOAT", "DOUBLE", "BOOLEAN", "DATE")
 
 
@@ -33,13 +36,12 @@ class TextFile:
     def __init__(self, database: FileDatabase, wanted: Collection[str]) -> None:
         self._database = database
         lines, self._strict = self._first_lines()
-        # One more column than any row needs, so that a long row shows.
-        self._widths = {s: max(line.count(s) for line in lines) + 2 for s in SEPARATORS}
+        separators = (" ",) if re.fullmatch(NAMES_BETWEEN_SPACES, lines[0]) else SEPARATORS
+        self._widths = {s: _columns_to_read(lines, s) for s in separators}
         widest = max(self._widths.values()) - 1
         _check_width(widest, database.path)
-        if database.path.suffix not in _COMPRESSED:  # Such text DuckDB may be unable to let go.
-            database.limit_memory(_BUFFERS_MB + widest // _COLUMNS_PER_MB)
-        present = [separator for separator in SEPARATORS if self._widths[separator] > 2] or [","]
+        database.limit_memory(_BUFFERS_MB + widest // _COLUMNS_PER_MB)
+        present = [s for s in separators if self._widths[s] > 2] or [","]
         readings = {s: rows for s in present if (rows := self._first_rows(s))}
         if not readings:
             raise ValueError(f"{database.path} is empty")
@@ -47,12 +49,17 @@ class TextFile:
         self.separator: str | None = self._layout.separator
         self.header = Header(self._layout.names)
         self.has_header = self._layout.has_header
+        first_rows = readings[self.separator][self._layout.first_row :]
+        self._footer = find_footer(database.source, self._layout, first_rows)
+        self._widths[self.separator] = _columns_to_read(lines + self._footer, self.separator)
 
     def describe(self) -> str:
         """How the file was read, for a person to check."""
         above = self._layout.first_row - self.has_header
         notes = [f"separated by {_SEPARATOR_NAMES[self._layout.separator]}"]
         notes += [f"{counted(above, 'title row')} skipped"] if above else []
+        if self._footer:
+            notes.append(f"{counted(len(self._footer), 'footer line')} skipped")
         return ", ".join(notes + ([] if self.has_header else ["no header"]))
 
     def batches(self, positions: Sequence[int]) -> Iterator[pa.RecordBatch]:
@@ -66,13 +73,20 @@ class TextFile:
             f"CASE WHEN {ragged} THEN {whole_row} END FROM {self._scan(separator, self._strict)}"
         )
         start = -self._layout.first_row
-        for batch in self._database.batches(query, _batch_rows(positions)):
+        batches = self._database.batches(query, _batch_rows(positions))
+        for batch in _without_last_rows(batches, len(self._footer)):
             data = batch.slice(max(0, -start))
             self._refuse_ragged_rows(data.columns[-1], max(0, start))
             start += len(batch)
             if len(data):
                 cells = list(map(_unquoted, data.columns[:-1]))
                 yield pa.record_batch(cells, data.column_names[:-1])
+        if self._footer:
+            warnings.warn(
+                f"skipped {counted(len(self._footer), 'line')} after the end of the table in "
+                f"{self._database.path}, starting with {excerpt(self._footer[0])}",
+                stacklevel=1,
+            )
 
     def columns(self, positions: Sequence[int]) -> list[pa.Array]:
         """These columns whole, or none if there are no rows."""
@@ -126,8 +140,7 @@ class TextFile:
             f"read_csv({self._database.pattern}, auto_detect = false, header = false, "
             f"delim = {literal(separator)}, quote = '{quote}', escape = '{quote}', "
             f"columns = {{{columns}}}, nullstr = '\x1e', null_padding = true, parallel = false, "
-            f"strict_mode = {strict}, encoding = {literal(self._database.encoding)}, "
-            "hive_partitioning = false)"
+            f"strict_mode = {strict}, hive_partitioning = false)"
         )
 
 
@@ -171,6 +184,8 @@ class ParquetFile:
                 f"column {self.header.names[position]!r} holds nested values ({kind}); "
                 "give each part a column, or leave it out"
             )
+        if kind == "TIME WITH TIME ZONE":  # Parquet has no offsets, only a mark that says UTC.
+            return "::TIME::TEXT"
         return (
             "" if kind.endswith(_TYPED) or kind.startswith(("DECIMAL", "TIMESTAMP")) else "::TEXT"
         )
@@ -179,7 +194,8 @@ class ParquetFile:
 TableFile: TypeAlias = TextFile | ParquetFile
 
 
-def open_table(path: Path, encoding: str, wanted: Collection[str]) -> TableFile:
+@contextmanager
+def open_table(path: Path, encoding: str, wanted: Collection[str]) -> Iterator[TableFile]:
     """Open a file. In a text file, the header is the row that names the wanted columns."""
     if not path.is_file():
         problem = "is not a regular file" if path.exists() else "does not exist"
@@ -188,9 +204,27 @@ def open_table(path: Path, encoding: str, wanted: Collection[str]) -> TableFile:
         raise ValueError(f"{path} is a spreadsheet; save the sheet as CSV")
     with path.open("rb") as file:
         signature = file.read(4)
-    database = FileDatabase(path, encoding)
-    is_parquet = signature == b"PAR1" and path.suffix.lower() not in (".csv", ".tsv")
-    return ParquetFile(database) if is_parquet else TextFile(database, wanted)
+    if signature == b"PAR1" and path.suffix.lower() not in (".csv", ".tsv"):
+        with closing(FileDatabase(path, path)) as database:
+            yield ParquetFile(database)
+    else:
+        with as_plain_utf8(path, encoding) as text, closing(FileDatabase(path, text)) as database:
+            yield TextFile(database, wanted)
+
+
+def _columns_to_read(lines: list[str], separator: str) -> int:
+    """One more than any of these lines needs, so that a long row shows."""
+    return max(line.count(separator) for line in lines) + 2
+
+
+def _without_last_rows(batches: Iterator[pa.RecordBatch], n_rows: int) -> Iterator[pa.RecordBatch]:
+    """Hold that many rows back at all times, so that the last ones never come out."""
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        rows = pa.Table.from_batches([*held, batch])
+        n_ready = max(0, len(rows) - n_rows)
+        yield from rows.slice(0, n_ready).to_batches()
+        held = [rest for rest in rows.slice(n_ready).to_batches() if len(rest)]
 
 
 def _batch_rows(positions: Sequence[int]) -> int:

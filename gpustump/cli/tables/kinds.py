@@ -8,12 +8,20 @@ from typing import Literal, TypeAlias
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables import notation as written
 from gpustump.cli.tables.cells import Cells
-from gpustump.cli.tables.notation import count
+from gpustump.cli.tables.notation import count, matches
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "duration", "text", "code"]
 
 _MANY_VALUES = 20
 _NUMBER_AND_UNIT = r"^[-+]?\d[\d.,]* ?(?P<unit>[^\d\s.,]+)$"
+_MASKED = r"\d+[xX*#]{2,}|\d{4,}[xX*#]"  # such as the postcode 860xx
+_FRACTION = r".*\d[.,]\d.*"
+_BOUND = r"[<>≤≥]=? ?\d[\d.,]*|\d[\d.,]* ?(\+|- ?\d[\d.,]*)"  # such as 3+, <1 or 2-4
+_IDENTIFIER = r"[A-Z].*\d.*|\d{4,}[A-Z]+"  # such as PC 17599 or 85123A
+_MONEY = r"(USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY) ?\d.*"
+_SPREADSHEET_ERROR = r"#.*|Err:\d+"
+_FEWEST_IDENTIFIERS = 3
+_SHARE_OF_IDENTIFIERS = 0.05
 
 
 def infer_kind(cells: Cells) -> Kind:
@@ -26,7 +34,7 @@ def infer_kind(cells: Cells) -> Kind:
     distinct = sample.unique()
     if len(sample) == 0:
         return "text"
-    numeric: Kind = "code" if count(distinct, written.CODE) else "number"
+    numeric: Kind = "code" if _has_leading_zeros(distinct) else "number"
     with suppress(pa.ArrowInvalid):  # Most columns are settled here, without the slow patterns.
         distinct.cast(pa.float64())
         return numeric
@@ -40,11 +48,37 @@ def infer_kind(cells: Cells) -> Kind:
 
     if mostly(written.LIKE_A_DATE):
         return "date"
+    if mostly(_MASKED):
+        return "text"
     if mostly(written.DURATION) and count(distinct, ".*:.*"):  # "30 days" is a category.
         return "duration"
     if mostly(f"{written.LIKE_A_NUMBER}|{written.NUMBER['point']}"):
         return numeric
     return "number" if _is_measurement(distinct) else "text"
+
+
+def are_codes(cells: Cells) -> bool:
+    """Whether a column of mostly numbers is labels, rather than numbers with stray cells."""
+    if not cells.is_text:
+        return False
+    text = cells.present().drop_null()
+    is_number = matches(text, f"{written.LIKE_A_NUMBER}|{written.NUMBER['point']}")
+    numbers, others = text.filter(is_number), text.filter(pc.invert(is_number))
+    others = others.filter(pc.invert(matches(others, _SPREADSHEET_ERROR)))
+    if len(numbers) == 0 or len(others) == 0:
+        return False
+    n_numbers, words = len(numbers.unique()), others.unique()
+    if n_numbers + len(words) <= _MANY_VALUES:  # such as 0, 1, 2 and 3+, or 2, 4 and "more"
+        all_recur = len(numbers) >= 2 * n_numbers and len(others) >= 2 * len(words)
+        if all_recur or count(words, _BOUND) == len(words):
+            return True
+    n_identifiers = count(words, _IDENTIFIER) - count(words, _MONEY)
+    return n_identifiers >= max(_FEWEST_IDENTIFIERS, _SHARE_OF_IDENTIFIERS * n_numbers)
+
+
+def _has_leading_zeros(distinct: pa.Array) -> bool:
+    """Among numbers that mostly have decimals, 05 is only a slip."""
+    return count(distinct, written.CODE) > 0 and 2 * count(distinct, _FRACTION) <= len(distinct)
 
 
 def _is_measurement(distinct: pa.Array) -> bool:

@@ -13,6 +13,8 @@ Row: TypeAlias = list[str]
 
 # The comma is last, because it may be a decimal mark in a file that any of the others divides.
 SEPARATORS = ("\t", ";", "|", ",")
+# R writes spaces by default. They separate cells only below such a line of quoted names.
+NAMES_BETWEEN_SPACES = r'"[^"]+"( "[^"]+")+'
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ def find_layout(readings: Mapping[str, list[Row]], wanted: Collection[str]) -> L
     index = next(i for i, row in enumerate(rows) if len(row) >= width and not _is_title(row, rows))
     if _is_header(rows[index], rows[index + 1 :]):
         return _below_header(separator, rows, index)
+    if index > 0 and width > 2 and _has_row_names(rows[index - 1], rows[index:]):
+        return _below_header(separator, rows, index - 1)
     return Layout(separator, numbered_names(width), has_header=False, first_row=index)
 
 
@@ -106,9 +110,23 @@ def _is_number(cell: str) -> bool:
 
 def _below_header(separator: str, rows: list[Row], index: int) -> Layout:
     header, data = rows[index], rows[index + 1 :]
-    # Some programs end only the header, or only the data rows, with a separator.
+    # A footer may follow, so the last rows do not count unless they are as wide as the rest.
+    while data and len(data[-1]) < len(data[0]):
+        data.pop()
     if len({len(row) for row in data}) == 1:
         width = len(data[0])
+        # Some programs end only the header, or only the data rows, with a separator.
         if not any(header[width:]) and not any(any(row[len(header) :]) for row in data):
             header = (header + [""] * width)[:width]
+        elif _has_row_names(header, data):
+            header = ["", *header]
     return Layout(separator, header, has_header=True, first_row=index + 1)
+
+
+def _has_row_names(header: Row, data: list[Row]) -> bool:
+    """Whether each row starts with a name or number of its own that the header skips, as in R."""
+    if not all(header) or any(len(row) != len(header) + 1 for row in data):
+        return False
+    names = [row[0] for row in data]
+    are_measured = any(_is_number(name) and not name.isdecimal() for name in names)
+    return len(names) > 1 and len(set(names)) == len(names) and not are_measured

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpustump.cli.extras import pa, pc
 
@@ -15,19 +15,24 @@ NO_VALUE = MISSING | {"-", ".", "na", "none", "None", "NONE", "Null", "NAN"}
 
 # Patterns are for whole cells, and mean the same to Python and to Arrow.
 GROUPING_SPACE = "[ '\u00a0\u202f\u2019]"
-_SIGN = "[-+\u2212]?"
+SPACE = "[ \u00a0\u202f]"
+CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]"
+UNIT = f"%|{CURRENCY}"
+SIGN = "[-+\u2212]?"
 _EXPONENT = r"([eE][-+]?\d+)?"
 
 
 def _number(decimal: str, grouping: str) -> str:
     whole = rf"(\d+|[1-9]\d?\d?(({grouping}|{GROUPING_SPACE})\d\d\d)+)"
-    return rf"{_SIGN}(({whole}({decimal}\d*)?|{decimal}\d+){_EXPONENT}|(?i:inf|infinity))"
+    return rf"{SIGN}(({whole}({decimal}\d*)?|{decimal}\d+){_EXPONENT}|(?i:inf|infinity))"
 
 
 NUMBER = {"point": _number(r"\.", ","), "comma": _number(",", r"\.")}
 LIKE_A_NUMBER = (
-    rf"[(]?{_SIGN}[$€£¥]? ?{_SIGN}[.,]?\d([\d.,]|{GROUPING_SPACE})*{_EXPONENT}[-%$€£¥)]?"
+    rf"[(]?{SIGN}({UNIT})?{SPACE}*[(]?{SIGN}[.,]?\d([\d.,]|{GROUPING_SPACE})*{_EXPONENT}"
+    rf"(-|{UNIT})?[)]?"
 )
+_AROUND_A_NUMBER = rf"{SPACE}*({UNIT}){SPACE}*|[()]"
 BOOLEAN = "(?i:true|false)"
 CODE = r"0\d+"
 
@@ -35,15 +40,26 @@ _TIME = r"([ T]\d\d?:\d\d.*)?"
 YEAR_FIRST = rf"\d{{4}}[-/]\d\d?[-/]\d\d?{_TIME}"
 YEAR_LAST = rf"\d\d?[-/.]\d\d?[-/.]\d{{4}}{_TIME}"
 MONTH_NAMED = rf"(\d\d?[ -][A-Za-z]{{3,9}}[ -]|[A-Za-z]{{3,9}} \d\d?, )\d{{4}}{_TIME}"
-_SHORT_YEAR = rf"(\d\d?/\d\d?/|\d\d\.\d\d\.|\d\d?-[A-Za-z]{{3}}-)\d\d{_TIME}"
-LIKE_A_DATE = "|".join([YEAR_FIRST, YEAR_LAST, MONTH_NAMED, _SHORT_YEAR])
-DURATION = r"(-?\d+ days?,? )?[-+]?\d+:\d\d:\d\d(\.\d+)?|-?\d+ days?"
+_SHORT_YEAR = rf"\d\d?[-/.]\d\d?[-/.]\d\d?{_TIME}"
+NEEDS_DATE_ORDER = f"{YEAR_LAST}|{_SHORT_YEAR}"
 
+_MONTH = r"(0?[1-9]|1[0-2])"
+_DAY = r"(0?[1-9]|[12]\d|3[01])"
 _ABOVE_12 = r"(1[3-9]|2\d|3[01])"
+# Narrower than what is read, so that versions (1.2.10) and sort codes (20-45-67) stay text.
+_LIKE_A_SHORT_YEAR = (
+    rf"(\d\d?/\d\d?/|\d\d\.\d\d\.|{_DAY}-{_MONTH}-|{_MONTH}-{_DAY}-|\d\d?[ -][A-Za-z]{{3}}[ -])"
+    rf"\d\d{_TIME}"
+)
+LIKE_A_DATE = "|".join([YEAR_FIRST, YEAR_LAST, MONTH_NAMED, _LIKE_A_SHORT_YEAR])
+DURATION = r"(-?\d+ days?,? )?[-+]?\d+:[0-5]\d(:\d\d(\.\d+)?)?|-?\d+ days?"
+
+_YEAR = rf"(\d\d|\d{{4}}){_TIME}"
 DATE_ORDER = {
-    "dmy": rf"{_ABOVE_12}[-/]\d\d?[-/]\d{{4}}{_TIME}|\d\d?\.\d\d?\.\d{{4}}{_TIME}",
-    "mdy": rf"\d\d?[-/]{_ABOVE_12}[-/]\d{{4}}{_TIME}",
+    "dmy": rf"{_ABOVE_12}[-/]\d\d?[-/]{_YEAR}|\d\d?\.\d\d?\.{_YEAR}",
+    "mdy": rf"\d\d?[-/]{_ABOVE_12}[-/]{_YEAR}",
 }
+_YEAR_MONTH_DAY = rf"\d\d[-/.]{_MONTH}[-/.]{_DAY}{_TIME}"
 
 
 def matches(cells: pa.Array, pattern: str) -> pa.Array:
@@ -63,17 +79,32 @@ class Notation:
     decimal: str | None
     date_order: str | None
     points_may_group: bool  # Whether the file may be from where 1.234 is over a thousand.
+    years_may_lead: bool = False  # Whether it may be from where 14/06/16 is in 2014.
 
     def settled_by(self, numbers: Iterable[pa.Array], dates: Iterable[pa.Array]) -> Notation:
         """Fill in what the options left open, from cells that can be read only one way."""
-        decimal = self.decimal or _most_fitting(numbers, NUMBER)
-        return Notation(
-            decimal, self.date_order or _most_fitting(dates, DATE_ORDER), self.points_may_group
-        )
+        decimal, date_order = self.decimal, self.date_order
+        if decimal is None:
+            bare = pc.replace_substring_regex(_distinct(numbers), _AROUND_A_NUMBER, "")
+            decimal = _most_fitting(bare, NUMBER)
+        if date_order is None:
+            telling = [column for column in dates if not self._may_start_with_years(column)]
+            date_order = _most_fitting(_distinct(telling), DATE_ORDER)
+        return replace(self, decimal=decimal, date_order=date_order)
+
+    def _may_start_with_years(self, dates: pa.Array) -> bool:
+        """14/06/16 may have its day or its year first. Years vary less than days do."""
+        if len(dates) == 0 or count(dates, _YEAR_MONTH_DAY) < len(dates):
+            return False
+        firsts, lasts = pc.extract_regex(dates, r"^(?P<first>\d+).\d+.(?P<last>\d+)").flatten()
+        return self.years_may_lead or len(firsts.unique()) < len(lasts.unique())
 
 
-def _most_fitting(columns: Iterable[pa.Array], patterns: dict[str, str]) -> str | None:
+def _distinct(columns: Iterable[pa.Array]) -> pa.Array:
     samples = [column.cast(pa.string()) for column in columns]
-    cells = pa.chunked_array(samples, pa.string()).unique()
+    return pa.chunked_array(samples, pa.string()).unique()
+
+
+def _most_fitting(cells: pa.Array, patterns: dict[str, str]) -> str | None:
     votes = {name: count(cells, pattern) for name, pattern in patterns.items()}
     return None if len(set(votes.values())) == 1 else max(votes, key=votes.__getitem__)

@@ -10,44 +10,86 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from gpustump.cli.extras import pa
-from gpustump.cli.tables.cells import Cells, plain_label, tidy
-from gpustump.cli.tables.files import open_table
+from gpustump.cli.tables.cells import CellError, Cells, plain_label, raise_together, tidy
+from gpustump.cli.tables.dates import DateReader, refuse_other_centuries
+from gpustump.cli.tables.files import TableFile
 from gpustump.cli.tables.names import numbered_names
 from gpustump.cli.tables.notation import Notation
+from gpustump.cli.tables.notes import Notes
+from gpustump.cli.tables.years import first_year_around
 from gpustump.cli.terminal import excerpt, listing
-from gpustump.data.schema import Schema
+from gpustump.model.features import Features
 
 
 class ScoringTable:
-    """A file's rows in batches. No batch decides a type, so a row reads the same in any batch."""
+    """A file's rows in batches. No batch decides a type, so a row reads the same in any batch.
 
-    def __init__(self, schema: Schema, decimal_commas: bool, options: Namespace) -> None:
+    Only the `used` features are converted. The others must be there, and are passed on as missing.
+    """
+
+    def __init__(
+        self, file: TableFile, features: Features, used: list[int], notes: Notes, options: Namespace
+    ) -> None:
+        schema = features.schema
         self._schema, self._path = schema, options.table
+        self._file, self._used, self._notes = file, used, notes
         self._names = schema.names or numbered_names(schema.n_features)
-        self._file = open_table(options.table, options.encoding, schema.names or [])
         self._kept = self._file.header.find_all(options.keep, "--keep")
         self.kept_names = [self._file.header.names[position] for position in self._kept]
         self._positions = self._locate_features()
-        points_may_group = decimal_commas or self._file.separator == ";"
-        self._notation = Notation(options.decimal, options.date_order, points_may_group)
+        points_may_group = notes.decimal_commas or self._file.separator == ";"
+        self._notation = Notation(
+            options.decimal, options.date_order, points_may_group, notes.years_lead
+        )
         self._vocabularies = {
             feature: _Vocabulary(self._names[feature], categories.labels)
             for feature, categories in schema.categories.items()
-            if not categories.labels or any(isinstance(x, str) for x in categories.labels)
+            if feature in used
+            and (not categories.labels or any(isinstance(x, str) for x in categories.labels))
+        }
+        self._date_readers = {
+            feature: self._date_reader(feature, features, options.first_year)
+            for feature in used
+            if schema.units.get(feature) == "date"
         }
 
     def __iter__(self) -> Iterator[tuple[pa.Table, list[Cells]]]:
         """Each batch's features, and its columns to keep."""
-        start, n_features = 0, len(self._names)
-        names = [*self._names, *self.kept_names]
-        for batch in self._file.batches(self._positions + self._kept):
+        fetched = self._features_to_fetch()
+        names = [self._names[feature] for feature in fetched] + self.kept_names
+        positions = [self._positions[feature] for feature in fetched] + self._kept
+        start = 0
+        for batch in self._file.batches(positions):
             columns = [Cells(*column, start) for column in zip(names, batch.columns, strict=True)]
-            features, kept = columns[:n_features], columns[n_features:]
+            features = dict(zip(fetched, columns[: len(fetched)], strict=True))
             if start == 0:
                 self._settle_notation(features)
-            values = [self._read(feature, cells) for feature, cells in enumerate(features)]
-            yield pa.table(values, self._names), kept
+            yield self._convert(features, len(batch)), columns[len(fetched) :]
             start += len(batch)
+
+    def _features_to_fetch(self) -> list[int]:
+        """In a text file, unused columns may still show its decimal mark or its order of dates."""
+        if self._file.separator is not None:
+            return list(range(len(self._names)))
+        return self._used or [0]  # One column at least, to count the rows by.
+
+    def _convert(self, features: dict[int, Cells], n_rows: int) -> pa.Table:
+        values = [pa.nulls(n_rows, pa.float64())] * len(self._names)
+        errors = []
+        for feature in self._used:
+            try:
+                values[feature] = self._read(feature, features[feature])
+            except CellError as error:
+                errors.append(error)
+        raise_together(errors)
+        return pa.table(values, self._names)
+
+    def _date_reader(self, feature: int, features: Features, given: int | None) -> DateReader:
+        """Two-digit years are read as in fitting, or else as the years around training's dates."""
+        name = self._names[feature]
+        first_year = given or self._notes.first_years.get(name)
+        first_year = first_year or first_year_around(features.edges[feature])
+        return DateReader(first_year, self._notes.zoned.get(name))
 
     def _locate_features(self) -> list[int]:
         header, named = self._file.header, self._schema.names is not None
@@ -87,23 +129,33 @@ class ScoringTable:
             f"{len(self._names)}, because {reason}; give just those, in order"
         )
 
-    def _settle_notation(self, features: list[Cells]) -> None:
-        def samples(unit: str) -> Iterator[pa.Array]:
-            for feature, cells in enumerate(features):
-                is_measured = cells.is_text and feature not in self._vocabularies
+    def _settle_notation(self, features: dict[int, Cells]) -> None:
+        def samples(chosen: list[int], unit: str) -> Iterator[pa.Array]:
+            for feature in chosen:
+                is_measured = features[feature].is_text and feature not in self._vocabularies
                 if is_measured and self._schema.units.get(feature, "number") == unit:
-                    yield cells.sample
+                    yield features[feature].sample
 
-        self._notation = self._notation.settled_by(samples("number"), samples("date"))
+        # Nothing checks the cells of unused columns, so they count only if the others do not tell.
+        unused = sorted(features.keys() - self._used - self._schema.categories.keys())
+        for chosen in (self._used, unused):
+            numbers, dates = samples(chosen, "number"), samples(chosen, "date")
+            self._notation = self._notation.settled_by(numbers, dates)
 
     def _read(self, feature: int, cells: Cells) -> pa.Array:
         if feature in self._vocabularies:
             return cells.labels(self._vocabularies[feature].label)
         if feature in self._schema.categories:
             return cells.exact_numbers(self._notation).dictionary_encode()
-        unit = self._schema.units.get(feature, "number")
-        read = {"number": cells.numbers, "date": cells.dates, "duration": cells.durations}[unit]
-        return read(self._notation)
+        if feature in self._date_readers:
+            dates = self._date_readers[feature].read(cells, self._notation)
+            if first_year := self._notes.first_years.get(cells.name):
+                refuse_other_centuries(cells, dates, first_year)
+            return dates
+        if self._schema.units.get(feature) == "duration":
+            return cells.durations(self._notation)
+        unit = self._notes.units.get(cells.name, "")
+        return cells.numbers(self._notation, ", as in the table that the model was fitted on", unit)
 
 
 class _Vocabulary:

@@ -10,10 +10,13 @@ from dataclasses import dataclass, replace
 
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables import notation as written
-from gpustump.cli.tables.cells import Cells, plain_label, tidy
+from gpustump.cli.tables.cells import CellError, Cells, plain_label, raise_together, tidy
+from gpustump.cli.tables.dates import DateReader, first_year_of, refuse_other_centuries
 from gpustump.cli.tables.files import TableFile, open_table
-from gpustump.cli.tables.kinds import Kind, infer_kind
+from gpustump.cli.tables.identifiers import counts_rows, looks_like_an_id
+from gpustump.cli.tables.kinds import Kind, are_codes, infer_kind
 from gpustump.cli.tables.notation import Notation
+from gpustump.cli.tables.notes import Notes
 from gpustump.cli.terminal import counted, listing
 from gpustump.data.arrays import Flags
 
@@ -30,9 +33,9 @@ class Training:
     target: str
     labels: pa.ChunkedArray
     weights: pa.ChunkedArray | None
-    directions: dict[str, int] | None  # +1 or -1 for each monotonic column.
+    directions: dict[str, int]  # +1 or -1 for each monotonic column.
     reading: str  # How the file was read, in words.
-    decimal_commas: bool
+    notes: Notes
     unused: dict[str, str]  # Why each column that was not dropped is still no feature.
 
     def where(self, chosen: Flags) -> Training:
@@ -42,12 +45,21 @@ class Training:
         return replace(self, features=features, labels=labels, weights=weights)
 
 
+@dataclass(frozen=True)
+class _Feature:
+    values: pa.Array
+    kind: Kind
+    unit: str = ""
+    first_year: int | None = None  # if it has two-digit years
+    zoned: bool | None = None  # if it has dates with times
+
+
 def read_training(options: Namespace) -> Training:
     """Read the table that the options of `fit` or `compare` describe."""
     wanted = [] if options.target.isdecimal() else [options.target]
-    file = open_table(options.table, options.encoding, wanted)
-    roles = _Roles(file, options)
-    columns = _read_columns(file, roles.read, options)
+    with open_table(options.table, options.encoding, wanted) as file:
+        roles = _Roles(file, options)
+        columns = _read_columns(file, roles.read, options)
     kinds = {position: roles.kind(position, cells) for position, cells in columns.items()}
 
     def samples(kind: Kind) -> Iterable[pa.Array]:
@@ -56,38 +68,76 @@ def read_training(options: Namespace) -> Training:
     notation = Notation(options.decimal, options.date_order, file.separator == ";")
     notation = notation.settled_by(samples("number"), samples("date"))
 
+    errors: list[CellError] = []
     target = columns[roles.target]
-    labels = _read_target(target, kinds[roles.target], notation, roles.target in roles.categorical)
-    weights = None if roles.weight is None else _read_weights(columns[roles.weight], notation)
-    features, unused = {}, dict.fromkeys(roles.unnamed, "it has no name")
-    shown_kinds: dict[str, Kind] = {}
+    try:
+        as_written = roles.target in roles.categorical
+        labels = _read_target(target, kinds[roles.target], notation, as_written)
+    except CellError as error:
+        errors.append(error)
+    try:
+        weights = None if roles.weight is None else _read_weights(columns[roles.weight], notation)
+    except CellError as error:
+        errors.append(error)
+
+    reader = _FeatureReader(roles, notation, options.first_year, verbatim=file.separator is None)
+    features: dict[str, _Feature] = {}
+    unused = dict.fromkeys(roles.unnamed, "it has no name")
     for position in roles.features:
-        cells, kind = columns.pop(position), kinds[position]
-        if kind == "number" and position in roles.categorical:
-            values, kind = cells.exact_numbers(notation, _REMEDY).dictionary_encode(), "code"
-        else:
-            values = _read_feature(cells, kind, notation, verbatim=file.separator is None)
-        if values.null_count == len(values):
+        cells = columns.pop(position)
+        try:
+            feature = reader.read(position, cells, kinds[position])
+        except CellError as error:
+            errors.append(error)
+            continue
+        may_be_an_id = feature.kind == "number" and not feature.unit and position not in roles.named
+        if feature.values.null_count == len(feature.values):
             unused[cells.name] = "it has no values"
+        elif may_be_an_id and counts_rows(feature.values):
+            unused[cells.name] = "it only counts the rows; --numeric keeps it"
         else:
-            features[cells.name], shown_kinds[cells.name] = values, kind
+            features[cells.name] = feature
+            if may_be_an_id and looks_like_an_id(cells.name, feature.values):
+                _warn_of_id(cells.name)
+    raise_together(errors)
     if not features:
-        raise ValueError(f"{options.table} has no column to learn from, besides the target")
+        reasons = "".join(f"; {name!r} is unused: {reason}" for name, reason in unused.items())
+        raise ValueError(
+            f"{options.table} has no column to learn from, besides the target{reasons}"
+        )
 
     reading = file.describe() + (", decimal commas" if notation.decimal == "comma" else "")
     reading += f", dates as {notation.date_order}" if notation.date_order else ""
     training = Training(
-        features=pa.table(features),
-        kinds=shown_kinds,
+        features=pa.table({name: feature.values for name, feature in features.items()}),
+        kinds={name: feature.kind for name, feature in features.items()},
         target=target.name,
         labels=pa.chunked_array([labels]),
         weights=None if weights is None else pa.chunked_array([weights]),
-        directions=roles.directions or None,
+        directions=roles.directions,
         reading=reading,
-        decimal_commas=notation.decimal == "comma",
+        notes=_take_notes(features, notation),
         unused=unused,
     )
     return training.where(_labelled_rows(labels, target.name)) if labels.null_count else training
+
+
+def _take_notes(features: dict[str, _Feature], notation: Notation) -> Notes:
+    return Notes(
+        decimal_commas=notation.decimal == "comma",
+        years_lead=notation.date_order == "ymd",
+        units={name: own.unit for name, own in features.items() if own.unit},
+        first_years={name: own.first_year for name, own in features.items() if own.first_year},
+        zoned={name: own.zoned for name, own in features.items() if own.zoned is not None},
+    )
+
+
+def _warn_of_id(name: str) -> None:
+    warnings.warn(
+        f"column {name!r} looks like an ID, which would teach the model only the order of the "
+        "rows; list it in --drop, or in --numeric if it is a measurement",
+        stacklevel=1,
+    )
 
 
 class _Roles:
@@ -116,6 +166,7 @@ class _Roles:
         self.categorical, self.numeric = _opposites(file, options, "categorical", "numeric")
         rising, falling = _opposites(file, options, "increasing", "decreasing")
         self.directions = {header.names[p]: 1 if p in rising else -1 for p in rising + falling}
+        self.named = {*self.numeric, *rising, *falling}  # These are meant to be features.
 
     def kind(self, position: int, cells: Cells) -> Kind:
         if position in self.numeric or position == self.weight:
@@ -148,18 +199,48 @@ def _read_columns(file: TableFile, positions: list[int], options: Namespace) -> 
     return {p: Cells(names[p], column) for p, column in zip(positions, columns, strict=True)}
 
 
-def _read_feature(cells: Cells, kind: Kind, notation: Notation, verbatim: bool) -> pa.Array:
-    """Labels that Parquet stores are kept verbatim, so that Python and SQL find them again."""
-    if kind in ("text", "code"):
-        labels = cells.labels(str if verbatim else plain_label)
+@dataclass(frozen=True)
+class _FeatureReader:
+    """Converts each column to its kind."""
+
+    roles: _Roles
+    notation: Notation
+    first_year: int | None
+    verbatim: bool  # Labels that Parquet stores are kept so, for Python and SQL to find again.
+
+    def read(self, position: int, cells: Cells, kind: Kind) -> _Feature:
+        if kind in ("text", "code"):
+            return _Feature(self._labels(cells), kind)
+        if kind == "date":
+            return self._dates(cells)
+        if kind == "duration":
+            return _Feature(cells.durations(self.notation, _REMEDY), kind)
+        if position in self.roles.categorical:
+            return _Feature(cells.exact_numbers(self.notation, _REMEDY).dictionary_encode(), "code")
+        unit = cells.usual_unit()
+        try:
+            return _Feature(cells.numbers(self.notation, _REMEDY, unit), kind, unit)
+        except CellError:
+            if position in self.roles.named or not are_codes(cells):
+                raise
+        return _Feature(self._labels(cells), "text")
+
+    def _labels(self, cells: Cells) -> pa.Array:
+        labels = cells.labels(str if self.verbatim else plain_label)
         if alike := _lookalikes(labels):
             warnings.warn(
                 f"column {cells.name!r} has {listing(alike)}, read as different categories",
                 stacklevel=1,
             )
         return labels
-    read = {"date": cells.dates, "duration": cells.durations}.get(kind, cells.numbers)
-    return read(notation, _REMEDY)
+
+    def _dates(self, cells: Cells) -> _Feature:
+        first_year = first_year_of(cells, self.notation, self.first_year)
+        reader = DateReader(first_year)
+        dates = reader.read(cells, self.notation, _REMEDY)
+        if first_year is not None:
+            refuse_other_centuries(cells, dates, first_year)
+        return _Feature(dates, "date", first_year=first_year, zoned=reader.zoned)
 
 
 def _read_target(cells: Cells, kind: Kind, notation: Notation, as_written: bool) -> pa.Array:
@@ -168,7 +249,11 @@ def _read_target(cells: Cells, kind: Kind, notation: Notation, as_written: bool)
     if kind == "boolean":
         return cells.numbers(notation).cast(pa.bool_())
     if kind == "number":
-        return cells.exact_numbers(notation, ", or list the target in --categorical")
+        try:
+            return cells.exact_numbers(notation, ", or list the target in --categorical")
+        except CellError:
+            if not are_codes(cells):
+                raise
     labels = cells.labels(plain_label)
     if alike := _lookalikes(labels):
         raise ValueError(
@@ -189,9 +274,9 @@ def _lookalikes(labels: pa.Array) -> list[str]:
 
 
 def _read_weights(cells: Cells, notation: Notation) -> pa.Array:
-    weights = cells.numbers(notation).cast(pa.float64(), safe=False)
+    weights = cells.numbers(notation, unit=cells.usual_unit()).cast(pa.float64(), safe=False)
     usable = pc.and_(pc.is_finite(weights), pc.greater_equal(weights, 0)).fill_null(False)
-    cells.refuse(pc.invert(usable), "which is no weight; give every row a number of 0 or more")
+    cells.refuse(pc.invert(usable), "which is no weight", "give every row a number of 0 or more")
     return weights
 
 
