@@ -1,9 +1,13 @@
 """The partitions of X, y and the weights, computed on the cluster and lined up row for row."""
 
+import asyncio
+import threading
 import time
-from collections.abc import Iterator, Sequence, Sized
-from concurrent.futures import CancelledError
+from collections.abc import Awaitable, Callable, Iterator, Sequence, Sized
+from concurrent.futures import CancelledError, wait
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -17,6 +21,8 @@ from gpustump.data.arrays import as_array, is_dask, starts_of, to_host
 
 POLL_SECONDS = 0.25
 """How long any wait goes without checking that it can still end."""
+
+_KEEP_AWAKE_SECONDS = 0.25  # A scheduler checks this often whether it is idle.
 
 
 class Piece(NamedTuple):
@@ -47,7 +53,35 @@ def active_client() -> Iterator[Client]:
     with ExitStack() as exits:
         with suppress(ValueError):  # This is not a task.
             exits.enter_context(worker_client())
+        exits.enter_context(_scheduler_kept_awake(client))
         yield client
+
+
+@contextmanager
+def _scheduler_kept_awake(client: Client) -> Iterator[None]:
+    """Submit empty tasks until the context ends.
+
+    Boosting rounds are calls to actors, which a scheduler does not count as work. Without
+    tasks, it would shut down after its `idle_timeout`.
+    """
+    ended = threading.Event()
+
+    def submit_tasks() -> None:
+        with suppress(Exception):  # If the client closes, the caller's next call says so.
+            while not ended.wait(_KEEP_AWAKE_SECONDS):
+                client.submit(_keep_awake, pure=False).release()
+
+    thread = threading.Thread(target=submit_tasks, name="gpustump-keep-awake", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def _keep_awake() -> None:
+    """The empty task, under a name that explains it on Dask's dashboard."""
 
 
 def whole_rows(collection: Any) -> Any:
@@ -117,13 +151,7 @@ def results_of(client: Client, futures: list[Future]) -> list[Any]:
     """Wait for some small results, for as long as there are workers. It releases the futures."""
     together = client.submit(list, futures, pure=False)
     try:
-        while True:
-            try:
-                return together.result(POLL_SECONDS)
-            except TimeoutError:
-                if together.status == "error":
-                    return together.result()
-                live_workers(client)
+        return wait_for(client, together, check=partial(live_workers, client))
     except CancelledError as error:
         workers_of(client)  # Losing the scheduler cancels everything too.
         raise RuntimeError(
@@ -136,10 +164,54 @@ def results_of(client: Client, futures: list[Future]) -> list[Any]:
             future.release()
 
 
-def workers_of(client: Client) -> list[str]:
-    """The addresses of the workers that the scheduler has now."""
+def wait_for(client: Client, future: Awaitable[Any], check: Callable[[], object]) -> Any:
+    """The result of a task or of an actor's call. `check` is polled, and raises to end the wait.
+
+    Polling with `future.result(timeout)` would leak. Dask leaves each TimeoutError in a reference
+    cycle with the callers' frames, so the user's collections would stay on the workers until
+    Python next collects garbage.
+    """
+
+    async def result() -> Any:
+        return await future
+
+    _require_running(client)
+    waiting = asyncio.run_coroutine_threadsafe(result(), client.loop.asyncio_loop)
+    try:
+        while not waiting.done():
+            if wait([waiting], POLL_SECONDS).not_done:
+                check()
+    finally:
+        waiting.cancel()
+    if (error := waiting.exception()) is not None:
+        raise copy_to_raise(error)
+    return waiting.result()
+
+
+def copy_to_raise(error: BaseException) -> BaseException:
+    """A copy of an error from the cluster, or the error itself if it has no faithful copy.
+
+    Raising an error attaches the callers' frames to it, and Dask keeps the original in a reference
+    cycle. Those frames hold the user's collections, which would then stay on the workers.
+    """
+    try:
+        twin = copy(error)
+    except Exception:
+        return error
+    if str(twin) != str(error):
+        return error
+    twin.__cause__ = error.__cause__
+    return twin.with_traceback(error.__traceback__)
+
+
+def _require_running(client: Client) -> None:
     if client.status != "running":
         raise RuntimeError("the Dask Client has closed, or has lost its scheduler")
+
+
+def workers_of(client: Client) -> list[str]:
+    """The addresses of the workers that the scheduler has now."""
+    _require_running(client)
     return list(client.nthreads())
 
 

@@ -5,15 +5,22 @@ again, and the client keeps a journal of the steps. So a new shard is only one t
 and each call brings a shard up to date from wherever it is.
 """
 
+import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from operator import methodcaller
 from typing import Any, TypeVar
 
 from distributed import Client
 
 from gpustump.cluster.partition import Partition
-from gpustump.cluster.pieces import POLL_SECONDS, Piece, lengths_of, live_workers, workers_of
+from gpustump.cluster.pieces import (
+    Piece,
+    copy_to_raise,
+    lengths_of,
+    live_workers,
+    wait_for,
+    workers_of,
+)
 from gpustump.cluster.shard import Call, Reply, Request, Shard
 
 Answer = TypeVar("Answer")
@@ -37,12 +44,13 @@ class _Link:
 
     def send(self, journal: Sequence[Request], question: Request) -> None:
         """Start a call."""
-        self._actor = self._actor or self._await(self.future)
+        if self._actor is None:
+            self._actor = wait_for(self._client, self.future, self._require_alive)
         self._reply = self._actor.answer(Call(self.n_steps, journal[self.n_steps :], question))
 
     def receive(self) -> Reply:
         """Wait for the call to end."""
-        return self._await(self._reply)
+        return wait_for(self._client, self._reply, self._require_alive)
 
     def is_alive(self) -> bool:
         """Whether the shard is on its worker, or on the way there."""
@@ -53,20 +61,31 @@ class _Link:
         """Have the shard free what it holds. One that is busy does so afterwards."""
         if self._client.status != "running":
             return
-        with suppress(Exception):  # The shard may be lost, which frees everything.
+        deadline = time.monotonic() + _CLOSING_SECONDS
+
+        def require_time_left() -> None:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+
+        try:
             if self._actor is not None and self.is_alive():
-                self._actor.close().result(_CLOSING_SECONDS)
+                wait_for(self._client, self._actor.close(), require_time_left)
+        except Exception as error:  # The shard is busy, or is lost, which frees everything.
+            _drop_traceback(error)
         self.future.cancel()
 
-    def _await(self, future: Any) -> Any:
-        while True:
-            try:
-                return future.result(POLL_SECONDS)
-            except TimeoutError:
-                if future.done():
-                    return future.result(POLL_SECONDS)
-                if not self.is_alive():
-                    raise ConnectionError(f"the worker at {self.worker} was lost") from None
+    def _require_alive(self) -> None:
+        if not self.is_alive():
+            raise ConnectionError(f"the worker at {self.worker} was lost")
+
+
+def _drop_traceback(error: Exception) -> Exception:
+    """Make an error safe to keep.
+
+    Its traceback holds the callers' frames. If one of those holds the error in turn, the cycle
+    keeps the user's collections on the workers until Python next collects garbage.
+    """
+    return error.with_traceback(None)
 
 
 class Shards:
@@ -93,7 +112,7 @@ class Shards:
             replies, failures = self._call(question)
             for reply in replies:
                 if reply.error is not None:
-                    raise reply.error
+                    raise copy_to_raise(reply.error)
             if not failures:
                 return [reply.answer for reply in replies]
             for link in failures:
@@ -121,13 +140,13 @@ class Shards:
             try:
                 link.send(self._journal, question)
             except Exception as error:
-                failures[link] = error
+                failures[link] = _drop_traceback(error)
         for link in (link for link in self._links if link not in failures):
             try:
                 replies.append(link.receive())
                 link.n_steps = len(self._journal)
             except Exception as error:
-                failures[link] = error
+                failures[link] = _drop_traceback(error)
         return replies, failures
 
     def _recover(self, link: _Link) -> None:

@@ -100,3 +100,18 @@ def test_ctrl_c_leaves_nothing_though_its_traceback_is_kept(client, before_call,
     with pytest.raises(KeyboardInterrupt) as request.node.kept_until_the_workers_are_checked:
         model.fit(divided(X, CUTS), divided(Y, CUTS))
     assert not hasattr(model, "classes_")
+
+
+def test_an_error_that_cannot_be_copied_arrives_as_it_is():
+    from gpustump.cluster.pieces import copy_to_raise
+
+    class TwoArguments(Exception):
+        def __init__(self, row, column):
+            super().__init__(f"bad cell at {row}, {column}")
+
+    class Reworded(Exception):
+        def __init__(self, row):
+            super().__init__(f"bad row {row}")
+
+    assert str(copy_to_raise(TwoArguments(1, 2))) == "bad cell at 1, 2"
+    assert str(copy_to_raise(Reworded(1))) == "bad row 1"

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -44,6 +46,26 @@ def test_a_client_that_closes_in_the_middle_of_a_fit(in_this_process, monkeypatc
         monkeypatch.setattr(closing, lambda *update: client.close())
         with pytest.raises(RuntimeError, match="Client has closed"):
             AdaBoostClassifier().fit(divided(X, [40]), Y)
+
+
+def test_a_fit_outlasts_the_schedulers_idle_timeout(in_this_process, monkeypatch):
+    from gpustump.cluster.training import ClusterWeights
+
+    reweight = ClusterWeights.reweight
+    with in_this_process(1) as client:
+        scheduler = client.cluster.scheduler
+
+        def slow_round(*update):
+            scheduler.idle_since, scheduler.idle_timeout = None, 1.5
+            time.sleep(2.5)
+            scheduler.idle_timeout = None
+            reweight(*update)
+
+        monkeypatch.setattr(ClusterWeights, "reweight", slow_round)
+        model = AdaBoostClassifier(1).fit(divided(X, [40]), Y)
+        assert scheduler.status.name == "running"
+        assert not [thread for thread in threading.enumerate() if "gpustump" in thread.name]
+    assert_same_model(model, AdaBoostClassifier(1).fit(X, Y))
 
 
 @pytest.mark.emulator
