@@ -145,6 +145,78 @@ def test_forked_children_and_threads_that_outlast_the_main_one():
     assert lines == ["parent True", "child True", "one CPU and no new thread True", "late True"]
 
 
+@on_linux
+@pytest.mark.parametrize("moment", ["importing", "compiling"])
+def test_a_fork_while_another_thread_starts_numba(moment):
+    lines = run_python(
+        """
+        import os, signal, sys, threading
+        from gpustump import AdaBoostClassifier
+        reached, forking = threading.Event(), threading.Event()
+        def pause_until_the_fork():
+            reached.set()
+            forking.wait()
+        def fit():
+            model = AdaBoostClassifier(2, backend="numba").fit([[0.0], [1.0]], [0, 1])
+            return model.predict([[0.0], [1.0]])
+
+        if os.environ["MOMENT"] == "importing":
+            def on_event(event, details):
+                if event == "exec" and "numba/core/types" in getattr(details[0], "co_filename", ""):
+                    pause_until_the_fork()
+            sys.addaudithook(on_event)
+        else:
+            from numba.core.caching import Cache
+            load = Cache.load_overload  # Numba calls it with the compiler's lock held.
+            def load_after_a_pause(*arguments):
+                pause_until_the_fork()
+                return load(*arguments)
+            Cache.load_overload = load_after_a_pause
+
+        os.register_at_fork(before=forking.set)
+        threading.Thread(target=fit).start()
+        assert reached.wait(200)
+        if (child := os.fork()) == 0:
+            signal.alarm(200)  # A child that hangs must not outlive the test.
+            print(fit(), flush=True)
+            os._exit(0)
+        os.waitpid(child, 0)
+        """,
+        MOMENT=moment,
+    )
+    assert lines == ["[0 1]"]
+
+
+@on_linux
+def test_a_fork_while_another_thread_is_in_a_cached_property():
+    lines = run_python(
+        """
+        import os, signal, sys, threading
+        from gpustump import AdaBoostClassifier
+        reached, forked = threading.Event(), threading.Event()
+        def pause_in_the_first_one(frame, event, argument):
+            is_ours = frame.f_globals["__name__"].startswith("gpustump.")
+            if is_ours and frame.f_back.f_code.co_name == "__get__":
+                reached.set()
+                forked.wait()
+        def fit():
+            model = AdaBoostClassifier(2, backend="numpy").fit([[0.0], [1.0]], [0, 1])
+            return model.predict([[0.0], [1.0]])
+
+        threading.settrace(pause_in_the_first_one)
+        threading.Thread(target=fit).start()
+        assert reached.wait(60)
+        if (child := os.fork()) == 0:
+            signal.alarm(60)  # A child that hangs must not outlive the test.
+            print(fit(), flush=True)
+            os._exit(0)
+        forked.set()
+        os.waitpid(child, 0)
+        """
+    )
+    assert lines == ["[0 1]"]
+
+
 def test_a_process_with_neither_cupy_nor_numba(cupy, tmp_path):
     """Importing asks for neither and starts no thread. A GPU's model loads, scores and refits."""
     X, y = small_table()
@@ -174,13 +246,18 @@ def test_a_process_with_neither_cupy_nor_numba(cupy, tmp_path):
     assert lines == ["1 set()", "['numpy'] True", "numpy True", "['yes']"]
 
 
-@on_linux
-def test_kernels_compile_where_no_folder_is_writable(tmp_path):
-    """Permissions do not bind root, so a file stands wherever a cache folder would be made."""
-    package = tmp_path / "gpustump"
+def install_read_only(folder):
+    """Permissions do not bind root, so a file stands where the cache folder would be made."""
+    package = folder / "gpustump"
     shutil.copytree(ROOT / "gpustump", package, ignore=shutil.ignore_patterns("__pycache__"))
     blocker = package / "backends" / "numba" / "__pycache__"
     blocker.touch()
+    return blocker
+
+
+@on_linux
+def test_kernels_compile_where_no_folder_is_writable(tmp_path):
+    blocker = install_read_only(tmp_path)
     before = set(tmp_path.rglob("*"))
     lines = run_python(
         """
@@ -195,3 +272,28 @@ def test_kernels_compile_where_no_folder_is_writable(tmp_path):
     )
     assert lines == ["[0 1]", "True"]
     assert set(tmp_path.rglob("*")) == before
+
+
+@on_linux
+def test_auto_finds_the_kernels_of_a_read_only_install_in_the_users_cache(tmp_path):
+    install_read_only(tmp_path)
+    lines = run_python(
+        """
+        import sys
+        from gpustump import AdaBoostClassifier
+        from gpustump.backends import choice
+        def choose_for_a_medium_job():
+            choice._started.clear()
+            choice._numpy_seconds = 0.0
+            choice._numba_is_cached.cache_clear()
+            return choice.fitting_backend("auto", None, 50_000 * 14, 1000)
+
+        print(choose_for_a_medium_job(), "numba" in sys.modules)
+        AdaBoostClassifier(1, backend="numba").fit([[0.0], [1.0]], [0, 1])
+        print(choose_for_a_medium_job())
+        """,
+        folder=tmp_path,
+        XDG_CACHE_HOME=str(tmp_path / "cache"),
+        NUMBA_CACHE_DIR="",
+    )
+    assert lines == ["numpy False", "numba"]

@@ -1,15 +1,17 @@
 """Which backends can run here, and which one "auto" means."""
 
+import hashlib
 import os
 import sys
+import zlib
 from contextlib import nullcontext
 from functools import cache
-from importlib import import_module
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
 from gpustump.backends.interface import Backend
-from gpustump.backends.threads import Threads
+from gpustump.backends.threads import Threads, no_fork
 
 NAMES = ("cupy", "numba", "numpy")
 
@@ -25,6 +27,8 @@ _LOADING_NUMBA = 0.3
 _COMPILING_NUMBA = 1.0  # Less than it takes, since it is paid once per install.
 _STARTING_GPU = 2.0  # These two follow from benchmarks/crossover.py.
 _USING_GPU = 0.1
+
+_NUMBA_SOURCES = Path(__file__).parent / "numba"
 
 _started: set[str] = set()
 _numpy_seconds = 0.0
@@ -42,9 +46,10 @@ def why_unusable(name: str) -> str | None:
 def _probe(name: str) -> tuple[str | None, int]:
     """What went wrong in starting a backend, and the process that tried."""
     try:
-        module = import_module(f"gpustump.backends.{name}.backend")
-        if name != "numpy":
-            module.probe()
+        with no_fork:
+            module = import_module(f"gpustump.backends.{name}.backend")
+            if name != "numpy":
+                module.probe()
     except Exception as error:  # A missing driver, compiler or library each raises its own kind.
         return f"{type(error).__name__}: {str(error).strip()} ({_NEEDS[name]})", os.getpid()
     return None, os.getpid()
@@ -118,6 +123,56 @@ def _cpu_backend(seconds: float) -> str:
 
 
 @cache
+def kernel_digest() -> str:
+    """A checksum of every file that a Numba kernel may take code or constants from."""
+    sources = sorted([*_NUMBA_SOURCES.glob("*.py"), *_NUMBA_SOURCES.parent.glob("*.py")])
+    checksum = zlib.crc32(b"".join(source.read_bytes() for source in sources))
+    return f"{checksum:08x}"
+
+
+@cache
 def _numba_is_cached() -> bool:
-    folder = os.environ.get("NUMBA_CACHE_DIR") or Path(__file__).parent / "numba"
-    return any(Path(folder).glob("*/crew.work_*.nbi"))
+    """Whether the main kernel is compiled for these sources, this Python and this Numba.
+
+    Importing Numba to ask would cost much of the time that the answer is meant to save.
+    """
+    # Numba uses the first folder that it can write to, and does not even read the others.
+    folder = next((folder for folder in _numba_cache_folders() if _is_writable(folder)), None)
+    if folder is None:
+        return False
+    python = f"py{sys.version_info.major}{sys.version_info.minor}{getattr(sys, 'abiflags', '')}"
+    indexes = folder.glob(f"crew.work_{kernel_digest()}-*.{python}.nbi")
+    try:
+        with no_fork:  # The first call imports modules.
+            version = metadata.version("numba").encode()
+        # An index starts with the version of Numba that wrote it.
+        return any(version in index.read_bytes()[:64] for index in indexes)
+    except (OSError, metadata.PackageNotFoundError):
+        return False
+
+
+def _numba_cache_folders() -> list[Path]:
+    """Where Numba may keep this install's kernels, in the order that it tries them."""
+    path_hash = hashlib.sha1(os.fsencode(os.path.abspath(_NUMBA_SOURCES)), usedforsecurity=False)
+    subfolder = f"numba_{path_hash.hexdigest()}"
+    folders = [_NUMBA_SOURCES / "__pycache__", _numba_user_cache() / subfolder]
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        folders.insert(0, Path(chosen, subfolder))
+    return folders
+
+
+def _numba_user_cache() -> Path:
+    home = Path(os.path.expanduser("~"))  # Path.home() raises for a user who has none.
+    if sys.platform == "win32":
+        return Path(os.environ.get("LOCALAPPDATA", home / "AppData" / "Local"), "numba", "Cache")
+    if sys.platform == "darwin":
+        return home / "Library" / "Caches" / "numba"
+    return Path(os.environ.get("XDG_CACHE_HOME", home / ".cache"), "numba")
+
+
+def _is_writable(folder: Path) -> bool:
+    """Whether files can be made in this folder, which may itself have to be made first."""
+    for path in (folder, *folder.parents):
+        if os.path.exists(path):
+            return path.is_dir() and os.access(path, os.W_OK)
+    return False

@@ -1,10 +1,12 @@
-"""A pool of threads that lives for one call."""
+"""A pool of threads that lives for one call, and what keeps threads safe across a fork."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, cached_property
+from inspect import isclass
 from typing import Any, TypeVar
 
 import joblib
@@ -13,6 +15,13 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _callers: dict[int, int] = {}  # the calling thread of each Threads that is open
+
+no_fork = threading.RLock()
+"""Held while importing a backend or compiling a kernel. A fork in another thread waits for it.
+
+Both take locks of Python's and Numba's. A child would inherit those locked, but not the thread
+that was going to release them.
+"""
 
 
 @cache
@@ -24,10 +33,27 @@ def _forget_parent() -> None:
     """A forked child has none of its parent's calls, and may be pinned to fewer CPUs."""
     _callers.clear()
     _cpu_quota.cache_clear()
+    if sys.version_info < (3, 12):
+        _unlock_cached_properties()
+
+
+def _unlock_cached_properties() -> None:
+    """In Python 3.11 each has one lock for all instances, which a parent's thread may have held."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("gpustump.")]
+    classes = [item for module in modules for item in vars(module).values() if isclass(item)]
+    for owner in classes:
+        for attribute in vars(owner).values():
+            if isinstance(attribute, cached_property):
+                vars(attribute)["lock"] = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_parent)
+    # The latest `before` runs first. So this waits before logging, which is imported above, takes
+    # its own lock for the fork. Importing Numba needs that lock.
+    os.register_at_fork(
+        before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release
+    )
 
 
 def thread_count(n_jobs: int | None) -> int:

@@ -1,5 +1,9 @@
 """Which backend runs."""
 
+import pickle
+import sys
+from importlib import metadata
+
 import numpy as np
 import pytest
 
@@ -47,6 +51,43 @@ def test_repeated_jobs_come_to_repay_compiling_but_small_ones_never_wait(new_pro
     assert choice.fitting_backend(*medium) == "numpy"
     assert {choice.fitting_backend(*small) for _ in range(100)} == {"numpy"}
     assert choice.fitting_backend(*medium) == "numba"
+
+
+class TestCompiledKernels:
+    PYTHON = f"py{sys.version_info.major}{sys.version_info.minor}{getattr(sys, 'abiflags', '')}"
+
+    @pytest.fixture
+    def folder(self, monkeypatch, tmp_path):
+        """An empty cache, at the place that Numba itself names for NUMBA_CACHE_DIR."""
+        from numba.core.caching import UserProvidedCacheLocator
+
+        from gpustump.backends.numba import crew
+
+        monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+        folder = tmp_path / UserProvidedCacheLocator.get_suitable_cache_subpath(crew.__file__)
+        folder.mkdir()
+        return folder
+
+    def write_index(self, folder, digest=None, python=PYTHON, numba=None):
+        index = folder / f"crew.work_{digest or choice.kernel_digest()}-1.{python}.nbi"
+        index.write_bytes(pickle.dumps(numba or metadata.version("numba")))
+
+    def test_count_in_the_folder_that_numba_will_use(self, folder):
+        assert not choice._numba_is_cached.__wrapped__()
+        self.write_index(folder)
+        assert choice._numba_is_cached.__wrapped__()
+
+    @pytest.mark.parametrize(
+        "stale", [{"digest": "00000000"}, {"python": "py310"}, {"numba": "0.60.0"}], ids=str
+    )
+    def test_do_not_count_once_stale(self, folder, stale):
+        self.write_index(folder, **stale)
+        assert not choice._numba_is_cached.__wrapped__()
+
+    def test_of_another_install_do_not_count(self, folder):
+        self.write_index(folder)
+        folder.rename(folder.with_name("numba_of_another_install"))
+        assert not choice._numba_is_cached.__wrapped__()
 
 
 def test_a_large_job_takes_the_gpu(new_process):

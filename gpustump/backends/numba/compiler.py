@@ -1,13 +1,14 @@
 """Compiling kernels: one fixed signature each, on first use, and cached on disk if possible."""
 
-import zlib
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numba
 from numba import types
+
+from gpustump.backends.choice import kernel_digest
+from gpustump.backends.threads import no_fork
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
@@ -24,19 +25,12 @@ def readable(dtype: Any, n_dimensions: int, layout: str = "C") -> Any:
 
 
 @cache
-def _digest() -> str:
-    """Of every file that a kernel may take code or constants from."""
-    here = Path(__file__).parent
-    sources = sorted([*here.glob("*.py"), *here.parent.glob("*.py")])
-    return f"{zlib.crc32(b''.join(map(Path.read_bytes, sources))):08x}"
-
-
-@cache
 def compiled(function: Callable[..., Any], *signature: Any) -> Any:
     """The function's machine code for these argument types, which never compiles another form."""
     # Numba names its cache after the function, and watches only the function's own file.
-    function.__qualname__ = f"{function.__name__}_{_digest()}"
-    try:
-        return numba.njit(signature, cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    except (RuntimeError, OSError):  # No folder is writable.
-        return numba.njit(signature, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    function.__qualname__ = f"{function.__name__}_{kernel_digest()}"
+    with no_fork:
+        try:
+            return numba.njit(signature, cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+        except (RuntimeError, OSError):  # No folder is writable.
+            return numba.njit(signature, no_cfunc_wrapper=True, **_OPTIONS)(function)
