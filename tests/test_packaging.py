@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 pytest.importorskip("hatchling")
 pytest.importorskip("duckdb")
@@ -46,3 +48,24 @@ def test_the_wheel_holds_the_kernels_and_works(tmp_path):
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
 def test_an_install_from_git_works(tmp_path):
     install_and_fit(f"git+{ROOT.as_uri()}", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "python", "newest"),
+    [
+        ("darwin", "x86_64", "3.13", ["0.62.1"]),
+        ("darwin", "x86_64", "3.14", []),
+        ("darwin", "arm64", "3.14", ["0.63.0"]),
+        ("linux", "x86_64", "3.11", ["0.63.0"]),
+        ("win32", "AMD64", "3.13", ["0.63.0"]),
+    ],
+)
+def test_numba_is_required_only_in_versions_that_have_a_wheel(system, machine, python, newest):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    platform = {"sys_platform": system, "platform_machine": machine, "python_version": python}
+    chosen = [
+        max(requirement.specifier.filter(["0.62.1", "0.63.0"]))
+        for requirement in map(Requirement, project["dependencies"])
+        if requirement.name == "numba" and requirement.marker.evaluate(platform)
+    ]
+    assert chosen == newest
