@@ -19,6 +19,8 @@ ParallelMap: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], list[An
 """Applies a function to every item, perhaps on several threads, and keeps their order."""
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA, kDLCUDAManaged
+_LEGACY_STREAM = 1  # DLPack's numbers for CUDA's two default streams
+_PER_THREAD_STREAM = 2
 _USER_DEFINED = 2  # as dtype.isbuiltin
 
 
@@ -63,8 +65,23 @@ def as_array(data: Any) -> Array:
             "the input is on a GPU but CuPy is not installed; install gpustump's cuda12 or "
             "cuda13 extra, or move the input to the host"
         ) from error
-    # Unlike cupy.asarray, DLPack waits for the stream that is producing the data.
-    return data if isinstance(data, cupy.ndarray) else cupy.from_dlpack(data)
+    return data if isinstance(data, cupy.ndarray) else _from_dlpack(cupy, data)
+
+
+def _from_dlpack(cupy: Any, tensor: Any) -> Array:
+    """Unlike cupy.asarray, DLPack waits for the stream that is producing the data."""
+    _, device_id = tensor.__dlpack_device__()
+    with cupy.cuda.Device(device_id):
+        try:
+            return cupy.from_dlpack(tensor)
+        except BufferError:
+            # With CUPY_CUDA_PER_THREAD_DEFAULT_STREAM=1, CuPy takes the null stream (0) to mean
+            # the per-thread one too.
+            if cupy.cuda.get_current_stream().ptr not in (0, _PER_THREAD_STREAM):
+                raise
+        # PyTorch refuses the per-thread stream. CUDA makes that stream wait for the legacy one,
+        # so data that is ready on the legacy stream is ready on both.
+        return cupy.from_dlpack(tensor.__dlpack__(stream=_LEGACY_STREAM))
 
 
 def _is_half(tensor: Any) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gpustump.data.arrays import as_array
 from gpustump.data.table import ColumnTable
 from tests.data.models import fingerprint, fit, on_host, small_table
 
@@ -84,18 +85,50 @@ def test_cupy_with_listed_categories(cupy, dtype, listed):
     assert_array_equal(model.decision_function(table).get(), expected.decision_function(X // 20))
 
 
+class Tensor:
+    """Another library's array on a GPU. It refuses the exports that PyTorch refuses."""
+
+    def __init__(self, cupy, values):
+        self._cupy = cupy
+        self._array = cupy.asarray(values)
+        self.exported_to = []
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
+
+    def __dlpack__(self, stream, **options):
+        if self._array.device.id != self._cupy.cuda.Device().id:
+            raise BufferError("the tensor is on another device")
+        if stream == 2:
+            raise BufferError("per-thread default stream is not supported.")
+        self.exported_to.append(stream)
+        return self._array.__dlpack__(stream=stream, **options)
+
+
 def test_any_library_that_speaks_dlpack(cupy):
-    class Tensor:
-        def __init__(self, values):
-            self._array = cupy.asarray(values)
+    assert_same_as_numpy(*(Tensor(cupy, array) for array in (X, Y, WEIGHTS)), on_gpu=True)
 
-        def __dlpack_device__(self):
-            return self._array.__dlpack_device__()
 
-        def __dlpack__(self, **options):
-            return self._array.__dlpack__(**options)
+@pytest.mark.emulator
+class TestPerThreadDefaultStream:
+    @pytest.fixture(autouse=True)
+    def _per_thread(self, monkeypatch):
+        monkeypatch.setenv("CUPY_CUDA_PER_THREAD_DEFAULT_STREAM", "1")
 
-    assert_same_as_numpy(Tensor(X), Tensor(Y), Tensor(WEIGHTS), on_gpu=True)
+    @pytest.mark.parametrize("device", [0, 1])
+    def test_tensors_are_fitted_and_scored(self, cupy, device):
+        with cupy.cuda.Device(device):
+            tensors = [Tensor(cupy, array) for array in (X, Y, WEIGHTS)]
+        assert_same_as_numpy(*tensors, on_gpu=True)
+
+    def test_the_producer_is_told_which_stream_must_wait(self, cupy):
+        tensor = Tensor(cupy, X)
+        as_array(tensor)
+        with cupy.cuda.Stream.null:
+            as_array(tensor)
+        with cupy.cuda.Stream(non_blocking=True) as own:
+            as_array(tensor)
+        assert tensor.exported_to == [1, 1, own.ptr]
 
 
 @pytest.mark.parametrize("host_backend", ["numpy", "numba"])

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from tests.emulator.hardware import card
-from tests.emulator.standin.arrays import ndarray
+from tests.emulator.standin.arrays import Capsule, ndarray
 from tests.emulator.standin.context import current_device
+from tests.emulator.standin.devices import Device
 from tests.emulator.standin.memory import POISON
-from tests.emulator.standin.streams import get_current_stream
+from tests.emulator.standin.streams import default_stream, get_current_stream
 
 
 def empty(shape: Any, dtype: Any = float, order: str = "C") -> ndarray:
@@ -55,8 +56,12 @@ def asnumpy(data: Any) -> np.ndarray:
 
 
 def from_dlpack(tensor: Any) -> ndarray:
-    """A view of the tensor, on its own device. DLPack calls the default stream 1."""
-    return tensor.__dlpack__(stream=get_current_stream().ptr or 1).array[...]
+    """A view of the tensor, on its own device. DLPack calls the legacy default stream 1."""
+    if isinstance(tensor, Capsule):
+        return tensor.array[...]
+    with Device(tensor.__dlpack_device__()[1]):
+        stream = get_current_stream().ptr or default_stream().ptr or 1
+        return tensor.__dlpack__(stream=stream).array[...]
 
 
 def _filled(values: np.ndarray) -> ndarray:

@@ -1,5 +1,6 @@
 """Streams, which do their work at once, and graphs, which keep it for later."""
 
+import os
 import threading
 from collections.abc import Callable
 from typing import TypeAlias
@@ -35,10 +36,13 @@ def wait() -> None:
 
 class Stream:
     null: "Stream"
+    ptds: "Stream"
 
-    def __init__(self, null: bool = False, non_blocking: bool = False) -> None:
-        self.ptr = 0 if null else id(self)
-        self.device_id = -1 if null else current_device()
+    def __init__(self, null: bool = False, non_blocking: bool = False, ptds: bool = False) -> None:
+        if null or ptds:
+            self.ptr, self.device_id = (0 if null else 2), -1
+        else:
+            self.ptr, self.device_id = id(self), current_device()
         self.is_non_blocking = non_blocking
         self._recorded: list[Work] | None = None
         _streams.setdefault(self.ptr, self)
@@ -80,16 +84,23 @@ class Stream:
         return graph
 
     def _require_device(self) -> None:
-        if self.ptr:
+        if self.device_id != -1:
             require_current(self.device_id, "the stream")
 
 
 Stream.null = Stream(null=True)
+Stream.ptds = Stream(ptds=True)
+
+
+def default_stream() -> Stream:
+    """CuPy reads the variable once. This reads it each time, so that a test can set it."""
+    per_thread = os.environ.get("CUPY_CUDA_PER_THREAD_DEFAULT_STREAM") == "1"
+    return Stream.ptds if per_thread else Stream.null
 
 
 def get_current_stream() -> Stream:
     entered = _current.entered[current_device()]
-    return _current.used[current_device()] or (entered[-1] if entered else Stream.null)
+    return _current.used[current_device()] or (entered[-1] if entered else default_stream())
 
 
 def stream_at(pointer: int) -> Stream:
