@@ -37,16 +37,17 @@ class Distinct:
     def __getitem__(self, feature: int) -> NDArray[Any]:
         return self.values[self.starts[feature] : self.starts[feature + 1]]
 
-    def find(self, feature: int, values: NDArray[Any]) -> Integers:
-        """The places of some of a feature's values."""
-        return self.starts[feature] + self[feature].searchsorted(values)
-
 
 def starts_run(values: Array, closed: bool = False) -> Array:
     """Which sorted values differ from the one before. If `closed`, one more flag marks the end."""
     starts = np.ones_like(values, dtype=bool, shape=(len(values) + closed,))
     np.not_equal(values[1:], values[:-1], out=starts[1 : len(values)])
     return starts
+
+
+def without_missing(values: NDArray[Any]) -> NDArray[Any]:
+    """Sorted floats without their NaNs, which come last."""
+    return values[: values.searchsorted(values.dtype.type(np.nan))]
 
 
 def dense_distinct(
@@ -107,7 +108,7 @@ def _values_outside(known: range, column: NDArray[Any]) -> NDArray[Any]:
 
 def _sorted_set(values: NDArray[Any]) -> NDArray[Any]:
     values.sort()
-    values = values[: values.searchsorted(values.dtype.type(np.nan))]
+    values = without_missing(values)
     return values[starts_run(values)]
 
 

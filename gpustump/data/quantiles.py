@@ -1,12 +1,13 @@
 """Dividing weighted, ordered values into bins of about equal weight."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.data.arrays import Floats, Integers
+from gpustump.data.arrays import Integers
+
+_SLACK = 1e-9  # of a bin, so that a value that fills its bin exactly does not depend on rounding
 
 
 def quantile_cuts(weights: NDArray[Any], n_bins: int) -> Integers:
@@ -14,31 +15,24 @@ def quantile_cuts(weights: NDArray[Any], n_bins: int) -> Integers:
 
     A value heavier than a bin counts as exactly one bin, so that it uses up no others.
     """
-    running = np.cumsum(weights)
-    share = running[-1] / n_bins
-    if weights.max() > share:
-        heaviest = np.sort(weights)[: -n_bins - 1 : -1]
-        # The share of each bin that is left once the 0, 1, 2... heaviest values have their own.
-        shares = (running[-1] - np.cumsum(heaviest) + heaviest) / np.arange(n_bins, 0, -1)
-        share = shares[np.argmax(heaviest <= shares)]
-        running = np.cumsum(np.minimum(weights, share))
-    return running.searchsorted(_bin_ends(n_bins) * share)
+    return running_cuts(weights, np.concatenate(([0], np.cumsum(weights))), n_bins)
 
 
-def even_cuts(values: NDArray[Any], n_bins: int) -> Integers | None:
-    """Where `quantile_cuts` would cut these sorted rows, unless one value may fill a bin.
-
-    This needs no tally of the distinct values, so it is much quicker.
-    """
-    height = len(values) // n_bins
-    if height == 0 or (values[height:] == values[:-height]).any():
-        return None
-    if len(values) % n_bins == 0 and values[0] == values[height - 1]:
-        return None  # There may be only as many values as bins.
-    return np.ceil(_bin_ends(n_bins) * (len(values) / n_bins)).astype(np.int64) - 1
+def running_cuts(weights: NDArray[Any], running: NDArray[Any], n_bins: int) -> Integers:
+    """`quantile_cuts`, given the running weight before each value and after the last."""
+    total = running[-1] - running[0]
+    share = bin_weight(weights, total, n_bins)
+    if share < total / n_bins:
+        running = np.concatenate(([0], np.cumsum(np.minimum(weights, share))))
+    ends = (np.arange(1, n_bins) - _SLACK) * share + running[0]
+    return running[1:-1].searchsorted(ends).clip(max=len(weights) - 2)
 
 
-@cache
-def _bin_ends(n_bins: int) -> Floats:
-    """The slack keeps a value that fills its bin exactly from depending on rounding."""
-    return np.arange(1, n_bins, dtype=np.float64) - 1e-9
+def bin_weight(weights: NDArray[Any], total: float, n_bins: int) -> float:
+    """The weight of an ordinary bin, once each value that would overfill one has its own."""
+    if weights.max() <= total / n_bins:
+        return total / n_bins
+    heaviest = np.sort(weights)[: -n_bins - 1 : -1]
+    # The weight of each bin that is left once the 0, 1, 2... heaviest values have their own.
+    shares = (total - np.cumsum(heaviest) + heaviest) / np.arange(n_bins, 0, -1)
+    return float(shares[np.argmax(heaviest <= shares)])

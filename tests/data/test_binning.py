@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from gpustump.data import binning, distinct
+from gpustump.data import binning, distinct, tails
 from gpustump.data.sample import Tickets, spread
 from gpustump.data.schema import Schema
 from gpustump.data.table import ArrayTable, ColumnTable, SparseTable
@@ -25,24 +25,6 @@ def edges_of(table, max_bins, rows=None, weights=None):
 
 def column_edges(values, max_bins, **options):
     return edges_of(ArrayTable(np.array(values, float)[:, None]), max_bins, **options)[0]
-
-
-def naive_edges(column, sampled, weights, max_bins):
-    values = sorted({x for x in column if x == x})
-    seen = {}
-    for row in sampled:
-        if column[row] == column[row]:
-            seen[column[row]] = seen.get(column[row], 0) + weights[row]
-    if len(seen) > max_bins:
-        values = sorted(seen)
-        ends = naive_quantiles([seen[x] for x in values], max_bins)
-    elif len(values) <= max_bins:
-        ends = range(len(values))
-    else:
-        ends = {values.index(x) for x in seen}
-        ends |= {values.index(max(sorted(seen), key=seen.get)) - 1} if seen else set()
-    ends = [end for end in sorted(ends) if 0 <= end < len(values) - 1][: max_bins - 1]
-    return [(values[end] + values[end + 1]) / 2 for end in ends]
 
 
 def naive_quantiles(weights, n_bins):
@@ -61,6 +43,14 @@ def test_few_values_get_a_bin_each():
 def test_many_values_get_bins_of_equal_weight():
     assert column_edges(range(12), 4) == [2.5, 5.5, 8.5]
     assert column_edges(range(6), 2, weights=np.array([2.0, 2, 1, 1, 1, 1])) == [1.5]
+
+
+@given(st.lists(st.integers(1, 200), min_size=8, max_size=40), st.integers(2, 7))
+def test_fewer_than_eight_bins_are_plain_quantiles(weights, max_bins):
+    edges = column_edges(range(len(weights)), max_bins, weights=np.array(weights, float))
+    ends = [end for end in naive_quantiles(weights, max_bins) if end < len(weights) - 1]
+    assert {end + 0.5 for end in ends} <= set(edges)
+    assert len(edges) == max_bins - 1
 
 
 def test_a_heavy_value_uses_up_one_bin():
@@ -85,10 +75,13 @@ def test_the_two_zeros_are_one_value():
     assert column_edges([-0.0, 0.0, -0.0, 1], 255) == [0.5]
 
 
-def test_integer_weights_give_the_edges_of_repeated_rows():
+@pytest.mark.parametrize("max_bins", [8, 255])
+def test_integer_weights_give_the_edges_of_repeated_rows(max_bins):
     random = np.random.default_rng(0)
     values, weights = random.normal(size=1000), random.integers(1, 21, 1000)
-    assert column_edges(values, 8, weights=weights * 1.0) == column_edges(values.repeat(weights), 8)
+    values[:2], weights[2] = (-999, np.inf), 300
+    expected = column_edges(values.repeat(weights), max_bins)
+    assert column_edges(values, max_bins, weights=weights * 1.0) == expected
 
 
 def test_the_sample_sees_every_phase_of_a_periodic_table():
@@ -107,18 +100,24 @@ def random_table(random):
     return np.where(random.random(shape) < random.choice([0, 0, 0.2, 1], shape[1]), np.nan, X)
 
 
+def assert_sound(edges, column, max_bins):
+    """Every bin holds a value, and there are as many bins as there can be."""
+    values = np.unique(column[~np.isnan(column)])
+    if len(values) <= max_bins:
+        assert edges == [(lower + upper) / 2 for lower, upper in pairwise(values)]
+    else:
+        assert len(edges) == max_bins - 1
+        assert set(np.searchsorted(edges, values).tolist()) == set(range(max_bins))
+
+
 @settings(max_examples=200)
-@given(st.integers(0, 2**32), st.sampled_from([2, 3, 7, 30]), st.sampled_from([5, 40, 1000]))
-def test_every_kind_of_table_gets_the_naive_edges(seed, max_bins, sample_size):
+@given(st.integers(0, 2**32), st.sampled_from([2, 3, 7, 9, 30]), st.sampled_from([5, 40, 1000]))
+def test_every_kind_of_table_gets_the_same_sound_edges(seed, max_bins, sample_size):
     random = np.random.default_rng(seed)
     X = random_table(random)
-    weights = random.integers(1, 6, len(X)) if random.random() < 0.5 else None
+    weights = random.uniform(1, 6, len(X)) if random.random() < 0.5 else None
     rows = np.union1d(0, random.integers(0, len(X), len(X))) if random.random() < 0.5 else None
-
     kept = np.arange(len(X)) if rows is None else rows
-    counts = [1] * len(kept) if weights is None else weights[kept].tolist()
-    sampled = spread(len(kept), sample_size)
-    expected = [naive_edges(column, sampled, counts, max_bins) for column in X[kept].T.tolist()]
 
     tables = [
         ArrayTable(X),
@@ -129,12 +128,19 @@ def test_every_kind_of_table_gets_the_naive_edges(seed, max_bins, sample_size):
     ]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(binning, "SAMPLE_ROWS", sample_size)
+        patch.setattr(tails, "TAIL_VALUES", 3)
+        kept_weights = None if weights is None else weights[kept]
+        expected = edges_of(ArrayTable(X[kept]), max_bins, None, kept_weights)
+        for edges, column in zip(expected, X[kept].T, strict=True):
+            assert_sound(edges, column, max_bins)
+
         patch.setattr(binning, "_FEWEST_PARALLEL_CELLS", 1)
         patch.setattr(distinct, "_BLOCK_CELLS", 200)
         patch.setattr(distinct, "_FEWEST_BLOCK_ROWS", 40)
+        patch.setattr(tails, "_BLOCK_CELLS", 200)
+        patch.setattr(tails, "_FIRST_STAGE_ROWS", 20)
         for table in tables:
-            floats = None if weights is None else weights * 1.0
-            assert edges_of(table, max_bins, rows, floats) == expected
+            assert edges_of(table, max_bins, rows, weights) == expected
 
 
 @pytest.mark.parametrize("features", [[3, 4, 6], [0, 39], [17]])
@@ -145,7 +151,8 @@ def test_columns_of_a_row_major_array(features, rows):
 
 
 @pytest.mark.parametrize("max_bins", [4, 40, 255])
-def test_a_few_values_from_each_part_give_the_edges_that_all_would(max_bins):
+def test_a_few_values_from_each_part_give_the_edges_that_all_would(max_bins, monkeypatch):
+    monkeypatch.setattr(tails, "TAIL_VALUES", 50)
     random = np.random.default_rng(0)
     X = np.where(random.random((6000, 3)) < [0.02, 0.1, 0.3], random.normal(size=(6000, 3)), 0)
     sampled, sent = np.arange(0, 6000, 300), []
@@ -157,9 +164,10 @@ def test_a_few_values_from_each_part_give_the_edges_that_all_would(max_bins):
         return [question(ArrayTable(X), None, None, in_turn)]
 
     def in_parts(question):
-        for part in np.split(X, [1, 2500]):
-            sent.append(question(ArrayTable(part), None, None, in_turn))
-        return sent
+        sent.append(
+            [question(ArrayTable(part), None, None, in_turn) for part in np.split(X, [1, 2500])]
+        )
+        return sent[-1]
 
     sample = ArrayTable(X), Schema(3, None, {}, {}), sampled, None
     ours, theirs = (
@@ -167,4 +175,7 @@ def test_a_few_values_from_each_part_give_the_edges_that_all_would(max_bins):
         for search in (in_parts, in_all_rows)
     )
     assert_array_equal(ours.values, theirs.values)
-    assert max(np.diff(part.starts).max() for part in sent) <= max_bins + 1 + 3 * len(sampled)
+    for part in sent[0]:
+        assert max(max(len(own.low), len(own.high)) for own in part.by_feature) <= 50
+    for part in sent[1]:
+        assert np.diff(part.starts).max() <= max_bins + 1 + 3 * len(sampled)

@@ -1,0 +1,89 @@
+"""A feature's distinct values, and the weight of the rows that hold each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.data.arrays import Floats, Integers
+from gpustump.data.distinct import starts_run, without_missing
+from gpustump.data.table import SparseTable
+
+_WEIGHT_BITS = 20  # which leaves a float64 room to add up 2^32 rows
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Distinct values, rising, and their running weight. NaN is not among them."""
+
+    values: NDArray[Any]
+    running: NDArray[Any]  # (values + 1,): value i weighs running[i + 1] - running[i]
+
+    @classmethod
+    def of(cls, values: NDArray[Any], weights: NDArray[Any] | None) -> "Tally":
+        """Tally rows that have these weights (None for 1). It may sort `values` in place."""
+        if weights is None:
+            values.sort()
+        else:
+            order = values.argsort()
+            values, weights = values[order], weights[order]
+        values = without_missing(values)
+        starts = starts_run(values, closed=True)
+        distinct, rows_before = values[starts[:-1]], starts.nonzero()[0]
+        if weights is None:
+            return cls(distinct, rows_before)
+        return cls(distinct, np.concatenate(([0], weights.cumsum()))[rows_before])
+
+    @classmethod
+    def merge(cls, parts: Sequence["Tally"]) -> "Tally":
+        """The tally of all the rows of several tallies."""
+        if len(parts) == 1:
+            return parts[0]
+        values = np.concatenate([part.values for part in parts])
+        return cls.of(values, np.concatenate([part.weights() for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def weights(self) -> NDArray[Any]:
+        """The weight of each value."""
+        return self.running[1:] - self.running[:-1]
+
+    def section(self, first: int, stop: int) -> "Tally":
+        """The values from index `first` up to `stop`. Its running weight does not start at 0."""
+        return Tally(self.values[first:stop], self.running[first : stop + 1])
+
+
+def weight_unit(sample_weights: Floats | None) -> float:
+    """A power of two that is about a millionth of the heaviest weight in the sample."""
+    heaviest = 1.0 if sample_weights is None else sample_weights.max()
+    return float(np.ldexp(1.0, np.frexp(heaviest)[1] - _WEIGHT_BITS))
+
+
+def round_weights(weights: Floats | None, unit: float) -> Floats | None:
+    """Round up to multiples of `unit`, so that sums are exact, and the same in any order."""
+    if weights is None:
+        return None
+    with np.errstate(under="ignore"):
+        return np.maximum(np.ceil(weights / unit), 1) * unit
+
+
+def sparse_tallies(
+    table: SparseTable, features: Integers, rows: Integers | None, weights: Floats | None
+) -> Iterator[Tally]:
+    """Tally each feature in `rows` (None for all), which have these rounded weights."""
+    matrix = table.matrix if rows is None else table.matrix[rows]
+    columns = matrix[:, features].tocsc()
+    if weights is None:
+        weights = np.ones(columns.shape[0])
+    total = weights.sum()
+    for first, stop in pairwise(columns.indptr.tolist()):
+        values = columns.data[first:stop].astype(table.dtype)
+        stored_weights = weights[columns.indices[first:stop]]
+        if len(values) < len(weights):  # One zero stands for all the rows that have no entry.
+            values = np.append(values, table.dtype.type(0))
+            stored_weights = np.append(stored_weights, total - stored_weights.sum())
+        yield Tally.of(values, stored_weights)
