@@ -18,25 +18,29 @@ from gpustump.data.tally import Tally
 _GAP_NEIGHBOURS = 32  # A gap is wide if this many values beside it span less.
 _FEWEST_REPEATS = 6
 _LEAST_REPEATED_SHARE = 1 / 4096
-_LIGHTEST_TAIL = 8  # rows, or sample weight; a stump on fewer would fit noise
+
+# Stumps on very few rows fit noise, which these three limit. Rows are counted by sample weight.
+_FEWEST_ROWS_FOR_TAILS = 10_000
+_LAST_BIN_SHARE = 0.0008
+_LAST_BIN_ROWS = 16
+
 _TAIL_STEP_AT_255_BINS = 0.25
 
 
 def choose_cuts(tally: Tally, max_bins: int, sampled_share: float) -> Integers:
     """Exactly `max_bins - 1` rising cuts. The tally holds `sampled_share` of the table's weight."""
     weights = tally.weights()
+    total = tally.running[-1]
     allowance = max_bins // 8
 
-    tail_weights = _tail_steps(max_bins) * bin_weight(weights, tally.running[-1], max_bins)
-    tail_weights = tail_weights[tail_weights >= _LIGHTEST_TAIL * sampled_share]
-    low, high = _tail_cuts(tally, tail_weights)
+    low, high = _tail_cuts(tally, _tail_weights(weights, total, max_bins, sampled_share))
 
     is_cut = np.zeros(len(tally) - 1, bool)
     is_cut[low] = True
     is_cut[high] = True
     is_cut[_wide_gaps(tally.values, allowance)] = True
     if weights.max() >= _FEWEST_REPEATS:
-        is_cut[_beside_repeated_values(weights, tally.running[-1], allowance // 2)] = True
+        is_cut[_beside_repeated_values(weights, total, allowance // 2)] = True
 
     first = low[0] + 1 if len(low) else 0
     stop = high[0] + 1 if len(high) else len(tally)
@@ -52,9 +56,17 @@ def choose_cuts(tally: Tally, max_bins: int, sampled_share: float) -> Integers:
     return is_cut.nonzero()[0]
 
 
+def _tail_weights(weights: Floats, total: float, max_bins: int, sampled_share: float) -> Floats:
+    """The weight beyond each of a tail's cuts, from the inside out."""
+    if total < _FEWEST_ROWS_FOR_TAILS * sampled_share:
+        return np.empty(0)
+    beyond = _tail_steps(max_bins) * bin_weight(weights, total, max_bins)
+    return beyond[beyond >= min(total * _LAST_BIN_SHARE, _LAST_BIN_ROWS * sampled_share)]
+
+
 @cache
 def _tail_steps(max_bins: int) -> Floats:
-    """The weight beyond each of a tail's cuts, in ordinary bins, from the inside out.
+    """`_tail_weights` as multiples of an ordinary bin's weight.
 
     Each is a fixed ratio below the last, starting where such a step is narrower than an ordinary
     bin. With fewer bins the ratio is larger, up to 2, so that the cuts still reach far out.

@@ -79,15 +79,17 @@ def test_the_far_end_of_a_long_tail_is_found(nonzero, sign, n_rows, share):
     assert min(recall_and_precision(sign * x, x > np.quantile(x, 1 - share))) >= 0.8
 
 
-def test_a_tail_has_no_bin_of_fewer_than_eight_rows_at_its_end():
-    edges = column_edges(range(20_000), 255)
-    assert 7 < edges[0] < 10
-    assert 7 < 19_999 - edges[-1] < 10
+@pytest.mark.parametrize(("n_rows", "fewest"), [(5100, 20), (12_500, 10), (500_000, 16)])
+def test_the_last_bins_are_not_tiny(n_rows, fewest):
+    """They hold 1/255 of a small table, 0.08% of a middling one, and 16 rows of a large one."""
+    edges = column_edges(np.arange(n_rows), 255)
+    for rows_beyond in (edges[0] + 0.5, n_rows - 0.5 - edges[-1]):
+        assert fewest <= rows_beyond <= 1.25 * fewest + 1
 
 
 def test_tails_go_by_weight():
     x, weights = np.arange(100_000.0), np.ones(100_000)
-    weights[-5:] = 20  # Each of these rows is heavy enough for a bin.
+    weights[-5:] = 99  # Each of these rows is heavy enough for a bin.
     assert column_edges(x, 255, weights=weights)[-1] == 99_998.5
 
 
