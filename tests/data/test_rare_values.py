@@ -10,6 +10,7 @@ from gpustump.data import tails
 from gpustump.data.binning import draw_for_edges
 from gpustump.data.table import ArrayTable, ColumnTable, SparseTable
 from tests.data.test_binning import column_edges, edges_of
+from tests.emulator.hardware import card
 
 SIZES = [20_000, 100_000, 1_000_000]
 
@@ -126,3 +127,15 @@ def test_a_power_of_two_scales_the_edges(scale):
     X = hard_table()[0].astype(np.float64)
     scaled, plain = edges_of(ArrayTable(X * scale), 255), edges_of(ArrayTable(X), 255)
     assert_array_equal(scaled, np.array(plain) * scale)
+
+
+@pytest.mark.emulator
+def test_a_long_table_on_the_device_sends_ever_less_of_its_tails(cupy, monkeypatch):
+    monkeypatch.setattr(tails, "TAIL_VALUES", 10)
+    monkeypatch.setattr(tails, "_FIRST_STAGE_ROWS", 1000)
+    table = ArrayTable(cupy.asarray(np.random.default_rng(0).random((256_000, 1))))
+    limits = tails.Limits(np.array([0]), np.array([0.02]), np.array([0.98]))
+    card.reset_counters()
+    tails.find_tails(limits, 1.0, table, None, None, None)
+    # 10,000 cells lie beyond the limits, but each of 9 stages finds a few dozen, of 24 bytes.
+    assert card.bytes_to_host < 9 * 50 * 24
