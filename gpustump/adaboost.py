@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy, deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeAlias
 
@@ -20,6 +21,7 @@ from gpustump.data.labels import read_labels
 from gpustump.data.source import open_source
 from gpustump.explain import AdditiveClassifier
 from gpustump.model.ensemble import Ensemble
+from gpustump.model.features import Features
 from gpustump.model.probability import (
     drop_single_booster,
     in_blocks,
@@ -58,6 +60,8 @@ class AdaBoostClassifier(AdditiveClassifier):
     categorical_features : "auto" or list, default="auto"
         Text and categorical columns always have a branch per category. A list of names, indices
         or flags names other columns that should.
+    handle_unknown : {"warn", "error", "ignore"}, default="warn"
+        What scoring does about categories that training did not have, in a column that is used.
     monotonic_cst : list or dict, default=None
         +1 for a column whose rise never lowers the score, -1 for the reverse, 0 for neither.
         For two classes only.
@@ -100,6 +104,7 @@ class AdaBoostClassifier(AdditiveClassifier):
         max_bins: int = 255,
         min_samples_leaf: int | None = None,
         categorical_features: Any = "auto",
+        handle_unknown: str = "warn",
         monotonic_cst: Any = None,
         class_weight: Any = None,
         early_stopping: bool = False,
@@ -117,6 +122,7 @@ class AdaBoostClassifier(AdditiveClassifier):
         self.max_bins = max_bins
         self.min_samples_leaf = min_samples_leaf
         self.categorical_features = categorical_features
+        self.handle_unknown = handle_unknown
         self.monotonic_cst = monotonic_cst
         self.class_weight = class_weight
         self.early_stopping = early_stopping
@@ -159,8 +165,14 @@ class AdaBoostClassifier(AdditiveClassifier):
         if any(part is not None for part in given) and (X_val is None or not self.early_stopping):
             raise ValueError("validation rows need X_val, y_val and early_stopping=True")
         fit = self._fit_on_cluster if is_dask(X) else self._fit_here
-        self.model_, self.backend_ = fit(X, y, sample_weight, None if X_val is None else given)
+        model, backend = fit(X, y, sample_weight, None if X_val is None else given)
+        features = model.features.with_labels_only_for(model.additive.bin_scores)
+        self._finish_fit(self._with_features(model, features), backend)
         return self
+
+    @staticmethod
+    def _with_features(model: Ensemble, features: Features) -> Ensemble:
+        return replace(model, additive=replace(model.additive, features=features))
 
     def _fit_here(self, X: Any, y: Any, sample_weight: Any, given: Given) -> tuple[Ensemble, str]:
         source, examples = self._read_training(X, y, sample_weight)
@@ -197,7 +209,10 @@ class AdaBoostClassifier(AdditiveClassifier):
             return fit_ensemble(here, training, settings), training.backend
 
     def _binning(self) -> Binning:
-        return Binning(self.categorical_features, self.max_bins, self.monotonic_cst is not None)
+        keeps_levels = self.monotonic_cst is not None
+        return Binning(
+            self.categorical_features, self.max_bins, keeps_levels, self.min_samples_leaf
+        )
 
     def _watched(self, training: Training, given: Given) -> Sample | None:
         """The sample of the given validation rows."""

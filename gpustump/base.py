@@ -1,7 +1,9 @@
 """What the three estimators share: reading the user's data, and scikit-learn's conventions."""
 
 import os
+from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     backend: str
     n_jobs: int | None
     backend_: str
+    notes_: Mapping[str, Any]  # only after `load`, or if a program sets them to be saved
+    handle_unknown = "warn"  # for pickles from before it was a parameter
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -43,11 +47,23 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     @property
     def feature_names_in_(self) -> NDArray[Any]:
-        """The names of the columns in training, if they all had one."""
+        """The names of the columns in training, if they all had one.
+
+        Setting it renames the model's columns. None, or deleting it, leaves them unnamed.
+        """
         names = self._fitted().features.schema.names
         if names is None:
             raise AttributeError("feature_names_in_ exists only after fitting on named columns")
         return np.array(names, object)
+
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: Any) -> None:
+        model = self._fitted()
+        self.model_ = self._with_features(model, model.features.with_names(names))
+
+    @feature_names_in_.deleter
+    def feature_names_in_(self) -> None:
+        self.feature_names_in_ = None
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`, weighted by `sample_weight`."""
@@ -57,7 +73,6 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Write the fitted model and its parameters as JSON, for `gpustump.load`.
 
         The file is replaced in one step. If saving fails, an earlier file stays as it was.
-        It lists every category of every text column, so drop names and IDs from a model to share.
         """
         model = self._fitted()
         # A subclass is saved as the estimator that it extends, which is all that `load` can build.
@@ -76,6 +91,16 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if "model_" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
         return self.model_
+
+    def _finish_fit(self, model: Any, backend: str) -> None:
+        self.model_, self.backend_ = model, backend
+        if hasattr(self, "notes_"):  # They were about the model that was loaded.
+            del self.notes_
+
+    @staticmethod
+    def _with_features(model: Any, features: Features) -> Any:
+        """A copy of the model, with these features in place of its own."""
+        return replace(model, features=features)
 
     def _read_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Source, Examples]:
         check_parameters(self.get_params(deep=False))
@@ -98,7 +123,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _read_features(self, X: Any, used: Integers) -> tuple[Table, Integers]:
         """The features that the model uses, as numbers, and their positions in that table."""
-        return self._fitted().features.schema.encode(open_source(X), used, type(self).__name__)
+        schema = self._fitted().features.schema
+        check_parameters({"handle_unknown": self.handle_unknown})
+        return schema.encode(open_source(X), used, type(self).__name__, self.handle_unknown)
 
     def _scoring_backend(self, table: Table, columns: Integers) -> Backend:
         name = scoring_backend(self.backend, table.device, table.n_rows * len(columns))

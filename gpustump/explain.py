@@ -119,12 +119,14 @@ class AdditiveClassifier(StagedClassifier):
         return values
 
     def _plot_row(self, X: Any, features: list[int] | None, boosters: list[int] | None) -> Any:
-        if (n_rows := open_source(X).n_rows) != 1:
-            raise ValueError(f"X has {n_rows:,} rows; pass one, such as X[i : i + 1]")
+        source = open_source(X)
+        if source.n_rows != 1:
+            raise ValueError(f"X has {source.n_rows:,} rows; pass one, such as X[i : i + 1]")
         if boosters is not None and len(boosters) > 1:
             raise ValueError("contributions are drawn for one class at a time; pass one label")
         contributions = to_host(self._contributions(X, None))[0]
-        table, columns = self._read_features(X, np.arange(self.n_features_in_))
+        schema = self._model().features.schema
+        table, columns = schema.encode(source, np.arange(schema.n_features), type(self).__name__)
         cells = to_host(table.block(slice(0, 1)))[0, columns]
         booster = None if boosters is None else boosters[0]
         return draw_waterfall(self._model(), cells, contributions, features, booster)

@@ -66,6 +66,7 @@ _ACCEPTS = {
         "'auto', or a list of column names, indices or flags",
         lambda x: x is None or _is_collection(x) or (isinstance(x, str) and x == "auto"),
     ),
+    "handle_unknown": _one_of("warn", "error", "ignore"),
     "monotonic_cst": _Accepts(
         "None, a list with -1, 0 or 1 for each column, or a dict of those by column",
         lambda x: x is None or (_is_collection(x) and not isinstance(x, Set)),

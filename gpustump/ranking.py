@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpustump.boosting.nodes import Ground, NodeSearch
 from gpustump.boosting.splits import TOLERANCE
 from gpustump.data.arrays import Floats, Integers
+from gpustump.model.printable import printable
 from gpustump.model.split import Split, describe_classes, describe_no_split
 from gpustump.tree import DecisionStumpClassifier, binned_rows
 
@@ -54,7 +55,7 @@ class Ranking(Sequence[Split]):
 
     def __repr__(self) -> str:
         rows = [("feature", "error", "gini", "rule")]
-        rows += [_row(str(split.feature), split) for split in self[:_MOST_ROWS_SHOWN]]
+        rows += [_row(printable(split.feature), split) for split in self[:_MOST_ROWS_SHOWN]]
         if len(self) > _MOST_ROWS_SHOWN:
             rows.append((f"({len(self) - _MOST_ROWS_SHOWN:,} more)", "", "", ""))
         rows.append(_row("(no split)", self.no_split))

@@ -11,6 +11,7 @@ from gpustump.backends.choice import open_backend
 from gpustump.base import Classifier, warn_of_new_gaps
 from gpustump.boosting.growth import grow_tree
 from gpustump.boosting.nodes import Ground
+from gpustump.boosting.pruning import FEWEST_PRUNED_ROWS, prune
 from gpustump.boosting.start import Binned, bin_table
 from gpustump.data.arrays import Array, Floats, namespace
 from gpustump.data.categories import Binning
@@ -37,7 +38,10 @@ class TreeClassifier(Classifier):
         """
         with binned_rows(self, X, y, sample_weight) as (binned, ground, backend):
             tree = grow_tree(binned, ground, self.max_depth)
-        self.model_, self.backend_ = tree, backend
+        if self._is_pruned(tree):
+            tree = prune(tree)
+        features = tree.features.with_labels_only_for({fork.feature for fork in tree.forks})
+        self._finish_fit(self._with_features(tree, features), backend)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -65,6 +69,12 @@ class TreeClassifier(Classifier):
     def __str__(self) -> str:
         return "\n".join(self._tree().rules()) if "model_" in vars(self) else repr(self)
 
+    def _is_pruned(self, tree: Tree) -> bool:
+        """A stump, a tree of unlimited depth and one with a leaf size are exactly as asked for."""
+        if self.max_depth in (1, None) or self.min_samples_leaf is not None:
+            return False
+        return round(tree.counts[0].sum()) >= FEWEST_PRUNED_ROWS
+
     def _tree(self) -> Tree:
         return self._fitted()
 
@@ -91,7 +101,8 @@ def binned_rows(
     # Most of a tree's work is the host's, so a GPU would not repay its start.
     with estimator._fitting_backend(source, _ROUNDS_PER_LEVEL * levels, upload=False) as backend:
         listed, max_bins = estimator.categorical_features, estimator.max_bins
-        binned = bin_table(backend, source, examples, Binning(listed, max_bins))
+        binning = Binning(listed, max_bins, min_leaf=estimator.min_samples_leaf)
+        binned = bin_table(backend, source, examples, binning)
         yield binned, Ground(binned, estimator.criterion, estimator.min_samples_leaf), backend.name
 
 
@@ -116,6 +127,7 @@ class DecisionStumpClassifier(TreeClassifier):
         max_bins: int = 255,
         min_samples_leaf: int | None = None,
         categorical_features: Any = "auto",
+        handle_unknown: str = "warn",
         backend: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
@@ -123,6 +135,7 @@ class DecisionStumpClassifier(TreeClassifier):
         self.max_bins = max_bins
         self.min_samples_leaf = min_samples_leaf
         self.categorical_features = categorical_features
+        self.handle_unknown = handle_unknown
         self.backend = backend
         self.n_jobs = n_jobs
 
@@ -152,10 +165,13 @@ class GreedyTreeClassifier(TreeClassifier):
     max_bins : int, default=255
         The most bins for a feature's values, from 2 to 255. Missing values have one more.
     min_samples_leaf : int, default=None
-        The fewest rows in a branch, counted by sample weight. None means 1.
+        The fewest rows in a branch, counted by sample weight. None means 1, and that from 500
+        rows on, splits that chance could explain are pruned, unless `max_depth` is 1 or None.
     categorical_features : "auto" or list, default="auto"
         Text and categorical columns always have a branch per category. A list of names, indices
         or flags names other columns that should.
+    handle_unknown : {"warn", "error", "ignore"}, default="warn"
+        What scoring does about categories that training did not have, in a column that is used.
     backend : {"auto", "cupy", "numba", "numpy"}, default="auto"
         Where to train. Every backend gives the same tree.
     n_jobs : int, default=None
@@ -179,6 +195,7 @@ class GreedyTreeClassifier(TreeClassifier):
         max_bins: int = 255,
         min_samples_leaf: int | None = None,
         categorical_features: Any = "auto",
+        handle_unknown: str = "warn",
         backend: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
@@ -187,6 +204,7 @@ class GreedyTreeClassifier(TreeClassifier):
         self.max_bins = max_bins
         self.min_samples_leaf = min_samples_leaf
         self.categorical_features = categorical_features
+        self.handle_unknown = handle_unknown
         self.backend = backend
         self.n_jobs = n_jobs
 

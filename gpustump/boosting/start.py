@@ -16,6 +16,7 @@ from gpustump.data.categories import Binning
 from gpustump.data.census import Census
 from gpustump.data.edges import Edges
 from gpustump.data.examples import Examples, Sample
+from gpustump.data.outcomes import ClassOutcomes
 from gpustump.data.schema import Schema, learn_schema
 from gpustump.data.source import Source
 from gpustump.data.table import Table
@@ -75,8 +76,9 @@ class Binned:
 def bin_table(backend: Backend, source: Source, examples: Examples, binning: Binning) -> Binned:
     """Learn the columns and their edges from the examples alone, and bin those rows."""
     check_weight_count(examples)
-    rows = examples.in_table_order(source.n_rows)
-    schema, table = learn_schema(source, binning, rows, backend.threads.map)
+    outcomes = ClassOutcomes(examples, source.n_rows, examples.census)
+    rows = outcomes.rows
+    schema, table = learn_schema(source, binning, outcomes, backend.threads.map)
     tickets = examples.tickets_in_table_order(source.n_rows, examples.census)
     edges = find_edges(table, schema, rows, tickets, binning.max_bins, backend.threads.map)
     check_histogram_size(edges, len(examples.classes))

@@ -1,7 +1,7 @@
 """One partition on its worker, and the bounded summaries that the client may ask of it."""
 
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from gpustump.data.arrays import Floats, Integers, ParallelMap, as_array, to_host
 from gpustump.data.binning import Question
 from gpustump.data.census import Census
+from gpustump.data.columns import Label, as_labelled
 from gpustump.data.examples import Examples, read_some_weights
 from gpustump.data.labels import read_labels
+from gpustump.data.outcomes import ClassOutcomes, OutcomeTally, tally_outcomes
 from gpustump.data.sample import Tickets, spread
 from gpustump.data.schema import Schema, listed_features
 from gpustump.data.source import open_source
@@ -89,15 +91,22 @@ class Partition:
         """Make training examples of the rows."""
         self.examples = self.examples.for_training(whole)
 
-    def survey(self, categorical_features: Any, mixed: Collection[int]) -> list[Survey]:
+    def survey(
+        self, categorical_features: Any, mixed: Collection[int], whole: Census
+    ) -> list[Survey]:
         """What the examples show of each column."""
         source = self._source
         listed = listed_features(categorical_features, source)
-        rows = self.examples.in_table_order(source.n_rows)
+        outcomes = ClassOutcomes(self.examples, source.n_rows, whole)
         return [
-            survey_column(source.column(feature), rows, feature in listed, feature in mixed)[0]
+            survey_column(source.column(feature), outcomes, feature in listed, feature in mixed)[0]
             for feature in range(source.n_features)
         ]
+
+    def tally_outcomes(self, feature: int, labels: Sequence[Label], whole: Census) -> OutcomeTally:
+        """The outcomes of the examples that have each of these labels."""
+        outcomes = ClassOutcomes(self.examples, self._source.n_rows, whole)
+        return tally_outcomes(as_labelled(self._source.column(feature)), outcomes, labels)
 
     def encode(self, schema: Schema) -> None:
         """Convert the table to numbers."""

@@ -1,6 +1,6 @@
 """The client's view of a table on a cluster: its partitions' summaries, merged."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, Self
@@ -15,9 +15,12 @@ from gpustump.data.arrays import Integers, ParallelMap, starts_of
 from gpustump.data.binning import Question, draw_for_edges, edges_from_sample
 from gpustump.data.categories import Binning
 from gpustump.data.census import Census
+from gpustump.data.columns import Label
 from gpustump.data.edges import Edges
 from gpustump.data.examples import Examples, Sample, check_total_weight, draw_by_class
 from gpustump.data.labels import merge_classes
+from gpustump.data.outcomes import OutcomeTally
+from gpustump.data.pooling import learn_categories
 from gpustump.data.schema import Schema
 from gpustump.data.survey import Survey, is_mixed, merge_surveys
 from gpustump.data.table import ArrayTable
@@ -77,8 +80,10 @@ class ClusterRows:
         surveys, categories = {}, {}
         for feature, parts in enumerate(by_feature):
             name = feature if names is None else names[feature]
-            surveys[feature] = merge_surveys(parts, self._starts, name)
-            categories[feature] = surveys[feature].categories(name, binning)
+            surveys[feature] = merge_surveys(parts, self._starts, name).concluded(name)
+            if (tally := surveys[feature].tally) is not None:
+                ask = partial(self._tally_outcomes, feature)
+                categories[feature] = learn_categories(tally, binning, ask, n_features == 1)
         return Schema.of(n_features, names, surveys, categories)
 
     def encode(self, schema: Schema) -> None:
@@ -116,8 +121,19 @@ class ClusterRows:
         return np.column_stack(self.shards.ask_partitions(question))
 
     def _survey(self, categorical_features: Any, mixed: set[int]) -> list[tuple[Survey, ...]]:
-        question = partial(Partition.survey, categorical_features=categorical_features, mixed=mixed)
+        question = partial(
+            Partition.survey,
+            categorical_features=categorical_features,
+            mixed=mixed,
+            whole=self.census,
+        )
         return list(zip(*self.shards.ask_partitions(question), strict=True))
+
+    def _tally_outcomes(self, feature: int, labels: Sequence[Label]) -> OutcomeTally:
+        question = partial(
+            Partition.tally_outcomes, feature=feature, labels=labels, whole=self.census
+        )
+        return OutcomeTally.merge(self.shards.ask_partitions(question))
 
     def _gather(self, drawn: Integers, sizes: Integers, by_class: bool) -> Excerpt:
         """The examples that hold these of the tickets that `_count_tickets` found."""

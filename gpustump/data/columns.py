@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.data.arrays import Array, to_host
+from gpustump.data.zones import Zones, zones_of
 
 Unit: TypeAlias = Literal["number", "date", "duration"]
 Label: TypeAlias = str | int | float | bool
@@ -53,6 +54,7 @@ class Numbers:
     values: Array
     unit: Unit = "number"
     exact: Labelled | None = None  # the cells as given, if `values` may have rounded integers
+    zones: Zones = frozenset()  # of the dates, before they were converted to UTC
 
 
 Column: TypeAlias = Numbers | Labelled
@@ -155,7 +157,15 @@ def settle(column: Labelled) -> Column:
         return column
     values = _measure(column.labels, unit)
     exact = column if unit == "number" and may_be_rounded(values) else None
-    return Numbers(np.append(values, np.nan)[column.codes], unit, exact)
+    zones = zones_of(column.labels if unit == "date" else ())
+    return Numbers(np.append(values, np.nan)[column.codes], unit, exact, zones)
+
+
+def zones_in(column: Column) -> Zones:
+    """The kinds of time zone among the column's dates, if it has any."""
+    if isinstance(column, Labelled):
+        return zones_of(label for label in column.labels if unit_of(label) == "date")
+    return frozenset() if not column.zones or np.isnan(column.values).all() else column.zones
 
 
 def as_labelled(column: Column) -> Labelled:
@@ -233,4 +243,6 @@ def _seconds(values: NDArray[Any]) -> Numbers:
     per_second = _TICKS_PER_SECOND.get(tick, 1)
     whole, rest = np.divmod(values.astype(f"{kind}8[{tick}]").view(np.int64), per_second)
     seconds = np.where(np.isnat(values), np.nan, whole + rest / per_second)
-    return Numbers(seconds, "date" if kind == "M" else "duration")
+    if kind == "m":
+        return Numbers(seconds, "duration")
+    return Numbers(seconds, "date", zones=frozenset(["none"]))

@@ -1,6 +1,7 @@
 """Columns of pandas, polars and pyarrow tables."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,7 @@ from gpustump.data.columns import (
     may_be_rounded,
     settle,
 )
+from gpustump.data.zones import zone_named
 
 
 class Frame:
@@ -98,7 +100,10 @@ def _from_series(series: nw.Series[Any]) -> Column:
     elif isinstance(dtype, nw.Boolean) and series.null_count():
         values = series.cast(nw.Float32).to_numpy()
     elif isinstance(dtype, nw.Datetime) and dtype.time_zone is not None:
-        values = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+        in_utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        times = from_array(in_utc.to_numpy())
+        assert isinstance(times, Numbers)
+        return replace(times, zones=frozenset([zone_named(dtype.time_zone)]))
     elif dtype.is_nested():
         raise TypeError(f"its cells are of type {dtype}; give each part a column of its own")
     else:

@@ -2,26 +2,35 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from gpustump.data.arrays import Array, Flags, Integers, ParallelMap, namespace
-from gpustump.data.categories import Binning, Categories, label_kinds, parses_as_number
+from gpustump.data.categories import Binning, Categories
 from gpustump.data.columns import (
     EXACT_INTEGERS,
     PLAIN_NUMBERS,
     Column,
     Labelled,
+    Numbers,
     Unit,
     as_labelled,
     settle,
     unit_of,
+    zones_in,
 )
+from gpustump.data.dates import with_dates_read
+from gpustump.data.lookalikes import parses_as_number
+from gpustump.data.outcomes import Outcomes, tally_outcomes
+from gpustump.data.pooling import learn_categories
 from gpustump.data.source import Source
 from gpustump.data.survey import Survey, is_huge, survey_column
 from gpustump.data.table import ArrayTable, ColumnTable, SparseTable, Table
+from gpustump.data.unseen import report_unseen
+from gpustump.data.vocabulary import is_blank, label_kinds
 from gpustump.data.warning import warn
 
 _FEWEST_PARALLEL_ROWS = 1 << 14
@@ -31,13 +40,17 @@ _FEWEST_PARALLEL_ROWS = 1 << 14
 class Schema:
     """The training table's columns. One in neither mapping holds plain numbers.
 
-    One in both has dates or durations as its categories.
+    One in both has dates or durations as its categories. The defaults describe a model of format
+    version 1, whose pickles lack those fields.
     """
 
     n_features: int
     names: tuple[str, ...] | None
     categories: Mapping[int, Categories]
     units: Mapping[int, Unit]
+    local_times: frozenset[int] = frozenset()  # the dates that had a time zone other than UTC
+    naive_times: frozenset[int] = frozenset()  # the dates that had no time zone
+    text_dates: frozenset[int] = frozenset()  # the dates that were written as text
 
     @classmethod
     def of(
@@ -45,11 +58,14 @@ class Schema:
         n_features: int,
         names: tuple[str, ...] | None,
         surveys: Mapping[int, Survey],
-        categories: Mapping[int, Categories | None],
+        categories: Mapping[int, Categories],
     ) -> "Schema":
         """The schema of surveyed columns. Any others hold plain numbers."""
         units = {f: s.unit for f, s in surveys.items() if s.unit and s.unit != "number"}
-        schema = cls(n_features, names, {f: c for f, c in categories.items() if c}, units)
+        local = frozenset(f for f, survey in surveys.items() if "local" in survey.zones)
+        naive = frozenset(f for f, survey in surveys.items() if "none" in survey.zones)
+        text = frozenset(f for f, survey in surveys.items() if survey.has_text_dates)
+        schema = cls(n_features, names, categories, units, local - naive, naive - local, text)
         for feature in (f for f, survey in surveys.items() if survey.merges_integers):
             warn(
                 f"column {schema.name(feature)!r} has distinct integers that are equal as float64, "
@@ -71,7 +87,9 @@ class Schema:
         nominal[[feature for feature, found in self.categories.items() if not found.ordered]] = True
         return nominal
 
-    def encode(self, source: Source, features: Integers, model: str) -> tuple[Table, Integers]:
+    def encode(
+        self, source: Source, features: Integers, model: str, handle_unknown: str = "ignore"
+    ) -> tuple[Table, Integers]:
         """These features of a new table as numbers, and their positions in the result."""
         positions = self._match(source, model)
         if source.table is not None and not self.categories and not self.units:
@@ -80,12 +98,14 @@ class Schema:
             return source.table.narrow(features)
         wanted = [(feature, positions[feature]) for feature in features.tolist()]
         if source.cells is None:
-            columns = [self._numbers(feature, source.column(at)) for feature, at in wanted]
+            columns = [
+                self._numbers(feature, source.column(at), handle_unknown) for feature, at in wanted
+            ]
             return _column_table(columns, source), np.arange(len(features))
         columns = []
         for feature, at in wanted:
             plain = None if feature in self.units else self._plain_cells(feature, source.cells(at))
-            columns.append(plain or self._numbers(feature, source.column(at)))
+            columns.append(plain or self._numbers(feature, source.column(at), handle_unknown))
         block = np.array(columns, np.float64).reshape(len(features), source.n_rows)
         return ArrayTable(block.T), np.arange(len(features))
 
@@ -106,6 +126,11 @@ class Schema:
                 f"X has {source.n_features} features, but {model} is expecting "
                 f"{self.n_features} features as input"
             )
+        # These are scikit-learn's words, so that filters for its warnings apply.
+        if wanted is not None and given is None:
+            warn(f"X does not have valid feature names, but {model} was fitted with feature names")
+        elif wanted is None and given is not None:
+            warn(f"X has feature names, but {model} was fitted without feature names")
         return range(self.n_features)
 
     def _plain_cells(self, feature: int, cells: list[Any]) -> list[Any] | None:
@@ -114,42 +139,72 @@ class Schema:
             return categories.look_up(cells)
         return cells if PLAIN_NUMBERS.issuperset(map(type, cells)) else None
 
-    def _numbers(self, feature: int, column: Column) -> Array:
-        if (categories := self.categories.get(feature)) is not None:
-            column = as_labelled(column)
-            was, now = categories.kinds, label_kinds(column.labels)
-            if not was or not now or was & now or column.codes.max() < 0:
-                return categories.encode(column)
-            raise self._changed(feature, f"categories of {min(was)}", min(now))
-        unit = self.units.get(feature, "number")
-        if isinstance(column, Labelled):
-            column = settle(column if column.codes.max() >= 0 else Labelled(column.codes, []))
-        if isinstance(column, Labelled):
-            others = (label for label in column.labels if unit_of(label) != unit)
-            text = min(others, key=parses_as_number, default=None)
-            raise self._changed(feature, f"{unit}s", f"cells such as {text!r}")
-        if column.unit != unit and not np.isnan(column.values).all():
-            raise self._changed(feature, f"{unit}s", f"{column.unit}s")
-        return column.values
+    def _numbers(self, feature: int, column: Column, handle_unknown: str) -> Array:
+        if feature in self.categories:
+            self._check_zones(feature, column)
+            return self._bins(feature, as_labelled(column), handle_unknown)
+        measured = _measured(column, self.units.get(feature, "number"), self.name(feature))
+        self._check_zones(feature, measured)
+        return measured.values
 
-    def _changed(self, feature: int, was: str, now: str) -> ValueError:
-        return ValueError(
-            f"column {self.name(feature)!r} held {was} in training but now holds {now}; "
-            "convert it to the type that it had then"
-        )
+    def _bins(self, feature: int, column: Labelled, handle_unknown: str) -> Array:
+        categories, name = self.categories[feature], self.name(feature)
+        bins = categories.encode(column)
+        accepted = categories.accepted_kinds
+        if accepted and not any(label_kinds([label]) & accepted for label in column.labels):
+            given = [label for label in column.labels if not is_blank(label)]
+            if given and column.codes.max() >= 0:
+                raise _changed(name, f"categories of {min(accepted)}", min(label_kinds(given)))
+        report_unseen(categories, column, bins, name, handle_unknown)
+        return bins
+
+    def _check_zones(self, feature: int, column: Column) -> None:
+        if feature in self.local_times and "none" in zones_in(column):
+            raise ValueError(
+                f"column {self.name(feature)!r} had times with a time zone in training but now has "
+                "times without one; give them their zone, as with tz_localize in pandas"
+            )
+        if feature in self.naive_times and "local" in zones_in(column):
+            raise ValueError(
+                f"column {self.name(feature)!r} had times without a time zone in training but now "
+                "has times with one; convert them to the zone that training's were in, and then "
+                "remove it, as with tz_localize(None) in pandas"
+            )
+
+
+def _measured(column: Column, unit: Unit, name: str | int) -> Numbers:
+    """A column that should hold numbers, dates or durations, as numbers."""
+    if isinstance(column, Labelled):
+        if column.codes.max() < 0:
+            column = Labelled(column.codes, [])
+        column = settle(with_dates_read(column) if unit == "date" else column)
+    if isinstance(column, Labelled):
+        others = (label for label in column.labels if unit_of(label) != unit)
+        text = min(others, key=parses_as_number, default=None)
+        raise _changed(name, f"{unit}s", f"cells such as {text!r}")
+    if column.unit != unit and not np.isnan(column.values).all():
+        raise _changed(name, f"{unit}s", f"{column.unit}s")
+    return column
+
+
+def _changed(name: str | int, was: str, now: str) -> ValueError:
+    return ValueError(
+        f"column {name!r} held {was} in training but now holds {now}; "
+        "convert it to the type that it had then"
+    )
 
 
 def learn_schema(
     source: Source,
     binning: Binning,
-    rows: Integers | None,
+    outcomes: Outcomes,
     parallel: ParallelMap | None = None,
 ) -> tuple[Schema, Table]:
-    """Decide what each column is from `rows` (None for all), and convert every row to numbers."""
+    """Decide what each column is from the training rows, and convert every row to numbers."""
     listed = listed_features(binning.categorical_features, source)
     if source.table is not None and not listed:
         huge = _huge_features(source.table)
-        surveys = {f: survey_column(source.column(f), rows, listed=False)[0] for f in huge}
+        surveys = {f: survey_column(source.column(f), outcomes, listed=False)[0] for f in huge}
         return Schema.of(source.n_features, source.names, surveys, {}), source.table
     if isinstance(source.table, SparseTable):
         raise ValueError(
@@ -158,17 +213,24 @@ def learn_schema(
         )
 
     def learn(feature: int) -> tuple[Survey, Categories | None, Array]:
-        survey, column = survey_column(source.column(feature), rows, feature in listed)
-        if (found := survey.categories(source.name(feature), binning)) is not None:
-            return survey, found, found.encode(as_labelled(column))
-        assert not isinstance(column, Labelled)
-        return survey, None, column.values
+        name = source.name(feature)
+        survey, column = survey_column(source.column(feature), outcomes, feature in listed)
+        survey = survey.concluded(name)
+        if survey.tally is None:
+            numbers = column if isinstance(column, Numbers) else _measured(column, "date", name)
+            return survey, None, numbers.values
+        labelled = as_labelled(column)
+        ask_outcomes = partial(tally_outcomes, labelled, outcomes)
+        found = learn_categories(survey.tally, binning, ask_outcomes, source.n_features == 1)
+        return survey, found, found.encode(labelled)
 
     threaded = source.table is None and source.n_rows >= _FEWEST_PARALLEL_ROWS
     each = parallel if parallel and threaded else map
     surveys, categories, columns = {}, {}, []
     for feature, learnt in enumerate(each(learn, range(source.n_features))):
-        surveys[feature], categories[feature], numbers = learnt
+        surveys[feature], found, numbers = learnt
+        if found is not None:
+            categories[feature] = found
         columns.append(numbers)
     schema = Schema.of(source.n_features, source.names, surveys, categories)
     return schema, _column_table(columns, source)

@@ -1,6 +1,7 @@
 """The user's X, opened but not yet converted."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -8,6 +9,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.exceptions import DuplicateError
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -59,7 +61,11 @@ def open_source(X: Any) -> Source:
         )
     if "pyarrow" in sys.modules and isinstance(X, sys.modules["pyarrow"].RecordBatch):
         X = sys.modules["pyarrow"].table(X)
-    frame = nw.from_native(X, pass_through=True)
+    try:
+        frame = nw.from_native(X, pass_through=True)
+    except DuplicateError:
+        keys = X.schema.names if hasattr(type(X), "schema") else X.columns
+        raise _repeated_name(keys) from None
     if isinstance(frame, nw.DataFrame):
         return _open_frame(frame)
     if isinstance(frame, nw.LazyFrame):
@@ -126,9 +132,13 @@ def _names(keys: Sequence[Any]) -> tuple[str, ...] | None:
         return None
     names = tuple(map(str, keys))
     if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise ValueError(f"X has two columns called {twice!r}; rename one")
+        raise _repeated_name(names)
     return names
+
+
+def _repeated_name(keys: Sequence[Any]) -> ValueError:
+    name, _ = Counter(keys).most_common(1)[0]
+    return ValueError(f"X has two columns called {name!r}; rename or drop one")
 
 
 def _open_sparse(X: Any) -> Source:

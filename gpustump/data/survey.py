@@ -6,14 +6,7 @@ from numbers import Integral
 
 import numpy as np
 
-from gpustump.data.arrays import Array, Integers
-from gpustump.data.categories import (
-    Binning,
-    Categories,
-    Tally,
-    learn_categories,
-    refuse_numbers_as_text,
-)
+from gpustump.data.arrays import Array
 from gpustump.data.columns import (
     EXACT_INTEGERS,
     Column,
@@ -22,7 +15,13 @@ from gpustump.data.columns import (
     Unit,
     as_labelled,
     common_unit,
+    zones_in,
 )
+from gpustump.data.dates import is_gap_mark, read_date
+from gpustump.data.lookalikes import refuse_broken_dates, refuse_numbers_as_text
+from gpustump.data.outcomes import Outcomes
+from gpustump.data.tally import Tally
+from gpustump.data.zones import Zones, refuse_mixed_zones, zones_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,25 +31,32 @@ class Survey:
     unit: Unit | None
     tally: Tally | None = None
     merges_integers: bool = False  # Some distinct integers are equal as float64.
+    zones: Zones = frozenset()
+    has_text_dates: bool = False
 
     @property
     def is_blank(self) -> bool:
         """Whether these rows could be part of a column of any kind."""
         return self.unit is None and (self.tally is None or len(self.tally.labels) == 0)
 
-    def categories(self, name: str | int, binning: Binning) -> Categories | None:
-        """The column's categories, unless it holds numbers."""
+    def concluded(self, name: str | int) -> "Survey":
+        """The survey of a whole column, once it is decided whether its text is dates or labels."""
         if self.tally is None:
-            return None
-        if not self.tally.declared:
-            refuse_numbers_as_text(self.tally, name)
-        return learn_categories(self.tally, binning)
+            refuse_mixed_zones(self.zones, name)
+            return self
+        if self.tally.declared:
+            return self
+        if dates := _all_dates(self.tally):
+            return Survey("date", zones=zones_of(dates), has_text_dates=True).concluded(name)
+        refuse_numbers_as_text(self.tally, name)
+        refuse_broken_dates(self.tally, name)
+        return self
 
 
 def survey_column(
-    column: Column, rows: Integers | None, listed: bool, mixed: bool = False
+    column: Column, outcomes: Outcomes, listed: bool, mixed: bool = False
 ) -> tuple[Survey, Column]:
-    """Survey `rows` (None for all), and return the column too: as labels, if it has categories.
+    """Survey the training rows, and return the column too: as labels, if it has categories.
 
     Numbers are labels if the column is `listed` as categorical, or is `mixed` with text elsewhere.
     """
@@ -58,11 +64,24 @@ def survey_column(
         unit = common_unit(column.labels)
     else:
         unit = None if column.unit == "number" and _is_all_missing(column.values) else column.unit
+    zones = zones_in(column) if unit == "date" else frozenset()
+    if isinstance(column, Numbers):
         if not (listed or mixed):
-            return Survey(unit, None, _merges_integers(column)), column
+            return Survey(unit, None, _merges_integers(column), zones), column
         column = as_labelled(column)
-    tally = Tally.of(replace(column, declared=True) if listed else column, rows)
-    return Survey(unit, tally), column
+    tally = Tally.of(replace(column, declared=True) if listed else column, outcomes)
+    return Survey(unit, tally, zones=zones), column
+
+
+def _all_dates(tally: Tally) -> list[object]:
+    """The labels of the training rows as dates, or nothing if one is neither a date nor a gap."""
+    dates = []
+    for place in np.flatnonzero(tally.counts):
+        if (date := read_date(tally.labels[place])) is not None:
+            dates.append(date)
+        elif not is_gap_mark(tally.labels[place]):
+            return []
+    return dates
 
 
 def is_mixed(surveys: Sequence[Survey]) -> bool:
@@ -79,6 +98,7 @@ def merge_surveys(surveys: Sequence[Survey], starts: Sequence[int], name: str | 
         units.pop() if len(units) == 1 else None,
         Tally.merge(tallies, name) if tallies else None,
         any(survey.merges_integers for survey in surveys),
+        frozenset(zone for survey in surveys for zone in survey.zones),
     )
 
 

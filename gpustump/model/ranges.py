@@ -9,7 +9,10 @@ import numpy as np
 from gpustump.data.arrays import Floats
 from gpustump.data.columns import Label
 from gpustump.model.ensemble import Ensemble
+from gpustump.model.printable import printable
 from gpustump.model.split import ColumnWords
+
+__all__ = ["Range", "printable", "ranges_of"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +26,10 @@ class Range:
     low: float | None
     high: float | None
     categories: tuple[Label, ...] | None
-    counts: Floats  # (classes,), of training rows
+    size: float  # the weight of its training rows
+    events: Floats  # (boosters,), the part of that weight in each booster's class
     scores: Floats  # (boosters,)
+    n_pooled: int = 0  # rare categories, whose labels the model does not keep
 
     @property
     def missing(self) -> bool:
@@ -39,34 +44,36 @@ def ranges_of(model: Ensemble, feature: int, boosters: list[int]) -> list[Range]
     """
     words = ColumnWords(model.features, feature)
     scores = model.additive.scores_of(feature)[:, boosters]
-    counts = model.features.counts[:, model.features.edges.bins(feature)]
+    own_bins = model.features.edges.bins(feature)
+    sizes = model.features.sizes[own_bins]
+    events = model.features.counts[-len(model.stumps) :, own_bins][boosters]
     bounds = [-math.inf, *model.features.edges[feature].tolist(), math.inf]
     present = np.flatnonzero(words.occupied[:-1])
-    steps = (scores[present[1:]] != scores[present[:-1]]).any(axis=1) | words.nominal
+    steps = (scores[present[1:]] != scores[present[:-1]]).any(axis=1)
+    steps |= words.nominal and not words.labels_are_hidden
 
     ranges = []
     for bins in np.split(present, np.flatnonzero(steps) + 1) if len(present) else ():
         labels = words.labels(bins)
         low, high = (bounds[bins[0]], bounds[bins[-1] + 1]) if labels is None else (None, None)
-        total = counts[:, bins].sum(axis=1)
-        ranges.append(Range(words.condition(bins), low, high, labels, total, scores[bins[0]]))
+        totals = float(sizes[bins].sum()), events[:, bins].sum(axis=1)
+        n_pooled = 0 if words.labels_are_hidden else words.n_pooled(bins)
+        condition = words.condition(bins)
+        ranges.append(Range(condition, low, high, labels, *totals, scores[bins[0]], n_pooled))
     if words.nominal:
         ranges.sort(key=_by_label)
     if words.occupied[-1]:
         condition = words.condition(np.array([words.missing_bin]))
-        ranges.append(Range(condition, None, None, None, counts[:, -1], scores[-1]))
+        ranges.append(
+            Range(condition, None, None, None, float(sizes[-1]), events[:, -1], scores[-1])
+        )
     return ranges
 
 
-def _by_label(item: Range) -> tuple[bool, bool, Label]:
-    """Numbers, then text with "9 years" before "10 years", then the pool of rare categories."""
-    assert item.categories
-    first = item.categories[0]
+def _by_label(item: Range) -> tuple[bool, bool, bool, Label]:
+    """Numbers, then text with "9 years" before "10 years", then groups, then the pool."""
+    labels = item.categories or ()
+    first = labels[0] if labels else ""
     if isinstance(first, str):
         first = re.sub("[0-9]+", lambda digits: digits[0].zfill(20), first)
-    return len(item.categories) > 1, isinstance(first, str), first
-
-
-def printable(text: object) -> str:
-    """The user's text on one line, with control characters spelled out."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    return not labels, len(labels) > 1, isinstance(first, str), first

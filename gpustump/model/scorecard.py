@@ -11,7 +11,8 @@ import narwhals.stable.v2 as nw
 
 from gpustump.data.columns import is_number
 from gpustump.model.ensemble import Ensemble
-from gpustump.model.ranges import Range, printable, ranges_of
+from gpustump.model.printable import printable
+from gpustump.model.ranges import Range, ranges_of
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Row:
     low, high : float or None
         The exact range, `low < x <= high`; dates and durations are in seconds.
     categories : tuple or None
-        All the categories, however few `condition` lists.
+        All the categories, however few `condition` lists. Empty for the pool of rare ones.
     """
 
     label: Any
@@ -75,11 +76,14 @@ class Scorecard(Sequence[Row]):
     It prints as a table, shows in a notebook, and converts with `to_frame`.
     """
 
+    _has_pool = False  # for pickles from before pools had no labels
+
     def __init__(self, model: Ensemble, points: Points | None = None) -> None:
         self._points = points
         self._classes = model.labels
         self._scale = model.probability_scale
         self._rows = [row for b in range(len(model.stumps)) for row in self._rows_of(model, b)]
+        self._has_pool = any(row.categories == () for row in self._rows)
 
     def _rows_of(self, model: Ensemble, booster: int) -> Iterator[Row]:
         event = booster + len(self._classes) - len(model.stumps)
@@ -89,13 +93,14 @@ class Scorecard(Sequence[Row]):
             offset = points.base - points.doubling * math.log2(points.odds)
 
         def row(name: str | int | None, item: Range, offset: float = 0.0) -> Row:
-            count = float(item.counts.sum())
-            rate, score = float(item.counts[event]) / count, float(item.scores[0]) * factor + offset
+            count = item.size
+            rate, score = float(item.events[0]) / count, float(item.scores[0]) * factor + offset
             values = item.low, item.high, item.categories
             return Row(self._classes[event], name, item.condition, count, rate, score, *values)
 
         intercept = model.additive.intercept[[booster]]
-        everyone = Range("base", None, None, None, model.features.class_sizes, intercept)
+        sizes = model.features.class_sizes
+        everyone = Range("base", None, None, None, float(sizes.sum()), sizes[[event]], intercept)
         yield row(None, everyone, offset)
         for feature in model.additive.ranked([booster]):
             name = model.features.schema.name(feature)
@@ -111,7 +116,9 @@ class Scorecard(Sequence[Row]):
         """The rows as a "pandas", "polars" or "pyarrow" table, with categories as lists of text."""
         columns = {f.name: [getattr(row, f.name) for row in self._rows] for f in fields(Row)}
         # A column of lists has one type, and features differ in the type of their labels.
-        columns["categories"] = [own and list(map(str, own)) for own in columns["categories"]]
+        columns["categories"] = [
+            None if own is None else list(map(str, own)) for own in columns["categories"]
+        ]
         return nw.from_dict(columns, backend=library).to_native()  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
@@ -165,6 +172,11 @@ class Scorecard(Sequence[Row]):
                 f"double with every {points.doubling:+g}."
             )
         usage = "Add one line of each feature to the base. What is not listed adds 0."
+        if self._has_pool:
+            usage = (
+                "Add one line of each feature to the base. A category that is not listed is rare "
+                "if its feature has that line. Anything else adds 0."
+            )
         return [meaning, odds, usage]
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.data.columns import Label, Unit
 from gpustump.model.features import Features
+from gpustump.model.printable import printable
 from gpustump.model.stump import Stump
 
 _MOST_LABELS_SHOWN = 8
@@ -27,7 +28,7 @@ class Branch:
     condition : str
         The rows that take this branch, in words.
     categories : tuple or None
-        The labels that take it, if the feature is categorical.
+        The labels that take it, if the feature is categorical. Pooled ones are not among them.
     missing : bool
         Whether missing values take it.
     class_weights : tuple of float
@@ -70,7 +71,8 @@ class Split:
     def rule(self) -> str:
         """Each branch's condition and output, in words."""
         style = "{}: {:+.3g}" if self.signed else "{}: {}"
-        return "; ".join(style.format(branch.condition, branch.output) for branch in self.branches)
+        parts = [style.format(branch.condition, branch.output) for branch in self.branches]
+        return printable("; ".join(parts))
 
     @property
     def gini(self) -> float:
@@ -162,6 +164,14 @@ class ColumnWords:
         self._label_bins = np.array(self._categories.bins if self._categories else (), np.int64)
         self._unit = schema.units.get(feature, "number")
         self.nominal = self._categories is not None and not self._categories.ordered
+        self.labels_are_hidden = bool(self._categories and self._categories.n_hidden_bins)
+
+    def n_pooled(self, bins: Integers) -> int:
+        """How many rare categories are in these bins."""
+        categories = self._categories
+        if categories is None or categories.pool is None or categories.unseen_bin not in bins:
+            return 0
+        return categories.pool.n_categories
 
     def labels(self, bins: Integers) -> tuple[Label, ...] | None:
         """The categories in these bins, in their own order or else sorted."""
@@ -189,17 +199,24 @@ class ColumnWords:
         return self._values(present) + (" or missing" if len(present) < len(bins) else "")
 
     def _values(self, bins: Integers) -> str:
+        if self.labels_are_hidden:
+            return f"{self.name} is present"
         if (labels := self.labels(bins)) is not None:
-            if len(labels) == 1:
-                return f"{self.name} = {labels[0]}"
-            shown = ", ".join(map(str, labels[:_MOST_LABELS_SHOWN]))
-            more = len(labels) - _MOST_LABELS_SHOWN
-            return f"{self.name} in {{{shown}{f' and {more:,} more' if more > 0 else ''}}}"
+            if not self.n_pooled(bins):
+                return self._among(labels)
+            return f"{self._among(labels)} or rare" if labels else f"{self.name} is rare"
         low = self._edge(bins[0] - 1) if bins[0] > 0 else None
         high = self._edge(bins[-1]) if bins[-1] < len(self._edges) else None
         if high is None:
             return f"{self.name} is present" if low is None else f"{self.name} > {low}"
         return f"{self.name} <= {high}" if low is None else f"{low} < {self.name} <= {high}"
+
+    def _among(self, labels: Sequence[Label]) -> str:
+        if len(labels) == 1:
+            return f"{self.name} = {labels[0]}"
+        shown = ", ".join(map(str, labels[:_MOST_LABELS_SHOWN]))
+        more = len(labels) - _MOST_LABELS_SHOWN
+        return f"{self.name} in {{{shown}{f' and {more:,} more' if more > 0 else ''}}}"
 
     def _edge(self, index: int) -> str:
         """An edge in few digits, but enough to tell it from the edges beside it."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.model.features import Features
+from gpustump.model.printable import printable
 from gpustump.model.routes import Routes
 from gpustump.model.split import Split, class_shares, describe, describe_classes, gini_weights
 
@@ -77,7 +78,7 @@ class Tree:
         waiting = [(0, 0, "all rows")]
         while waiting:
             node, depth, condition = waiting.pop()
-            yield f"{'|  ' * depth}{condition}: {self._outcome(node)}"
+            yield printable(f"{'|  ' * depth}{condition}: {self._outcome(node)}")
             if node in forks:
                 _, feature, table, children = forks[node]
                 split = describe(self.features, feature, table, [children], children, 0.0)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpustump.data.arrays import Bytes, starts_of
-from gpustump.data.categories import Categories
+from gpustump.data.categories import Categories, Pool
 from gpustump.data.columns import Label
 from gpustump.data.edges import MAX_BINS, Edges
 from gpustump.data.schema import Schema
@@ -28,7 +29,9 @@ from gpustump.model.stump import NO_BRANCH
 
 _MOST_EDGES = MAX_BINS - 2
 _MOST_SPLITS = 2**26
+_MOST_CATEGORIES = 2**62
 _CONSTANT = -1
+_DATE_KEYS = "local_times", "naive_times", "text_dates"  # Version 1 lacks them.
 _LOW_THEN_HIGH = re.compile(b"\x00+\x01*")
 
 
@@ -39,6 +42,7 @@ def write_features(features: Features) -> dict[str, Any]:
         "n_features": schema.n_features,
         "names": schema.names,
         "units": sorted(schema.units.items()),
+        **{key: sorted(getattr(schema, key)) for key in _DATE_KEYS},
         "categories": [_write_categories(*item) for item in sorted(schema.categories.items())],
         "n_edges": write_numbers(np.diff(features.edges.starts), BYTE),
         "edges": write_numbers(features.edges.values, FLOAT),
@@ -76,7 +80,10 @@ def _read_schema(record: Mapping[str, Any]) -> Schema:
     categories = {entry["feature"]: _read_categories(entry) for entry in record["categories"]}
     known = all(type(f) is int and 0 <= f < n_features for f in (*units, *categories))
     require(known, "a unit or a category belongs to no feature")
-    return Schema(n_features, names, categories, units)
+    dates = {key: frozenset(record.get(key, ())) for key in _DATE_KEYS}
+    for key, listed in dates.items():
+        require(all(units.get(f) == "date" for f in listed), f"{key} has a feature that is no date")
+    return Schema(n_features, names, categories, units, **dates)
 
 
 def _write_categories(feature: int, categories: Categories) -> dict[str, Any]:
@@ -85,6 +92,9 @@ def _write_categories(feature: int, categories: Categories) -> dict[str, Any]:
         "ordered": bool(categories.ordered),
         "labels": [write_value(label) for label in categories.labels],
         "bins": write_numbers(categories.bins, BYTE),
+        "pool": None if categories.pool is None else asdict(categories.pool),
+        "n_hidden_bins": categories.n_hidden_bins,
+        "blank_is_missing": categories.blank_is_missing,
     }
 
 
@@ -93,7 +103,20 @@ def _read_categories(record: Mapping[str, Any]) -> Categories:
     require(all(isinstance(label, Label) for label in labels), "a category is not text or a number")
     bins = read_numbers(record, "bins", BYTE, (len(labels),))
     require(np.bincount(bins).all(), "a bin has no category")
-    return Categories(labels, tuple(bins.tolist()), record["ordered"] is True)
+    record = {"pool": None, "n_hidden_bins": 0, "blank_is_missing": False, **record}  # version 1
+    ordered = record["ordered"] is True
+    pool = None if record["pool"] is None else _read_pool(record["pool"])
+    require(not (ordered and pool), "ordered categories have a pool")
+    n_hidden_bins = read_count(record, "n_hidden_bins", 0, 0 if labels else _MOST_EDGES)
+    blank_is_missing = record["blank_is_missing"] is True
+    return Categories(labels, tuple(bins.tolist()), ordered, pool, n_hidden_bins, blank_is_missing)
+
+
+def _read_pool(record: Mapping[str, Any]) -> Pool:
+    share = record["share"]
+    require(type(share) is float and 0 < share <= 1, "a pool's share is out of range")
+    n_categories = read_count(record, "n_categories", 1, _MOST_CATEGORIES)
+    return Pool(n_categories, share, record["has_text"] is True)
 
 
 class StoredSplit(NamedTuple):
@@ -131,6 +154,7 @@ def read_splits(record: Mapping[str, Any], features: Features) -> list[StoredSpl
 
 def _split(schema: Schema, feature: int, branch_of_bin: Bytes) -> StoredSplit:
     table, categories = branch_of_bin.tobytes(), schema.categories.get(feature)
+    require(not (categories and categories.n_hidden_bins), "a split's column has no labels")
     branches = set(table) - {NO_BRANCH}
     require(2 <= len(branches) == max(branches, default=0) + 1, "a split skips a branch")
     if categories is None or categories.ordered:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpustump.model.ranges import printable
+from gpustump.model.printable import printable
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 """Okabe and Ito's, which stay distinct to colour-blind readers."""

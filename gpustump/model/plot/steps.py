@@ -74,7 +74,7 @@ def _draw_feature(axes: Any, model: Ensemble, feature: int, boosters: list[int])
     if ranges[-1].missing:
         for score, colour in zip(ranges[-1].scores, COLOURS, strict=False):
             axes.plot(corners[[0, -1]], [score, score], color=colour, linestyle=":")
-        share = ranges[-1].counts.sum() / model.features.class_sizes.sum()
+        share = ranges[-1].size / model.features.class_sizes.sum()
         note = f"dotted: missing ({share:.1%} of rows)"
         axes.set_xlabel("; ".join(filter(None, [axes.get_xlabel(), note])), size="small")
 
@@ -139,7 +139,7 @@ def _draw_histogram(axes: Any, bounds: Floats, shares: Floats) -> None:
 
 
 def _draw_categories(axes: Any, ranges: list[Range], nominal: bool) -> None:
-    sizes = np.array([item.counts.sum() for item in ranges])
+    sizes = np.array([item.size for item in ranges])
     shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CATEGORIES])
     if len(shown) < len(ranges):
         axes.set_xlabel(f"the {len(shown)} largest of {len(ranges)}", size="small")
@@ -160,11 +160,13 @@ def _tick_name(item: Range, nominal: bool) -> str:
         return "(missing)"
     if item.categories is None:
         return short(item.condition, 30)
+    if not item.categories:
+        return f"({item.n_pooled:,} rare)" if item.n_pooled else "(any)"
     first, *rest = item.categories
     if not rest:
         return short(first, 20)
     if nominal:
-        return f"({len(item.categories):,} rare)"
+        return f"{short(first, 12)} and {len(rest):,} more"
     return f"{short(first, 12)} to {short(rest[-1], 12)}"
 
 

@@ -67,10 +67,9 @@ def _describe(features: Features, feature: int, cell: float) -> str:
         return words.condition(np.array([words.missing_bin]))
     if feature in schema.categories:
         bins = np.array([int(cell)])
-        labels = words.labels(bins) or ()
-        if len(labels) == 1 or (labels and not words.nominal):
+        if words.labels_are_hidden or words.labels(bins):
             return words.condition(bins)
-        return f"{words.name} is a {'rare' if labels else 'new'} category"
+        return f"{words.name} is a {'rare' if words.n_pooled(bins) else 'new'} category"
     value = f"{cell:.{6 if abs(cell) < 1e5 else 12}g}"
     if (unit := schema.units.get(feature)) == "date":
         value = str(np.datetime64(round(cell), "s")).removesuffix("T00:00:00").replace("T", " ")

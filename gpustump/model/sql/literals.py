@@ -3,8 +3,11 @@
 import bisect
 import math
 from fractions import Fraction
+from typing import TypeAlias
 
 import numpy as np
+
+Case: TypeAlias = tuple[str, str]  # a test and its result
 
 _TINY = 2.0**-900
 
@@ -44,6 +47,16 @@ def number(value: float) -> str:
     if abs(Fraction(digits) - Fraction(value)) > gap * Fraction(48, 100):
         digits = f"{value:.18g}"
     return digits if "e" in digits else f"{digits}e0"
+
+
+def as_double(column: str) -> str:
+    """Booleans, integers, decimals and 32-bit floats all compare as they do in the model."""
+    return f"CAST({column} AS DOUBLE PRECISION)"
+
+
+def as_trimmed_text(column: str) -> str:
+    """A column of any type as text, without surrounding spaces."""
+    return f"TRIM(CAST({column} AS VARCHAR))"
 
 
 def last_tick(seconds: float, per_second: int) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gpustump.model.ensemble import Ensemble
-from gpustump.model.ranges import printable
+from gpustump.model.printable import printable
 from gpustump.model.sql.literals import identifier, number
 from gpustump.model.sql.terms import term
 

@@ -1,0 +1,104 @@
+"""Learning a column's categories: which labels are kept, and which are pooled as rare."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from gpustump.data.arrays import Flags, Floats
+from gpustump.data.categories import Binning, Categories, Pool
+from gpustump.data.columns import Label, Labelled, as_labelled
+from gpustump.data.edges import MAX_BINS
+from gpustump.data.grouping import group_by_outcome
+from gpustump.data.outcomes import OutcomeTally
+from gpustump.data.quantiles import quantile_cuts
+from gpustump.data.tally import Tally
+from gpustump.data.vocabulary import Vocabulary, is_blank
+
+FEW_CATEGORIES = 10
+"""A column with no more than this keeps its rare categories."""
+
+_WELL_FILLED = 20  # rows
+_FEWEST_IDS = 5
+_SINGLES_AMONG_IDS = 0.75  # the share of an ID column's labels that are in only one row, at least
+_MOST_BINS = MAX_BINS - 2  # One is left empty, and one is for missing values.
+
+AskOutcomes: TypeAlias = Callable[[Sequence[Label]], OutcomeTally]
+"""Tallies the outcomes of these labels. It takes a pass over the rows, which few columns need."""
+
+
+def learn_categories(
+    tally: Tally, binning: Binning, ask_outcomes: AskOutcomes, is_only_column: bool
+) -> Categories:
+    """Give a bin to each plain label that some training row has."""
+    tally = tally.regroup(as_labelled(Labelled(np.arange(len(tally.labels)), tally.labels)))
+    has_value = np.array([not is_blank(label) for label in tally.labels], bool)
+    limit = min(binning.max_bins, _MOST_BINS)
+    if tally.ordered:
+        return _learn_levels(tally.select(np.flatnonzero(has_value)), limit, binning.keeps_levels)
+
+    # Bins follow the rows rather than the labels, so that no tie depends on a name.
+    seen = np.flatnonzero(has_value & (tally.counts > 0))
+    tally = tally.select(seen[np.argsort(tally.firsts[seen])])
+    sizes = _sizes(tally)
+    kept = _is_kept(sizes, limit, is_only_column)
+    labels = tuple(tally.labels[place] for place in np.flatnonzero(kept).tolist())
+    pool = None if kept.all() else _pool_of(tally, kept, labels)
+
+    n_bins = limit if pool is None else limit - 1
+    min_leaf = binning.min_leaf if binning.min_leaf and binning.min_leaf > 1 else 0
+    too_small = (sizes >= _WELL_FILLED) & (tally.weights < min_leaf)
+    if len(labels) > n_bins or too_small.any():
+        bins = group_by_outcome(ask_outcomes(labels), n_bins, min_leaf)
+    else:
+        bins = np.arange(len(labels))
+    return Categories(labels, tuple(bins.tolist()), False, pool, blank_is_missing=True)
+
+
+def _learn_levels(tally: Tally, limit: int, keeps_levels: bool) -> Categories:
+    """Ordered categories, of which neighbours share a bin if there are too many."""
+    seen = np.flatnonzero(tally.counts)
+    bins = np.arange(len(seen))
+    if len(seen) > limit:
+        bins = quantile_cuts(tally.weights[seen], limit).searchsorted(bins)
+    if keeps_levels and len(seen):
+        bins = bins[np.maximum(np.cumsum(tally.counts > 0) - 1, 0)]
+        seen = np.arange(len(bins))
+    labels = tuple(tally.labels[place] for place in seen.tolist())
+    return Categories(labels, tuple(bins.tolist()), True, blank_is_missing=True)
+
+
+def _sizes(tally: Tally) -> Floats:
+    """How many rows each label stands for. A weight counts as repeats, but not in an ID column."""
+    heavy = tally.weights >= _WELL_FILLED
+    if len(heavy) > FEW_CATEGORIES and heavy.any():
+        # In a table of counts a heavy label recurs, with each class and each value beside it.
+        single = tally.counts == 1
+        if min(single.mean(), single[heavy].mean()) > _SINGLES_AMONG_IDS:
+            return tally.counts.astype(np.float64)
+    return np.maximum(tally.counts, tally.weights)
+
+
+def _is_kept(sizes: Floats, limit: int, is_only_column: bool) -> Flags:
+    kept = sizes >= _WELL_FILLED
+    if len(sizes) > FEW_CATEGORIES:
+        return kept
+    if len(sizes) >= _FEWEST_IDS and sizes.max() < 2 and not is_only_column:
+        return kept  # These are the IDs of a very small table.
+    n_largest = limit if len(sizes) <= limit else limit - 1
+    kept[np.argsort(-sizes, kind="stable")[:n_largest]] = True
+    return kept
+
+
+def _pool_of(tally: Tally, kept: Flags, labels: Sequence[Label]) -> Pool | None:
+    """A rare spelling of a kept label is not pooled: it matches that label, as in scoring."""
+    vocabulary = Vocabulary(labels)
+    rare = np.flatnonzero(~kept).tolist()
+    pooled = [place for place in rare if vocabulary.find(tally.labels[place]) is None]
+    if not pooled:
+        return None
+    # The rows to be scored may be like the weighted rows, or like the rows that they stand for.
+    share_of_rows = tally.counts[pooled].sum() / tally.counts.sum()
+    share_of_weight = tally.weights[pooled].sum() / tally.weights.sum()
+    has_text = any(isinstance(tally.labels[place], str) for place in pooled)
+    return Pool(len(pooled), float(max(share_of_rows, share_of_weight)), has_text)
