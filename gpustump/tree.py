@@ -11,7 +11,7 @@ from gpustump.backends.choice import open_backend
 from gpustump.base import Classifier, warn_of_new_gaps
 from gpustump.boosting.growth import grow_tree
 from gpustump.boosting.nodes import Ground
-from gpustump.boosting.pruning import FEWEST_PRUNED_ROWS, prune
+from gpustump.boosting.pruning import is_large, prune
 from gpustump.boosting.start import Binned, bin_table
 from gpustump.data.arrays import Array, Floats, namespace
 from gpustump.data.categories import Binning
@@ -73,7 +73,7 @@ class TreeClassifier(Classifier):
         """A stump, a tree of unlimited depth and one with a leaf size are exactly as asked for."""
         if self.max_depth in (1, None) or self.min_samples_leaf is not None:
             return False
-        return round(tree.counts[0].sum()) >= FEWEST_PRUNED_ROWS
+        return is_large(tree)
 
     def _tree(self) -> Tree:
         return self._fitted()
@@ -165,8 +165,8 @@ class GreedyTreeClassifier(TreeClassifier):
     max_bins : int, default=255
         The most bins for a feature's values, from 2 to 255. Missing values have one more.
     min_samples_leaf : int, default=None
-        The fewest rows in a branch, counted by sample weight. None means 1, and that from 500
-        rows on, splits that chance could explain are pruned, unless `max_depth` is 1 or None.
+        The fewest rows in a branch, counted by sample weight. None means 1, and that a large
+        tree loses the splits that chance could explain, unless `max_depth` is 1 or None.
     categorical_features : "auto" or list, default="auto"
         Text and categorical columns always have a branch per category. A list of names, indices
         or flags names other columns that should.

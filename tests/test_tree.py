@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.metrics import log_loss
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpustump import DecisionStumpClassifier, GreedyTreeClassifier
+from gpustump import DecisionStumpClassifier, GreedyTreeClassifier, load
 from gpustump.boosting import growth, nodes
 from gpustump.model import routes
 from tests.naive_tree import NaiveTree, random_rows
@@ -99,6 +100,46 @@ def test_a_split_that_gains_nothing_is_still_taken_so_xor_is_learnt():
     assert GreedyTreeClassifier().fit(X, y).predict(X).tolist() == y
 
 
+def noisy_xor(n_rows, seed):
+    """Two flags whose XOR is the label nine times in ten, and two columns of noise."""
+    random = np.random.default_rng(seed)
+    X = pd.DataFrame(random.integers(2, size=(n_rows, 2)), columns=["a", "b"])
+    X["shade"] = random.choice([*"pqr"], n_rows)
+    X["flag"] = random.integers(2, size=n_rows)
+    return X, (X["a"] != X["b"]) ^ (random.random(n_rows) < 0.1)
+
+
+def test_pruning_keeps_what_xor_needs_and_counts_weights_as_rows(tmp_path):
+    X, y = noisy_xor(2000, 0)
+    tree = GreedyTreeClassifier().fit(X, y)
+    assert_array_equal(tree.predict(X), X["a"] != X["b"])
+    assert tree.get_n_leaves() < GreedyTreeClassifier(min_samples_leaf=1).fit(X, y).get_n_leaves()
+    counts = X.assign(y=y).value_counts().reset_index()
+    assert str(GreedyTreeClassifier().fit(counts[list(X)], counts["y"], counts["count"])) == str(
+        tree
+    )
+    tree.save(tmp_path / "tree.json")
+    assert_array_equal(load(tmp_path / "tree.json").apply(X), tree.apply(X))
+
+
+def test_the_default_tree_learns_a_rare_class_and_no_noise():
+    random = np.random.default_rng(0)
+    X = random.integers(50, size=(5000, 5))
+    y = np.where(np.arange(5000) < 10, 2, random.random(5000) < 0.3)
+    X[:10, 3] = -999
+    tree = GreedyTreeClassifier().fit(X, y)
+    assert (tree.predict(X[:10]) == 2).all()
+    assert tree.get_n_leaves() == 2
+
+
+def test_the_default_tree_beats_the_base_rate_on_loans(real_table):
+    X = real_table("lending_club").sample(20_000, random_state=0)
+    y = X.pop("target")
+    tree = GreedyTreeClassifier(backend="numpy", handle_unknown="ignore").fit(X[::2], y[::2])
+    prior = np.tile(y[::2].value_counts(normalize=True).sort_index(), (10_000, 1))
+    assert log_loss(y[1::2], tree.predict_proba(X[1::2])) < log_loss(y[1::2], prior)
+
+
 def test_a_tree_deeper_than_the_recursion_limit_fits_predicts_prints_and_pickles():
     X, y = sparse.eye_array(2400, 1200, format="csr"), np.repeat([1, 0], 1200)
     tree = pickle.loads(pickle.dumps(GreedyTreeClassifier(None, backend="numpy").fit(X, y)))
@@ -132,6 +173,7 @@ def test_a_tree_prints_as_rules(loans):
 
 def test_an_unseen_category_stops_at_its_node(loans):
     row = pd.DataFrame({"income": [10], "credit": ["unheard of"]})
+    loans.set_params(handle_unknown="ignore")
     assert loans.apply(row).tolist() == [0]
     assert_allclose(loans.predict_proba(row), [[3 / 1005.5, 1002.5 / 1005.5]])
 

@@ -2,14 +2,19 @@
 
 import math
 
-import numpy as np
 from scipy.special import gammaln
 
 from gpustump.data.arrays import Floats
 from gpustump.model.tree import Tree
 
-FEWEST_PRUNED_ROWS = 500
-"""A smaller table keeps the textbook tree, which a reader can check by hand."""
+_FEWEST_ROWS = 500
+_FEWEST_LEAVES = 9
+
+
+def is_large(tree: Tree) -> bool:
+    """A small table, or a tree of a few leaves, is left as a reader would work it out by hand."""
+    n_leaves = len(tree.counts) - len(tree.forks)
+    return n_leaves >= _FEWEST_LEAVES and round(tree.counts[0].sum()) >= _FEWEST_ROWS
 
 
 def prune(tree: Tree) -> Tree:
