@@ -48,7 +48,8 @@ class OutcomeTally:
         """The tally once label i has become `groups[i]`."""
         sums = np.zeros((groups.max() + 1, self.sums.shape[1]))
         np.add.at(sums, groups, self.sums)
-        weights, squares = np.bincount(groups, self.weights), np.bincount(groups, self.squares)
+        weights = np.bincount(groups, self.weights).astype(np.float64)
+        squares = np.bincount(groups, self.squares).astype(np.float64)
         return OutcomeTally(weights, sums, squares)
 
 

@@ -76,7 +76,7 @@ def survey_column(
 def _all_dates(tally: Tally) -> list[object]:
     """The labels of the training rows as dates, or nothing if one is neither a date nor a gap."""
     dates = []
-    for place in np.flatnonzero(tally.counts):
+    for place in np.flatnonzero(tally.counts).tolist():
         if (date := read_date(tally.labels[place])) is not None:
             dates.append(date)
         elif not is_gap_mark(tally.labels[place]):

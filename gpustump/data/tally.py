@@ -65,7 +65,7 @@ class Tally:
         counts, firsts = np.zeros(n_groups, np.int64), np.full(n_groups, _NEVER)
         np.add.at(counts, groups.codes, self.counts)
         np.minimum.at(firsts, groups.codes, self.firsts)
-        weights = np.bincount(groups.codes, self.weights, n_groups)
+        weights = np.bincount(groups.codes, self.weights, n_groups).astype(np.float64)
         return replace(self, labels=groups.labels, counts=counts, weights=weights, firsts=firsts)
 
     def select(self, places: Integers) -> "Tally":

@@ -12,9 +12,14 @@ from numpy.testing import assert_array_equal
 
 from gpustump.backends.threads import Threads
 from gpustump.data.categories import Binning
+from gpustump.data.examples import Examples
+from gpustump.data.labels import read_labels
+from gpustump.data.outcomes import ClassOutcomes
 from gpustump.data.schema import learn_schema
 from gpustump.data.source import open_source
 from tests.data.models import fingerprint, fit, small_table
+
+pytestmark = pytest.mark.filterwarnings("ignore:X .* feature names")
 
 N_ROWS = 600
 
@@ -29,7 +34,7 @@ def make_columns():
         "flag": lambda k: k > 2,
         "city": ["Zug", "Åre", "", "O'Fallon", "nan", "Bern"].__getitem__,
         "day": lambda k: dt.date(1969, 12, 29) + dt.timedelta(k),
-        "moment": lambda k: dt.datetime(2024, 3, 1, 12, 0, 0, 1000 * k),
+        "moment": lambda k: dt.datetime(2024, 3, 1, 12, 0, 0, 1000 * k, dt.UTC),
         "wait": lambda k: dt.timedelta(milliseconds=1500 * k - 2000),
         "price": lambda k: Decimal("1234.07") * k,
     }
@@ -61,7 +66,7 @@ def arrow_in_chunks():
 
 def in_tokyo():
     frame = pd.DataFrame(COLUMNS)
-    return frame.assign(moment=frame["moment"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"))
+    return frame.assign(moment=frame["moment"].dt.tz_convert("Asia/Tokyo"))
 
 
 def polars_categorical():
@@ -132,17 +137,21 @@ def test_every_container_gives_the_same_model_and_scores(container):
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_listed_categories_have_the_same_labels_in_every_container(container):
     def labels(table):
-        model = fit(table, Y, rounds=1, categorical_features=list(range(len(COLUMNS))))
-        return [repr(found.labels) for found in model.model_.features.schema.categories.values()]
+        model = fit(table, Y, rounds=60, categorical_features=list(range(len(COLUMNS))))
+        categories = model.model_.features.schema.categories.values()
+        assert all(found.labels for found in categories)
+        return [repr(found.labels) for found in categories]
 
     assert labels(CONTAINERS[container]()) == labels(ROWS)
 
 
 def test_text_is_read_alike_on_several_threads():
     source, threads = open_source(pd.concat([pd.DataFrame(COLUMNS)] * 30)), Threads(3)
-    _, threaded = learn_schema(source, Binning("auto", 255), None, threads.map)
+    examples = Examples.group(read_labels(np.tile(Y, 30), source.n_rows), None)
+    outcomes = ClassOutcomes(examples, source.n_rows, examples.census)
+    _, threaded = learn_schema(source, Binning("auto", 255), outcomes, threads.map)
     threads.close()
-    _, alone = learn_schema(source, Binning("auto", 255), None)
+    _, alone = learn_schema(source, Binning("auto", 255), outcomes)
     assert_array_equal(threaded.block(slice(None)), alone.block(slice(None)))
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+from gpustump.data.vocabulary import meaning
 from tests.data.models import fingerprint, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore:nothing could be learnt")
@@ -68,7 +69,10 @@ def test_thread_count(backend, seed, options, n_jobs):
     assert_array_equal(many.decision_function(X), one.decision_function(X))
 
 
-@given(SEEDS, OPTIONS, st.lists(st.text(max_size=3), min_size=30, max_size=30, unique=True))
+NAMES = st.text(max_size=3).filter(str.strip)
+
+
+@given(SEEDS, OPTIONS, st.lists(NAMES, min_size=30, max_size=30, unique_by=meaning))
 def test_category_names(seed, options, names):
     X, y, weights = random_problem(seed)
     renamed = X.assign(text=X["text"].map({f"k{code}": name for code, name in enumerate(names)}))

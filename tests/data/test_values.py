@@ -95,9 +95,9 @@ def test_a_distant_date_beside_nanoseconds_keeps_its_place():
         ([1.0, 2.0], "1,5", "held numbers.*1,5"),
         ([1.0, 2.0], dt.datetime(2020, 1, 1), "held numbers.*now holds dates"),
         ([dt.date(2020, 1, 1), dt.date(2021, 1, 1)], 20200101, "held dates.*now holds numbers"),
-        ([dt.date(2020, 1, 1), dt.date(2021, 1, 1)], "2020-01-01", "held dates.*'2020-01-01'"),
+        ([dt.date(2020, 1, 1), dt.date(2021, 1, 1)], "1/2/2020", "held dates.*'1/2/2020'"),
         (["a", "b"], 0, "held categories of text.*now holds numbers"),
-        (pd.Categorical([1, 2]), "1", "held categories of numbers.*now holds text"),
+        (pd.Categorical([1, 2]), "one", "held categories of numbers.*now holds text"),
     ],
 )
 def test_a_column_that_changes_kind_is_refused(trained, given, words, n_rows):

@@ -110,8 +110,21 @@ def test_a_rows_bars_lead_from_the_average_to_its_score(digits):
 
 def test_a_rows_new_and_missing_values_are_named(loans):
     row = pd.DataFrame({"home": ["boat"], "years": [np.nan], "unused": [0]})
-    figure = loans[-1].plot("contributions", row, features=["home", "years"])
+    with pytest.warns(UserWarning, match="'boat'"):
+        figure = loans[-1].plot("contributions", row, features=["home", "years"])
     assert ticks(figure.axes[0].yaxis) == ["home is a new category", "years is missing"]
+
+
+def test_pooled_and_unused_columns_are_drawn_without_their_labels():
+    X = pd.DataFrame(
+        {"shop": ["big"] * 30 + [f"rare {i}" for i in range(30)], "idle": [*"ab"] * 30}
+    )
+    X["level"] = pd.Categorical(X["idle"], ordered=True)
+    model = AdaBoostClassifier(backend="numpy").fit(X, X["shop"] == "big")
+    panels = model.plot(features=list(X)).axes
+    assert [ticks(axes.xaxis) for axes in panels] == [["big", "(30 rare)"], ["(any)"], ["(any)"]]
+    bars = ticks(model.plot("contributions", X[-1:], features=list(X)).axes[0].yaxis)
+    assert bars == ["shop is a rare category", "idle is present", "level is present"]
 
 
 def test_a_row_on_a_gpu_is_drawn(cupy, digits):

@@ -30,18 +30,21 @@ def loans():
     return X, y, weights, fit(X, y, sample_weight=weights)
 
 
-def covered(row, X):
+def covered(row, X, card):
     """Which rows a line of the scorecard applies to."""
     if row.feature is None:
         return np.ones(len(X), bool)
     column = X[row.feature]
+    if row.categories == ():
+        listed = [x for line in card if line.feature == row.feature for x in line.categories or ()]
+        return (column.notna() & ~column.isin(listed)).to_numpy()
     if row.categories is not None:
         return column.isin(row.categories).to_numpy()
     return (column.isna() if row.low is None else column.between(row.low, row.high, "right")).values
 
 
 def total(rows, X):
-    return sum(row.score * covered(row, X) for row in rows)
+    return sum(row.score * covered(row, X, rows) for row in rows)
 
 
 def test_the_forty_loans_print_as_worked_by_hand():
@@ -68,7 +71,7 @@ def test_scoring_by_hand_gives_the_models_score(loans):
 def test_counts_and_event_rates_are_those_of_the_weighted_training_rows(loans):
     X, y, weights, model = loans
     for row in model.scorecard():
-        own = covered(row, X)
+        own = covered(row, X, model.scorecard())
         assert row.count == weights[own].sum()
         assert row.event_rate == pytest.approx(np.average(y[own] == "safe", weights=weights[own]))
 
@@ -89,7 +92,7 @@ def test_categories_sort_as_people_count_with_the_rare_ones_last():
     model = fit(pd.DataFrame({"term": terms}), [term[0] in "09" for term in terms])
     *common, rare = (row.categories for row in model.scorecard()[1:])
     assert common == [("1 year",), ("9 years",), ("10 years",)]
-    assert len(rare) == 10
+    assert rare == ()
 
 
 @pytest.mark.parametrize(("doubling", "high"), [(20, "safe"), (-20, "risky")])

@@ -74,8 +74,7 @@ def _float_spellings(label: float) -> list[float]:
     rounded = to_float32(label)
     if rounded != label or label % 1 == 0:
         return [label, rounded]
-    with np.errstate(over="ignore"):
-        return [label, float(str(np.float32(label)))]
+    return [label, float(str(np.float32(label)))]
 
 
 def _text_spellings(label: str) -> list[str]:

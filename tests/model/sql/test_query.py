@@ -11,7 +11,9 @@ from sklearn.datasets import load_iris
 from gpustump import AdaBoostClassifier, load
 from gpustump.model.ensemble import Additive
 
-pytestmark = pytest.mark.filterwarnings("ignore:columns .* have missing values")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:columns .* have missing values", "ignore:column .* has categories"
+)
 
 LARGEST = np.finfo(float).max
 NOON = pd.Timestamp("2024-03-09 12:00")
@@ -103,12 +105,51 @@ def test_categories_seen_and_unseen(database, seen, unseen):
     assert_scores_match(database, model, seen + unseen)
 
 
-def test_pooled_categories_differ_from_unseen_ones(database):
+def test_unseen_categories_join_the_pooled_ones(database):
     towns = ["big"] * 30 + [f"rare {i}" for i in range(15)]
     model = fit(pd.DataFrame({"x": towns}), [town == "big" for town in towns])
     probes = pd.DataFrame({"x": ["big", "rare 3", "new"]})
-    assert len(set(model.decision_function(probes))) == 3
+    assert len(set(model.decision_function(probes))) == 2
     assert_scores_match(database, model, probes)
+
+
+@pytest.mark.parametrize(
+    ("trained", "stored"),
+    [
+        (["36 months", "60 months"], [" 36 months", "60 months  ", "12 months"]),
+        ([" 36 months", "60\tmonths\t"], ["36 months", " 36 months", "60\tmonths\t"]),
+        (["a", " a", "b ", " b"], ["a", " a", "a ", "b", "b ", " b"]),
+        (["02134", "10001", "0"], [2134, 10001, 0, 99]),
+        (["02134", "10001"], [2134.0, 10001.0]),
+        (["2134", "07", "7"], ["002134", "07", "7", "007", "2134.0"]),
+        (["True", "False"], ["TRUE", "false"]),
+        (["\u00e9", "e"], ["e\u0301", "e"]),
+        (["a", "b", "c", None], ["", "  ", None, "a"]),
+        ([0.1, 0.2, 0.3], np.float32([0.1, 0.2, 0.3, 0.4])),
+        (np.float32([0.05, 0.7, np.inf]), [0.05, 0.7, np.inf, 0.4]),
+    ],
+    ids=lambda values: repr(values[0]),
+)
+def test_respelled_labels_match_as_in_the_model(database, trained, stored):
+    assert_scores_match(database, fit_alternating(trained, categorical_features=["x"]), stored)
+
+
+@pytest.mark.parametrize("as_dates", [False, True])
+def test_a_model_fitted_on_text_dates_scores_text_or_dates(database, as_dates):
+    model = fit_alternating(["2024-01-30", "2024-02-02", "2024-03-09 12:00", "2024-03-10", "n/a"])
+    cells = ["2024-01-31", " 2024-02-01T00:00:01", "2024-02", "2024-03-09 18:00:00.5Z", "NA", None]
+    stored = pd.date_range("2024-01-29", "2024-03-11", freq="6h") if as_dates else cells
+    assert_scores_match(database, model, stored)
+
+
+def test_text_dates_with_offsets_are_scored_rightly_or_not_at_all(database):
+    times = [f"2024-03-09T{hour:02}:00:00+09:00" for hour in range(6)]
+    model = fit_alternating(times)
+    if database.name == "duckdb":
+        assert_scores_match(database, model, [*times, "2024-03-08 12:00:00-05:00"])
+    else:
+        database.load(pd.DataFrame({"x": times}))
+        assert run(database, model.to_sql("t"))["score"].isna().all()
 
 
 def test_ordered_categories_follow_their_order_not_the_alphabet(database):
