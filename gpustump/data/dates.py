@@ -20,6 +20,8 @@ def is_gap_mark(label: object) -> bool:
 
 def read_date(label: object) -> object | None:
     """The date that a label is or spells, if any. A month stands for its first day."""
+    if isinstance(label, str) and "-" not in label:  # the quick answer for most text
+        return None
     if not isinstance(label, str | bytes):
         return label if unit_of(label) == "date" else None
     text = _text_of(label)

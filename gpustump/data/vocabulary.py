@@ -32,6 +32,7 @@ class Vocabulary:
         self._by_meaning: dict[Label, list[int]] = {}
         self._by_float32: dict[float, list[int]] = {}
         self._has_numbers = not all(isinstance(label, str) for label in labels)
+        self._are_all_words = "numbers" not in label_kinds(labels)
         for place, label in enumerate(labels):
             self._by_meaning.setdefault(meaning(label), []).append(place)
             if (value := number_in(label)) is not None:
@@ -43,8 +44,12 @@ class Vocabulary:
             return self._place_of[cell]
         if not self._labels:
             return None
-        if isinstance(cell, str) and (tidied := tidy(cell)) in self._place_of:
-            return self._place_of[tidied]
+        if isinstance(cell, str):
+            cell = tidy(cell)
+            if cell in self._place_of:
+                return self._place_of[cell]
+            if self._are_all_words and cell not in self._by_meaning:
+                return None  # This spares a column of IDs the slower tests below.
         places = self._by_meaning.get(meaning(cell)) or self._equal_numbers(cell)
         return places[0] if len(places) == 1 else None
 
