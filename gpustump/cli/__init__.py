@@ -46,10 +46,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _show_each_warning_once() -> None:
     shown = set()
 
-    def show(message: Warning | str, *_: object, **__: object) -> None:
-        if (text := str(message)) not in shown:
-            shown.add(text)
-            _report("warning", text)
+    def show(message: Warning | str, *details: object, **options: object) -> None:
+        # Each batch of rows reports its own count of a column's unseen categories.
+        subject, _, _ = str(message).partition(" that training did not in ")
+        if subject not in shown:
+            shown.add(subject)
+            _report("warning", str(message))
 
     warnings.simplefilter("always", UserWarning)
     warnings.showwarning = show
@@ -62,7 +64,9 @@ def _describe(error: Exception) -> str:
 
 
 def _report(level: str, message: str) -> None:
-    from gpustump.model.ranges import printable  # It needs NumPy, which --help must not wait for.
+    from gpustump.model.printable import (
+        printable,  # It needs NumPy, which --help must not wait for.
+    )
 
     line = printable(" ".join(with_flags(message).splitlines()))
     print(f"gpustump: {level}: {line}", file=sys.stderr)

@@ -11,7 +11,7 @@ from gpustump.cli.constraints import Constraints
 from gpustump.cli.tables.training import read_training
 from gpustump.cli.terminal import counted
 from gpustump.compare import compare_backends
-from gpustump.model.ranges import printable
+from gpustump.model.printable import printable
 from gpustump.parameters import check_parameters
 
 SYNTHETIC_SHAPE = (100_000, 28)

@@ -7,7 +7,7 @@ from pathlib import Path
 from gpustump.adaboost import AdaBoostClassifier
 from gpustump.cli.output import check_destination
 from gpustump.model.atomic import replacing
-from gpustump.model.ranges import printable
+from gpustump.model.printable import printable
 from gpustump.storage import load
 from gpustump.tree import TreeClassifier
 

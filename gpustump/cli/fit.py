@@ -19,7 +19,7 @@ from gpustump.data.arrays import Flags
 from gpustump.data.examples import Examples
 from gpustump.data.labels import read_labels
 from gpustump.model.format.saved import Saved, write_saved
-from gpustump.model.ranges import printable
+from gpustump.model.printable import printable
 from gpustump.parameters import check_parameters
 
 

@@ -13,10 +13,10 @@ from gpustump.cli.extras import pa, pc
 from gpustump.cli.output import check_destination, write_csv_rows
 from gpustump.cli.tables.cells import Cells
 from gpustump.cli.tables.files import open_table
+from gpustump.cli.tables.names import numbered_names
 from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.scoring import ScoringTable
 from gpustump.cli.terminal import listing
-from gpustump.data.labels import read_labels
 from gpustump.model.atomic import replacing
 from gpustump.model.format.saved import read_saved
 from gpustump.model.tree import Tree
@@ -29,6 +29,8 @@ def run(options: Namespace) -> None:
     model, saved = read_saved(options.model, lambda saved: (build_estimator(saved), saved))
     notes = Notes.from_json(saved.notes, options.model)
     features = saved.model.features
+    if features.schema.names is None:
+        model.feature_names_in_ = numbered_names(features.schema.n_features)
     with open_table(options.table, options.encoding, features.schema.names or []) as file:
         table = ScoringTable(file, features, _used_features(saved.model), notes, options)
         _write_output(model, table, options)
@@ -59,8 +61,7 @@ def _write_predictions(model: Any, table: ScoringTable, file: BinaryIO, progress
     header = [pa.array([name], pa.large_string()) for name in table.kept_names + outputs]
     for features, kept in table:
         probabilities = model.predict_proba(features)
-        winners = read_labels(model.predict(features), len(features)).recode(model.classes_, "")
-        predicted = pa.array(labels, pa.large_string()).take(winners.codes)
+        predicted = pa.array(labels, pa.large_string()).take(probabilities.argmax(axis=1))
         if header:
             write_csv_rows(file, header)
             header = []

@@ -21,7 +21,7 @@ from gpustump.data.sample import SAMPLE_ROWS, Tickets, spread
 from gpustump.data.schema import Schema
 from gpustump.data.table import SparseTable, Table
 from gpustump.data.tails import Limits, TableTails, Tails, find_tails
-from gpustump.data.tally import Tally, round_weights, sparse_tallies, weight_unit
+from gpustump.data.value_counts import ValueCounts, round_weights, sparse_tallies, weight_unit
 
 _GROUP_SIZES = 4, 32  # the fewest and most features that a thread takes at a time
 _FEWEST_PARALLEL_CELLS = 1 << 18
@@ -96,7 +96,7 @@ def edges_from_sample(
     numeric = np.array([f for f in range(table.n_features) if f not in edges], np.int64)
     sample = _SampledRows.of(sampled, weights)
 
-    def edges_of_whole(place: int, tally: Tally) -> Floats:
+    def edges_of_whole(place: int, tally: ValueCounts) -> Floats:
         return _edges_of_whole(tally, max_bins)
 
     if ask is None or len(numeric) == 0:
@@ -120,14 +120,14 @@ def _edges_beyond_sample(
     tails = TableTails.merge(ask(partial(find_tails, limits, sample.unit)), limits)
     sampled_share = len(sample.rows) / tails.n_rows
 
-    def edges_or_tally(place: int, sampled: Tally) -> Floats | Tally:
+    def edges_or_tally(place: int, sampled: ValueCounts) -> Floats | ValueCounts:
         if len(sampled) <= max_bins:
             return sampled
         tally = tails.by_feature[place].around(sampled, sampled_share)
         return _edges_at_cuts(tally, max_bins, sampled_share)
 
     found = _map_sample(edges_or_tally, table, features, sample, parallel)
-    few_valued = {place: own for place, own in enumerate(found) if isinstance(own, Tally)}
+    few_valued = {place: own for place, own in enumerate(found) if isinstance(own, ValueCounts)}
     if not few_valued:
         return found
 
@@ -147,7 +147,7 @@ def _edges_beyond_sample(
 
 
 def _map_sample(
-    work: Callable[[int, Tally], Any],
+    work: Callable[[int, ValueCounts], Any],
     table: Table,
     features: Integers,
     sample: _SampledRows,
@@ -163,7 +163,7 @@ def _map_sample(
     def work_on(group: slice) -> list[Any]:
         columns = table.columns(features[group], rows) if fetched is None else fetched[group]
         numbered = enumerate(columns, group.start)
-        return [work(place, Tally.of(column, sample.weights)) for place, column in numbered]
+        return [work(place, ValueCounts.of(column, sample.weights)) for place, column in numbered]
 
     fewest, most = _GROUP_SIZES
     size = min(max(fewest, len(features) // 8), most)
@@ -258,22 +258,22 @@ def _deciding_values(values: NDArray[Any], sampled: NDArray[Any], max_bins: int)
     return values[kept]
 
 
-def _with_rare_values(tally: Tally, rare: NDArray[Any], sampled_share: float) -> Tally:
+def _with_rare_values(tally: ValueCounts, rare: NDArray[Any], sampled_share: float) -> ValueCounts:
     """Add the `rare` values that the tally lacks, each as one row of the table."""
     is_new = tally.values.searchsorted(rare) == tally.values.searchsorted(rare, "right")
     new = rare[is_new]
-    return Tally.merge([tally, Tally(new, np.arange(len(new) + 1) * sampled_share)])
+    return ValueCounts.merge([tally, ValueCounts(new, np.arange(len(new) + 1) * sampled_share)])
 
 
-def _edges_of_whole(tally: Tally, max_bins: int) -> Floats:
+def _edges_of_whole(tally: ValueCounts, max_bins: int) -> Floats:
     """The edges of a feature that was tallied in every row."""
     if len(tally) <= max_bins:
         return _between(tally.values[:-1], tally.values[1:])
-    tally = Tally(tally.values.astype(np.float64), tally.running.astype(np.float64))
+    tally = ValueCounts(tally.values.astype(np.float64), tally.running.astype(np.float64))
     return _edges_at_cuts(tally, max_bins, 1.0)
 
 
-def _edges_at_cuts(tally: Tally, max_bins: int, sampled_share: float) -> Floats:
+def _edges_at_cuts(tally: ValueCounts, max_bins: int, sampled_share: float) -> Floats:
     cuts = choose_cuts(tally, max_bins, sampled_share)
     return _between(tally.values[cuts], tally.values[cuts + 1])
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.quantiles import bin_weight, running_cuts
 from gpustump.data.sample import spread
-from gpustump.data.tally import Tally
+from gpustump.data.value_counts import ValueCounts
 
 _GAP_NEIGHBOURS = 32  # A gap is wide if this many values beside it span less.
 _FEWEST_REPEATS = 6
@@ -27,7 +27,7 @@ _LAST_BIN_ROWS = 16
 _TAIL_STEP_AT_255_BINS = 0.25
 
 
-def choose_cuts(tally: Tally, max_bins: int, sampled_share: float) -> Integers:
+def choose_cuts(tally: ValueCounts, max_bins: int, sampled_share: float) -> Integers:
     """Exactly `max_bins - 1` rising cuts. The tally holds `sampled_share` of the table's weight."""
     weights = tally.weights()
     total = tally.running[-1]
@@ -75,7 +75,7 @@ def _tail_steps(max_bins: int) -> Floats:
     return np.cumprod(np.full(max_bins // 8, 1 / (1 + step))) / step
 
 
-def _tail_cuts(tally: Tally, tail_weights: Floats) -> tuple[Integers, Integers]:
+def _tail_cuts(tally: ValueCounts, tail_weights: Floats) -> tuple[Integers, Integers]:
     """The outermost cuts that leave at least these weights below them, and above them."""
     below = tally.running[1:-1]  # the weight below each cut
     low = below.searchsorted(tail_weights)

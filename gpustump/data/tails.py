@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gpustump.data.arrays import Array, Floats, Integers, ParallelMap, namespace, starts_of, to_host
 from gpustump.data.distinct import without_missing
 from gpustump.data.table import Table, row_slices
-from gpustump.data.tally import Tally, round_weights
+from gpustump.data.value_counts import ValueCounts, round_weights
 
 TAIL_VALUES = 2048
 """The most distinct values that are kept of each tail."""
@@ -57,11 +57,11 @@ class Limits:
 class Tails:
     """One feature's outermost values: at most `TAIL_VALUES` beyond each of its limits."""
 
-    low: Tally
-    high: Tally
+    low: ValueCounts
+    high: ValueCounts
 
     @classmethod
-    def of(cls, tally: Tally, lower: float, upper: float) -> "Tails":
+    def of(cls, tally: ValueCounts, lower: float, upper: float) -> "Tails":
         """The tails of a tally that has at least the values beyond these limits."""
         low_stop = int(tally.values.searchsorted(lower))
         high_first = int(tally.values.searchsorted(upper, "right"))
@@ -70,7 +70,7 @@ class Tails:
             tally.section(max(high_first, len(tally) - TAIL_VALUES), len(tally)),
         )
 
-    def around(self, sample: Tally, sampled_share: float) -> Tally:
+    def around(self, sample: ValueCounts, sampled_share: float) -> ValueCounts:
         """The sample, with these tails in place of its own.
 
         `sampled_share` is the share of the table's rows that the sample holds. It scales the tails'
@@ -84,7 +84,7 @@ class Tails:
         low_running = (low.running - low.running[0]) * sampled_share
         middle_running = middle.running + (low_running[-1] - middle.running[0])
         high_running = (high.running - high.running[0]) * sampled_share + middle_running[-1]
-        return Tally(
+        return ValueCounts(
             np.concatenate((low.values, middle.values, high.values), dtype=np.float64),
             np.concatenate((low_running[:-1], middle_running, high_running[1:])),
         )
@@ -105,7 +105,7 @@ class TableTails:
         merged = []
         for place, (lower, upper) in enumerate(zip(limits.lower, limits.upper, strict=True)):
             own = [part.by_feature[place] for part in parts]
-            tally = Tally.merge([tails.low for tails in own] + [tails.high for tails in own])
+            tally = ValueCounts.merge([tails.low for tails in own] + [tails.high for tails in own])
             merged.append(Tails.of(tally, lower, upper))
         return cls(merged, sum(part.n_rows for part in parts))
 
@@ -173,7 +173,7 @@ def _tails_in(
     by_feature = []
     for place, lower, upper in zip(places.tolist(), limits.lower, limits.upper, strict=True):
         own = slice(*spans[place])
-        tally = Tally.of(values[own], None if cell_weights is None else cell_weights[own])
+        tally = ValueCounts.of(values[own], None if cell_weights is None else cell_weights[own])
         by_feature.append(Tails.of(tally, lower, upper))
     return TableTails(by_feature, n_rows)
 

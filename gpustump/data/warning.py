@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 import warnings
 from pathlib import Path
 
@@ -13,4 +14,6 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    # In a Dask worker, Dask's `warn` also reaches the client. Anywhere else it is Python's.
+    send = getattr(sys.modules.get("distributed"), "warn", warnings.warn)
+    send(message, category, stacklevel=level)

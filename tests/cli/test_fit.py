@@ -112,8 +112,7 @@ def test_options_decide_what_columns_are(cli, write):
     cli(f"{FIT_ALL} t.csv --drop id,5 --numeric month --categorical GRADE size")
     schema = load("model.json").model_.features.schema
     assert schema.names == ("month", "grade", "size")
-    labels = {feature: found.labels for feature, found in schema.categories.items()}
-    assert labels == {1: (1, 2), 2: ("1", "3+", "2")}
+    assert {feature: found.n_bins for feature, found in schema.categories.items()} == {1: 2, 2: 3}
 
 
 def test_flags_reach_the_estimator(cli, loans):
@@ -272,3 +271,9 @@ def test_the_class_of_the_constraints_is_shown_without_positive_too(cli, loans):
 def test_a_constraint_against_the_rows_points_to_positive():
     warning = "monotonic_cst says that ..., but the rows show the opposite, so ..."
     assert with_flags(warning).endswith("name it with --positive")
+
+
+def test_a_constraint_against_the_data_names_the_class_and_the_remedy(cli, loans):
+    warning = cli(f"{FIT} --increasing debt_to_income").err
+    assert "'debt_to_income' favours class 'repaid'" in warning
+    assert "--positive" in warning

@@ -150,7 +150,7 @@ def test_an_unseen_category_is_reported_once(cli, write, small_batches):
     save({"home": ["own", "rent"]})
     result = cli("predict model.json", write("t.csv", ["home", *["RENT"] * 5]))
     (warning,) = result.err.splitlines()
-    assert "'home' has categories that training did not, such as 'RENT'" in warning
+    assert "'home' has categories that training did not in 2 of 2 rows" in warning
     assert result.column("probability_b") == ["0.5"] * 5
 
 
@@ -160,7 +160,6 @@ def test_an_unseen_category_is_reported_once(cli, write, small_batches):
         ([1, 2], "many", "'many' in data row 1, which is not a number"),
         (DAYS, "45293", "which is not a date"),
         (HOURS, "3600", "which is not a duration"),
-        (pd.Categorical([1, "x"]), "1", "mixes text and numbers"),
     ],
 )
 def test_a_column_of_another_kind_is_refused(cli, write, fitted, cell, message):

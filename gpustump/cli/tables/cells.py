@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from gpustump.cli.tables import units
 from gpustump.cli.tables.database import evaluate
 from gpustump.cli.tables.notation import Notation, matches
 from gpustump.cli.terminal import excerpt
+from gpustump.data.vocabulary import tidy
 
 _SAMPLE_ROWS = 4096
 
@@ -34,11 +34,6 @@ def raise_together(errors: Sequence[CellError]) -> None:
     parts = [f"{'; '.join(found)}; {remedy}" for remedy, found in findings.items()]
     if parts:
         raise ValueError(". Also, ".join(parts))
-
-
-def tidy(label: str) -> str:
-    """A label without the differences that nobody can see."""
-    return unicodedata.normalize("NFC", label.replace("\u00a0", " ").strip())
 
 
 def plain_label(label: str) -> str | None:

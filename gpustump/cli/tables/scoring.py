@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import re
-import warnings
 from argparse import Namespace
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from decimal import Decimal
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
 
 from gpustump.cli.extras import pa
-from gpustump.cli.tables.cells import CellError, Cells, plain_label, raise_together, tidy
+from gpustump.cli.tables.cells import CellError, Cells, plain_label, raise_together
 from gpustump.cli.tables.dates import DateReader, refuse_other_centuries
 from gpustump.cli.tables.files import TableFile
 from gpustump.cli.tables.names import numbered_names
 from gpustump.cli.tables.notation import Notation
 from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.years import first_year_around
-from gpustump.cli.terminal import excerpt, listing
+from gpustump.cli.terminal import listing
+from gpustump.data.categories import Categories
 from gpustump.model.features import Features
 
 
@@ -41,12 +41,7 @@ class ScoringTable:
         self._notation = Notation(
             options.decimal, options.date_order, points_may_group, notes.years_lead
         )
-        self._vocabularies = {
-            feature: _Vocabulary(self._names[feature], categories.labels)
-            for feature, categories in schema.categories.items()
-            if feature in used
-            and (not categories.labels or any(isinstance(x, str) for x in categories.labels))
-        }
+        self._texts = {f for f, found in schema.categories.items() if found.holds_text}
         self._date_readers = {
             feature: self._date_reader(feature, features, options.first_year)
             for feature in used
@@ -89,7 +84,10 @@ class ScoringTable:
         name = self._names[feature]
         first_year = given or self._notes.first_years.get(name)
         first_year = first_year or first_year_around(features.edges[feature])
-        return DateReader(first_year, self._notes.zoned.get(name))
+        zoned = self._notes.zoned.get(name)
+        if zoned is None and feature in self._schema.local_times:
+            zoned = True
+        return DateReader(first_year, zoned)
 
     def _locate_features(self) -> list[int]:
         header, named = self._file.header, self._schema.names is not None
@@ -132,7 +130,7 @@ class ScoringTable:
     def _settle_notation(self, features: dict[int, Cells]) -> None:
         def samples(chosen: list[int], unit: str) -> Iterator[pa.Array]:
             for feature in chosen:
-                is_measured = features[feature].is_text and feature not in self._vocabularies
+                is_measured = features[feature].is_text and feature not in self._texts
                 if is_measured and self._schema.units.get(feature, "number") == unit:
                     yield features[feature].sample
 
@@ -143,8 +141,8 @@ class ScoringTable:
             self._notation = self._notation.settled_by(numbers, dates)
 
     def _read(self, feature: int, cells: Cells) -> pa.Array:
-        if feature in self._vocabularies:
-            return cells.labels(self._vocabularies[feature].label)
+        if feature in self._texts:
+            return cells.labels(partial(_label, self._schema.categories[feature]))
         if feature in self._schema.categories:
             return cells.exact_numbers(self._notation).dictionary_encode()
         if feature in self._date_readers:
@@ -158,40 +156,6 @@ class ScoringTable:
         return cells.numbers(self._notation, ", as in the table that the model was fitted on", unit)
 
 
-class _Vocabulary:
-    """Finds the training label that a cell stands for, even if saving the file respelled it."""
-
-    def __init__(self, column: str, labels: Sequence[object]) -> None:
-        if not all(isinstance(label, str) for label in labels):
-            raise ValueError(
-                f"the model's column {column!r} mixes text and numbers as categories, which a file "
-                "cannot tell apart; fit it as text, or predict from Python"
-            )
-        self._column, self._labels = column, set(labels)
-        self._respelled: dict[object, list[str]] = defaultdict(list)
-        for label in map(str, labels):
-            self._respelled[_meaning(label)].append(label)
-        self._warned = False
-
-    def label(self, cell: str) -> str | None:
-        for spelling in (cell, tidy(cell)):
-            if spelling in self._labels:
-                return spelling
-        if len(candidates := self._respelled.get(_meaning(cell), [])) == 1:
-            return candidates[0]
-        if (unseen := plain_label(cell)) is not None and not self._warned:
-            self._warned = True
-            warnings.warn(
-                f"column {self._column!r} has categories that training did not, such as "
-                f"{excerpt(unseen)}; they are scored as the training average",
-                stacklevel=1,
-            )
-        return unseen
-
-
-def _meaning(label: str) -> object:
-    """What survives a spreadsheet or a typed file: 02134 becomes 2134.0, and True becomes TRUE."""
-    label = tidy(label)
-    if re.fullmatch(r"-?\d+(\.0*)?", label):
-        return Decimal(label)
-    return label.lower() if label.lower() in ("true", "false") else label
+def _label(categories: Categories, cell: str) -> str | None:
+    """A mark such as NA is a missing value, unless the model has it as a category."""
+    return cell if categories.vocabulary.find(cell) is not None else plain_label(cell)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables import notation as written
-from gpustump.cli.tables.cells import CellError, Cells, plain_label, raise_together, tidy
+from gpustump.cli.tables.cells import CellError, Cells, plain_label, raise_together
 from gpustump.cli.tables.dates import DateReader, first_year_of, refuse_other_centuries
 from gpustump.cli.tables.files import TableFile, open_table
 from gpustump.cli.tables.identifiers import counts_rows, looks_like_an_id
@@ -19,6 +19,7 @@ from gpustump.cli.tables.notation import Notation
 from gpustump.cli.tables.notes import Notes
 from gpustump.cli.terminal import counted, listing
 from gpustump.data.arrays import Flags
+from gpustump.data.vocabulary import tidy
 
 _REMEDY = ", or list the column in --categorical or --drop"
 _FEW_LABELS = 1000

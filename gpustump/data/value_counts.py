@@ -16,15 +16,15 @@ _WEIGHT_BITS = 20  # which leaves a float64 room to add up 2^32 rows
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class ValueCounts:
     """Distinct values, rising, and their running weight. NaN is not among them."""
 
     values: NDArray[Any]
     running: NDArray[Any]  # (values + 1,): value i weighs running[i + 1] - running[i]
 
     @classmethod
-    def of(cls, values: NDArray[Any], weights: NDArray[Any] | None) -> "Tally":
-        """Tally rows that have these weights (None for 1). It may sort `values` in place."""
+    def of(cls, values: NDArray[Any], weights: NDArray[Any] | None) -> "ValueCounts":
+        """ValueCounts rows that have these weights (None for 1). It may sort `values` in place."""
         if weights is None:
             values.sort()
         else:
@@ -38,7 +38,7 @@ class Tally:
         return cls(distinct, np.concatenate(([0], weights.cumsum()))[rows_before])
 
     @classmethod
-    def merge(cls, parts: Sequence["Tally"]) -> "Tally":
+    def merge(cls, parts: Sequence["ValueCounts"]) -> "ValueCounts":
         """The tally of all the rows of several tallies."""
         if len(parts) == 1:
             return parts[0]
@@ -52,9 +52,9 @@ class Tally:
         """The weight of each value."""
         return self.running[1:] - self.running[:-1]
 
-    def section(self, first: int, stop: int) -> "Tally":
+    def section(self, first: int, stop: int) -> "ValueCounts":
         """The values from index `first` up to `stop`. Its running weight does not start at 0."""
-        return Tally(self.values[first:stop], self.running[first : stop + 1])
+        return ValueCounts(self.values[first:stop], self.running[first : stop + 1])
 
 
 def weight_unit(sample_weights: Floats | None) -> float:
@@ -73,8 +73,8 @@ def round_weights(weights: Floats | None, unit: float) -> Floats | None:
 
 def sparse_tallies(
     table: SparseTable, features: Integers, rows: Integers | None, weights: Floats | None
-) -> Iterator[Tally]:
-    """Tally each feature in `rows` (None for all), which have these rounded weights."""
+) -> Iterator[ValueCounts]:
+    """ValueCounts each feature in `rows` (None for all), which have these rounded weights."""
     matrix = table.matrix if rows is None else table.matrix[rows]
     columns = matrix[:, features].tocsc()
     if weights is None:
@@ -86,4 +86,4 @@ def sparse_tallies(
         if len(values) < len(weights):  # One zero stands for all the rows that have no entry.
             values = np.append(values, table.dtype.type(0))
             stored_weights = np.append(stored_weights, total - stored_weights.sum())
-        yield Tally.of(values, stored_weights)
+        yield ValueCounts.of(values, stored_weights)
