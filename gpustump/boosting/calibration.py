@@ -67,8 +67,11 @@ def _minimise_loss(
     largest = largest_scale * typical
     bounds = [(min(_FAINTEST_LOG_ODDS, largest), largest), (0, 1)]
     first = [min(TEXTBOOK_SCALE * typical, 4.0), 0.0]
-    precision = {"ftol": 0, "gtol": 1e-9, "maxfun": 100}
-    found = minimize(loss_and_gradient, first, jac=True, bounds=bounds, options=precision)
+    # TNC calls no BLAS, whose threads make the other methods crawl on a busy machine.
+    precision = {"ftol": 0, "xtol": 1e-7, "gtol": 1e-9, "scale": np.ones(2)}
+    found = minimize(
+        loss_and_gradient, first, method="TNC", jac=True, bounds=bounds, options=precision
+    )
     size, share = found.x
     return Calibration(size / typical, _rounded(share) * prior), found.fun
 

@@ -25,7 +25,7 @@ from gpustump.model.ensemble import Additive, Ensemble
 from gpustump.model.features import Features
 from gpustump.model.stump import Stump
 
-_CLEAR_TREND = 3.0  # standard errors
+_CLEAR_TREND = 2.0  # standard errors
 _IDLE_IMPORTANCE = 0.05
 
 

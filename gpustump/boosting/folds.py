@@ -4,6 +4,7 @@ A row of weight n is dealt as n rows, in an order that depends only on what the 
 table of counts gets the same folds as the rows that it counts, in whatever order.
 """
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -19,6 +20,7 @@ N_FOLDS = 3
 
 _ROWS_PER_ROUND = 25  # With this many rows of a class for each round, training scores will do.
 _MOST_RARE_ROWS = 5000
+_THINNEST = 2  # A class is thinly sampled if it has more rows than this for each one drawn.
 _ROWS_FOR_ONE_FOLD = 1500  # outside the largest class
 _MOST_REPEATS = 10_000  # of one row, which keeps a class's total within what NumPy can deal
 
@@ -29,7 +31,7 @@ def overfitted_boosters(census: Census, n_rounds: list[int]) -> Flags:
     own = totals[-len(n_rounds) :]
     rarer = np.minimum(own, totals.sum() - own)
     # A fold of a much smaller sample would overfit more than the model does.
-    limit = min(_MOST_RARE_ROWS, 2 * class_sample_size(census))
+    limit = min(_MOST_RARE_ROWS, _THINNEST * class_sample_size(census))
     return rarer < np.minimum(_ROWS_PER_ROUND * np.array(n_rounds), limit)
 
 
@@ -56,6 +58,21 @@ def deal(sample: Examples, bins: Bins, features: Features, census: Census) -> Fl
         shares = _deal_groups(group_sizes) / group_sizes
         folds[:, start:stop] = shares[:, group_of_row] * weights
     return folds
+
+
+def training_rows(sample: Examples, folds: Floats, fold: int, census: Census) -> Examples:
+    """The rows of the sample that train the model which is tested on one fold.
+
+    Two kinds of class train with all their rows. One has a single row. The other is only thinly
+    sampled, so a missing row would stand for many that the real model has seen.
+    """
+    assert sample.weights is not None
+    weights = np.delete(folds, fold, axis=0).sum(axis=0)
+    is_emptied = np.add.reduceat(weights, sample.bounds[:-1]) == 0
+    is_thin = census.sizes > _THINNEST * class_sample_size(census)
+    weights = np.where((is_emptied | is_thin)[sample.codes()], sample.weights, weights)
+    renumbered = replace(sample, rows=np.arange(len(weights)), weights=weights)
+    return renumbered.select(np.flatnonzero(weights))
 
 
 def _deal_groups(sizes: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -1,7 +1,6 @@
 """Choosing the scores that probabilities are fitted to: the training scores, or held-out ones."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,12 +13,11 @@ from gpustump.boosting.calibration import (
     prior_log_odds,
 )
 from gpustump.boosting.driver import Booster, Ending, boost
-from gpustump.boosting.folds import count_folds, deal, overfitted_boosters
+from gpustump.boosting.folds import count_folds, deal, overfitted_boosters, training_rows
 from gpustump.boosting.rules import Rule
 from gpustump.boosting.splits import SplitSearch
 from gpustump.boosting.start import Binned, Start, Training
 from gpustump.data.arrays import Flags, Floats
-from gpustump.data.examples import Examples
 from gpustump.data.table import Table
 from gpustump.model.ensemble import Additive
 from gpustump.model.stump import Stump
@@ -57,7 +55,7 @@ def fit_probabilities(
         # A handful of held-out rows prove little, so the training scores count as a few more.
         parts.append((scores, codes, sample.weights / census.total() * _TRUSTED_ROWS))
     for fold in range(n_folds):
-        rest = _training_rows(sample, np.delete(folds, fold, axis=0).sum(axis=0))
+        rest = training_rows(sample, folds, fold, census)
         binned = Binned(features.schema, table, features.edges, rest, bins.take(rest.rows))
         start = Start.one_against_rest(binned)
         refitted = Additive.of(features, _boost(start, search, rule, overfitted, max(n_rounds)))
@@ -80,15 +78,6 @@ def _score(backend: Backend, additive: Additive, table: Table) -> Floats:
     """(boosters, rows)."""
     narrow, columns = table.narrow(additive.steps.features)
     return np.ascontiguousarray(backend.predict(narrow, columns, additive.steps).values.T)
-
-
-def _training_rows(sample: Examples, weights: Floats) -> Examples:
-    """The rows that have some weight. A class of one row is never left without it."""
-    assert sample.weights is not None
-    class_totals = np.add.reduceat(weights, sample.bounds[:-1])
-    weights = np.where(class_totals[sample.codes()] > 0, weights, sample.weights)
-    renumbered = replace(sample, rows=np.arange(len(weights)), weights=weights)
-    return renumbered.select(np.flatnonzero(weights))
 
 
 def _boost(

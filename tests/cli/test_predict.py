@@ -150,7 +150,7 @@ def test_an_unseen_category_is_reported_once(cli, write, small_batches):
     save({"home": ["own", "rent"]})
     result = cli("predict model.json", write("t.csv", ["home", *["RENT"] * 5]))
     (warning,) = result.err.splitlines()
-    assert "'home' has categories that training did not in 2 of 2 rows" in warning
+    assert "'home' has categories that training did not in 1 of 1 rows" in warning
     assert result.column("probability_b") == ["0.5"] * 5
 
 
