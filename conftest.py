@@ -39,12 +39,12 @@ def _has_card():
 HAS_CARD = _has_card()
 EMULATED = not HAS_CARD and sys.platform == "linux" and shutil.which("g++") is not None
 if EMULATED:
-    from tests import emulator
+    from tests.support import emulator
 
     emulator.install()
 
 # Looking for a module's examples imports it, and these need optional libraries.
-collect_ignore = ["gpustump/backends/cupy", "gpustump/cluster"]
+collect_ignore = ["gpustump/backends/cupy", "gpustump/cluster", "tests/support/dask_tables.py"]
 
 
 def pytest_addoption(parser):

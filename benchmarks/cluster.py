@@ -18,8 +18,8 @@ from distributed import Client, LocalCluster, wait
 from benchmarks import tables
 from benchmarks.timing import print_header, print_row, processor, seconds, with_peak_bytes
 from gpustump import AdaBoostClassifier
-from gpustump.cluster.shard import Call, Shard
-from gpustump.cluster.shards import Shards
+from gpustump.cluster.actor import Call
+from gpustump.cluster.shards import ClusterShards as Shards
 
 N_FEATURES, N_ROUNDS, N_WORKERS, N_PARTITIONS = 28, 200, 2, 20
 REPEATS = 3
@@ -57,7 +57,7 @@ def round_bytes(X, y):
 
     def measured(shards, question):
         replies, failures = call(shards, question)
-        if question is Shard.histograms:
+        if getattr(question, "__name__", "") == "_histograms":
             messages = Call(0, shards._journal[-1:], question), replies[0]
             sizes.append([len(pickle.dumps(message)) for message in messages])
         return replies, failures

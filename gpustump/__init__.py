@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from gpustump import old_pickles
+
 if TYPE_CHECKING:
     from gpustump.adaboost import AdaBoostClassifier
     from gpustump.backends.choice import available_backends
@@ -12,6 +14,8 @@ if TYPE_CHECKING:
     from gpustump.tree import DecisionStumpClassifier, GreedyTreeClassifier
 
 __version__ = "0.1.0"
+
+old_pickles.install()
 
 __all__ = [
     "AdaBoostClassifier",

@@ -1,35 +1,33 @@
 """The AdaBoost estimator."""
 
-from collections.abc import Callable
-from copy import copy, deepcopy
-from dataclasses import replace
+from collections.abc import Iterator
+from copy import deepcopy
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
-from gpustump.backends.choice import open_backend
-from gpustump.base import warn_of_new_gaps
-from gpustump.boosting.fit import Settings, Validation, fit_ensemble
-from gpustump.boosting.start import Training, bin_table
-from gpustump.data.arrays import Array, Floats, is_dask
-from gpustump.data.categories import Binning
-from gpustump.data.examples import Examples, Sample, read_weights
-from gpustump.data.labels import read_labels
-from gpustump.data.source import open_source
-from gpustump.explain import AdditiveClassifier
-from gpustump.model.ensemble import Ensemble
-from gpustump.model.features import Features
-from gpustump.model.probability import (
-    drop_single_booster,
-    in_blocks,
-    likeliest,
-    log_probabilities,
-    probabilities,
+from gpustump.base import Classifier
+from gpustump.boosted import BoostedEstimator
+from gpustump.boosting.adaboost.fit import Settings, Validation, fit_adaboost
+from gpustump.boosting.adaboost.sample import ClassSample, draw_by_class, hold_out
+from gpustump.boosting.adaboost.staged import (
+    history_of,
+    staged_accuracies,
+    staged_scores,
+    staged_weights,
 )
-from gpustump.model.split import Split
+from gpustump.boosting.by_class import check_weight_count
+from gpustump.boosting.training import Training
+from gpustump.data.arrays import Array, Floats
+from gpustump.data.categories import Binning
+from gpustump.data.dataset import Dataset
+from gpustump.data.partition import Inputs
+from gpustump.explain.plot.errors import draw_errors
+from gpustump.explain.splits import Split, describe_history
+from gpustump.model.link import drop_single_output, likeliest
 from gpustump.parameters import (
     check_parameters,
     resolve_class_weights,
@@ -37,11 +35,8 @@ from gpustump.parameters import (
     without_base_estimator,
 )
 
-Given: TypeAlias = tuple[Any, Any, Any] | None
-"""The X, y and weights of the validation rows."""
 
-
-class AdaBoostClassifier(AdditiveClassifier):
+class AdaBoostClassifier(Classifier, BoostedEstimator):
     """AdaBoost over decision stumps. It gives the same model, bit for bit, on every backend.
 
     Parameters
@@ -161,52 +156,36 @@ class AdaBoostClassifier(AdditiveClassifier):
         X_val, y_val, sample_weight_val : default=None
             The rows that early stopping watches, in place of `validation_fraction`.
         """
-        given = X_val, y_val, sample_weight_val
-        if any(part is not None for part in given) and (X_val is None or not self.early_stopping):
+        check_parameters(self.get_params(deep=False))
+        given = any(part is not None for part in (X_val, y_val, sample_weight_val))
+        if given and (X_val is None or not self.early_stopping):
             raise ValueError("validation rows need X_val, y_val and early_stopping=True")
-        fit = self._fit_on_cluster if is_dask(X) else self._fit_here
-        model, backend = fit(X, y, sample_weight, None if X_val is None else given)
-        features = model.features.with_labels_only_for(model.additive.bin_scores)
-        self._finish_fit(self._with_features(model, features), backend)
+
+        name, inputs = type(self).__name__, Inputs(X, y, sample_weight)
+        with Training.open(
+            inputs, self.n_jobs, has_classes=True, weights_are_repeats=True
+        ) as training:
+            held_out = None
+            if self.early_stopping and not given:
+                held_out = hold_out(training, self.validation_fraction, self._random_state())
+            training.shards.tell(check_weight_count)
+            n_boosters = len(training.dataset.totals.scored_classes)
+            training.open_backends(self.backend, self.n_estimators * n_boosters)
+            training.learn_bins(self._binning(), name)
+
+            watched = None if held_out is None else held_out()
+            if given:
+                validation_inputs = Inputs(X_val, y_val, sample_weight_val)
+                with training.open_validation(validation_inputs, name) as validation:
+                    watched = draw_by_class(validation)
+            model = fit_adaboost(training, self._settings(training.dataset, watched))
+        self._finish_fit(model, training.backend_name)
         return self
 
-    @staticmethod
-    def _with_features(model: Ensemble, features: Features) -> Ensemble:
-        return replace(model, additive=replace(model.additive, features=features))
-
-    def _fit_here(self, X: Any, y: Any, sample_weight: Any, given: Given) -> tuple[Ensemble, str]:
-        source, examples = self._read_training(X, y, sample_weight)
-        held_out = None
-        if self.early_stopping and not given:
-            random = check_random_state(self.random_state or 0)
-            if self.warm_start:  # Every fit must then hold out the same rows.
-                random = deepcopy(random)
-            examples, held_out = examples.hold_out(self.validation_fraction, random)
-        rounds = self.n_estimators * examples.census.n_boosters
-        with self._fitting_backend(source, rounds) as backend:
-            binned = bin_table(backend, source, examples, self._binning())
-            watched = held_out.sample(binned.table) if held_out else self._watched(binned, given)
-            return fit_ensemble(backend, binned, self._settings(binned, watched)), backend.name
-
-    def _fit_on_cluster(self, X: Any, y: Any, weights: Any, given: Given) -> tuple[Ensemble, str]:
-        from gpustump.cluster.rows import ClusterRows
-        from gpustump.cluster.training import ClusterTraining
-
-        check_parameters(self.get_params(deep=False))
-        if self.early_stopping and not given:
-            raise ValueError(
-                "validation_fraction cannot hold rows out of a Dask collection; for "
-                "early_stopping pass X_val and y_val, in memory or as Dask collections"
-            )
-        # The client only scores bounded samples, so it needs neither a compiler nor a GPU.
-        with (
-            open_backend("numpy", None) as here,
-            ClusterRows.open(X, y, weights, self.n_jobs) as rows,
-        ):
-            binning, parallel = self._binning(), here.threads.map
-            training = ClusterTraining(rows, binning, parallel, self.backend, self.n_estimators)
-            settings = self._settings(training, self._watched(training, given))
-            return fit_ensemble(here, training, settings), training.backend
+    def _random_state(self) -> np.random.RandomState:
+        random = check_random_state(self.random_state or 0)
+        # With a warm start, every fit must hold out the same rows.
+        return deepcopy(random) if self.warm_start else random
 
     def _binning(self) -> Binning:
         keeps_levels = self.monotonic_cst is not None
@@ -214,75 +193,83 @@ class AdaBoostClassifier(AdditiveClassifier):
             self.categorical_features, self.max_bins, keeps_levels, self.min_samples_leaf
         )
 
-    def _watched(self, training: Training, given: Given) -> Sample | None:
-        """The sample of the given validation rows."""
-        if given is None:
-            return None
-        (X, y, weights), schema, classes = given, training.schema, training.census.classes
-        if is_dask(X):
-            from gpustump.cluster.rows import validation_sample
-
-            return validation_sample(X, y, weights, schema, classes, self.n_jobs)
-        table, _ = schema.encode(open_source(X), np.arange(schema.n_features), type(self).__name__)
-        labels = read_labels(y, table.n_rows, "y_val").recode(classes, "y_val")
-        weights = read_weights(weights, table.n_rows, "sample_weight_val")
-        return Examples.group(labels, weights).sample(table)
-
-    def _settings(self, training: Training, watched: Sample | None) -> Settings:
+    def _settings(self, dataset: Dataset, watched: ClassSample | None) -> Settings:
         earlier = vars(self).get("model_") if self.warm_start else None
-        if earlier is not None and earlier.n_rounds > self.n_estimators:
+        if earlier is not None and self.n_estimators_ > self.n_estimators:
             raise ValueError(
-                f"n_estimators={self.n_estimators} is below the {earlier.n_rounds} rounds already "
-                "fitted; raise it, or set warm_start=False"
+                f"n_estimators={self.n_estimators} is below the {self.n_estimators_} rounds "
+                "already fitted; raise it, or set warm_start=False"
             )
-        census = training.census
+        n_classes = len(dataset.totals.classes)
         return Settings(
             n_rounds=self.n_estimators,
             learning_rate=float(self.learning_rate),
             algorithm=self.algorithm,
             min_leaf=self.min_samples_leaf,
-            directions=resolve_directions(self.monotonic_cst, training.schema, len(census.classes)),
-            class_weights=resolve_class_weights(self.class_weight, census),
+            directions=resolve_directions(self.monotonic_cst, dataset.schema, n_classes),
+            class_weights=resolve_class_weights(self.class_weight, dataset.totals),
             validation=None if watched is None else Validation(watched, self.n_iter_no_change),
             earlier=earlier,
             verbose=bool(self.verbose),
         )
 
     def decision_function(self, X: Any) -> Array:
-        """The sum of the stumps: (rows,), positive for `classes_[1]`; or (rows, classes)."""
-        return self._from_scores(X, drop_single_booster)
+        """The score: (rows,), positive for `classes_[1]`; or (rows, classes)."""
+        return self._scorer().score(self._model(), drop_single_output, X)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's most likely class, as a NumPy array."""
-        return self._from_scores(X, partial(likeliest, self.classes_))
+        return self._scorer().score(self._model(), partial(likeliest, self.classes_), X)
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each class, (rows, classes)."""
-        return self._from_scores(X, partial(probabilities, scale=self.probability_scale_))
+        model = self._model()
+        return self._scorer().score(model, model.link.probabilities, X)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
-        return self._from_scores(X, partial(log_probabilities, scale=self.probability_scale_))
+        model = self._model()
+        return self._scorer().score(model, model.link.log_probabilities, X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of `predict`, weighted by `sample_weight`."""
-        if not is_dask(X):
-            return super().score(X, y, sample_weight)
-        from gpustump.cluster.scoring import cluster_accuracy
+    def staged_decision_function(self, X: Any) -> Iterator[Array]:
+        """Yield `decision_function` as it stood after each round."""
+        return map(drop_single_output, staged_scores(self._model(), self._scorer(), X))
 
-        self._fitted()
-        return cluster_accuracy(self.score, X, y, sample_weight)
+    def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
+        """Yield `predict` as it stood after each round."""
+        stages = staged_scores(self._model(), self._scorer(), X)
+        return (likeliest(self.classes_, scores) for scores in stages)
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Array]:
+        """Yield `predict_proba` after each round, with the final model's calibration."""
+        model = self._model()
+        return map(model.link.probabilities, staged_scores(model, self._scorer(), X))
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """Yield the accuracy after each round."""
+        return staged_accuracies(self._model(), self._scorer(), X, y, sample_weight)
+
+    def staged_sample_weights(
+        self, X: Any, y: Any, sample_weight: Any = None, *, normalize: bool = True
+    ) -> Iterator[Floats]:
+        """Yield the weight of each row after each round: (rows,), or (rows, classes).
+
+        Each round multiplies a row's weight by exp(-y w f(x)). With `normalize` the weights then
+        sum to 1; without, they are the running product, starting from `sample_weight`.
+        """
+        return staged_weights(self._model(), self._scorer(), X, y, sample_weight, normalize)
 
     @property
     def n_estimators_(self) -> int:
         """The number of rounds in the model."""
-        return self._model().n_rounds
+        return history_of(self._model()).n_rounds
 
     @property
     def stumps_(self) -> list[Split] | list[list[Split]]:
         """Each round's stump. With more than two classes, a list of them for each class."""
         model = self._model()
-        return model.splits[0] if len(model.splits) == 1 else model.splits
+        splits = describe_history(model, history_of(model))
+        return splits[0] if len(splits) == 1 else splits
 
     @property
     def estimator_weights_(self) -> Floats:
@@ -295,41 +282,18 @@ class AdaBoostClassifier(AdditiveClassifier):
         return self._by_round("error", after_end=0.5)
 
     @property
-    def intercept_(self) -> Any:
-        """The mean score of the training rows: a float, or one per class."""
-        intercept = self._model().additive.intercept
-        return float(intercept[0]) if len(intercept) == 1 else intercept.copy()
-
-    @property
-    def feature_importances_(self) -> Floats:
-        """Each feature's share of the mean absolute contribution to the training scores."""
-        return self._model().additive.importances()
-
-    @property
     def probability_scale_(self) -> float:
         """The k for which probability is sigmoid(k x score)."""
-        return self._model().probability_scale
+        return self._model().link.scale
 
     def _by_round(self, field: str, after_end: float) -> Floats:
+        history = history_of(self._model())
+        table = np.full((history.n_rounds, len(history.stumps)), after_end)
+        for output, stumps in enumerate(history.stumps):
+            table[: len(stumps), output] = [getattr(stump, field) for stump in stumps]
+        return drop_single_output(table)
+
+    def _plot_errors(self, X: Any, y: Any, outputs: list[int]) -> Any:
         model = self._model()
-        table = np.full((model.n_rounds, len(model.stumps)), after_end)
-        for booster, stumps in enumerate(model.stumps):
-            table[: len(stumps), booster] = [getattr(stump, field) for stump in stumps]
-        return drop_single_booster(table)
-
-    def _from_scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        """`finish` of the (rows, boosters) scores."""
-        additive = self._model().additive
-        if is_dask(X):
-            from gpustump.cluster.scoring import score_lazily
-
-            # The copy keeps this model, even if the estimator is fitted again before it is used.
-            score = partial(copy(self)._from_scores, finish=finish)
-            return score_lazily(X, score, finish, len(additive.intercept), self.classes_)
-        steps = additive.steps
-        table, columns = self._read_features(X, steps.features)
-        with self._scoring_backend(table, columns) as backend:
-            scores, saw_missing = backend.predict(table, columns, steps)
-            result = in_blocks(finish, scores, backend.threads.map)
-        warn_of_new_gaps(additive.features, steps.features, saw_missing)
-        return result
+        errors = None if X is None else [1 - accuracy for accuracy in self.staged_score(X, y)]
+        return draw_errors(model, history_of(model), outputs, errors)

@@ -2,19 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
 from gpustump.adaboost import AdaBoostClassifier
 from gpustump.backends.choice import NAMES, require_usable, why_unusable
-from gpustump.base import Classifier
-from gpustump.boosting.start import binned_at
+from gpustump.backends.shard import Shard
+from gpustump.base import Estimator
+from gpustump.boosting.training import Training
 from gpustump.data.arrays import namespace, to_host
-from gpustump.data.source import open_source
+from gpustump.data.partition import Inputs
+from gpustump.data.source import refuse_dask
 from gpustump.parameters import check_parameters
 
 
@@ -67,7 +70,7 @@ class Comparison:
 def compare_backends(
     X: Any,
     y: Any,
-    estimator: Classifier | None = None,
+    estimator: Estimator | None = None,
     *,
     backends: Sequence[str] | None = None,
     repeats: int = 3,
@@ -78,7 +81,7 @@ def compare_backends(
     ----------
     X, y
         As for `fit`.
-    estimator : a gpustump classifier, default=None
+    estimator : a gpustump estimator, default=None
         Copies of it are fitted. None means `AdaBoostClassifier()`.
     backends : list of str, default=None
         None means all that can run here. A named backend that cannot run raises an error.
@@ -87,12 +90,12 @@ def compare_backends(
     """
     check_parameters({"repeats": repeats})
     estimator = AdaBoostClassifier() if estimator is None else estimator
-    if not isinstance(estimator, Classifier):
-        raise TypeError(f"estimator must be a gpustump classifier, not {type(estimator).__name__}")
+    if not isinstance(estimator, Estimator):
+        raise TypeError(f"estimator must be a gpustump estimator, not {type(estimator).__name__}")
     if backends is not None and not (len(backends) and set(backends) <= set(NAMES)):
         raise ValueError(f"backends must be a list drawn from {list(NAMES)}, not {backends!r}")
 
-    open_source(X)  # Refuses a Dask collection, whose phases happen on its workers.
+    refuse_dask(X)  # Its phases happen on its workers.
     timings, unusable, results = {}, {}, []
     for name in NAMES if backends is None else backends:
         began = perf_counter()
@@ -101,7 +104,7 @@ def compare_backends(
             continue
         require_usable(name)
         model = clone(estimator).set_params(backend=name)
-        _time(model, X, y)
+        _predict(model.fit(X, y), X)
         first_run = perf_counter() - began
         runs = [_time(clone(model), X, y) for _ in range(repeats)]
         warm = [median(phase) for phase in zip(*runs, strict=True)]
@@ -110,17 +113,37 @@ def compare_backends(
     return Comparison(timings, all(result == results[0] for result in results), unusable)
 
 
-def _time(model: Classifier, X: Any, y: Any) -> tuple[float, float, float]:
+def _time(model: Estimator, X: Any, y: Any) -> tuple[float, float, float]:
     """The seconds taken to bin, to boost and to predict."""
     began = perf_counter()
+    _bin(model, X, y)
+    binned = perf_counter()
     model.fit(X, y)
     fitted = perf_counter()
-    if (xp := namespace(model.predict_proba(X))) is not np:
+    _predict(model, X)
+    fitting = fitted - binned
+    binning = min(binned - began, fitting)
+    return binning, fitting - binning, perf_counter() - fitted
+
+
+def _predict(model: Estimator, X: Any) -> None:
+    predict: Any = getattr(model, "predict_proba", model.predict)
+    if (xp := namespace(predict(X))) is not np:
         xp.cuda.get_current_stream().synchronize()
-    return binned_at.get() - began, fitted - binned_at.get(), perf_counter() - fitted
 
 
-def _fingerprint(model: Classifier, X: Any) -> tuple[object, bytes]:
+def _bin(model: Estimator, X: Any, y: Any) -> None:
+    """The first part of a fit, on its own."""
+    has_classes = is_classifier(model)
+    with Training.open(
+        Inputs(X, y), model.n_jobs, has_classes, weights_are_repeats=True
+    ) as training:
+        training.open_backends(model.backend, rounds=1)
+        training.learn_bins(model._binning(), type(model).__name__)
+        training.shards.ask(partial(Shard.bin, edges=training.dataset.edges))
+
+
+def _fingerprint(model: Estimator, X: Any) -> tuple[object, bytes]:
     """Scores come before probabilities, whose last bit depends on the device's exp()."""
     score: Any = getattr(model, "decision_function", model.predict_proba)
     return getattr(model, "stumps_", None), to_host(score(X)).tobytes()

@@ -10,11 +10,11 @@ import numpy as np
 
 from gpustump.backends.choice import NAMES
 from gpustump.data.arrays import Floats
-from gpustump.data.census import Census
 from gpustump.data.edges import MAX_BINS
 from gpustump.data.schema import Schema
+from gpustump.data.totals import ClassTotals
+from gpustump.model.history import MAX_ROUNDS
 
-MAX_ROUNDS = 1_000_000
 MAX_LEARNING_RATE = 1e6
 MAX_THREADS = 1024
 
@@ -153,14 +153,14 @@ def resolve_directions(monotonic_cst: Any, schema: Schema, n_classes: int) -> di
     return {feature: int(direction) for feature, direction in given.items() if direction}
 
 
-def resolve_class_weights(class_weight: Any, census: Census) -> Floats | None:
+def resolve_class_weights(class_weight: Any, totals: ClassTotals) -> Floats | None:
     """Each class's weight. A class that the dict leaves out has weight 1."""
     if class_weight is None:
         return None
     if not isinstance(class_weight, Mapping):
-        totals = census.class_weights()
-        return totals.min() / totals
-    classes = census.classes.tolist()
+        sums = totals.weights()
+        return sums.min() / sums
+    classes = totals.classes.tolist()
     unknown = [label for label in class_weight if label not in classes]
     # A fold of a cross-validation may lack a class. That is harmless if every other is named.
     if unknown and len(class_weight) - len(unknown) < len(classes):

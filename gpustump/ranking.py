@@ -7,12 +7,12 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.boosting.nodes import Ground, NodeSearch
 from gpustump.boosting.splits import TOLERANCE
 from gpustump.data.arrays import Floats, Integers
-from gpustump.model.printable import printable
-from gpustump.model.split import Split, describe_classes, describe_no_split
+from gpustump.explain.splits import Split, describe_classes, describe_no_split
+from gpustump.text import printable
 from gpustump.tree import DecisionStumpClassifier, binned_rows
+from gpustump.trees.nodes import Ground, NodeSearch
 
 _MOST_ROWS_SHOWN = 50
 _WIDEST_RULE = 100

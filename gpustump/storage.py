@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from gpustump.adaboost import AdaBoostClassifier
-from gpustump.base import Classifier
-from gpustump.model.format.saved import Saved, read_saved
+from gpustump.base import Estimator
+from gpustump.export.format.saved import Saved, read_saved
 from gpustump.parameters import check_parameters
 from gpustump.tree import DecisionStumpClassifier, GreedyTreeClassifier
 
@@ -25,7 +25,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     return read_saved(Path(path), build_estimator)
 
 
-def build_estimator(saved: Saved) -> Classifier:
+def build_estimator(saved: Saved) -> Estimator:
     """The fitted estimator that the data describes."""
     check_parameters(saved.parameters)
     estimator = _ESTIMATORS[saved.estimator](**saved.parameters)

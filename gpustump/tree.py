@@ -2,21 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.choice import open_backend
-from gpustump.base import Classifier, warn_of_new_gaps
-from gpustump.boosting.growth import grow_tree
-from gpustump.boosting.nodes import Ground
-from gpustump.boosting.pruning import is_large, prune
-from gpustump.boosting.start import Binned, bin_table
-from gpustump.data.arrays import Array, Floats, namespace
+from gpustump.base import Classifier
+from gpustump.boosting.by_class import bin_by_class, check_weight_count
+from gpustump.boosting.training import Training
+from gpustump.data.arrays import Array, Floats, namespace, to_host
 from gpustump.data.categories import Binning
-from gpustump.model.split import Split, describe_no_split
+from gpustump.data.partition import Inputs
+from gpustump.data.source import refuse_dask
+from gpustump.explain.rules import tree_rules, tree_splits
+from gpustump.explain.splits import Split, describe_no_split
+from gpustump.model.scoring import warn_of_new_gaps
 from gpustump.model.tree import Tree
+from gpustump.parameters import check_parameters
+from gpustump.trees.growth import grow_tree
+from gpustump.trees.nodes import BinnedRows, Ground
+from gpustump.trees.pruning import is_large, prune
 
 _ROUNDS_PER_LEVEL = 4  # of boosting, that take about as long as one level of a tree
 _USUAL_DEPTH = 20  # of a row in a tree that has no limit
@@ -41,12 +49,12 @@ class TreeClassifier(Classifier):
         if self._is_pruned(tree):
             tree = prune(tree)
         features = tree.features.with_labels_only_for({fork.feature for fork in tree.forks})
-        self._finish_fit(self._with_features(tree, features), backend)
+        self._finish_fit(replace(tree, features=features), backend)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's most likely class, as a NumPy array."""
-        return self._labels(self._look_up(self._tree().winners, X))
+        return self.classes_.take(to_host(self._look_up(self._tree().winners, X)))
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the training weight where each row ends, (rows, classes)."""
@@ -67,7 +75,10 @@ class TreeClassifier(Classifier):
         return self._tree().importances()
 
     def __str__(self) -> str:
-        return "\n".join(self._tree().rules()) if "model_" in vars(self) else repr(self)
+        return "\n".join(tree_rules(self._tree())) if "model_" in vars(self) else repr(self)
+
+    def _binning(self) -> Binning:
+        return Binning(self.categorical_features, self.max_bins, min_leaf=self.min_samples_leaf)
 
     def _is_pruned(self, tree: Tree) -> bool:
         """A stump, a tree of unlimited depth and one with a leaf size are exactly as asked for."""
@@ -80,30 +91,40 @@ class TreeClassifier(Classifier):
 
     def _look_up(self, by_node: NDArray[Any], X: Any) -> Array:
         tree = self._tree()
-        table, columns = self._read_features(X, tree.routes.used)
+        table, columns = self._scorer().read(tree.features.schema, X, tree.routes.used)
         # The descent needs no kernel, only a backend's threads or device.
         name = "numpy" if table.device is None else "cupy"
         with open_backend(name, self.n_jobs, table.device) as backend:
             ends, saw_missing = tree.routes.descend(table, columns, backend.threads.map)
             result = namespace(ends).asarray(by_node).take(ends, axis=0)
         outcome = "those rows take the class shares of the node that asks for the value"
-        warn_of_new_gaps(tree.features, tree.routes.used, saw_missing, outcome)
+        features, used = tree.features, tree.routes.used
+        without_gaps = used[features.sizes[features.edges.offsets[used + 1] - 1] == 0]
+        warn_of_new_gaps(features.schema, used, saw_missing, without_gaps, outcome)
         return result
 
 
 @contextmanager
 def binned_rows(
     estimator: TreeClassifier, X: Any, y: Any, sample_weight: Any
-) -> Iterator[tuple[Binned, Ground, str]]:
+) -> Iterator[tuple[BinnedRows, Ground, str]]:
     """The training rows, binned and counted on the estimator's backend, and that backend's name."""
-    source, examples = estimator._read_training(X, y, sample_weight)
-    levels = min(estimator.max_depth or _USUAL_DEPTH, _USUAL_DEPTH)
-    # Most of a tree's work is the host's, so a GPU would not repay its start.
-    with estimator._fitting_backend(source, _ROUNDS_PER_LEVEL * levels, upload=False) as backend:
-        listed, max_bins = estimator.categorical_features, estimator.max_bins
-        binning = Binning(listed, max_bins, min_leaf=estimator.min_samples_leaf)
-        binned = bin_table(backend, source, examples, binning)
-        yield binned, Ground(binned, estimator.criterion, estimator.min_samples_leaf), backend.name
+    check_parameters(estimator.get_params(deep=False))
+    refuse_dask(X)
+    inputs = Inputs(X, y, sample_weight)
+    with Training.open(
+        inputs, estimator.n_jobs, has_classes=True, weights_are_repeats=True
+    ) as training:
+        training.shards.tell(check_weight_count)
+        levels = min(estimator.max_depth or _USUAL_DEPTH, _USUAL_DEPTH)
+        # Most of a tree's work is the host's, so a GPU would not repay its start.
+        training.open_backends(estimator.backend, _ROUNDS_PER_LEVEL * levels, upload=False)
+        training.learn_bins(estimator._binning(), type(estimator).__name__)
+        schema, edges = training.dataset.schema, training.dataset.edges
+        [(rows, bins)] = training.shards.ask(partial(bin_by_class, edges=edges))
+        binned = BinnedRows(schema, edges, rows, bins)
+        ground = Ground(binned, estimator.criterion, estimator.min_samples_leaf)
+        yield binned, ground, training.backend_name
 
 
 class DecisionStumpClassifier(TreeClassifier):
@@ -143,7 +164,9 @@ class DecisionStumpClassifier(TreeClassifier):
     def split_(self) -> Split:
         """The split. Its feature is None if no column could be split."""
         tree = self._tree()
-        return tree.splits[0] if tree.forks else describe_no_split(tree.features, tree.classes)
+        return (
+            tree_splits(tree)[0] if tree.forks else describe_no_split(tree.features, tree.classes)
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -211,7 +234,7 @@ class GreedyTreeClassifier(TreeClassifier):
     @property
     def splits_(self) -> list[Split]:
         """Every split: the root's first, and each after its parent's."""
-        return self._tree().splits
+        return tree_splits(self._tree())
 
     def get_depth(self) -> int:
         """The most splits between the root and a leaf."""

@@ -14,7 +14,7 @@ from gpustump import (
     load,
     rank_splits,
 )
-from tests.saved_models.write_v1 import FOLDER, labels, made_up_table
+from tests.export.saved_models.write_v1 import FOLDER, labels, made_up_table
 
 ESTIMATORS = [AdaBoostClassifier, DecisionStumpClassifier, GreedyTreeClassifier]
 

@@ -9,11 +9,12 @@ import pytest
 from scipy import sparse
 
 from gpustump import AdaBoostClassifier
-from gpustump.boosting.start import MAX_HISTOGRAM_CELLS, MAX_WEIGHTS
+from gpustump.boosting.by_class import MAX_WEIGHTS
+from gpustump.data.dataset import MAX_HISTOGRAM_CELLS
 from gpustump.data.labels import MAX_CLASSES
 from gpustump.data.source import MAX_FEATURES, open_source
 from gpustump.parameters import MAX_ROUNDS, MAX_THREADS
-from tests.data.models import fit
+from tests.support.models import fit
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from sklearn.model_selection import GridSearchCV
 import gpustump
 from gpustump import AdaBoostClassifier
 from gpustump.backends import threads
-from tests.data.models import fingerprint, fit, small_table
+from tests.support.models import fingerprint, fit, small_table
 
 ROOT = Path(gpustump.__file__).parent.parent
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process controls")

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from gpustump.backends.interface import Scores
+from gpustump.backends.steps import Steps
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Array, Flags, Floats, Integers
 from gpustump.data.table import Table
-from gpustump.model.steps import Steps
 
 BLOCK_CELLS = 1 << 19
 

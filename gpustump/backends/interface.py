@@ -13,11 +13,11 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from gpustump.backends.steps import Steps
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers
 from gpustump.data.edges import Edges
 from gpustump.data.table import Table
-from gpustump.model.steps import Steps
 
 LIGHTEST_WEIGHT = 2.0**-1000
 """No row's weight falls below this, so none underflows and drops out of the histogram."""

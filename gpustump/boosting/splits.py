@@ -8,7 +8,7 @@ import numpy as np
 from gpustump.backends.interface import Candidates, Scanner
 from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.data.edges import MAX_BINS
-from gpustump.model.stump import NO_BRANCH
+from gpustump.model.history import NO_BRANCH
 
 TOLERANCE = 1e-12
 """Costs this close are tied, the total weight being 1."""

@@ -64,7 +64,7 @@ def _describe(error: Exception) -> str:
 
 
 def _report(level: str, message: str) -> None:
-    from gpustump.model.printable import (
+    from gpustump.text import (
         printable,  # It needs NumPy, which --help must not wait for.
     )
 

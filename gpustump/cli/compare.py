@@ -11,8 +11,8 @@ from gpustump.cli.constraints import Constraints
 from gpustump.cli.tables.training import read_training
 from gpustump.cli.terminal import counted
 from gpustump.compare import compare_backends
-from gpustump.model.printable import printable
 from gpustump.parameters import check_parameters
+from gpustump.text import printable
 
 SYNTHETIC_SHAPE = (100_000, 28)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from gpustump.cli.tables.training import Training
+from gpustump.cli.tables.training import TrainingFile
 from gpustump.cli.terminal import listing, print_section
 from gpustump.data.labels import read_labels
 
@@ -19,7 +19,7 @@ class Constraints:
     positive_sorts_last: bool
 
     @classmethod
-    def of(cls, rows: Training, positive: str | None) -> Constraints:
+    def of(cls, rows: TrainingFile, positive: str | None) -> Constraints:
         """Without `--positive`, the class is the one that sorts last."""
         if not rows.directions:
             if positive is not None:

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from gpustump.adaboost import AdaBoostClassifier
 from gpustump.cli.output import check_destination
-from gpustump.model.atomic import replacing
-from gpustump.model.printable import printable
+from gpustump.explain.rules import tree_rules
+from gpustump.export.atomic import replacing
 from gpustump.storage import load
+from gpustump.text import printable
 from gpustump.tree import TreeClassifier
 
 
@@ -40,7 +41,7 @@ def _print_rules(model: TreeClassifier, options: Namespace) -> None:
             f"--{given[0]} needs boosted stumps, and {options.model} holds a "
             f"{type(model).__name__}; leave the option out to print its rules"
         )
-    for rule in model.model_.rules():
+    for rule in tree_rules(model.model_):
         print(printable(rule))
 
 

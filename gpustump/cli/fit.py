@@ -9,18 +9,18 @@ from time import perf_counter
 import numpy as np
 
 from gpustump.adaboost import AdaBoostClassifier
+from gpustump.boosting.by_class import RowsByClass
 from gpustump.cli.arguments import estimator_parameters
 from gpustump.cli.constraints import Constraints
 from gpustump.cli.output import check_destination
 from gpustump.cli.report import print_columns, print_metrics, print_top_features
-from gpustump.cli.tables.training import Training, read_training
+from gpustump.cli.tables.training import TrainingFile, read_training
 from gpustump.cli.terminal import counted
 from gpustump.data.arrays import Flags
-from gpustump.data.examples import Examples
 from gpustump.data.labels import read_labels
-from gpustump.model.format.saved import Saved, write_saved
-from gpustump.model.printable import printable
+from gpustump.export.format.saved import Saved, write_saved
 from gpustump.parameters import check_parameters
+from gpustump.text import printable
 
 
 def run(options: Namespace) -> None:
@@ -68,16 +68,18 @@ def run(options: Namespace) -> None:
         print(f"Saved {printable(options.out)}, fitted on {rows}.")
 
 
-def _group_by_class(rows: Training) -> Examples:
+def _group_by_class(rows: TrainingFile) -> RowsByClass:
     weights = None if rows.weights is None else rows.weights.to_numpy()
     labels = read_labels(rows.labels, len(rows.labels), f"the target {rows.target!r}")
-    examples = Examples.group(labels, weights)
+    examples = RowsByClass.sort(labels, weights)
     if np.count_nonzero(np.diff(examples.bounds)) < 2:
         raise ValueError(f"the target {rows.target!r} needs rows of at least two classes")
-    return examples.for_training()
+    has_rows = np.diff(examples.bounds) > 0
+    bounds = np.append(0, examples.bounds[1:][has_rows])
+    return RowsByClass(examples.classes[has_rows], examples.rows, bounds, examples.weights)
 
 
-def _hold_out(n_rows: int, examples: Examples, share: float, seed: int) -> Flags:
+def _hold_out(n_rows: int, examples: RowsByClass, share: float, seed: int) -> Flags:
     """Mark that share of each class, unless no class has a row to spare."""
     held_out = np.zeros(n_rows, bool)
     if share > 0 and len(examples.rows) > len(examples.classes):
@@ -85,7 +87,7 @@ def _hold_out(n_rows: int, examples: Examples, share: float, seed: int) -> Flags
     return held_out
 
 
-def _fit(model: AdaBoostClassifier, rows: Training, chosen: Flags) -> None:
+def _fit(model: AdaBoostClassifier, rows: TrainingFile, chosen: Flags) -> None:
     """A weight of zero leaves a row out as removing it would, with no copy of the table."""
     weights = chosen * (1.0 if rows.weights is None else rows.weights.to_numpy())
     model.set_params(verbose=sys.stderr.isatty())

@@ -17,9 +17,8 @@ from gpustump.cli.tables.names import numbered_names
 from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.scoring import ScoringTable
 from gpustump.cli.terminal import listing
-from gpustump.model.atomic import replacing
-from gpustump.model.format.saved import read_saved
-from gpustump.model.tree import Tree
+from gpustump.export.atomic import replacing
+from gpustump.export.format.saved import read_saved
 from gpustump.storage import build_estimator
 
 
@@ -32,14 +31,8 @@ def run(options: Namespace) -> None:
     if features.schema.names is None:
         model.feature_names_in_ = numbered_names(features.schema.n_features)
     with open_table(options.table, options.encoding, features.schema.names or []) as file:
-        table = ScoringTable(file, features, _used_features(saved.model), notes, options)
+        table = ScoringTable(file, features, saved.model.used_features.tolist(), notes, options)
         _write_output(model, table, options)
-
-
-def _used_features(model: Any) -> list[int]:
-    if isinstance(model, Tree):
-        return model.routes.used.tolist() if model.forks else []
-    return model.additive.steps.features.tolist()
 
 
 def _write_output(model: Any, table: ScoringTable, options: Namespace) -> None:

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from sklearn.metrics import log_loss, roc_auc_score
 
 from gpustump.adaboost import AdaBoostClassifier
+from gpustump.boosting.by_class import RowsByClass
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables.kinds import Kind
-from gpustump.cli.tables.training import Training
+from gpustump.cli.tables.training import TrainingFile
 from gpustump.cli.terminal import counted, listing, print_section
 from gpustump.data.arrays import Floats
-from gpustump.data.examples import Examples
 from gpustump.data.labels import read_labels
 
 _MOST_LINES = 50
@@ -23,7 +23,7 @@ _TOP = 10
 _BAR = 40
 
 
-def print_columns(path: Path, rows: Training, examples: Examples) -> None:
+def print_columns(path: Path, rows: TrainingFile, examples: RowsByClass) -> None:
     """Print how the file was read, so that a misreading shows before the fit."""
     names = list(rows.kinds)
     # In a wide table, the columns that are not plain numbers are the ones to check.
@@ -44,7 +44,7 @@ def print_columns(path: Path, rows: Training, examples: Examples) -> None:
     print_section(f"Read {counted(len(rows.labels), 'row')} of {path} ({rows.reading})", lines)
 
 
-def _kind_and_unit(rows: Training, name: str) -> str:
+def _kind_and_unit(rows: TrainingFile, name: str) -> str:
     unit = rows.notes.units.get(name)
     return f"{rows.kinds[name]} ({unit})" if unit else rows.kinds[name]
 
@@ -71,7 +71,7 @@ def _describe(column: pa.ChunkedArray, kind: Kind) -> tuple[str, str]:
 
 
 def print_metrics(
-    held_out: Training, classes: NDArray[Any], probabilities: Floats, n_fitted: int
+    held_out: TrainingFile, classes: NDArray[Any], probabilities: Floats, n_fitted: int
 ) -> None:
     """Print accuracy, AUC and log loss, beside what the class shares alone would score."""
     truth = read_labels(held_out.labels, len(probabilities)).recode(classes, "the target").codes

@@ -18,6 +18,7 @@ from dask.utils import parse_timedelta
 from distributed import Client, Future, get_client, worker_client
 
 from gpustump.data.arrays import as_array, is_dask, starts_of, to_host
+from gpustump.data.partition import Inputs
 
 POLL_SECONDS = 0.25
 """How long any wait goes without checking that it can still end."""
@@ -30,9 +31,12 @@ class Piece(NamedTuple):
 
     number: int  # among the partitions of X
     n_rows: int
-    X: Future
-    y: Future
-    weights: Any  # a Future, or else None or one number for every row
+    inputs: Inputs  # each a Future, or else None or one number for every row
+
+    @property
+    def X(self) -> Future:
+        """The table's partition."""
+        return self.inputs.X
 
 
 @contextmanager
@@ -91,17 +95,14 @@ def whole_rows(collection: Any) -> Any:
 
 
 @contextmanager
-def computed_pieces(
-    client: Client, X: Any, y: Any, weights: Any, suffix: str = ""
-) -> Iterator[list[Piece]]:
+def computed_pieces(client: Client, inputs: Inputs, suffix: str = "") -> Iterator[list[Piece]]:
     """Compute the partitions, and keep them until the context ends. `suffix` ends their names."""
+    y = inputs.y
     if y is None:
         raise ValueError(f"this requires y{suffix} to be passed, but the target y{suffix} is None")
     if not _has_rows(y):
         raise ValueError(f"y{suffix} should be a 1d array with a label for each row, but is {y!r}")
-    given = {f"X{suffix}": X, f"y{suffix}": y}
-    if _has_rows(weights):
-        given[f"sample_weight{suffix}"] = weights
+    given = {name: value for name, value in inputs._asdict().items() if _has_rows(value)}
     with ExitStack() as exits:
 
         def held(futures: list[Future]) -> list[Future]:
@@ -113,12 +114,15 @@ def computed_pieces(
         lengths = lengths_of(client, table)
         if not any(lengths):
             raise ValueError(f"X{suffix} has 0 rows, while a minimum of 1 is required")
-        names = list(given)[1:]
-        beside = [held(_recut(client, *c, lengths)) for c in zip(names, columns, strict=True)]
-        if len(beside) == 1:
-            beside.append([weights] * len(table))
-        parts = enumerate(zip(lengths, table, *beside, strict=True))
-        yield [Piece(number, *part) for number, part in parts if lengths[number]]
+        parts = {"X": table}
+        for name, column in zip(list(given)[1:], columns, strict=True):
+            parts[name] = held(_recut(client, name + suffix, column, lengths))
+        pieces = []
+        for number, n_rows in enumerate(lengths):
+            own = inputs._replace(**{name: futures[number] for name, futures in parts.items()})
+            if n_rows:
+                pieces.append(Piece(number, n_rows, own))
+        yield pieces
 
 
 def _has_rows(given: Any) -> bool:

@@ -9,47 +9,55 @@ from numpy.typing import NDArray
 
 from gpustump.cluster.pieces import active_client, computed_pieces, results_of, whole_rows
 from gpustump.data.arrays import Array, Floats, namespace, on_gpu
-from gpustump.data.examples import check_total_weight, read_some_weights
+from gpustump.data.partition import Inputs
+from gpustump.data.row_values import check_total_weight, read_partition_weights
 
 
 def score_lazily(
     X: Any,
-    score: Callable[[Any], Array],
+    offset: Any,
+    score: Callable[[Any, Any], Array],
     finish: Callable[[Array], Array],
-    n_boosters: int,
-    classes: NDArray[Any],
+    n_outputs: int,
+    classes: NDArray[Any] | None,
 ) -> Any:
-    """`score` of each partition, which is `finish` of an array of (rows, boosters).
+    """`score` of each partition and its offsets, which is `finish` of (rows, outputs) scores.
 
     An array gives an array. A frame gives a series, or a frame with a column per class, which
     keeps the index and so can be assigned back to it.
     """
     if X.ndim != 2:
         raise ValueError(f"X must have two dimensions, rows and features, but has {X.ndim}")
-    one_row = np.zeros((1, n_boosters))
+    if np.ndim(offset) and getattr(offset, "npartitions", None) != whole_rows(X).npartitions:
+        raise ValueError("offset must be one number, or a Dask collection partitioned as X is")
+    one_row = np.zeros((1, n_outputs))
     if hasattr(X, "map_partitions"):
         empty = _with_index(finish(one_row), [0], classes).iloc[:0]
         work = partial(_score_frame, score=score, empty=empty, classes=classes)
-        return X.map_partitions(work, meta=empty)
+        return X.map_partitions(work, offset, meta=empty)
     X = whole_rows(X)
+    offset = offset[:, None] if np.ndim(offset) else offset
     empty = finish(namespace(X._meta).asarray(one_row) if on_gpu(X._meta) else one_row)[:0]
     work = partial(_score_block, score=score, empty=empty)
     if empty.ndim == 1:
-        return X.map_blocks(work, meta=empty, dtype=empty.dtype, drop_axis=1)
-    return X.map_blocks(work, meta=empty, dtype=empty.dtype, chunks=(X.chunks[0], empty.shape[1:]))
+        return X.map_blocks(work, offset, meta=empty, dtype=empty.dtype, drop_axis=1)
+    chunks = X.chunks[0], empty.shape[1:]
+    return X.map_blocks(work, offset, meta=empty, dtype=empty.dtype, chunks=chunks)
 
 
-def _score_block(block: Array, score: Callable[[Any], Array], empty: Array) -> Array:
-    return score(block) if block.shape[0] else empty
+def _score_block(block: Array, offset: Any, score: Callable[..., Array], empty: Array) -> Array:
+    return score(block, offset[:, 0] if np.ndim(offset) else offset) if block.shape[0] else empty
 
 
-def _score_frame(frame: Any, score: Callable[[Any], Array], empty: Any, classes: Any) -> Any:
+def _score_frame(
+    frame: Any, offset: Any, score: Callable[..., Array], empty: Any, classes: Any
+) -> Any:
     if len(frame) == 0:
         return empty.set_axis(frame.index)
-    return _with_index(score(frame), frame.index, classes)
+    return _with_index(score(frame, offset), frame.index, classes)
 
 
-def _with_index(values: NDArray[Any], index: Any, classes: NDArray[Any]) -> Any:
+def _with_index(values: NDArray[Any], index: Any, classes: NDArray[Any] | None) -> Any:
     import pandas
 
     if values.ndim == 1:
@@ -61,8 +69,8 @@ def cluster_accuracy(
     accuracy: Callable[[Any, Any, Floats], float], X: Any, y: Any, sample_weight: Any
 ) -> float:
     """The mean of each partition's accuracy, weighted by its rows' weight."""
-    with active_client() as client, computed_pieces(client, X, y, sample_weight) as pieces:
-        _, *arguments = zip(*pieces, strict=True)
+    with active_client() as client, computed_pieces(client, Inputs(X, y, sample_weight)) as pieces:
+        arguments = zip(*[(piece.n_rows, *piece.inputs[:3]) for piece in pieces], strict=True)
         futures = client.map(partial(_weigh_accuracy, accuracy), *arguments, pure=False)
         rights, totals = zip(*results_of(client, futures), strict=True)
     check_total_weight(sum(totals), "sample_weight")
@@ -73,6 +81,6 @@ def _weigh_accuracy(
     accuracy: Callable[[Any, Any, Floats], float], n_rows: int, X: Any, y: Any, sample_weight: Any
 ) -> tuple[float, float]:
     given = 1.0 if sample_weight is None else sample_weight
-    weights = read_some_weights(given, n_rows, "sample_weight")
+    weights = read_partition_weights(given, n_rows, "sample_weight")
     total = float(weights.sum())
     return total and total * accuracy(X, y, weights), total

@@ -6,22 +6,27 @@ and each call brings a shard up to date from wherever it is.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
 from operator import methodcaller
 from typing import Any, TypeVar
 
 from distributed import Client
 
-from gpustump.cluster.partition import Partition
+from gpustump.backends.shard import Shard
+from gpustump.cluster.actor import Actor, Call, Reply, Request, ask_each_partition, checksum, verify
 from gpustump.cluster.pieces import (
     Piece,
+    active_client,
+    computed_pieces,
     copy_to_raise,
     lengths_of,
     live_workers,
     wait_for,
     workers_of,
 )
-from gpustump.cluster.shard import Call, Reply, Request, Shard
+from gpustump.data.partition import Inputs, Partition
 
 Answer = TypeVar("Answer")
 
@@ -39,8 +44,8 @@ class _Link:
         self.n_steps = 0  # that the shard is known to have taken
         self._client = client
         self._actor: Any = None
-        parts = [[piece.number, piece.X, piece.y, piece.weights] for piece in pieces]
-        self.future = client.submit(Shard, parts, n_jobs, actor=True, workers=[worker], pure=False)
+        parts = [[piece.number, *piece.inputs] for piece in pieces]
+        self.future = client.submit(Actor, parts, n_jobs, actor=True, workers=[worker], pure=False)
 
     def send(self, journal: Sequence[Request], question: Request) -> None:
         """Start a call."""
@@ -88,8 +93,26 @@ def _drop_traceback(error: Exception) -> Exception:
     return error.with_traceback(None)
 
 
-class Shards:
+@contextmanager
+def open_cluster_shards(
+    inputs: Inputs, n_jobs: int | None, suffix: str
+) -> Iterator["ClusterShards"]:
+    """Put the rows on the workers, until the context ends. `suffix` ends the inputs' names."""
+    with (
+        active_client() as client,
+        computed_pieces(client, inputs, suffix) as pieces,
+        closing(ClusterShards(client, pieces, n_jobs)) as shards,
+    ):
+        found = shards.ask_partitions(methodcaller("derived", checksum))
+        checksums = dict(zip([piece.number for piece in pieces], found, strict=True))
+        shards.tell_partitions(partial(verify, checksums=checksums))
+        yield shards
+
+
+class ClusterShards:
     """Every piece is in exactly one shard, and normally each worker has one shard."""
+
+    local: Shard | None = None
 
     def __init__(self, client: Client, pieces: list[Piece], n_jobs: int | None) -> None:
         self._client, self._n_jobs = client, n_jobs
@@ -103,7 +126,7 @@ class Shards:
 
     def tell_partitions(self, step: Callable[[Partition], None]) -> None:
         """Add a step for every partition."""
-        self.tell(methodcaller("each", step))
+        self.tell(partial(ask_each_partition, request=step))
 
     def ask(self, question: Callable[[Shard], Answer]) -> list[Answer]:
         """Each shard's answer, once it has taken every step."""
@@ -124,7 +147,7 @@ class Shards:
 
     def ask_partitions(self, question: Callable[[Partition], Answer]) -> list[Answer]:
         """Each partition's answer, in the order of the rows."""
-        by_shard: list[dict[int, Answer]] = self.ask(methodcaller("each", question))
+        by_shard: list[dict[int, Answer]] = self.ask(partial(ask_each_partition, request=question))
         answers = {number: answer for own in by_shard for number, answer in own.items()}
         return [answers[number] for number in sorted(answers)]
 

@@ -103,3 +103,8 @@ def to_host(array: Array) -> NDArray[Any]:
 def starts_of(lengths: Any) -> Integers:
     """Where each of some consecutive runs starts, followed by where the last one stops."""
     return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
+
+
+def in_turn(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """The `ParallelMap` that uses only the calling thread."""
+    return [work(item) for item in items]

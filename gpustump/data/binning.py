@@ -47,30 +47,6 @@ class _SampledRows:
         return cls(rows, round_weights(weights, unit), unit)
 
 
-def find_edges(
-    table: Table,
-    schema: Schema,
-    rows: Integers | None,
-    tickets: Tickets,
-    max_bins: int,
-    parallel: ParallelMap,
-) -> Edges:
-    """Edges from the table's `rows` (None for all), which hold `tickets`."""
-    n_rows = table.n_rows if rows is None else len(rows)
-    places, weights = tickets.holders(draw_for_edges(tickets.before(np.array([n_rows])).item()))
-    sampled = places if rows is None else rows[places]
-    if isinstance(table, SparseTable):
-        return _sparse_edges(
-            table, rows, tickets.weights, _SampledRows.of(sampled, weights), max_bins
-        )
-
-    def ask_whole_table(question: Question) -> list[Any]:
-        return [question(table, rows, tickets.weights, parallel)]
-
-    ask = None if len(sampled) == n_rows else ask_whole_table
-    return edges_from_sample(table, schema, sampled, weights, ask, max_bins, parallel)
-
-
 def draw_for_edges(n_tickets: int) -> Integers:
     """The tickets of the training rows whose quantiles are the edges.
 
@@ -82,19 +58,18 @@ def draw_for_edges(n_tickets: int) -> Integers:
 def edges_from_sample(
     table: Table,
     schema: Schema,
-    sampled: Integers,
     weights: Floats | None,
     ask: AskPartitions | None,
     max_bins: int,
     parallel: ParallelMap,
 ) -> Edges:
-    """Edges from the `sampled` rows of a dense table, which have these weights.
+    """Edges from a sample of a dense table's rows, which have these weights.
 
     `ask` reaches the rows that the sample missed. It is None if the sample is all the rows.
     """
     edges = {feature: categories.edges() for feature, categories in schema.categories.items()}
     numeric = np.array([f for f in range(table.n_features) if f not in edges], np.int64)
-    sample = _SampledRows.of(sampled, weights)
+    sample = _SampledRows.of(np.arange(table.n_rows), weights)
 
     def edges_of_whole(place: int, tally: ValueCounts) -> Floats:
         return _edges_of_whole(tally, max_bins)
@@ -172,14 +147,22 @@ def _map_sample(
     return [result for group in parallel(work_on, groups) for result in group]
 
 
-def _sparse_edges(
-    table: SparseTable,
+def sparse_edges(
+    ticket_price: float,
+    max_bins: int,
+    table: Table,
     rows: Integers | None,
     weights: Floats | None,
-    sample: _SampledRows,
-    max_bins: int,
+    parallel: ParallelMap,
 ) -> Edges:
-    """The edges that the dense table would get. Most features have few values, and need no loop."""
+    """A `Question` for the edges that a sparse table would get if it were dense."""
+    assert isinstance(table, SparseTable)
+    tickets = Tickets(weights, ticket_price)
+    n_tickets = tickets.before(np.array([table.n_rows if rows is None else len(rows)])).item()
+    places, sampled_weights = tickets.holders(draw_for_edges(n_tickets))
+    sample = _SampledRows.of(places if rows is None else rows[places], sampled_weights)
+
+    # Most features have few values, and need no loop.
     distinct = sparse_distinct(table, rows)
     n_values = np.diff(distinct.starts)
     n_edges = np.clip(n_values, 1, max_bins) - 1

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpustump.data.arrays import Flags, Floats, Integers
-from gpustump.data.outcomes import OutcomeTally
+from gpustump.data.outcomes import OutcomeSums
 
 # Surprises (see `_surprises`) average 1 by chance.
 _CLEAR_MEAN_SURPRISE = 1.5
@@ -27,7 +27,7 @@ class _Halves:
     high: Integers
 
 
-def group_by_outcome(tally: OutcomeTally, n_bins: int, min_leaf: float) -> Integers:
+def group_by_outcome(tally: OutcomeSums, n_bins: int, min_leaf: float) -> Integers:
     """Each label's bin. Bins weigh at least `min_leaf`, and are in the order of their labels."""
     # Labels whose own outcomes say too little move as one block. Each other label is a block.
     blocks = _in_order_of_appearance(np.where(_is_reliable(tally), np.arange(len(tally.sums)), -1))
@@ -35,12 +35,12 @@ def group_by_outcome(tally: OutcomeTally, n_bins: int, min_leaf: float) -> Integ
     return _in_order_of_appearance(_set_large_apart(groups, tally.weights, n_bins, min_leaf))
 
 
-def _deviations(tally: OutcomeTally) -> Floats:
+def _deviations(tally: OutcomeSums) -> Floats:
     """Each label's mean outcomes less those of all the labels, (labels, outcome columns)."""
     return tally.sums / tally.weights[:, None] - tally.sums.sum(axis=0) / tally.weights.sum()
 
 
-def _surprises(tally: OutcomeTally) -> Floats:
+def _surprises(tally: OutcomeSums) -> Floats:
     """Each label's squared deviation, as a multiple of what chance gives a label of its weight."""
     total = tally.weights.sum()
     mean_square = tally.squares.sum() / total
@@ -50,7 +50,7 @@ def _surprises(tally: OutcomeTally) -> Floats:
     return tally.weights * np.square(_deviations(tally)).sum(axis=1) / variance
 
 
-def _is_reliable(tally: OutcomeTally) -> Flags:
+def _is_reliable(tally: OutcomeSums) -> Flags:
     """Whether a label's own mean predicts its new rows better than the overall mean does.
 
     It does when the labels truly differ by more than the noise in a mean of that many rows.
@@ -61,7 +61,7 @@ def _is_reliable(tally: OutcomeTally) -> Flags:
     return (tally.weights * true_variance >= 1) | (surprises > _CLEAR_SURPRISE)
 
 
-def _divide(tally: OutcomeTally, n_groups: int, min_leaf: float) -> Integers:
+def _divide(tally: OutcomeSums, n_groups: int, min_leaf: float) -> Integers:
     """Each label's group. Starting from one group, always halve the one that gains the most."""
     groups = np.zeros(len(tally.weights), np.int64)
     waiting = _ways_to_halve(tally, np.arange(len(groups)), min_leaf)
@@ -76,7 +76,7 @@ def _divide(tally: OutcomeTally, n_groups: int, min_leaf: float) -> Integers:
     return groups
 
 
-def _ways_to_halve(tally: OutcomeTally, members: Integers, min_leaf: float) -> list[_Halves]:
+def _ways_to_halve(tally: OutcomeSums, members: Integers, min_leaf: float) -> list[_Halves]:
     """The best threshold on the outcome column in which the members differ most, or nothing."""
     own = tally.select(members)
     if len(members) < 2 or not _clearly_differ(own):
@@ -98,7 +98,7 @@ def _ways_to_halve(tally: OutcomeTally, members: Integers, min_leaf: float) -> l
     return [_Halves(float(gains.max()), members[order[:n_low]], members[order[n_low:]])]
 
 
-def _clearly_differ(tally: OutcomeTally) -> bool:
+def _clearly_differ(tally: OutcomeSums) -> bool:
     surprises = _surprises(tally)
     freedom = len(surprises) - 1
     standard_error = math.sqrt(2 / freedom)

@@ -40,6 +40,11 @@ class Labels:
         return Labels(classes, codes[self.codes])
 
 
+def scored_classes(n_classes: int) -> range:
+    """The classes that get a score of their own. Of two, the first's is minus the second's."""
+    return range(1, 2) if n_classes == 2 else range(n_classes)
+
+
 def read_labels(y: Any, n_rows: int, name: str = "y") -> Labels:
     """Read labels of any hashable kind from any container."""
     if y is None:
@@ -65,6 +70,8 @@ def read_labels(y: Any, n_rows: int, name: str = "y") -> Labels:
 
 def merge_classes(parts: Sequence[NDArray[Any]], name: str) -> NDArray[Any]:
     """The classes of a target, from those of its parts."""
+    if len(parts) == 1:
+        return parts[0]
     if len({part.dtype.kind for part in parts}) > 1:  # NumPy would turn numbers into text.
         parts = [part.astype(object) for part in parts]
     labels = np.concatenate(parts)

@@ -1,30 +1,27 @@
 """The training rows' weights and outcomes, added up by label.
 
-An outcome is a few numbers per row: for classes, a 1 in the column of the row's class. Every sum
-is exact, so neither the order of the rows nor their division into partitions can change it.
+An outcome is a few numbers per row: a 1 in the column of the row's class, or else the row's number.
+Every sum is exact, so neither the order of the rows nor their partitioning can change it.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.data.arrays import Floats, Integers
-from gpustump.data.census import Census
 from gpustump.data.columns import Label, Labelled
-from gpustump.data.examples import Examples
+from gpustump.data.labels import Labels
 from gpustump.data.vocabulary import Vocabulary
 
 _WEIGHT_BITS = 51  # float64 has 53, which leaves room for rounding every weight up.
 
 
 @dataclass(frozen=True, eq=False)
-class OutcomeTally:
+class OutcomeSums:
     """Weighted sums over the rows of each label."""
 
     weights: Floats  # (labels,)
@@ -32,79 +29,93 @@ class OutcomeTally:
     squares: Floats  # (labels,), of all the outcome columns together
 
     @classmethod
-    def merge(cls, parts: Sequence["OutcomeTally"]) -> "OutcomeTally":
-        """The tally of a table, from those of its parts, which list the same labels."""
+    def merge(cls, parts: Sequence["OutcomeSums"]) -> "OutcomeSums":
+        """The sums of a table, from those of its parts, which list the same labels."""
         return cls(
             np.sum([part.weights for part in parts], axis=0),
             np.sum([part.sums for part in parts], axis=0),
             np.sum([part.squares for part in parts], axis=0),
         )
 
-    def select(self, places: Integers) -> "OutcomeTally":
-        """The tally of some of the labels."""
-        return OutcomeTally(self.weights[places], self.sums[places], self.squares[places])
+    def select(self, places: Integers) -> "OutcomeSums":
+        """The sums of some of the labels."""
+        return OutcomeSums(self.weights[places], self.sums[places], self.squares[places])
 
-    def regroup(self, groups: Integers) -> "OutcomeTally":
-        """The tally once label i has become `groups[i]`."""
+    def regroup(self, groups: Integers) -> "OutcomeSums":
+        """The sums once label i has become `groups[i]`."""
         sums = np.zeros((groups.max() + 1, self.sums.shape[1]))
         np.add.at(sums, groups, self.sums)
         weights = np.bincount(groups, self.weights).astype(np.float64)
         squares = np.bincount(groups, self.squares).astype(np.float64)
-        return OutcomeTally(weights, sums, squares)
+        return OutcomeSums(weights, sums, squares)
 
 
-class Outcomes(Protocol):
-    """What learning the columns asks of the training rows, whatever the kind of target.
+class NumberRange(NamedTuple):
+    """The lowest and highest of some numbers."""
 
-    `codes` has a label's number for every row of the table, or -1 for none.
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Floats) -> "NumberRange":
+        """The range of an array, which may be empty."""
+        return cls(float(values.min(initial=math.inf)), float(values.max(initial=-math.inf)))
+
+    @classmethod
+    def merge(cls, parts: Sequence["NumberRange"]) -> "NumberRange":
+        """The range that covers these."""
+        return cls(min(part.low for part in parts), max(part.high for part in parts))
+
+    def share(self, values: Floats) -> Floats:
+        """How far along the range each value is, from 0 to 1."""
+        width = self.high / 2 - self.low / 2
+        return np.clip((values / 2 - self.low / 2) / (width or 1.0), 0, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """The target and the weight of every row of a partition.
+
+    In its methods, `codes` has the number of a column's label for every row, or -1 for none.
     """
 
-    @property
-    def rows(self) -> Integers | None:
-        """The rising training rows, or None if they are all of the table's."""
+    labels: Labels
+    values: Floats | None  # a target of numbers
+    span: NumberRange | None  # of those numbers in all partitions
+    rows: Integers | None  # those whose weight is above zero, or None for all
+    weights: Floats | None
+    total_weight: float  # of all partitions
 
     def weigh(self, codes: NDArray[np.integer[Any]], n_labels: int) -> Floats | None:
         """The weight of each label, or None if every row's is 1."""
+        return None if self.weights is None else self._add_up(codes, n_labels, self.weights)
 
-    def tally(self, codes: NDArray[np.integer[Any]], n_labels: int) -> OutcomeTally:
+    def add_up(self, codes: NDArray[np.integer[Any]], n_labels: int) -> OutcomeSums:
         """The weight and the outcomes of each label."""
+        weights = np.ones(len(codes)) if self.weights is None else self.weights
+        totals = self._add_up(codes, n_labels, weights)
+        if self.values is not None and self.span is not None:
+            shares = self.span.share(self.values)
+            sums = self._add_up(codes, n_labels, weights * shares)
+            squares = self._add_up(codes, n_labels, weights * shares**2)
+            return OutcomeSums(totals, sums[:, None], squares)
+        n_classes = len(self.labels.classes)
+        cells = np.where(codes < 0, -1, codes.astype(np.intp) * n_classes + self.labels.codes)
+        sums = self._add_up(cells, n_labels * n_classes, weights)
+        return OutcomeSums(totals, sums.reshape(n_labels, n_classes), squares=totals)
 
-
-class ClassOutcomes:
-    """The `Outcomes` of examples in a table of `n_rows`. `whole` counts those of all partitions."""
-
-    def __init__(self, examples: Examples, n_rows: int, whole: Census) -> None:
-        self.rows = examples.in_table_order(n_rows)
-        self._examples = examples
-        self._whole = whole
-
-    @cached_property
-    def _weights(self) -> Floats | None:
-        """The weights as multiples of a unit so large that no sum of them is rounded."""
-        if self._examples.weights is None:
-            return None
-        _, exponent = math.frexp(self._whole.total())
+    def _add_up(self, codes: NDArray[np.integer[Any]], n_codes: int, values: Floats) -> Floats:
+        """The values are first rounded up to a unit so large that no sum of them is rounded."""
+        _, exponent = math.frexp(self.total_weight)
         unit = math.ldexp(1.0, exponent - _WEIGHT_BITS)
-        return np.ceil(self._examples.weights / unit) * unit
-
-    def weigh(self, codes: NDArray[np.integer[Any]], n_labels: int) -> Floats | None:
-        return None if self._weights is None else self._add_up(codes, n_labels, slice(None))
-
-    def tally(self, codes: NDArray[np.integer[Any]], n_labels: int) -> OutcomeTally:
-        classes = [slice(start, stop) for start, stop in pairwise(self._examples.bounds.tolist())]
-        sums = np.column_stack([self._add_up(codes, n_labels, own) for own in classes])
-        weights = sums.sum(axis=1)
-        return OutcomeTally(weights, sums, squares=weights)
-
-    def _add_up(self, codes: NDArray[np.integer[Any]], n_labels: int, places: slice) -> Floats:
-        slots = np.add(codes[self._examples.rows[places]], 1, dtype=np.intp)
-        weights = None if self._weights is None else self._weights[places]
-        return np.bincount(slots, weights, n_labels + 1)[1:].astype(np.float64)
+        slots = np.add(codes, 1, dtype=np.intp)
+        sums = np.bincount(slots, np.ceil(values / unit), n_codes + 1)[1:]
+        return sums.astype(np.float64) * unit
 
 
-def tally_outcomes(column: Labelled, outcomes: Outcomes, labels: Sequence[Label]) -> OutcomeTally:
+def sum_outcomes(column: Labelled, outcomes: Outcomes, labels: Sequence[Label]) -> OutcomeSums:
     """The outcomes of the rows that match each of these labels. The column's labels are plain."""
     vocabulary = Vocabulary(labels)
     found = [vocabulary.find(label) for label in column.labels]
     places = np.array([-1 if place is None else place for place in [*found, None]])
-    return outcomes.tally(places.take(column.codes), len(labels))
+    return outcomes.add_up(places.take(column.codes), len(labels))

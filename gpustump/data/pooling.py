@@ -11,7 +11,7 @@ from gpustump.data.columns import Label, Labelled, as_labelled
 from gpustump.data.edges import MAX_BINS
 from gpustump.data.grouping import group_by_outcome
 from gpustump.data.label_counts import LabelCounts
-from gpustump.data.outcomes import OutcomeTally
+from gpustump.data.outcomes import OutcomeSums
 from gpustump.data.quantiles import quantile_cuts
 from gpustump.data.vocabulary import Vocabulary, is_blank
 
@@ -23,7 +23,7 @@ _FEWEST_IDS = 5
 _SINGLES_AMONG_IDS = 0.75  # the share of an ID column's labels that are in only one row, at least
 _MOST_BINS = MAX_BINS - 2  # One is left empty, and one is for missing values.
 
-AskOutcomes: TypeAlias = Callable[[Sequence[Label]], OutcomeTally]
+AskOutcomes: TypeAlias = Callable[[Sequence[Label]], OutcomeSums]
 """Tallies the outcomes of these labels. It takes a pass over the rows, which few columns need."""
 
 

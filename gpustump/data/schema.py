@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from gpustump.data.arrays import Array, Flags, Integers, ParallelMap, namespace
-from gpustump.data.categories import Binning, Categories
+from gpustump.data.arrays import Array, Flags, Integers, ParallelMap, in_turn, namespace
+from gpustump.data.categories import Categories
 from gpustump.data.columns import (
-    EXACT_INTEGERS,
     PLAIN_NUMBERS,
     Column,
     Labelled,
@@ -24,16 +22,12 @@ from gpustump.data.columns import (
 )
 from gpustump.data.dates import with_dates_read
 from gpustump.data.lookalikes import parses_as_number
-from gpustump.data.outcomes import Outcomes, tally_outcomes
-from gpustump.data.pooling import learn_categories
 from gpustump.data.source import Source
-from gpustump.data.survey import Survey, is_huge, survey_column
-from gpustump.data.table import ArrayTable, ColumnTable, SparseTable, Table
+from gpustump.data.summary import ColumnSummary
+from gpustump.data.table import ArrayTable, ColumnTable, Table
 from gpustump.data.unseen import report_unseen
 from gpustump.data.vocabulary import is_blank, label_kinds
 from gpustump.data.warning import warn
-
-_FEWEST_PARALLEL_ROWS = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,16 +51,16 @@ class Schema:
         cls,
         n_features: int,
         names: tuple[str, ...] | None,
-        surveys: Mapping[int, Survey],
+        summaries: Mapping[int, ColumnSummary],
         categories: Mapping[int, Categories],
     ) -> "Schema":
-        """The schema of surveyed columns. Any others hold plain numbers."""
-        units = {f: s.unit for f, s in surveys.items() if s.unit and s.unit != "number"}
-        local = frozenset(f for f, survey in surveys.items() if "local" in survey.zones)
-        naive = frozenset(f for f, survey in surveys.items() if "none" in survey.zones)
-        text = frozenset(f for f, survey in surveys.items() if survey.has_text_dates)
+        """The schema of summarised columns. Any others hold plain numbers."""
+        units = {f: s.unit for f, s in summaries.items() if s.unit and s.unit != "number"}
+        local = frozenset(f for f, summary in summaries.items() if "local" in summary.zones)
+        naive = frozenset(f for f, summary in summaries.items() if "none" in summary.zones)
+        text = frozenset(f for f, summary in summaries.items() if summary.has_text_dates)
         schema = cls(n_features, names, categories, units, local - naive, naive - local, text)
-        for feature in (f for f, survey in surveys.items() if survey.merges_integers):
+        for feature in (f for f, summary in summaries.items() if summary.merges_integers):
             warn(
                 f"column {schema.name(feature)!r} has distinct integers that are equal as float64, "
                 "so no split can part them; subtract an offset, or list it in categorical_features"
@@ -88,7 +82,12 @@ class Schema:
         return nominal
 
     def encode(
-        self, source: Source, features: Integers, model: str, handle_unknown: str = "ignore"
+        self,
+        source: Source,
+        features: Integers,
+        model: str,
+        handle_unknown: str = "ignore",
+        parallel: ParallelMap = in_turn,
     ) -> tuple[Table, Integers]:
         """These features of a new table as numbers, and their positions in the result."""
         positions = self._match(source, model)
@@ -96,14 +95,16 @@ class Schema:
             if not isinstance(positions, range):
                 features = np.array(positions, np.int64)[features]
             return source.table.narrow(features)
-        wanted = [(feature, positions[feature]) for feature in features.tolist()]
         if source.cells is None:
-            columns = [
-                self._numbers(feature, source.column(at), handle_unknown) for feature, at in wanted
-            ]
+
+            def read(feature: int) -> Array:
+                return self._numbers(feature, source.column(positions[feature]), handle_unknown)
+
+            columns = parallel(read, features.tolist())
             return _column_table(columns, source), np.arange(len(features))
         columns = []
-        for feature, at in wanted:
+        for feature in features.tolist():
+            at = positions[feature]
             plain = None if feature in self.units else self._plain_cells(feature, source.cells(at))
             columns.append(plain or self._numbers(feature, source.column(at), handle_unknown))
         block = np.array(columns, np.float64).reshape(len(features), source.n_rows)
@@ -194,48 +195,6 @@ def _changed(name: str | int, was: str, now: str) -> ValueError:
     )
 
 
-def learn_schema(
-    source: Source,
-    binning: Binning,
-    outcomes: Outcomes,
-    parallel: ParallelMap | None = None,
-) -> tuple[Schema, Table]:
-    """Decide what each column is from the training rows, and convert every row to numbers."""
-    listed = listed_features(binning.categorical_features, source)
-    if source.table is not None and not listed:
-        huge = _huge_features(source.table)
-        surveys = {f: survey_column(source.column(f), outcomes, listed=False)[0] for f in huge}
-        return Schema.of(source.n_features, source.names, surveys, {}), source.table
-    if isinstance(source.table, SparseTable):
-        raise ValueError(
-            "categorical_features cannot apply to a sparse matrix, which holds only numbers; "
-            "one-hot encode those columns, or pass a dense table"
-        )
-
-    def learn(feature: int) -> tuple[Survey, Categories | None, Array]:
-        name = source.name(feature)
-        survey, column = survey_column(source.column(feature), outcomes, feature in listed)
-        survey = survey.concluded(name)
-        if survey.tally is None:
-            numbers = column if isinstance(column, Numbers) else _measured(column, "date", name)
-            return survey, None, numbers.values
-        labelled = as_labelled(column)
-        ask_outcomes = partial(tally_outcomes, labelled, outcomes)
-        found = learn_categories(survey.tally, binning, ask_outcomes, source.n_features == 1)
-        return survey, found, found.encode(labelled)
-
-    threaded = source.table is None and source.n_rows >= _FEWEST_PARALLEL_ROWS
-    each = parallel if parallel and threaded else map
-    surveys, categories, columns = {}, {}, []
-    for feature, learnt in enumerate(each(learn, range(source.n_features))):
-        surveys[feature], found, numbers = learnt
-        if found is not None:
-            categories[feature] = found
-        columns.append(numbers)
-    schema = Schema.of(source.n_features, source.names, surveys, categories)
-    return schema, _column_table(columns, source)
-
-
 def _column_table(columns: list[Array], source: Source) -> Table:
     """Categories are numbered on the host; the rest of a table on a GPU stays there."""
     if not isinstance(source.table, ArrayTable) or source.table.device is None:
@@ -286,10 +245,3 @@ def _find(names: tuple[str, ...] | None, n_features: int, column: object, parame
         f"{parameter} has {column!r}, which is not a column of X; "
         f"give {by_name}an index from 0 to {n_features - 1}"
     )
-
-
-def _huge_features(table: Table) -> Sequence[int]:
-    """The features that may hold integers which float64 rounds."""
-    if isinstance(table, SparseTable) and is_huge(data := table.matrix.data):
-        return np.unique(table.matrix.indices[np.abs(data) > EXACT_INTEGERS]).tolist()
-    return range(table.n_features if isinstance(table, ArrayTable) and is_huge(table.array) else 0)

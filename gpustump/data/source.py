@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -39,6 +39,10 @@ class Source:
         """What to call a column."""
         return position if self.names is None else self.names[position]
 
+    def reading(self, read: Callable[[int], Column]) -> "Source":
+        """The same table, with its columns taken from `read`."""
+        return replace(self, read=read, cells=None)
+
     def column(self, position: int) -> Column:
         """Read one column, naming it in any error."""
         try:
@@ -54,11 +58,7 @@ def open_source(X: Any) -> Source:
         return _open_array(X)
     if sparse.issparse(X):
         return _open_sparse(X)
-    if is_dask(X):
-        raise TypeError(
-            "X is a Dask collection, which only AdaBoostClassifier takes, to fit, predict and "
-            "score; call compute() on it, or on a sample of it"
-        )
+    refuse_dask(X)
     if "pyarrow" in sys.modules and isinstance(X, sys.modules["pyarrow"].RecordBatch):
         X = sys.modules["pyarrow"].table(X)
     try:
@@ -71,6 +71,15 @@ def open_source(X: Any) -> Source:
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"X is a lazy {type(X).__name__}; collect it into a data frame first")
     return _open_array(X)
+
+
+def refuse_dask(X: Any) -> None:
+    """Raise for a Dask collection, where only a table in memory will do."""
+    if is_dask(X):
+        raise TypeError(
+            "X is a Dask collection, which only the boosted estimators take, to fit, predict and "
+            "score; call compute() on it, or on a sample of it"
+        )
 
 
 def _open_array(data: Any) -> Source:

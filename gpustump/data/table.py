@@ -82,6 +82,13 @@ class _Excerpt(Table):
     def block(self, rows: slice | Integers) -> Array:
         return self._whole.block(self._rows[rows])
 
+    def columns(self, features: Integers, rows: slice | Integers) -> Sequence[NDArray[Any]]:
+        return self._whole.columns(features, self._rows[rows])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only these rows travel to another process, not the whole table."""
+        return ArrayTable, (self.block(slice(None)),)
+
     def narrow(self, features: Integers) -> tuple[Table, Integers]:
         if 4 * len(features) > self.n_features:
             narrow, places = self._whole.narrow(features)
@@ -187,6 +194,8 @@ class SparseTable(Table):
         return self.matrix[rows].astype(self.dtype, copy=False).toarray()
 
     def narrow(self, features: Integers) -> tuple[Table, Integers]:
+        if np.array_equal(features, np.arange(self.n_features)):
+            return self, features
         return SparseTable(self.matrix[:, features]), np.arange(len(features))
 
     def excerpt(self, rows: Integers) -> Table:

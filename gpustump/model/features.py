@@ -6,7 +6,9 @@ from functools import cached_property
 
 from gpustump.data.arrays import Floats
 from gpustump.data.edges import Edges
+from gpustump.data.labels import scored_classes
 from gpustump.data.schema import Schema
+from gpustump.model.term import Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +21,7 @@ class Features:
     schema: Schema
     edges: Edges
     counts: Floats  # (classes, bins); a row counts as many times as its sample weight
+    target_sums: Floats | None = None  # (bins,), for a target of numbers, which has one class
 
     @cached_property
     def sizes(self) -> Floats:
@@ -29,6 +32,18 @@ class Features:
     def class_sizes(self) -> Floats:
         """The counts of all rows of each class, (classes,)."""
         return self.counts[:, self.edges.bins(0)].sum(axis=1)
+
+    def totals(self, feature: int) -> Floats:
+        """One feature's weight times the mean outcome, (bins, outputs), as a term holds it."""
+        bins = self.edges.bins(feature)
+        if self.target_sums is not None:
+            return self.target_sums[bins, None]
+        return self.counts[scored_classes(len(self.counts)), bins].T
+
+    def term(self, feature: int, scores: Floats, spread: Floats | None = None) -> Term:
+        """The term that gives one feature's bins these scores, (bins, outputs)."""
+        sizes = self.sizes[self.edges.bins(feature)]
+        return Term((feature,), (self.edges[feature],), scores, sizes, self.totals(feature), spread)
 
     def with_labels_only_for(self, used_features: Container[int]) -> "Features":
         """The same bins and counts, without the category labels of any other column."""

@@ -1,6 +1,6 @@
 """A fitted tree: the class weights at every node, and the forks between them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.model.features import Features
-from gpustump.model.printable import printable
-from gpustump.model.routes import Routes
-from gpustump.model.split import Split, class_shares, describe, describe_classes, gini_weights
+from gpustump.trees.descent import Routes
+
+_TIE = 1e-12  # Shares this close differ only by the rounding of sample weights.
 
 
 class Fork(NamedTuple):
@@ -56,13 +56,10 @@ class Tree:
         """The forks, in the form that rows descend."""
         return Routes.of(self.features, self.forks, len(self.counts), self.depth)
 
-    @cached_property
-    def splits(self) -> list[Split]:
-        """The forks, for people."""
-        return [
-            describe_classes(self.features, self.classes, feature, table, self.counts[children])
-            for _, feature, table, children in self.forks
-        ]
+    @property
+    def used_features(self) -> Integers:
+        """The features that some fork reads, rising."""
+        return np.array(sorted({fork.feature for fork in self.forks}), np.int64)
 
     def importances(self) -> Floats:
         """Each feature's share of the fall in Gini impurity."""
@@ -72,19 +69,14 @@ class Tree:
             falls[fork.feature] += max(0, impurities[fork.node] - impurities[fork.children].sum())
         return falls / (falls.sum() or 1.0)
 
-    def rules(self) -> Iterator[str]:
-        """A line for each node, indented under its parent."""
-        forks = {fork.node: fork for fork in self.forks}
-        waiting = [(0, 0, "all rows")]
-        while waiting:
-            node, depth, condition = waiting.pop()
-            yield printable(f"{'|  ' * depth}{condition}: {self._outcome(node)}")
-            if node in forks:
-                _, feature, table, children = forks[node]
-                split = describe(self.features, feature, table, [children], children, 0.0)
-                waiting += [(b.output, depth + 1, b.condition) for b in reversed(split.branches)]
 
-    def _outcome(self, node: int) -> str:
-        counts, winner = self.counts[node], self.winners[node]
-        right, total = (f"{round(float(x), 2):,.12g}" for x in (counts[winner], counts.sum()))
-        return f"{self.classes[winner]} ({right} of {total})"
+def class_shares(counts: Floats) -> Floats:
+    """Each row of class weights as shares. Those that tie for the lead are made exactly equal."""
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    most = shares.max(axis=1, keepdims=True)
+    return np.where(shares >= most - _TIE, most, shares)
+
+
+def gini_weights(counts: Floats) -> Floats:
+    """For each row of class weights, its total times its Gini impurity."""
+    return (counts * (1 - class_shares(counts))).sum(axis=1)

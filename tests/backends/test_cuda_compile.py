@@ -11,7 +11,7 @@ from tempfile import NamedTemporaryFile
 
 import pytest
 
-from gpustump.backends.cupy.kernels import OPTIONS, Source, all_sources
+from gpustump.backends.cupy.kernels import OPTIONS, KernelSource, all_sources
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -88,7 +88,7 @@ def machine_code(code: str, architecture: int) -> str:
     return sass
 
 
-def source_id(source: Source) -> str:
+def source_id(source: KernelSource) -> str:
     return "-".join([source.file, *(f"{name}={value}" for name, value in source.macros)])
 
 

@@ -20,7 +20,7 @@ def fit(X, y, n_estimators=6, backend="cupy"):
 @pytest.fixture
 def emulated(cupy):
     """The emulated card, whose work can be counted."""
-    from tests.emulator import card
+    from tests.support.emulator import card
 
     card.reset()
     yield card
@@ -75,7 +75,7 @@ def test_the_card_holds_under_80_bytes_a_row_of_28_features(emulated, monkeypatc
 
     X, y = make_problem(100_000, 28)
     monkeypatch.setattr(upload, "_HOST_BLOCK_BYTES", 1 << 16)
-    monkeypatch.setattr("gpustump.data.examples.SAMPLE_ROWS", 1000)
+    monkeypatch.setattr("gpustump.boosting.adaboost.sample.SAMPLE_ROWS", 1000)
     emulated.memory_limit = emulated.bytes_in_use + 80 * len(X)  # so 250M rows take under 20 GB
     assert fit(X, y, 1).n_estimators_ == 1
 

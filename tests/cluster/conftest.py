@@ -3,9 +3,6 @@ from contextlib import contextmanager
 
 import pytest
 
-# Without Dask, looking for its examples would leave it half imported, and the tests unable to skip.
-collect_ignore = ["tables.py"]
-
 
 @contextmanager
 def _local_client(n_workers, processes):

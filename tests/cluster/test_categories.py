@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gpustump import AdaBoostClassifier
-from tests.cluster.tables import assert_fits_alike, divided
+from tests.support.dask_tables import assert_fits_alike, divided
 
 pytestmark = pytest.mark.usefixtures("client")
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gpustump import AdaBoostClassifier
-from tests.cluster.tables import assert_same_model, da, dask, divided, numbers
+from tests.support.dask_tables import assert_same_model, da, dask, divided, numbers
 
 pytestmark = pytest.mark.usefixtures("client")
 

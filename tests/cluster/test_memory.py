@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from gpustump import AdaBoostClassifier
-from tests.cluster.tables import divided, numbers
+from tests.support.dask_tables import divided, numbers
 
 X, Y = numbers(300)
 

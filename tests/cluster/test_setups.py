@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpustump import AdaBoostClassifier
-from tests.cluster.tables import assert_same_model, dask, divided, numbers
+from tests.support.dask_tables import assert_same_model, dask, divided, numbers
 
 X, Y = numbers(90)
 
@@ -42,14 +42,14 @@ def test_a_cluster_with_no_workers(in_this_process):
 
 def test_a_client_that_closes_in_the_middle_of_a_fit(in_this_process, monkeypatch):
     with in_this_process(1) as client:
-        closing = "gpustump.cluster.training.ClusterWeights.reweight"
+        closing = "gpustump.boosting.adaboost.shards.ClusterWeights.reweight"
         monkeypatch.setattr(closing, lambda *update: client.close())
         with pytest.raises(RuntimeError, match="Client has closed"):
             AdaBoostClassifier().fit(divided(X, [40]), Y)
 
 
 def test_a_fit_outlasts_the_schedulers_idle_timeout(in_this_process, monkeypatch):
-    from gpustump.cluster.training import ClusterWeights
+    from gpustump.boosting.adaboost.shards import ClusterWeights
 
     reweight = ClusterWeights.reweight
     with in_this_process(1) as client:

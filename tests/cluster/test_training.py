@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpustump import AdaBoostClassifier, GreedyTreeClassifier, rank_splits
-from tests.cluster.tables import (
+from tests.support.dask_tables import (
     assert_fits_alike,
     assert_same_model,
     da,
@@ -230,7 +230,7 @@ def test_what_cannot_work_on_a_cluster_is_refused_by_name():
     model = booster().fit(X, Y)
     calls = [GreedyTreeClassifier().fit, rank_splits, lambda X, y: model.contributions(X)]
     for call in [*calls, lambda X, y: next(model.staged_score(X, y))]:
-        with pytest.raises(TypeError, match="X is a Dask collection, which only AdaBoost"):
+        with pytest.raises(TypeError, match="X is a Dask collection, which only the boosted"):
             call(rows, Y)
 
 

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from gpustump import AdaBoostClassifier
-from tests.cluster.tables import divided
+from tests.support.dask_tables import divided
 
 
 def test_a_warning_from_lazy_scoring_reaches_the_client(client, recwarn):

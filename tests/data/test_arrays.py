@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.data.models import fingerprint, fit, small_table
+from tests.support.models import fingerprint, fit, small_table
 
 X, Y = small_table()
 

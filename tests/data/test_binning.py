@@ -11,15 +11,24 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpustump.data import binning, distinct, tails
-from gpustump.data.sample import Tickets, spread
+from gpustump.data.arrays import in_turn
+from gpustump.data.sample import spread
 from gpustump.data.schema import Schema
 from gpustump.data.table import ArrayTable, ColumnTable, SparseTable
 
 
 def edges_of(table, max_bins, rows=None, weights=None):
     schema = Schema(table.n_features, None, {}, {})
-    tickets = Tickets(weights if rows is None or weights is None else weights[rows], np.inf)
-    edges = binning.find_edges(table, schema, rows, tickets, max_bins, lambda f, xs: [*map(f, xs)])
+    training = weights if rows is None or weights is None else weights[rows]
+    whole = table, rows, training, in_turn
+    if isinstance(table, SparseTable):
+        edges = binning.sparse_edges(np.inf, max_bins, *whole)
+    else:
+        rows = np.arange(table.n_rows) if rows is None else rows
+        drawn = rows[binning.draw_for_edges(len(rows))]
+        ask = None if len(drawn) == len(rows) else lambda question: [question(*whole)]
+        sample = table.excerpt(drawn), schema, None if weights is None else weights[drawn]
+        edges = binning.edges_from_sample(*sample, ask, max_bins, in_turn)
     return [edges[feature].tolist() for feature in range(len(edges))]
 
 
@@ -169,7 +178,7 @@ def test_a_few_values_from_each_part_give_the_edges_that_all_would(max_bins, mon
         )
         return sent[-1]
 
-    sample = ArrayTable(X), Schema(3, None, {}, {}), sampled, None
+    sample = ArrayTable(X[sampled]), Schema(3, None, {}, {}), None
     ours, theirs = (
         binning.edges_from_sample(*sample, search, max_bins, in_turn)
         for search in (in_parts, in_all_rows)

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpustump.data.columns import factorize_objects
-from tests.data.models import fingerprint, fit, small_table
+from tests.support.models import fingerprint, fit, small_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:column .* has categories", "ignore:X does not")
 

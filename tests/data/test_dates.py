@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpustump import GreedyTreeClassifier, load
-from tests.data.models import fingerprint, fit
+from tests.support.models import fingerprint, fit
 
 TIMES = pd.Series(pd.date_range("2020-01-01", periods=200, freq="31h"))
 LATE = np.arange(200) >= 120

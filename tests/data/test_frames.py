@@ -10,14 +10,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpustump.backends.threads import Threads
-from gpustump.data.categories import Binning
-from gpustump.data.examples import Examples
-from gpustump.data.labels import read_labels
-from gpustump.data.outcomes import ClassOutcomes
-from gpustump.data.schema import learn_schema
 from gpustump.data.source import open_source
-from tests.data.models import fingerprint, fit, small_table
+from tests.support.models import fingerprint, fit, small_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:X .* feature names")
 
@@ -146,13 +140,8 @@ def test_listed_categories_have_the_same_labels_in_every_container(container):
 
 
 def test_text_is_read_alike_on_several_threads():
-    source, threads = open_source(pd.concat([pd.DataFrame(COLUMNS)] * 30)), Threads(3)
-    examples = Examples.group(read_labels(np.tile(Y, 30), source.n_rows), None)
-    outcomes = ClassOutcomes(examples, source.n_rows, examples.census)
-    _, threaded = learn_schema(source, Binning("auto", 255), outcomes, threads.map)
-    threads.close()
-    _, alone = learn_schema(source, Binning("auto", 255), outcomes)
-    assert_array_equal(threaded.block(slice(None)), alone.block(slice(None)))
+    X, y = pd.concat([pd.DataFrame(COLUMNS)] * 30), np.tile(Y, 30)
+    assert fingerprint(fit(X, y, n_jobs=3)) == fingerprint(fit(X, y, n_jobs=1))
 
 
 @pytest.mark.parametrize("n_rows", [1, 120])

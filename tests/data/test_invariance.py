@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpustump.data.vocabulary import meaning
-from tests.data.models import fingerprint, fit
+from tests.support.models import fingerprint, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore:nothing could be learnt")
 

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpustump.data.labels import read_labels
-from tests.data.models import fingerprint, fit, small_table
+from tests.support.models import fingerprint, fit, small_table
 
 X, Y = small_table()
 Colour = enum.Enum("Colour", {"BLUE": "blue", "RED": "red"}, type=str)

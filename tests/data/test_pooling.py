@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpustump import AdaBoostClassifier, DecisionStumpClassifier, GreedyTreeClassifier
-from tests.data.models import fingerprint, fit
+from tests.support.models import fingerprint, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore:nothing could be learnt")
 

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from gpustump import AdaBoostClassifier
-from tests.data.models import fingerprint, fit
+from tests.support.models import fingerprint, fit
 
 
 def make_table():

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from gpustump.data.arrays import as_array
 from gpustump.data.table import ColumnTable
-from tests.data.models import fingerprint, fit, on_host, small_table
+from tests.support.models import fingerprint, fit, on_host, small_table
 
 # JAX would otherwise take three quarters of the card at once.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

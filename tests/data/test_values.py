@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.data.models import fit, small_table
+from tests.support.models import fit, small_table
 
 NAN, INF = np.nan, np.inf
 

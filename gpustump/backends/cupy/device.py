@@ -7,17 +7,17 @@ import cupy
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpustump.backends.cupy.kernels import OPTIONS, Source
+from gpustump.backends.cupy.kernels import OPTIONS, KernelSource
 from gpustump.data.arrays import Array
 
 
-def kernel(source: Source, name: str) -> Any:
+def kernel(source: KernelSource, name: str) -> Any:
     """One of a source's kernels, compiled for the current device on first use."""
     return _kernel(source, name, cupy.cuda.Device().id)
 
 
 @cache
-def _kernel(source: Source, name: str, device_id: int) -> Any:
+def _kernel(source: KernelSource, name: str, device_id: int) -> Any:
     return cupy.RawModule(code=source.code(), options=OPTIONS).get_function(name)
 
 

@@ -10,7 +10,7 @@ WARP = 32
 
 
 @dataclass(frozen=True)
-class Source:
+class KernelSource:
     """A .cu file, and the values of the macros that its first comment lists."""
 
     file: str
@@ -38,14 +38,14 @@ class UpdateShape:
         return histogram + factors + changed + 4 * 5 * self.threads
 
     @property
-    def source(self) -> Source:
+    def source(self) -> KernelSource:
         """The update kernel compiled for this shape."""
-        return Source("update.cu", (("TILE", self.tile), ("THREADS", self.threads)))
+        return KernelSource("update.cu", (("TILE", self.tile), ("THREADS", self.threads)))
 
 
 UPDATE_SHAPES = (UpdateShape(32, 1024), UpdateShape(16, 1024), UpdateShape(16, 512))
-UPDATE_SPARSE = Source("update_sparse.cu")
-SCAN = Source("scan.cu")
+UPDATE_SPARSE = KernelSource("update_sparse.cu")
+SCAN = KernelSource("scan.cu")
 SCORE_GROUPS = (1, 8)
 
 
@@ -58,12 +58,12 @@ def update_shape(shared_limit: int, n_features: int) -> UpdateShape:
     )
 
 
-def locate_source(value_bytes: int, group: int) -> Source:
+def locate_source(value_bytes: int, group: int) -> KernelSource:
     """Binning and prediction for floats of this width, scoring `group` boosters at a time."""
-    return Source("locate.cu", (("VALUE_BITS", 8 * value_bytes), ("GROUP", group)))
+    return KernelSource("locate.cu", (("VALUE_BITS", 8 * value_bytes), ("GROUP", group)))
 
 
-def all_sources() -> list[Source]:
+def all_sources() -> list[KernelSource]:
     """Everything that the backend may compile."""
     locate = [locate_source(width, group) for width in (4, 8) for group in SCORE_GROUPS]
     return [*locate, *(shape.source for shape in UPDATE_SHAPES), UPDATE_SPARSE, SCAN]

@@ -14,10 +14,10 @@ from gpustump.backends.numba import locate
 from gpustump.backends.numba.compiler import compiled, readable
 from gpustump.backends.numba.weights import NumbaWeights
 from gpustump.backends.sparse import SparseBins
+from gpustump.backends.steps import Steps
 from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers
 from gpustump.data.edges import Edges
 from gpustump.data.table import SparseTable, Table
-from gpustump.model.steps import Steps
 
 _INDICES = readable(np.int64, 1)
 

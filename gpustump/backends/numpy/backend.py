@@ -10,10 +10,10 @@ from gpustump.backends.host import BLOCK_CELLS, HostBackend
 from gpustump.backends.interface import Bins
 from gpustump.backends.numpy.weights import DenseWeights, SparseWeights
 from gpustump.backends.sparse import SparseBins
+from gpustump.backends.steps import Steps
 from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers
 from gpustump.data.edges import Edges
 from gpustump.data.table import SparseTable, Table
-from gpustump.model.steps import Steps
 
 
 def locate(values: NDArray[Any], edges: NDArray[Any]) -> Bytes:

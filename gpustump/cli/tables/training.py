@@ -26,7 +26,7 @@ _FEW_LABELS = 1000
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingFile:
     """The labelled rows of a file."""
 
     features: pa.Table
@@ -39,7 +39,7 @@ class Training:
     notes: Notes
     unused: dict[str, str]  # Why each column that was not dropped is still no feature.
 
-    def where(self, chosen: Flags) -> Training:
+    def where(self, chosen: Flags) -> TrainingFile:
         """The same table with only the chosen rows."""
         weights = None if self.weights is None else self.weights.filter(chosen)
         features, labels = self.features.filter(chosen), self.labels.filter(chosen)
@@ -55,7 +55,7 @@ class _Feature:
     zoned: bool | None = None  # if it has dates with times
 
 
-def read_training(options: Namespace) -> Training:
+def read_training(options: Namespace) -> TrainingFile:
     """Read the table that the options of `fit` or `compare` describe."""
     wanted = [] if options.target.isdecimal() else [options.target]
     with open_table(options.table, options.encoding, wanted) as file:
@@ -109,7 +109,7 @@ def read_training(options: Namespace) -> Training:
 
     reading = file.describe() + (", decimal commas" if notation.decimal == "comma" else "")
     reading += f", dates as {notation.date_order}" if notation.date_order else ""
-    training = Training(
+    training = TrainingFile(
         features=pa.table({name: feature.values for name, feature in features.items()}),
         kinds={name: feature.kind for name, feature in features.items()},
         target=target.name,

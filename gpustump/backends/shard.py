@@ -1,0 +1,98 @@
+"""The partitions that one process holds, with the backend that works on them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any, Protocol, TypeVar
+
+from gpustump.backends.choice import fitting_backend, open_backend
+from gpustump.backends.interface import Backend, Bins
+from gpustump.backends.threads import Threads
+from gpustump.data.dataset import Partitions
+from gpustump.data.edges import Edges
+from gpustump.data.partition import Inputs, Partition
+from gpustump.data.stack import StackedTable
+from gpustump.data.table import SparseTable
+
+Answer = TypeVar("Answer")
+
+
+class Shard:
+    """A fit on one machine has one shard, and a fit on a cluster has one for each worker."""
+
+    backend: Backend
+
+    def __init__(self, inputs: Mapping[int, Inputs], n_jobs: int | None) -> None:
+        self.state: Any = None  # what the algorithm keeps here, such as the rows' weights
+        self.exits = ExitStack()
+        self.partitions = [Partition(number, own, self._map) for number, own in inputs.items()]
+        self._n_jobs = n_jobs
+        self._threads = Threads(n_jobs)
+        self.exits.callback(self._threads.close)
+        self.exits.callback(self._forget)
+
+    def open_backend(self, name: str, rounds: int, upload: bool) -> None:
+        """Start the backend for a job as large as this many rounds of AdaBoost."""
+        cells, devices = 0, []
+        for partition in self.partitions:
+            source, table = partition.source, partition.source.table
+            is_sparse = isinstance(table, SparseTable)
+            cells += table.matrix.nnz if is_sparse else source.n_rows * source.n_features  # type: ignore[union-attr]
+            devices.append(None if table is None else table.device)
+        device = None if any(own is None for own in devices) else devices[0]
+        name = fitting_backend(name, device, cells, rounds, upload)
+        self._threads.close()
+        self.backend = self.exits.enter_context(open_backend(name, self._n_jobs, device))
+        self._threads = self.backend.threads
+
+    def backend_name(self) -> str:
+        """The name of the backend that was opened."""
+        return self.backend.name
+
+    def training_partitions(self) -> list[Partition]:
+        """The partitions that have a row whose weight is above zero."""
+        return [partition for partition in self.partitions if partition.n_training_rows]
+
+    def bin(self, edges: Edges) -> Bins:
+        """Every row of the training partitions in bins, one partition after another."""
+        tables = [partition.table for partition in self.training_partitions()]
+        return self.backend.bin(tables[0] if len(tables) == 1 else StackedTable(tables), edges)
+
+    def _map(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        return self._threads.map(work, items)
+
+    def _forget(self) -> None:
+        """The partitions refer back to the shard, so their memory would wait for a collection."""
+        self.partitions, self.state = [], None
+
+
+class Shards(Partitions, Protocol):
+    """All the shards of a table."""
+
+    local: Shard | None
+    """The only shard, if it is in this process."""
+
+    def tell(self, step: Callable[[Shard], None]) -> None:
+        """Have every shard take a step, at the latest before the next question."""
+
+    def ask(self, question: Callable[[Shard], Answer]) -> list[Answer]:
+        """Each shard's answer, in no set order."""
+
+
+class LocalShards:
+    """A table in this process: one shard of one partition."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.local: Shard | None = shard
+        self._shard = shard
+
+    def tell(self, step: Callable[[Shard], None]) -> None:
+        step(self._shard)
+
+    def ask(self, question: Callable[[Shard], Answer]) -> list[Answer]:
+        return [question(self._shard)]
+
+    def tell_partitions(self, step: Callable[[Partition], None]) -> None:
+        self.ask_partitions(step)
+
+    def ask_partitions(self, question: Callable[[Partition], Answer]) -> list[Answer]:
+        return [question(partition) for partition in self._shard.partitions]

@@ -1,0 +1,1 @@
+"""AdaBoost: the textbook loop, and what runs beside it."""

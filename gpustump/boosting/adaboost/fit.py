@@ -1,0 +1,153 @@
+"""A whole fit: start the boosters, follow their rounds, and finish the model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from gpustump.boosting.adaboost.alerts import warn_of_early_ends
+from gpustump.boosting.adaboost.calibration import class_weight_shift
+from gpustump.boosting.adaboost.loop import Booster, boost
+from gpustump.boosting.adaboost.monotone import exactly_monotone, threshold_directions
+from gpustump.boosting.adaboost.probabilities import fit_probabilities
+from gpustump.boosting.adaboost.rules import RULES, Discrete, Rule
+from gpustump.boosting.adaboost.sample import ClassSample, draw_by_class
+from gpustump.boosting.adaboost.shards import weigh_shards
+from gpustump.boosting.adaboost.staged import history_of
+from gpustump.boosting.adaboost.start import Start
+from gpustump.boosting.adaboost.stopping import Round, Watch, best_round_count, with_progress
+from gpustump.boosting.candidates import admit
+from gpustump.boosting.splits import SplitSearch
+from gpustump.boosting.training import Training
+from gpustump.boosting.trends import warn_of_opposite_trends
+from gpustump.data.arrays import Floats
+from gpustump.data.totals import ClassTotals
+from gpustump.model.additive import AdditiveModel
+from gpustump.model.features import Features
+from gpustump.model.history import History, Stump, add_up
+from gpustump.model.link import Link
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """The rows that early stopping watches, and how many rounds without gain it allows."""
+
+    sample: ClassSample
+    patience: int
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """The estimator's parameters, checked, and resolved against the table."""
+
+    n_rounds: int
+    learning_rate: float
+    algorithm: str
+    min_leaf: int | None
+    directions: Mapping[int, int]
+    class_weights: Floats | None
+    validation: Validation | None
+    earlier: AdditiveModel | None  # to carry on from
+    verbose: bool
+
+
+def fit_adaboost(training: Training, settings: Settings) -> AdditiveModel:
+    """Boost stumps on a table whose bins are known, and calibrate their sum."""
+    dataset = training.dataset
+    weigh = partial(weigh_shards, training.shards, dataset.edges)
+    start = Start.one_against_rest(dataset.totals, dataset.edges.offsets, weigh)
+    features = Features(dataset.schema, dataset.edges, start.counts())
+    search, rule = _search_and_rule(features, settings)
+    stumps = _boost(training, start, features, search, rule, settings)
+
+    terms, intercept = add_up(features, stumps)
+    terms = [exactly_monotone(term, settings.directions.get(term.features[0], 0)) for term in terms]
+    model = AdditiveModel(features, dataset.totals.classes, terms, intercept, Link("sigmoid"))
+    warn_of_opposite_trends(model, settings.directions)
+
+    scale, shift = fit_probabilities(training, model, list(map(len, stumps)), search, rule)
+    if settings.class_weights is not None:
+        shift = shift + class_weight_shift(settings.class_weights, features.class_sizes)
+    history = History(stumps, shift / scale)
+    link = Link("sigmoid", scale)
+    model = replace(model, intercept=intercept + history.shift, link=link, history=history)
+    return model.without_unused_labels()
+
+
+def _search_and_rule(features: Features, settings: Settings) -> tuple[SplitSearch, Rule]:
+    """The splits that a round may choose from, and the rule that makes a stump of one."""
+    n_rows, offsets = float(features.class_sizes.sum()), features.edges.offsets
+    rule = RULES[settings.algorithm](settings.learning_rate, n_rows)
+    # The default leaf size gives way if it would bar every split.
+    for min_leaf in [settings.min_leaf] if settings.min_leaf else [rule.default_min_leaf(), 1]:
+        candidates = admit(features.sizes, offsets, features.schema.nominal(), min_leaf)
+        if candidates.allowed.any():
+            break
+    else:
+        rule = Discrete(1.0, n_rows)  # Its constant stump is exactly the prior.
+    if settings.directions:
+        directions = threshold_directions(settings.directions, offsets)
+        candidates = replace(candidates, directions=directions, smoothing=rule.smoothing)
+    return SplitSearch(candidates, features.sizes), rule
+
+
+def _boost(
+    training: Training,
+    start: Start,
+    features: Features,
+    search: SplitSearch,
+    rule: Rule,
+    settings: Settings,
+) -> list[list[Stump]]:
+    """Run the rounds, and return each booster's stumps."""
+    earlier = _earlier_stumps(settings, features, training.dataset.totals)
+    boosters = [Booster(index, start, search, rule, stumps) for index, stumps in enumerate(earlier)]
+    can_split = bool(search.candidates.allowed.any())
+    scanner = start.weights.scanner(search.candidates, rule.criterion)
+    with closing(boost(boosters, scanner, settings.n_rounds if can_split else 1)) as rounds:
+        n_kept = _follow(rounds, training, features, settings)
+    warn_of_early_ends(boosters, can_split, settings.learning_rate)
+    return [booster.stumps[:n_kept] for booster in boosters]
+
+
+def _earlier_stumps(
+    settings: Settings, features: Features, totals: ClassTotals
+) -> Sequence[Sequence[Stump]]:
+    """The stumps that each booster replays for a warm start."""
+    if (earlier := settings.earlier) is None:
+        return [() for _ in totals.scored_classes]
+    before = earlier.features
+    if not (
+        earlier.classes is not None
+        and np.array_equal(earlier.classes, totals.classes)
+        and np.array_equal(before.edges.values, features.edges.values)
+        and np.array_equal(before.counts, features.counts)
+    ):
+        raise ValueError(
+            "warm_start carries on with the rows, labels, weights and binning of the previous "
+            "fit, and these differ; set warm_start=False to start afresh"
+        )
+    for feature, direction in settings.directions.items():
+        term = earlier.term(feature)
+        if (np.diff(term.scores[np.flatnonzero(term.sizes[:-1]), 0]) * direction < 0).any():
+            raise ValueError(
+                "the stumps that warm_start would keep break monotonic_cst for column "
+                f"{features.schema.name(feature)!r}; set warm_start=False to start afresh"
+            )
+    return history_of(earlier).stumps
+
+
+def _follow(
+    rounds: Iterator[Round], training: Training, features: Features, settings: Settings
+) -> int:
+    """Run the rounds, and return how many to keep."""
+    with ExitStack() as stack:
+        if settings.verbose:
+            watch = Watch(training.backend, features, draw_by_class(training.dataset))
+            rounds = stack.enter_context(closing(with_progress(rounds, watch, settings.n_rounds)))
+        if (validation := settings.validation) is None:
+            return sum(1 for _ in rounds)
+        watch = Watch(training.backend, features, validation.sample)
+        return best_round_count(rounds, watch, validation.patience)

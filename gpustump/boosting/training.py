@@ -1,0 +1,89 @@
+"""The steps that every fit starts with, on one machine or on a cluster."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Self
+
+from gpustump.backends.choice import open_backend
+from gpustump.backends.interface import Backend
+from gpustump.backends.shard import LocalShards, Shard, Shards
+from gpustump.data.arrays import is_dask
+from gpustump.data.categories import Binning
+from gpustump.data.dataset import Dataset
+from gpustump.data.partition import Inputs
+
+
+@contextmanager
+def open_shards(inputs: Inputs, n_jobs: int | None, suffix: str = "") -> Iterator[Shards]:
+    """The inputs as shards, until the context ends. `suffix` ends their names in messages."""
+    if is_dask(inputs.X):
+        from gpustump.cluster.shards import open_cluster_shards
+
+        with open_cluster_shards(inputs, n_jobs, suffix) as shards:
+            yield shards
+    else:
+        shard = Shard({0: inputs}, n_jobs)
+        with shard.exits:
+            yield LocalShards(shard)
+
+
+class Training:
+    """A table that is being fitted.
+
+    Attributes
+    ----------
+    shards
+        Where the rows are.
+    dataset
+        What is known of them as a whole.
+    backend
+        A backend in this process, for work on samples. On one machine it is the shard's own.
+    backend_name
+        The backend that most shards use.
+    """
+
+    backend: Backend
+    backend_name: str
+
+    def __init__(
+        self, shards: Shards, dataset: Dataset, n_jobs: int | None, exits: ExitStack
+    ) -> None:
+        self.shards, self.dataset = shards, dataset
+        self._n_jobs, self._exits = n_jobs, exits
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls, inputs: Inputs, n_jobs: int | None, has_classes: bool, weights_are_repeats: bool
+    ) -> Iterator[Self]:
+        """Read the inputs and find the classes. The rows stay in place until the context ends."""
+        with ExitStack() as exits:
+            shards = exits.enter_context(open_shards(inputs, n_jobs))
+            dataset = Dataset(shards, has_classes)
+            dataset.learn_classes(weights_are_repeats)
+            yield cls(shards, dataset, n_jobs, exits)
+
+    def open_backends(self, name: str, rounds: int, upload: bool = True) -> None:
+        """Start each shard's backend. "auto" weighs the job as this many rounds of AdaBoost."""
+        self.shards.tell(partial(Shard.open_backend, name=name, rounds=rounds, upload=upload))
+        names = sorted(self.shards.ask(Shard.backend_name))
+        self.backend_name = max(names, key=names.count)
+        if self.shards.local is not None:
+            self.backend = self.shards.local.backend
+        else:  # A client sees only samples, so it needs neither a compiler nor a GPU.
+            self.backend = self._exits.enter_context(open_backend("numpy", None))
+
+    def learn_bins(self, binning: Binning, estimator: str) -> None:
+        """Decide what each column is, convert the rows to numbers, and choose the bin edges."""
+        self.dataset.encode(self.dataset.learn_schema(binning), estimator)
+        self.dataset.learn_edges(binning.max_bins, self.backend.threads.map)
+
+    @contextmanager
+    def open_validation(self, inputs: Inputs, estimator: str) -> Iterator[Dataset]:
+        """Other rows, read with the training rows' classes and columns."""
+        with open_shards(inputs, self._n_jobs, "_val") as shards:
+            validation = Dataset(shards, self.dataset.has_classes, "_val")
+            validation.use_classes(self.dataset.totals.classes)
+            validation.encode(self.dataset.schema, estimator)
+            yield validation

@@ -1,0 +1,43 @@
+"""Noticing a monotone constraint that goes against the training rows."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gpustump.data.arrays import Floats
+from gpustump.data.warning import warn
+from gpustump.model.additive import AdditiveModel
+
+_CLEAR_TREND = 2.0  # standard errors
+_IDLE_IMPORTANCE = 0.05
+
+
+def warn_of_opposite_trends(model: AdditiveModel, directions: Mapping[int, int]) -> None:
+    """Warn of each constrained feature that the model has all but dropped for that reason."""
+    features = model.features
+    for feature, direction in directions.items():
+        if model.classes is None or model.term_importances()[feature] >= _IDLE_IMPORTANCE:
+            continue
+        counts = features.counts[:, features.edges.bins(feature)][:, :-1]
+        if direction * _trend(counts) < -_CLEAR_TREND:
+            warn(
+                f"monotonic_cst says that a rise in column {features.schema.name(feature)!r} "
+                f"favours class {model.labels[direction > 0]!r}, but the rows show the opposite, "
+                "so the model makes little or no use of it"
+            )
+
+
+def _trend(counts: Floats) -> float:
+    """How clearly label 1's share rises over some bins, in standard errors, from (2, bins) counts.
+
+    This is the rank-sum test.
+    """
+    total = float(counts.sum())
+    if not counts.sum(axis=1).all():
+        return 0.0
+    shares = counts.sum(axis=0) / total
+    ranks = shares.cumsum() - shares / 2 - 0.5
+    rate = counts[1].sum() / total
+    variance = rate * (1 - rate) * (shares * ranks**2).sum()
+    covariance = (counts[1] / total * ranks).sum()
+    return float(covariance * np.sqrt(total) / np.sqrt(variance)) if variance > 0 else 0.0

@@ -1,0 +1,1 @@
+"""A model as people read it: contributions, rules, scorecards and plots."""

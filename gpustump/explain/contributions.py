@@ -1,0 +1,57 @@
+"""What each term adds to each row's score."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpustump.data.arrays import Array
+from gpustump.model.additive import AdditiveModel
+from gpustump.model.scoring import Scorer, warn_of_new_gaps
+
+MAX_CONTRIBUTIONS = 2**30
+"""Rows times terms times outputs, which is 8 GiB of them."""
+
+
+def contributions(
+    model: AdditiveModel, scorer: Scorer, X: Any, numbers: Sequence[int] | None = None
+) -> Array:
+    """(rows, terms, outputs), for the terms with these numbers, or else for all."""
+    if numbers is None:
+        steps, slots, width = model.steps, list(model.numbered_terms), model.n_terms
+    else:
+        slots = [slot for slot, number in enumerate(numbers) if number in model.numbered_terms]
+        steps, width = model.steps_of([numbers[slot] for slot in slots]), len(numbers)
+    schema = model.features.schema
+    table, columns = scorer.read(schema, X, steps.features)
+    _check_size(table.n_rows, width * model.n_outputs)
+    with scorer.open_backend(table, columns) as backend:
+        placed = replace(steps, features=np.array(slots, np.int64))
+        values, saw_missing = backend.contribute(table, columns, placed, width)
+    warn_of_new_gaps(schema, steps.features, saw_missing, model.features_without_gaps)
+    return values
+
+
+def find_terms(model: AdditiveModel, features: Any) -> list[int] | None:
+    """The numbers of the terms that a user lists: features by name or index. None stays None."""
+    if features is None:
+        return None
+    schema = model.features.schema
+    columns = [features] if np.isscalar(features) else list(features)
+    if any(isinstance(column, bool | np.bool_) for column in columns):
+        raise TypeError("features takes names or indices; pass np.flatnonzero(mask) for a mask")
+    found = [schema.find(column, "features") for column in columns]
+    if len(set(found)) < len(found):
+        raise ValueError("features has a column twice; list each one once")
+    return found
+
+
+def _check_size(n_rows: int, per_row: int) -> None:
+    if n_rows * per_row > MAX_CONTRIBUTIONS:
+        raise ValueError(
+            f"the contributions of {n_rows:,} rows would take {n_rows * per_row / 2**27:,.1f} GiB, "
+            f"and the limit is {MAX_CONTRIBUTIONS // 2**27} GiB; pass at most "
+            f"{MAX_CONTRIBUTIONS // per_row:,} rows at a time, or only the features in use: "
+            "features=model.feature_importances_.nonzero()[0]"
+        )

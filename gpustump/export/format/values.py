@@ -1,0 +1,153 @@
+"""Labels and parameters in JSON. A value that JSON lacks becomes `{type name: what it holds}`.
+
+Only the types listed here are ever built, so a file cannot name code to run.
+"""
+
+import datetime
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.export.format.numbers import require
+
+_PLAIN = (type(None), bool, int, str)
+_DTYPES = re.compile(r"[<>|]([biuf][1248]|[US]\d{1,7}|O|[Mm]8\[\d*[a-zA-Z]+\])|T")
+_MOST_ARRAY_BYTES = 2**28
+_TWISTER_WORDS = 624
+
+
+def write_value(value: Any) -> Any:
+    """The value as JSON data. A subclass of a known type is refused, as it would not come back."""
+    kind: type = np.generic if isinstance(value, np.generic) else type(value)
+    if kind in _PLAIN or (kind is float and math.isfinite(value)):
+        return value
+    if kind not in _CODECS:
+        raise _unstorable(value)
+    return {_CODECS[kind].name: _CODECS[kind].write(value)}
+
+
+def write_parameter(value: Any) -> Any:
+    """As `write_value`, but another library's container counts as the dict or list it acts as."""
+    if type(value) not in _CODECS and isinstance(value, Collection) and not isinstance(value, str):
+        value = dict(value) if isinstance(value, Mapping) else list(value)
+    return write_value(value)
+
+
+def read_value(stored: Any) -> Any:
+    """The value that `write_value` was given."""
+    if not isinstance(stored, dict | list):
+        return stored
+    require(isinstance(stored, dict) and len(stored) == 1, "a value does not name its type")
+    ((name, held),) = dict(stored).items()
+    require(name in _READERS, f"a value has the unknown type {name[:40]!r}")
+    return _READERS[name](held)
+
+
+def _unstorable(value: Any) -> TypeError:
+    return TypeError(
+        f"a model file cannot hold {value!r}, of type {type(value).__name__}; fit with text or "
+        "numbers in its place, or use pickle"
+    )
+
+
+def _write_all(values: Collection[Any]) -> list[Any]:
+    return [write_value(value) for value in values]
+
+
+def _read_all(stored: list[Any]) -> list[Any]:
+    return [read_value(value) for value in stored]
+
+
+def _write_array(array: NDArray[Any]) -> list[Any]:
+    dtype = "T" if array.dtype.kind == "T" else array.dtype.str
+    if array.ndim != 1 or not _DTYPES.fullmatch(dtype):
+        raise _unstorable(array)
+    ticks_or_values = array.astype(np.int64) if array.dtype.kind in "Mm" else array
+    return [dtype, _write_all(ticks_or_values.tolist())]
+
+
+def _read_array(stored: list[Any]) -> NDArray[Any]:
+    name, values = stored
+    require(_DTYPES.fullmatch(name), "an array has an unknown type")
+    dtype = np.dtype(name)
+    require(dtype.itemsize * len(values) <= _MOST_ARRAY_BYTES, "an array is too large")
+    if dtype.kind == "O":
+        return np.fromiter(_read_all(values), object)
+    array = np.array(_read_all(values), dtype)
+    require(array.ndim == 1, "an array is not flat")
+    return array
+
+
+def _write_clock(value: datetime.datetime | datetime.time) -> str:
+    if not isinstance(value.tzinfo, datetime.timezone | None):  # A named zone has no ISO form.
+        raise _unstorable(value)
+    return value.isoformat()
+
+
+def _write_random_state(random: np.random.RandomState) -> list[Any]:
+    state: Any = random.get_state(legacy=False)
+    if state["bit_generator"] != "MT19937":
+        raise _unstorable(random)
+    twister = state["state"]
+    return [twister["key"].tolist(), twister["pos"], state["has_gauss"], state["gauss"]]
+
+
+def _read_random_state(stored: list[Any]) -> np.random.RandomState:
+    key, position, has_gauss, gauss = stored
+    # NumPy checks neither, and would read beyond the key.
+    require(len(key) == _TWISTER_WORDS >= position >= 0, "a random state is out of range")
+    random = np.random.RandomState(0)
+    random.set_state(("MT19937", np.array(key, np.uint32), position, has_gauss, gauss))
+    return random
+
+
+class _Codec(NamedTuple):
+    name: str
+    write: Callable[[Any], Any]
+    read: Callable[[Any], Any]
+
+
+def _collection(kind: type, order: Callable[[Any], Any] = list) -> _Codec:
+    return _Codec(kind.__name__, lambda x: order(_write_all(x)), lambda x: kind(_read_all(x)))
+
+
+def _in_any_process(stored: list[Any]) -> list[Any]:
+    """A set's own order changes with the hash seed, and equal models should give equal files."""
+    return sorted(stored, key=repr)
+
+
+_CODECS: dict[type, _Codec] = {
+    float: _Codec("float", repr, float),
+    complex: _Codec("complex", repr, complex),
+    bytes: _Codec("bytes", bytes.hex, bytes.fromhex),
+    Decimal: _Codec("decimal", str, Decimal),
+    Fraction: _Codec("fraction", lambda x: [x.numerator, x.denominator], lambda x: Fraction(*x)),
+    UUID: _Codec("uuid", str, UUID),
+    datetime.date: _Codec("date", datetime.date.isoformat, datetime.date.fromisoformat),
+    datetime.time: _Codec("time", _write_clock, datetime.time.fromisoformat),
+    datetime.datetime: _Codec("datetime", _write_clock, datetime.datetime.fromisoformat),
+    datetime.timedelta: _Codec(
+        "timedelta", lambda x: [x.days, x.seconds, x.microseconds], lambda x: datetime.timedelta(*x)
+    ),
+    range: _Codec("range", lambda x: [x.start, x.stop, x.step], lambda x: range(*x)),
+    list: _collection(list),
+    tuple: _collection(tuple),
+    set: _collection(set, _in_any_process),
+    frozenset: _collection(frozenset, _in_any_process),
+    dict: _Codec(
+        "dict", lambda x: list(map(_write_all, x.items())), lambda x: dict(map(_read_all, x))
+    ),
+    np.ndarray: _Codec("array", _write_array, _read_array),
+    np.generic: _Codec(
+        "scalar", lambda x: _write_array(np.array([x])), lambda x: _read_array(x)[0]
+    ),
+    np.random.RandomState: _Codec("random_state", _write_random_state, _read_random_state),
+}
+_READERS = {codec.name: codec.read for codec in _CODECS.values()}

@@ -1,0 +1,134 @@
+"""A fitted additive model: an intercept, some terms, and a link."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.backends.steps import Steps
+from gpustump.data.arrays import Floats, Integers
+from gpustump.data.edges import Edges
+from gpustump.data.labels import scored_classes
+from gpustump.model.features import Features
+from gpustump.model.history import History
+from gpustump.model.link import Link
+from gpustump.model.term import Term
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveModel:
+    """A row's score is the intercept plus one score from each term.
+
+    There is a score for each output. A model of numbers or of two classes has one output, and a
+    model of more classes has one for each.
+
+    Terms are numbered for users as follows. Every feature has the term with its own number, and
+    the pairs come after those. `terms` leaves out the features that the model does not use.
+    """
+
+    features: Features
+    classes: NDArray[Any] | None  # None for a model of numbers
+    terms: Sequence[Term]  # those of one feature, by rising feature, and then the pairs
+    intercept: Floats  # (outputs,)
+    link: Link
+    history: History | None = None
+
+    @property
+    def n_outputs(self) -> int:
+        """How many scores a row gets."""
+        return len(self.intercept)
+
+    @cached_property
+    def pairs(self) -> list[Term]:
+        """The terms of two features."""
+        return [term for term in self.terms if term.is_pair]
+
+    @property
+    def n_terms(self) -> int:
+        """The features and the pairs."""
+        return self.features.schema.n_features + len(self.pairs)
+
+    @cached_property
+    def numbered_terms(self) -> dict[int, Term]:
+        """`terms` by their numbers."""
+        singles = {term.features[0]: term for term in self.terms if not term.is_pair}
+        return singles | dict(enumerate(self.pairs, self.features.schema.n_features))
+
+    def term(self, number: int) -> Term:
+        """Any term. That of an unused feature is all zeros."""
+        if number in self.numbered_terms:
+            return self.numbered_terms[number]
+        n_bins = len(self.features.edges[number]) + 2
+        return self.features.term(number, np.zeros((n_bins, self.n_outputs)))
+
+    @cached_property
+    def used_features(self) -> Integers:
+        """The features that some term reads, rising."""
+        return np.array(sorted({f for term in self.terms for f in term.features}), np.int64)
+
+    @cached_property
+    def features_without_gaps(self) -> frozenset[int]:
+        """The used features that had no missing value in training, and have no score for one."""
+        found = set(self.used_features.tolist())
+        for term in self.terms:
+            for axis, feature in enumerate(term.features):
+                if term.sizes.take(-1, axis).any() or term.scores.take(-1, axis).any():
+                    found.discard(feature)
+        return frozenset(found)
+
+    @property
+    def labels(self) -> list[Any]:
+        """The classes as plain values. Dates are text, since `tolist` may make integers of them."""
+        if self.classes is None:
+            return []
+        is_time = self.classes.dtype.kind in "Mm"
+        return (self.classes.astype(str) if is_time else self.classes).tolist()
+
+    @property
+    def output_labels(self) -> list[Any]:
+        """The class that each output's high scores mean. For a model of numbers it is [None]."""
+        labels = self.labels or [None]
+        return [labels[code] for code in scored_classes(len(labels))]
+
+    @cached_property
+    def steps(self) -> Steps:
+        """The model in the form that backends score."""
+        return self.steps_of(list(self.numbered_terms))
+
+    def steps_of(self, numbers: Sequence[int]) -> Steps:
+        """The part of `steps` that some of the used terms make."""
+        terms = [self.numbered_terms[number].joined() for number in numbers]
+        edges = Edges.join([term.edges[0] for term in terms])
+        values = np.concatenate([np.empty((0, self.n_outputs)), *(term.scores for term in terms)])
+        features = np.array([term.features[0] for term in terms], np.int64)
+        return Steps(features, edges, np.ascontiguousarray(values), self.intercept)
+
+    def term_importances(self, outputs: list[int] | slice = slice(None)) -> Floats:
+        """Each term's share of the mean absolute contribution over the training rows."""
+        importances = np.zeros(self.n_terms)
+        for number, term in self.numbered_terms.items():
+            importances[number] = term.mean_sizes[outputs].sum()
+        return importances / (importances.sum() or 1.0)
+
+    def feature_importances(self) -> Floats:
+        """Each feature's share: its own term's, and half of each pair's that it is in."""
+        n_features = self.features.schema.n_features
+        by_term = self.term_importances()
+        importances = by_term[:n_features].copy()
+        for pair, importance in zip(self.pairs, by_term[n_features:], strict=True):
+            importances[list(pair.features)] += importance / 2
+        return importances
+
+    def ranked_terms(self, outputs: list[int]) -> list[int]:
+        """The numbers of the terms that move these outputs, most important first."""
+        importances = self.term_importances(outputs)
+        used = np.flatnonzero(importances)
+        return used[np.argsort(-importances[used], kind="stable")].tolist()
+
+    def without_unused_labels(self) -> "AdditiveModel":
+        """The same model, with no record of the categories of a column that it does not use."""
+        used = set(self.used_features.tolist())
+        return replace(self, features=self.features.with_labels_only_for(used))

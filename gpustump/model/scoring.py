@@ -1,0 +1,76 @@
+"""Applying a model to a user's table."""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from gpustump.backends.choice import open_backend, scoring_backend
+from gpustump.backends.interface import Backend
+from gpustump.data.arrays import Array, Flags, Integers, is_dask, namespace
+from gpustump.data.device import device_of
+from gpustump.data.row_values import read_numbers
+from gpustump.data.schema import Schema
+from gpustump.data.source import open_source
+from gpustump.data.table import Table
+from gpustump.data.warning import warn
+from gpustump.model.additive import AdditiveModel
+from gpustump.model.blocks import in_blocks
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """An estimator's parameters, as far as they say how new rows are read and scored."""
+
+    estimator: str  # its name, for messages
+    backend: str = "auto"
+    n_jobs: int | None = None
+    handle_unknown: str = "warn"
+
+    def read(self, schema: Schema, X: Any, features: Integers) -> tuple[Table, Integers]:
+        """Some features of X as numbers, and their positions in that table."""
+        return schema.encode(open_source(X), features, self.estimator, self.handle_unknown)
+
+    def open_backend(self, table: Table, columns: Integers) -> Backend:
+        """The backend to score these columns with."""
+        name = scoring_backend(self.backend, table.device, table.n_rows * len(columns))
+        return open_backend(name, self.n_jobs, table.device)
+
+    def score(
+        self, model: AdditiveModel, finish: Callable[[Array], Array], X: Any, offset: Any = None
+    ) -> Array:
+        """`finish` of the (rows, outputs) scores. A Dask collection gives a lazy result."""
+        if is_dask(X):
+            from gpustump.cluster.scoring import score_lazily
+
+            score = partial(self.score, model, finish)
+            return score_lazily(X, offset, score, finish, model.n_outputs, model.classes)
+        steps, schema = model.steps, model.features.schema
+        table, columns = self.read(schema, X, steps.features)
+        with self.open_backend(table, columns) as backend:
+            scores, saw_missing = backend.predict(table, columns, steps)
+            if offset is not None:
+                _add_offset(scores, offset)
+            result = in_blocks(finish, scores, backend.threads.map)
+        warn_of_new_gaps(schema, steps.features, saw_missing, model.features_without_gaps)
+        return result
+
+
+def _add_offset(scores: Array, offset: Any) -> None:
+    if scores.shape[1] > 1:
+        raise ValueError("offset needs a model with one score: of numbers, or of two classes")
+    with device_of(scores):
+        scores[:, 0] += namespace(scores).asarray(read_numbers(offset, len(scores), "offset"))
+
+
+def warn_of_new_gaps(
+    schema: Schema,
+    features: Integers,
+    saw_missing: Flags,
+    without_gaps: Container[int],
+    outcome: str = "those cells are scored as the training average",
+) -> None:
+    """Warn if values are missing in a feature that had none missing in training."""
+    names = [schema.name(f) for f in features[saw_missing].tolist() if f in without_gaps]
+    if names:
+        warn(f"columns {names} have missing values but had none in training; {outcome}")

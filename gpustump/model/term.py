@@ -1,0 +1,60 @@
+"""A term: a table of scores over the bins of one feature, or of two."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpustump.data.arrays import Floats, Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """Each table has an axis of bins for each feature. A cell is one bin of each.
+
+    A value's bin is the number of its feature's edges below it, and one more bin, the last, is for
+    missing values. A category's value is its bin in `Categories`.
+    """
+
+    features: tuple[int, ...]
+    edges: tuple[Floats, ...]  # of each feature
+    scores: Floats  # (bins..., outputs)
+    sizes: Floats  # (bins...), the training weight in each cell
+    totals: Floats  # (bins..., outputs), that weight times the mean outcome: a class's, or y
+    spread: Floats | None = None  # as `scores`: their standard deviation over the bags
+
+    @property
+    def is_pair(self) -> bool:
+        """Whether the term has two features."""
+        return len(self.features) == 2
+
+    @cached_property
+    def mean_sizes(self) -> Floats:
+        """The mean absolute score over the training rows, (outputs,)."""
+        shares = self.sizes.ravel() / self.sizes.sum()
+        return (np.abs(self.scores.reshape(len(shares), -1).T) * shares).sum(axis=1)
+
+    def for_outputs(self, outputs: list[int]) -> "Term":
+        """The same term with only some of its outputs."""
+        spread = None if self.spread is None else self.spread[..., outputs]
+        scores, totals = self.scores[..., outputs], self.totals[..., outputs]
+        return Term(self.features, self.edges, scores, self.sizes, totals, spread)
+
+    def range_starts(self, axis: int = 0) -> Integers:
+        """The first bin of each run of neighbours that score alike. Missing values stand alone."""
+        by_bin = np.moveaxis(self.scores, axis, 0)
+        by_bin = by_bin.reshape(len(by_bin), -1)
+        starts_range = np.ones(len(by_bin), bool)
+        starts_range[1:-1] = (by_bin[1:-1] != by_bin[:-2]).any(axis=1)
+        return np.flatnonzero(starts_range)
+
+    def joined(self) -> "Term":
+        """The same function with one bin for each such run, and so the fewest edges."""
+        edges, scores, sizes, totals = [], self.scores, self.sizes, self.totals
+        for axis, own_edges in enumerate(self.edges):
+            starts = self.range_starts(axis)
+            edges.append(own_edges[starts[1:-1] - 1])
+            scores = scores.take(starts, axis)
+            sizes = np.add.reduceat(sizes, starts, axis)
+            totals = np.add.reduceat(totals, starts, axis)
+        return Term(self.features, tuple(edges), scores, sizes, totals)

@@ -1,0 +1,1 @@
+"""Growing and descending the greedy tree."""

@@ -1,0 +1,61 @@
+"""Files and pickles of version 1 open whole, and score as they did when they were written."""
+
+import json
+import pickle
+
+import joblib
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpustump import AdaBoostClassifier, load
+from tests.export.saved_models.write_v1 import FOLDER, estimators, rows_to_score
+
+pytestmark = pytest.mark.filterwarnings("ignore:column")
+
+OPENERS = {
+    ".json": load,
+    ".pickle": lambda path: pickle.loads(path.read_bytes()),
+    ".used.joblib": joblib.load,
+}
+
+
+def unchanged(model, folder):
+    return model
+
+
+def saved_again(model, folder):
+    model.save(folder / "again.json")
+    return load(folder / "again.json")
+
+
+def pickled_again(model, folder):
+    return pickle.loads(pickle.dumps(model))
+
+
+@pytest.mark.parametrize("stored", [unchanged, saved_again, pickled_again])
+@pytest.mark.parametrize("suffix", OPENERS)
+@pytest.mark.parametrize("name", estimators())
+def test_a_stored_model_gives_its_stored_results(name, suffix, stored, tmp_path):
+    model = stored(OPENERS[suffix](FOLDER / f"{name}{suffix}"), tmp_path)
+    expected = json.loads((FOLDER / f"{name}.results.json").read_text())
+    rows = rows_to_score()
+
+    assert model.get_params() == estimators()[name][0].get_params()
+    assert model.feature_names_in_.tolist() == list(rows.columns)
+    assert_allclose(model.predict_proba(rows), expected["probabilities"], rtol=1e-13)
+    assert_allclose(model.feature_importances_, expected["importances"], rtol=1e-13)
+    if isinstance(model, AdaBoostClassifier):
+        assert_array_equal(model.decision_function(rows), expected["scores"])
+        assert_array_equal(model.contributions(rows[-12:]), expected["contributions"])
+        assert_allclose(next(model.staged_decision_function(rows)), expected["first_stage"])
+        assert_array_equal(model.estimator_weights_, expected["weights"])
+        assert str(model.stumps_) == expected["text"]
+    else:
+        assert_array_equal(model.apply(rows), expected["nodes"])
+        assert str(model) == expected["text"]
+
+
+def test_pickled_splits_rankings_scorecards_and_unfitted_estimators_open():
+    objects, texts = pickle.loads((FOLDER / "others.pickle").read_bytes())
+    assert {name: str(value) for name, value in objects.items()} == texts
+    assert objects["unfitted"].get_params() == AdaBoostClassifier(7).get_params()

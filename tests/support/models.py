@@ -1,0 +1,30 @@
+"""Fitting small models, and comparing them bit for bit."""
+
+import numpy as np
+
+from gpustump import AdaBoostClassifier
+
+
+def fit(X, y, sample_weight=None, rounds=8, backend="numpy", **parameters):
+    return AdaBoostClassifier(rounds, backend=backend, **parameters).fit(X, y, sample_weight)
+
+
+def fingerprint(model):
+    """Every number that a model scores with, as bytes."""
+    fitted, steps = model.model_, model.model_.steps
+    edges = fitted.features.edges
+    parts = [edges.values, edges.starts, steps.features, steps.values, steps.intercept]
+    parts += [model.estimator_weights_, np.float64(model.probability_scale_)]
+    return [part.tobytes() for part in parts]
+
+
+def on_host(array):
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def small_table(n_rows=120, n_features=4, seed=0):
+    """Whole numbers from 0 to 99, which every numeric type holds, and noisy labels."""
+    random = np.random.default_rng(seed)
+    X = random.integers(0, 100, (n_rows, n_features)).astype(np.float64)
+    noisy = X.mean(axis=1) + random.normal(0, 8, n_rows)
+    return X, (noisy > np.median(noisy)).astype(np.int64)
