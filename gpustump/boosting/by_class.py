@@ -1,7 +1,7 @@
 """Rows sorted by class, as AdaBoost and the trees keep them: a row's place tells its class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -73,7 +73,12 @@ class RowsByClass:
 
 def sort_partition(partition: Partition) -> RowsByClass:
     """A partition's training rows. Call it through `partition.derived`."""
-    return RowsByClass.sort(partition.labels, partition.weights, partition.parallel)
+    labels = Labels(partition.labels.classes, partition.in_training(partition.labels.codes))
+    weights = partition.in_training(partition.weights)
+    by_class = RowsByClass.sort(labels, weights, partition.parallel)
+    if partition.rows is None:
+        return by_class
+    return replace(by_class, rows=partition.rows[by_class.rows])
 
 
 def bin_by_class(shard: Shard, edges: Edges) -> tuple[RowsByClass, Bins]:

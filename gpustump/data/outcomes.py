@@ -92,7 +92,9 @@ class Outcomes:
 
     def add_up(self, codes: NDArray[np.integer[Any]], n_labels: int) -> OutcomeSums:
         """The weight and the outcomes of each label."""
-        weights = np.ones(len(codes)) if self.weights is None else self.weights
+        if (weights := self.weights) is None:
+            weights = np.zeros(len(codes))
+            weights[slice(None) if self.rows is None else self.rows] = 1
         totals = self._add_up(codes, n_labels, weights)
         if self.values is not None and self.span is not None:
             shares = self.span.share(self.values)

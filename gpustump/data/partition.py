@@ -59,8 +59,8 @@ class Partition:
         self.parallel = parallel
         self.values: Floats | None = None  # a target of numbers
         self.offset: Floats | None = None
-        self.weights: Floats | None = None  # None if all are 1
-        self.rows: Integers | None = None  # those whose weight is above zero, or None for all
+        self.weights: Floats | None = None  # None if the training rows' are all 1
+        self.rows: Integers | None = None  # the training rows, or None for all
         self._columns: dict[int, Column] = {}
         self._derived: dict[Callable[..., Any], Any] = {}
 
@@ -96,9 +96,20 @@ class Partition:
         self.rows = None if weights.all() else np.flatnonzero(weights)
         self._derived.clear()
 
+    def leave_out(self, rows: Integers) -> None:
+        """Treat these rows from now on as if their weight were zero."""
+        is_kept = np.ones(self.source.n_rows, bool)
+        is_kept[rows] = False
+        if self.weights is None:
+            self.rows = np.flatnonzero(is_kept)
+            self._derived.clear()
+        else:
+            self.use_weights(self.weights * is_kept)
+
     def totals(self) -> ClassTotals:
         """The rows and the weight of each class."""
-        return ClassTotals.of(self.labels, self.weights)
+        labels = Labels(self.labels.classes, self.in_training(self.labels.codes))
+        return ClassTotals.of(labels, self.in_training(self.weights))
 
     def standardise(self, whole: ClassTotals, keeps_heavy_weights: bool) -> None:
         """Drop the classes that have no rows, and scale the weights to a mean of 1.

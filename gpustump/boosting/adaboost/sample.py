@@ -50,10 +50,7 @@ def hold_out(
         )
     [partition] = training.shards.local.partitions
     _, held = partition.derived(sort_partition).hold_out(fraction, random)
-    weights = np.ones(partition.source.n_rows) if partition.weights is None else partition.weights
-    weights = weights.copy()
-    weights[held.rows] = 0
-    partition.use_weights(weights)
+    partition.leave_out(held.rows)
     training.dataset.count()
 
     def sample_held_out() -> ClassSample:
