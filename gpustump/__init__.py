@@ -1,4 +1,4 @@
-"""AdaBoost over histogram-binned decision stumps, on CuPy, Numba or NumPy."""
+"""Readable models from boosted decision stumps, on CuPy, Numba or NumPy."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -7,6 +7,7 @@ from gpustump import old_pickles
 
 if TYPE_CHECKING:
     from gpustump.adaboost import AdaBoostClassifier
+    from gpustump.additive import AdditiveClassifier, AdditiveRegressor
     from gpustump.backends.choice import available_backends
     from gpustump.compare import compare_backends
     from gpustump.ranking import rank_splits
@@ -19,6 +20,8 @@ old_pickles.install()
 
 __all__ = [
     "AdaBoostClassifier",
+    "AdditiveClassifier",
+    "AdditiveRegressor",
     "DecisionStumpClassifier",
     "GreedyTreeClassifier",
     "available_backends",
@@ -30,6 +33,8 @@ __all__ = [
 # Names are imported on first use, so that `gpustump --help` does not wait for scikit-learn.
 _MODULES = {
     "AdaBoostClassifier": "adaboost",
+    "AdditiveClassifier": "additive",
+    "AdditiveRegressor": "additive",
     "DecisionStumpClassifier": "tree",
     "GreedyTreeClassifier": "tree",
     "available_backends": "backends.choice",

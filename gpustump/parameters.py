@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from gpustump.backends.choice import NAMES
+from gpustump.boosting.gradient.bags import MAX_BAGS
+from gpustump.boosting.gradient.losses import REGRESSION_LOSSES
 from gpustump.data.arrays import Floats
 from gpustump.data.edges import MAX_BINS
 from gpustump.data.schema import Schema
@@ -17,6 +19,7 @@ from gpustump.model.history import MAX_ROUNDS
 
 MAX_LEARNING_RATE = 1e6
 MAX_THREADS = 1024
+MAX_PAIRS = 1000
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -43,6 +46,10 @@ def _one_of(*options: str) -> _Accepts:
     return _Accepts(words, lambda x: isinstance(x, str) and x in options)
 
 
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
 def _is_collection(value: object) -> bool:
     return isinstance(value, Iterable) and hasattr(value, "__len__") and not isinstance(value, str)
 
@@ -57,6 +64,19 @@ _ACCEPTS = {
         f"a number between {1 / MAX_LEARNING_RATE**2:g} and {MAX_LEARNING_RATE:g}",
         lambda x: _is_between(x, 1 / MAX_LEARNING_RATE**2, MAX_LEARNING_RATE),
     ),
+    "max_rounds": _integer(1, MAX_ROUNDS),
+    "n_bags": _Accepts(
+        f"'auto' or an integer from 1 to {MAX_BAGS}",
+        lambda x: _is_auto(x) or _is_integer(x, 1, MAX_BAGS),
+    ),
+    "interactions": _Accepts(
+        f"'auto', a number of pairs from 0 to {MAX_PAIRS:,}, or a list of pairs of columns",
+        lambda x: _is_auto(x) or _is_integer(x, 0, MAX_PAIRS) or _is_collection(x),
+    ),
+    "loss": _one_of(*REGRESSION_LOSSES),
+    "tweedie_power": _Accepts(
+        "a number from 1 to 2", lambda x: _is_between(x, 0, 3) and 1 <= x <= 2
+    ),
     "algorithm": _one_of("discrete", "real"),
     "criterion": _one_of("error", "gini"),
     "max_bins": _integer(2, MAX_BINS - 1),
@@ -64,7 +84,7 @@ _ACCEPTS = {
     "min_samples_leaf": _LIMIT,
     "categorical_features": _Accepts(
         "'auto', or a list of column names, indices or flags",
-        lambda x: x is None or _is_collection(x) or (isinstance(x, str) and x == "auto"),
+        lambda x: x is None or _is_collection(x) or _is_auto(x),
     ),
     "handle_unknown": _one_of("warn", "error", "ignore"),
     "monotonic_cst": _Accepts(
@@ -151,6 +171,30 @@ def resolve_directions(monotonic_cst: Any, schema: Schema, n_classes: int) -> di
         if direction and n_classes > 2:
             raise ValueError(f"monotonic_cst needs two classes, and y has {n_classes}")
     return {feature: int(direction) for feature, direction in given.items() if direction}
+
+
+def resolve_pairs(
+    interactions: Any, schema: Schema, directions: Mapping[int, int]
+) -> int | list[tuple[int, int]] | None:
+    """The most pairs to look for, or the pairs that are listed. None stands for "auto"."""
+    if not _is_collection(interactions):
+        return None if _is_auto(interactions) else int(interactions)
+    pairs: dict[frozenset[int], tuple[int, int]] = {}
+    for pair in interactions:
+        if not _is_collection(pair) or len(pair) != 2:
+            raise ValueError(f"interactions must list pairs of columns, and {pair!r} is not one")
+        first, second = (schema.find(column, "interactions") for column in pair)
+        if first == second:
+            raise ValueError(f"interactions pairs column {schema.name(first)!r} with itself")
+        for feature in {first, second} & directions.keys():
+            raise ValueError(
+                f"interactions pairs column {schema.name(feature)!r}, which could then break its "
+                "monotonic_cst; drop the pair or the constraint"
+            )
+        pairs.setdefault(frozenset((first, second)), (first, second))
+    if len(pairs) > MAX_PAIRS:
+        raise ValueError(f"interactions lists {len(pairs):,} pairs, and the limit is {MAX_PAIRS:,}")
+    return list(pairs.values())
 
 
 def resolve_class_weights(class_weight: Any, totals: ClassTotals) -> Floats | None:

@@ -5,12 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from gpustump.adaboost import AdaBoostClassifier
+from gpustump.additive import AdditiveClassifier, AdditiveRegressor
 from gpustump.base import Estimator
 from gpustump.export.format.saved import Saved, read_saved
 from gpustump.parameters import check_parameters
 from gpustump.tree import DecisionStumpClassifier, GreedyTreeClassifier
 
-_KINDS = AdaBoostClassifier, DecisionStumpClassifier, GreedyTreeClassifier
+_KINDS = (
+    AdaBoostClassifier,
+    AdditiveClassifier,
+    AdditiveRegressor,
+    DecisionStumpClassifier,
+    GreedyTreeClassifier,
+)
 _ESTIMATORS = {kind.__name__: kind for kind in _KINDS}
 
 

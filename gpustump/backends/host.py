@@ -3,12 +3,13 @@
 import sys
 from abc import ABC, abstractmethod
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from gpustump.backends.interface import Scores
-from gpustump.backends.steps import Steps
+from gpustump.backends.steps import PairSteps, Steps
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Array, Flags, Floats, Integers
 from gpustump.data.table import Table
@@ -33,12 +34,11 @@ class HostBackend(ABC):
 
     def predict(self, table: Table, columns: Integers, steps: Steps) -> Scores:
         out = np.empty((table.n_rows, len(steps.intercept)))
-        slots = np.zeros(len(columns), np.int64)
-        return self._sum_steps(table, columns, steps, steps.intercept, slots, out)
+        return self._sum_steps(table, columns, steps, steps.intercept, out)
 
     def contribute(self, table: Table, columns: Integers, steps: Steps, n_features: int) -> Scores:
         out = np.zeros((table.n_rows, n_features, len(steps.intercept)))
-        return self._sum_steps(table, columns, steps, None, steps.features, out)
+        return self._sum_steps(table, columns, steps, None, out)
 
     def _sum_steps(
         self,
@@ -46,17 +46,24 @@ class HostBackend(ABC):
         columns: Integers,
         steps: Steps,
         start: Floats | None,
-        slots: Integers,
         out: Floats,
     ) -> Scores:
+        """With a `start`, all the steps are added to it. Without, each has its own slot."""
         saw_missing = np.zeros(len(columns), bool)
         by_slot = out.reshape(len(out), -1, out.shape[-1])
+        n_singles, pairs = len(steps.features), steps.pairs
+        slots = steps.features if start is None else np.zeros(n_singles, np.int64)
+        if pairs is not None and start is not None:
+            pairs = replace(pairs, slots=np.zeros_like(pairs.slots))
 
         def fill(rows: slice) -> None:
             if start is not None:
                 out[rows] = start
             block = table.host_block(rows)
-            self._add_steps(block, columns, steps, slots, by_slot[rows], saw_missing)
+            sums = by_slot[rows]
+            self._add_steps(block, columns[:n_singles], steps, slots, sums, saw_missing)
+            if pairs is not None:
+                self._add_pairs(block, columns[n_singles:], pairs, sums, saw_missing[n_singles:])
 
         # A wide array is read only where the model looks, so its blocks can be taller.
         taller = max(1, min(8, table.n_features // max(1, len(columns))))
@@ -76,4 +83,10 @@ class HostBackend(ABC):
         out: Floats,
         saw_missing: Flags,
     ) -> None:
-        """Add each used feature's step to out[row, slot, booster], and flag it if it has a NaN."""
+        """Add each used feature's step to out[row, slot, output], and flag it if it has a NaN."""
+
+    @abstractmethod
+    def _add_pairs(
+        self, block: Array, columns: Integers, pairs: PairSteps, out: Floats, saw_missing: Flags
+    ) -> None:
+        """The same for each pair. `columns` and `saw_missing` have an entry for each axis."""

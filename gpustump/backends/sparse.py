@@ -104,6 +104,19 @@ class SparseBins:
         self.threads.map(fill, row_slices(len(cells), 1, _BLOCK_ENTRIES))
         return cells
 
+    def sum_by_bin(self, values: Floats) -> Floats:
+        """Add up whole numbers, (kinds, rows), by the bins of all features: (kinds, bins)."""
+        sums = np.column_stack([(self._indicators @ values.T).T, values.sum(axis=1)])
+        return with_zero_bins(sums.astype(np.int64), self.offsets, self.zero_bins).astype(
+            np.float64
+        )
+
+    @cached_property
+    def _indicators(self) -> Any:
+        """A matrix of (bins of all features, rows), with a 1 for each stored entry."""
+        arrays = np.ones(self.by_row.nnz), self.cells().astype(np.int64), self.by_row.indptr
+        return sparse.csc_array(arrays, (int(self.offsets[-1]), self.by_row.shape[0]))
+
     def entries(self) -> Entries:
         """The arrays that kernels read."""
         rows, columns = self.by_row, self.by_feature

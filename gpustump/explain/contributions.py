@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpustump.data.arrays import Array
+from gpustump.backends.steps import Steps
+from gpustump.data.arrays import Array, Integers
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.scoring import Scorer, warn_of_new_gaps
 
@@ -19,18 +20,29 @@ def contributions(
 ) -> Array:
     """(rows, terms, outputs), for the terms with these numbers, or else for all."""
     if numbers is None:
-        steps, slots, width = model.steps, list(model.numbered_terms), model.n_terms
+        steps, width = model.steps, model.n_terms
+        placed = steps
     else:
-        slots = [slot for slot, number in enumerate(numbers) if number in model.numbered_terms]
-        steps, width = model.steps_of([numbers[slot] for slot in slots]), len(numbers)
+        slots = {number: slot for slot, number in enumerate(numbers)}
+        steps, width = model.steps_of([n for n in numbers if n in model.numbered_terms]), len(slots)
+        placed = _in_slots(steps, slots)
     schema = model.features.schema
-    table, columns = scorer.read(schema, X, steps.features)
+    table, columns = scorer.read(schema, X, steps.all_features)
     _check_size(table.n_rows, width * model.n_outputs)
     with scorer.open_backend(table, columns) as backend:
-        placed = replace(steps, features=np.array(slots, np.int64))
         values, saw_missing = backend.contribute(table, columns, placed, width)
-    warn_of_new_gaps(schema, steps.features, saw_missing, model.features_without_gaps)
+    warn_of_new_gaps(schema, steps.all_features, saw_missing, model.features_without_gaps)
     return values
+
+
+def _in_slots(steps: Steps, slots: dict[int, int]) -> Steps:
+    """The steps, with each term's contribution going to `slots[number of the term]`."""
+
+    def moved(numbers: Integers) -> Integers:
+        return np.array([slots[number] for number in numbers.tolist()], np.int64)
+
+    pairs = steps.pairs and replace(steps.pairs, slots=moved(steps.pairs.slots))
+    return replace(steps, features=moved(steps.features), pairs=pairs)
 
 
 def find_terms(model: AdditiveModel, features: Any) -> list[int] | None:

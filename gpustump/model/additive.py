@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.steps import Steps
+from gpustump.backends.steps import PairSteps, Steps
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import Edges
 from gpustump.data.labels import scored_classes
@@ -99,12 +99,22 @@ class AdditiveModel:
         return self.steps_of(list(self.numbered_terms))
 
     def steps_of(self, numbers: Sequence[int]) -> Steps:
-        """The part of `steps` that some of the used terms make."""
-        terms = [self.numbered_terms[number].joined() for number in numbers]
-        edges = Edges.join([term.edges[0] for term in terms])
-        values = np.concatenate([np.empty((0, self.n_outputs)), *(term.scores for term in terms)])
-        features = np.array([term.features[0] for term in terms], np.int64)
-        return Steps(features, edges, np.ascontiguousarray(values), self.intercept)
+        """The part of `steps` that some used terms make. A pair's slot is its term's number."""
+        joined = {number: self.numbered_terms[number].joined() for number in numbers}
+        singles = [term for term in joined.values() if not term.is_pair]
+        pairs = {number: term for number, term in joined.items() if term.is_pair}
+        pair_steps = None
+        if pairs:
+            pair_steps = PairSteps(*self._end_to_end(list(pairs.values())), np.array(list(pairs)))
+        return Steps(*self._end_to_end(singles), self.intercept, pair_steps)
+
+    def _end_to_end(self, terms: Sequence[Term]) -> tuple[Integers, Edges, Floats]:
+        """The terms' features, edges and scores."""
+        features = np.array([feature for term in terms for feature in term.features], np.int64)
+        edges = Edges.join([own for term in terms for own in term.edges])
+        tables = [term.scores.reshape(-1, self.n_outputs) for term in terms]
+        scores = np.concatenate([np.empty((0, self.n_outputs)), *tables])
+        return features, edges, np.ascontiguousarray(scores)
 
     def term_importances(self, outputs: list[int] | slice = slice(None)) -> Floats:
         """Each term's share of the mean absolute contribution over the training rows."""

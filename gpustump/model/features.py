@@ -4,7 +4,9 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpustump.data.arrays import Floats
+import numpy as np
+
+from gpustump.data.arrays import Flags, Floats
 from gpustump.data.edges import Edges
 from gpustump.data.labels import scored_classes
 from gpustump.data.schema import Schema
@@ -32,6 +34,10 @@ class Features:
     def class_sizes(self) -> Floats:
         """The counts of all rows of each class, (classes,)."""
         return self.counts[:, self.edges.bins(0)].sum(axis=1)
+
+    def bins_outside_order(self, feature: int) -> Flags:
+        """Which of a feature's bins have no place among its values: that of missing values."""
+        return np.arange(len(self.edges[feature]) + 2) > len(self.edges[feature])
 
     def totals(self, feature: int) -> Floats:
         """One feature's weight times the mean outcome, (bins, outputs), as a term holds it."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gpustump.backends.choice import open_backend, scoring_backend
 from gpustump.backends.interface import Backend
 from gpustump.data.arrays import Array, Flags, Integers, is_dask, namespace
@@ -29,7 +31,13 @@ class Scorer:
 
     def read(self, schema: Schema, X: Any, features: Integers) -> tuple[Table, Integers]:
         """Some features of X as numbers, and their positions in that table."""
-        return schema.encode(open_source(X), features, self.estimator, self.handle_unknown)
+        source = open_source(X)
+        once_each = set(features.tolist())  # A feature may be in several terms.
+        if len(once_each) == len(features):
+            return schema.encode(source, features, self.estimator, self.handle_unknown)
+        wanted = np.array(sorted(once_each))
+        table, places = schema.encode(source, wanted, self.estimator, self.handle_unknown)
+        return table, places[wanted.searchsorted(features)]
 
     def open_backend(self, table: Table, columns: Integers) -> Backend:
         """The backend to score these columns with."""
@@ -46,13 +54,13 @@ class Scorer:
             score = partial(self.score, model, finish)
             return score_lazily(X, offset, score, finish, model.n_outputs, model.classes)
         steps, schema = model.steps, model.features.schema
-        table, columns = self.read(schema, X, steps.features)
+        table, columns = self.read(schema, X, steps.all_features)
         with self.open_backend(table, columns) as backend:
             scores, saw_missing = backend.predict(table, columns, steps)
             if offset is not None:
                 _add_offset(scores, offset)
             result = in_blocks(finish, scores, backend.threads.map)
-        warn_of_new_gaps(schema, steps.features, saw_missing, model.features_without_gaps)
+        warn_of_new_gaps(schema, steps.all_features, saw_missing, model.features_without_gaps)
         return result
 
 
@@ -71,6 +79,7 @@ def warn_of_new_gaps(
     outcome: str = "those cells are scored as the training average",
 ) -> None:
     """Warn if values are missing in a feature that had none missing in training."""
-    names = [schema.name(f) for f in features[saw_missing].tolist() if f in without_gaps]
+    with_gaps = dict.fromkeys(features[saw_missing].tolist())
+    names = [schema.name(feature) for feature in with_gaps if feature in without_gaps]
     if names:
         warn(f"columns {names} have missing values but had none in training; {outcome}")

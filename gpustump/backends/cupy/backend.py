@@ -1,7 +1,7 @@
 """The CuPy backend: binning and prediction, and the life of device memory."""
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 from weakref import WeakSet
@@ -97,28 +97,33 @@ class CupyBackend:
         return CupyBins(self, by_row, edges.offsets)
 
     def predict(self, table: Table, columns: Integers, steps: Steps) -> Scores:
-        n_boosters = len(steps.intercept)
-        group = SCORE_GROUPS[n_boosters > 1]
-        launch = _Locator(table, columns, steps.edges, "score_rows", group)
-        scores = cupy.empty((table.n_rows, n_boosters))
+        n_outputs, n_singles = len(steps.intercept), len(steps.features)
+        group = SCORE_GROUPS[n_outputs > 1]
+        launch = _Locator(table, columns[:n_singles], steps.edges, "score_rows", group)
+        scores = cupy.empty((table.n_rows, n_outputs))
         saw_missing = cupy.zeros(len(columns), np.bool_)
-        model = to_device(steps.values), to_device(steps.intercept), np.int64(n_boosters)
+        model = to_device(steps.values), to_device(steps.intercept), np.int64(n_outputs)
+        add_pairs = _pair_adder(table, columns, steps, saw_missing, into_one_slot=True)
 
         def score(rows: slice, block: Array) -> None:
-            launch(block, -(-n_boosters // group), *model, saw_missing, scores[rows])
+            launch(block, -(-n_outputs // group), *model, saw_missing, scores[rows])
+            add_pairs(block, scores[rows])
 
         for_each_block(table, self.threads, score)
         return self._deliver(table, scores, saw_missing)
 
     def contribute(self, table: Table, columns: Integers, steps: Steps, n_features: int) -> Scores:
-        n_boosters = len(steps.intercept)
-        launch = _Locator(table, columns, steps.edges, "contribute_rows", SCORE_GROUPS[0])
-        parts = cupy.zeros((table.n_rows, n_features, n_boosters))
+        n_outputs, n_singles = len(steps.intercept), len(steps.features)
+        group = SCORE_GROUPS[0]
+        launch = _Locator(table, columns[:n_singles], steps.edges, "contribute_rows", group)
+        parts = cupy.zeros((table.n_rows, n_features, n_outputs))
         saw_missing = cupy.zeros(len(columns), np.bool_)
-        model = to_device(steps.values), to_device(steps.features), np.int64(n_boosters)
+        model = to_device(steps.values), to_device(steps.features), np.int64(n_outputs)
+        add_pairs = _pair_adder(table, columns, steps, saw_missing, into_one_slot=False)
 
         def write(rows: slice, block: Array) -> None:
-            launch(block, 1, *model, saw_missing, parts[rows], np.int64(n_features * n_boosters))
+            launch(block, 1, *model, saw_missing, parts[rows], np.int64(n_features * n_outputs))
+            add_pairs(block, parts[rows])
 
         for_each_block(table, self.threads, write)
         return self._deliver(table, parts, saw_missing)
@@ -170,6 +175,23 @@ class _Locator:
         self._kernel(grid, (_BLOCK_ROWS,), (*table, *self._features, *outputs))
 
 
+def _pair_adder(
+    table: Table, columns: Integers, steps: Steps, saw_missing: Array, into_one_slot: bool
+) -> Callable[[Array, Array], None]:
+    """A function that adds the pairs' scores for a block of the table to that block's results."""
+    if (pairs := steps.pairs) is None:
+        return lambda block, out: None
+    n_singles = len(steps.features)
+    launch = _Locator(table, columns[n_singles:], pairs.edges, "add_pairs", SCORE_GROUPS[0])
+    slots = np.zeros_like(pairs.slots) if into_one_slot else pairs.slots
+    model = to_device(pairs.values), to_device(slots), np.int64(len(steps.intercept))
+
+    def add_pairs(block: Array, out: Array) -> None:
+        launch(block, 1, *model, saw_missing[n_singles:], out, np.int64(out.size // len(out)))
+
+    return add_pairs
+
+
 class CupyBins:
     """Bins on the device, (rows, features padded to whole tiles)."""
 
@@ -187,6 +209,10 @@ class CupyBins:
 
     def column(self, feature: int) -> Bytes:
         return self._by_row[:, feature].get()
+
+    def device_column(self, feature: int) -> Array:
+        """Every row's bin of one feature, on the device."""
+        return cupy.ascontiguousarray(self._by_row[:, feature])
 
     def sum_by_row(self, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
         by_row = self._by_row.get()[:, : len(self._offsets) - 1]

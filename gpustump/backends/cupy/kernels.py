@@ -45,6 +45,7 @@ class UpdateShape:
 
 UPDATE_SHAPES = (UpdateShape(32, 1024), UpdateShape(16, 1024), UpdateShape(16, 512))
 UPDATE_SPARSE = KernelSource("update_sparse.cu")
+GRADIENT = KernelSource("gradient.cu")
 SCAN = KernelSource("scan.cu")
 SCORE_GROUPS = (1, 8)
 
@@ -66,4 +67,4 @@ def locate_source(value_bytes: int, group: int) -> KernelSource:
 def all_sources() -> list[KernelSource]:
     """Everything that the backend may compile."""
     locate = [locate_source(width, group) for width in (4, 8) for group in SCORE_GROUPS]
-    return [*locate, *(shape.source for shape in UPDATE_SHAPES), UPDATE_SPARSE, SCAN]
+    return [*locate, *(shape.source for shape in UPDATE_SHAPES), UPDATE_SPARSE, SCAN, GRADIENT]

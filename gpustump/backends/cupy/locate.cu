@@ -154,3 +154,31 @@ contribute_rows(const Bits* __restrict__ table, int64 n_rows, int64 row_stride, 
         }
     }
 }
+
+// Adds each pair's score, in order, to out[row][slots[pair]][output], and flags axes that held a NaN.
+// `columns` and `starts` list both axes of each pair in turn. A thread takes one row.
+extern "C" __global__ void __launch_bounds__(ROWS)
+add_pairs(const Bits* __restrict__ table, int64 n_rows, int64 row_stride, int64 column_stride,
+          const int64* __restrict__ columns, int64 n_axes, const Bits* __restrict__ edges,
+          const int64* __restrict__ starts, const double* __restrict__ values,
+          const int64* __restrict__ slots, int64 n_outputs, byte* __restrict__ saw_missing,
+          double* __restrict__ out, int64 out_per_row) {
+    const int64 row = int64(blockIdx.x) * ROWS + threadIdx.x;
+    if (row >= n_rows) return;
+    for (int64 pair = 0; 2 * pair < n_axes; ++pair) {
+        int cell = 0, n_cells = 1;
+#pragma unroll 1
+        for (int64 axis = 2 * pair; axis < 2 * pair + 2; ++axis) {
+            const int n_edges = starts[axis + 1] - starts[axis];
+            const Bits value = table[row * row_stride + columns[axis] * column_stride];
+            const int bin = locate(value, edges + starts[axis], n_edges);
+            if (bin > n_edges && !saw_missing[axis]) saw_missing[axis] = 1;
+            cell = cell * (n_edges + 2) + bin;
+            n_cells *= n_edges + 2;
+        }
+        double* own = out + row * out_per_row + slots[pair] * n_outputs;
+        for (int64 output = 0; output < n_outputs; ++output)
+            own[output] += values[cell * n_outputs + output];
+        values += n_cells * n_outputs;
+    }
+}

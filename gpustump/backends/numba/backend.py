@@ -14,7 +14,7 @@ from gpustump.backends.numba import locate
 from gpustump.backends.numba.compiler import compiled, readable
 from gpustump.backends.numba.weights import NumbaWeights
 from gpustump.backends.sparse import SparseBins
-from gpustump.backends.steps import Steps
+from gpustump.backends.steps import PairSteps, Steps
 from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers
 from gpustump.data.edges import Edges
 from gpustump.data.table import SparseTable, Table
@@ -30,10 +30,10 @@ def _bin_kernel(dtype: np.dtype[Any]) -> Any:
 
 
 @cache
-def _steps_kernel(dtype: np.dtype[Any]) -> Any:
+def _steps_kernel(function: Any, dtype: np.dtype[Any]) -> Any:
     table = readable(dtype, 2, "A"), _INDICES, readable(dtype, 1), _INDICES
     model = readable(np.float64, 2), _INDICES
-    return compiled(locate.add_steps, *table, *model, float64[:, :, ::1], boolean[::1])
+    return compiled(function, *table, *model, float64[:, :, ::1], boolean[::1])
 
 
 def probe() -> None:
@@ -69,7 +69,15 @@ class NumbaBackend(HostBackend):
         saw_missing: Flags,
     ) -> None:
         edges = steps.edges.comparable_to(block.dtype), steps.edges.starts
-        _steps_kernel(block.dtype)(block, columns, *edges, steps.values, slots, out, saw_missing)
+        kernel = _steps_kernel(locate.add_steps, block.dtype)
+        kernel(block, columns, *edges, steps.values, slots, out, saw_missing)
+
+    def _add_pairs(
+        self, block: Array, columns: Integers, pairs: PairSteps, out: Floats, saw_missing: Flags
+    ) -> None:
+        edges = pairs.edges.comparable_to(block.dtype), pairs.edges.starts
+        kernel = _steps_kernel(locate.add_pairs, block.dtype)
+        kernel(block, columns, *edges, pairs.values, pairs.slots, out, saw_missing)
 
 
 def _locate_entries(values: Floats, features: Integers, edges: Edges) -> Bytes:

@@ -84,6 +84,36 @@ def add_steps(
                         sums[row, slot, booster] += own[bins[row], booster]
 
 
+def add_pairs(
+    block: Any,
+    columns: Integers,
+    edges: Any,
+    starts: Integers,
+    values: Floats,
+    slots: Integers,
+    out: Floats,
+    saw_missing: Flags,
+) -> None:
+    """As `add_steps`, for pairs. `columns` and `starts` list both axes of each pair in turn."""
+    ladder, first_bins = _scratch(block)
+    second_bins = np.empty_like(first_bins)
+    for first in range(0, len(block), _ROWS):
+        rows, sums, table = block[first : first + _ROWS], out[first:], values
+        for pair in range(len(slots)):
+            for axis, bins in ((2 * pair, first_bins), (2 * pair + 1, second_bins)):
+                own_edges = edges[starts[axis] : starts[axis + 1]]
+                if _locate(rows[:, columns[axis]], own_edges, ladder, bins):
+                    saw_missing[axis] = True
+            height = starts[2 * pair + 1] - starts[2 * pair] + 2
+            width = uint64(starts[2 * pair + 2] - starts[2 * pair + 1] + 2)
+            slot = uint64(slots[pair])
+            for output in range(uint64(values.shape[1])):
+                for row in range(uint64(len(rows))):
+                    cell = first_bins[row] * width + second_bins[row]
+                    sums[row, slot, output] += table[cell, output]
+            table = table[height * np.int64(width) :]
+
+
 def bin_entries(
     values: Floats, features: Integers, edges: Floats, starts: Integers, bins: Bytes
 ) -> None:

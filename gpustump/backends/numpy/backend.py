@@ -10,7 +10,7 @@ from gpustump.backends.host import BLOCK_CELLS, HostBackend
 from gpustump.backends.interface import Bins
 from gpustump.backends.numpy.weights import DenseWeights, SparseWeights
 from gpustump.backends.sparse import SparseBins
-from gpustump.backends.steps import Steps
+from gpustump.backends.steps import PairSteps, Steps
 from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers
 from gpustump.data.edges import Edges
 from gpustump.data.table import SparseTable, Table
@@ -63,3 +63,18 @@ class NumpyBackend(HostBackend):
             out[:, slots[place]] += steps.values[start + 2 * place :].take(bins, axis=0)
             if bins.max() > stop - start:
                 saw_missing[place] = True
+
+    def _add_pairs(
+        self, block: Array, columns: Integers, pairs: PairSteps, out: Floats, saw_missing: Flags
+    ) -> None:
+        edges = np.split(pairs.edges.comparable_to(block.dtype), pairs.edges.starts[1:-1])
+        values = pairs.values
+        for pair, slot in enumerate(pairs.slots.tolist()):
+            cells, n_cells = np.zeros(len(block), np.intp), 1
+            for axis in (2 * pair, 2 * pair + 1):
+                bins, n_bins = locate(block[:, columns[axis]], edges[axis]), len(edges[axis]) + 2
+                if bins.max() == n_bins - 1:
+                    saw_missing[axis] = True
+                cells, n_cells = cells * n_bins + bins, n_cells * n_bins
+            out[:, slot] += values.take(cells, axis=0)
+            values = values[n_cells:]

@@ -24,6 +24,8 @@ class _Form(NamedTuple):
 
 FORMS = {
     "AdaBoostClassifier": _Form(write_additive, read_additive),
+    "AdditiveClassifier": _Form(write_additive, read_additive),
+    "AdditiveRegressor": _Form(write_additive, read_additive),
     "DecisionStumpClassifier": _Form(write_tree, read_tree),
     "GreedyTreeClassifier": _Form(write_tree, read_tree),
 }
@@ -85,8 +87,12 @@ def _read_content(content: Mapping[str, Any]) -> Saved:
     require(isinstance(backend, str), "backend is not a name")
     parameters = {name: read_value(stored) for name, stored in content["parameters"].items()}
     classes = read_value(content["classes"])
-    listed = isinstance(classes, np.ndarray) and 2 <= len(classes) <= MAX_CLASSES
-    require(listed and len(set(classes.tolist())) == len(classes), "classes is not a set of labels")
+    if estimator == "AdditiveRegressor":
+        require(classes is None, "a regressor has classes")
+    else:
+        listed = isinstance(classes, np.ndarray) and 2 <= len(classes) <= MAX_CLASSES
+        are_distinct = listed and len(set(classes.tolist())) == len(classes)
+        require(are_distinct, "classes is not a set of labels")
     model = read_model(estimator, content, classes)
     notes = content.get("notes", {})
     require(isinstance(notes, dict), "notes is not an object")

@@ -1,0 +1,94 @@
+"""Gradient boosting's passes over the rows, on the device."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.backends.columns import cached_columns
+from gpustump.backends.cupy.backend import CupyBins
+from gpustump.backends.cupy.device import device_attribute, kernel, to_device
+from gpustump.backends.cupy.kernels import GRADIENT
+from gpustump.backends.gradient import Cells, Derivatives, Step, Targets
+from gpustump.backends.interface import Bins
+from gpustump.backends.threads import Threads
+from gpustump.data.arrays import Array, Floats, Integers, to_host
+from gpustump.data.edges import MAX_BINS
+
+_THREADS = 256  # THREADS in gradient.cu
+_BLOCKS_PER_MULTIPROCESSOR = 4
+_ROWS_PER_THREAD = 16  # at least, to repay clearing and flushing a block's sums
+_NULL = np.uint64(0)
+
+
+class Loops:
+    """`RowLoops`. A pass is one upload, one launch and one download."""
+
+    def __init__(self, bins: Bins, threads: Threads) -> None:
+        def read(feature: int) -> Array:
+            if isinstance(bins, CupyBins):
+                return bins.device_column(feature)
+            return to_device(bins.column(feature))  # A sparse table's bins are on the host.
+
+        self._column = cached_columns(bins, read)
+
+    def upload(self, array: NDArray[Any]) -> Array:
+        return to_device(array)
+
+    def refresh(self, targets: Targets, scores: Array, derivatives: Derivatives) -> None:
+        _, n_rows, n_bags = scores.shape
+        loss = np.int64(targets.family), np.float64(targets.power)
+        by_row = targets.values, targets.weights, targets.held_out_by
+        arrays = scores, derivatives.gradients, derivatives.hessians, derivatives.changes
+        arguments = (*loss, *by_row, *map(np.int64, scores.shape), *arrays)
+        kernel(GRADIENT, "refresh")((-(-n_rows * n_bags // _THREADS),), (_THREADS,), arguments)
+
+    def add_and_sum(
+        self, derivatives: Derivatives, step: Step | None, cells: Cells | None, outputs: Integers
+    ) -> Floats:
+        n_outputs, n_rows, n_bags = derivatives.changes.shape
+        places = np.full((2, n_outputs), -1, np.int32)
+        places[1, outputs] = np.arange(len(outputs))
+        step_cells, step_values = None, np.zeros(1, np.float32)
+        if step is not None:
+            places[0, step.outputs] = np.arange(len(step.outputs))
+            step_cells, step_values = step.cells, step.values
+        places_there, step_maps, values_there, maps = _upload_together(
+            places, _both_maps(step_cells), step_values, _both_maps(cells)
+        )
+
+        shape = len(outputs), 2, 0 if cells is None else cells.n_cells, n_bags
+        sums = _NULL if cells is None else cupy.zeros(shape, np.int64)
+        arrays = derivatives.gradients, derivatives.hessians, derivatives.changes
+        rows = (*arrays, np.int64(n_rows), np.int32(n_bags), places_there)
+        to_add = (*self._cells(step_cells, step_maps), values_there)
+        to_sum = (*self._cells(cells, maps), sums)
+        most_blocks = _BLOCKS_PER_MULTIPROCESSOR * device_attribute("MultiProcessorCount")
+        n_blocks = min(most_blocks, -(-n_rows * n_bags // (_THREADS * _ROWS_PER_THREAD)))
+        launch = kernel(GRADIENT, "add_and_sum")
+        launch((n_blocks, n_outputs), (_THREADS,), (*rows, *to_add, *to_sum))
+        return np.zeros(shape) if cells is None else to_host(sums).astype(np.float64)
+
+    def _cells(self, cells: Cells | None, maps: Array) -> tuple[Any, ...]:
+        if cells is None:
+            return _NULL, _NULL, maps, np.int32(0)
+        first, second = self._column(cells.features[0]), self._column(cells.features[-1])
+        return first, second, maps, np.int32(cells.n_cells)
+
+
+def _both_maps(cells: Cells | None) -> NDArray[np.int32]:
+    maps = np.zeros((2, MAX_BINS), np.int32)
+    if cells is not None:
+        maps[: len(cells.maps)] = cells.maps
+    return maps
+
+
+def _upload_together(*arrays: NDArray[Any]) -> list[Array]:
+    """Flat copies on the device of arrays of four-byte numbers, made in one transfer."""
+    words = to_device(np.concatenate([array.ravel().view(np.int32) for array in arrays]))
+    copies, start = [], 0
+    for array in arrays:
+        copies.append(words[start : start + array.size].view(array.dtype))
+        start += array.size
+    return copies

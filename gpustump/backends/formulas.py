@@ -1,0 +1,60 @@
+"""The arithmetic of gradient boosting. NumPy runs it on arrays, and Numba compiles it.
+
+It uses only + - x and /, so that every backend rounds alike. gradient.cu repeats the derivatives.
+"""
+
+from typing import Any
+
+import numpy as np
+
+LARGEST_EXPONENT = 60.0
+LARGEST_DERIVATIVE = 2.0**46
+
+
+def exp(x: Any) -> Any:
+    """e^x to about nine digits: a short series for a 256th of x, squared eight times."""
+    small = np.minimum(np.maximum(x, -LARGEST_EXPONENT), LARGEST_EXPONENT) * (1 / 256)
+    series = 1.0 + small * (1 / 8)
+    for divisor in range(7, 0, -1):
+        series = 1.0 + small * (1 / divisor) * series
+    for _ in range(8):
+        series = series * series
+    return series
+
+
+def logistic_derivatives(target: Any, score: Any) -> tuple[Any, Any]:
+    """The gradient and the hessian, for a target of 0 or 1."""
+    probability = 1.0 / (1.0 + exp(-score))
+    return target - probability, probability * (1.0 - probability)
+
+
+def softmax_derivatives(target: Any, probability: Any) -> tuple[Any, Any]:
+    """The hessian is doubled because every class moves at once, each as if the others did not."""
+    return target - probability, 2.0 * probability * (1.0 - probability)
+
+
+def tweedie_derivatives(target: Any, score: Any, power: float) -> tuple[Any, Any]:
+    """For a log link."""
+    observed = target * exp((1.0 - power) * score)
+    expected = exp((2.0 - power) * score)
+    return observed - expected, (power - 1.0) * observed + (2.0 - power) * expected
+
+
+def weighted(gradient: Any, hessian: Any, weight: Any) -> tuple[Any, Any]:
+    """A row's derivatives times its weight, as whole numbers."""
+    gradient = np.minimum(np.maximum(gradient * weight, -LARGEST_DERIVATIVE), LARGEST_DERIVATIVE)
+    return np.rint(gradient), np.ceil(np.minimum(hessian * weight, LARGEST_DERIVATIVE))
+
+
+def split_gain(
+    gradient: Any, hessian: Any, all_gradient: Any, all_hessian: Any, smoothing: Any
+) -> Any:
+    """The sum of G^2 / (H + smoothing) over a branch and over the other cells, in one division."""
+    inside, outside = hessian + smoothing, (all_hessian - hessian) + smoothing
+    rest = all_gradient - gradient
+    return (gradient * gradient * outside + rest * rest * inside) / (inside * outside)
+
+
+def newton_step(gradient: Any, hessian: Any, smoothing: Any) -> Any:
+    """The output that lowers a branch's loss most."""
+    return gradient / (hessian + smoothing)

@@ -1,0 +1,149 @@
+"""A vector type for kernels, with one lane for each bag.
+
+Numba does not turn a short loop over the bags into vector instructions by itself. With this type
+a kernel reads as if it had one bag, and serves all of them at once.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+Bags = tuple[int, ...]
+"""A tuple as long as there are bags. Only its length matters, which Numba knows as it compiles."""
+
+_INT32 = ir.IntType(32)
+
+
+class Lanes(types.Type):
+    """`width` values of one type."""
+
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Lanes({dtype}, {width})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.width))
+
+
+def _address(context: Any, builder: Any, kind: Lanes, array_type: Any, array: Any, row: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    first = builder.gep(data, [builder.mul(row, row.type(kind.width))])
+    return builder.bitcast(first, context.get_value_type(kind).as_pointer())
+
+
+def _spread(context: Any, builder: Any, value: Any, given: Any, kind: Lanes) -> Any:
+    """The value as lanes. A single number goes into every lane."""
+    if isinstance(given, Lanes):
+        return value
+    value = context.cast(builder, value, given, kind.dtype)
+    single = builder.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, _INT32(0))
+    first_everywhere = ir.VectorType(_INT32, kind.width)([0] * kind.width)
+    return builder.shuffle_vector(single, single, first_everywhere)
+
+
+@intrinsic
+def load(typer: Any, array: Any, row: Any, bags: Any) -> Any:
+    """array[row] of a contiguous (rows, bags) array. The tuple `bags` gives the width."""
+    kind = Lanes(array.dtype, len(bags))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, kind, array, *arguments[:2]), align=1)
+
+    return kind(array, types.int64, bags), generate
+
+
+@intrinsic
+def store(typer: Any, array: Any, row: Any, lanes: Any) -> Any:
+    """array[row] = lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, lanes, array, *arguments[:2])
+        builder.store(arguments[2], address, align=1)
+
+    return (types.void(array, types.int64, lanes), generate) if array.dtype == lanes.dtype else None
+
+
+@intrinsic
+def full(typer: Any, value: Any, bags: Any) -> Any:
+    """A float64 in every lane."""
+    kind = Lanes(types.float64, len(bags))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _spread(context, builder, arguments[0], value, kind)
+
+    return kind(value, bags), generate
+
+
+@intrinsic
+def where(typer: Any, flags: Any, yes: Any, no: Any) -> Any:
+    """As `numpy.where`, for float64."""
+    kind = Lanes(types.float64, flags.width)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if_yes = _spread(context, builder, arguments[1], yes, kind)
+        if_no = _spread(context, builder, arguments[2], no, kind)
+        return builder.select(arguments[0], if_yes, if_no)
+
+    return kind(flags, yes, no), generate
+
+
+@intrinsic
+def widen(typer: Any, lanes: Any) -> Any:
+    """float32 as float64."""
+    kind = Lanes(types.float64, lanes.width)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fpext(arguments[0], context.get_value_type(kind))
+
+    return kind(lanes), generate
+
+
+@intrinsic
+def rint(typer: Any, lanes: Any) -> Any:
+    """The nearest whole numbers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = arguments[0].type
+        name = f"llvm.rint.v{lanes.width}f{lanes.dtype.bitwidth}"
+        kind = ir.FunctionType(vector, [vector])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+    return lanes(lanes), generate
+
+
+def _define(operation: Any, instruction: Any, gives_flags: bool = False) -> None:
+    """Let a Python operator take lanes, on either side or both."""
+
+    @intrinsic
+    def apply(typer: Any, left: Any, right: Any) -> Any:
+        kind = left if isinstance(left, Lanes) else right
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            first = _spread(context, builder, arguments[0], left, kind)
+            second = _spread(context, builder, arguments[1], right, kind)
+            return instruction(builder, first, second)
+
+        return (Lanes(types.boolean, kind.width) if gives_flags else kind)(left, right), generate
+
+    @overload(operation)
+    def choose(left, right):  # type: ignore[no-untyped-def]
+        if isinstance(left, Lanes) or isinstance(right, Lanes):
+            return lambda left, right: apply(left, right)
+        return None
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)
+_define(operator.and_, ir.IRBuilder.and_)
+_define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), gives_flags=True)
+_define(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), gives_flags=True)

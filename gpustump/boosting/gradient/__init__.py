@@ -1,0 +1,1 @@
+"""Gradient-boosted stumps over columns and pairs, in bags. docs/additive.md has the method."""

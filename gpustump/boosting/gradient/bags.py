@@ -1,0 +1,111 @@
+"""Dealing the rows into folds. Each bag holds one fold out, and trains on all the others.
+
+A row's fold depends on its place in the whole table, or on its group. So a cluster deals the rows
+as one machine does.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.backends.gradient import NEVER_HELD_OUT, Family
+from gpustump.boosting.gradient.losses import Loss
+from gpustump.data.arrays import Bytes, Integers
+from gpustump.data.dataset import Dataset
+from gpustump.data.hashing import hash_values, mix
+from gpustump.data.partition import Partition
+
+MAX_BAGS = 64
+
+_USUAL_BAGS = 8
+_MOST_BAGGED_VALUES = 2**25  # rows times outputs times bags, each of which takes 20 bytes
+_MOST_BAGGED_ROWS = 250_000
+_FEWEST_FOLDS = 8
+_MOST_FOLD_ROWS = 100_000
+_FEW_GROUPS = 4096  # These are dealt evenly. More are dealt by chance, which is even enough.
+
+
+def default_bag_count(n_rows: int, n_outputs: int) -> int:
+    """Bags steady a small table's model. A large one gains too little for their cost."""
+    fits = n_rows * n_outputs * _USUAL_BAGS <= _MOST_BAGGED_VALUES
+    return _USUAL_BAGS if n_rows <= _MOST_BAGGED_ROWS and fits else 1
+
+
+@dataclass(frozen=True, eq=False)
+class Deal:
+    """All that a partition needs to know of the others, to deal its own rows."""
+
+    n_bags: int
+    n_folds: int
+    seed: int
+    by_zeros: bool  # Rows are stratified by class, or else by whether y is zero.
+    rows_before: Mapping[int, Integers]  # for each partition, by stratum
+    few_groups: NDArray[np.uint64] | None  # the sorted keys of all groups, if they are few
+
+    def held_out_by(self, partition: Partition) -> Bytes:
+        """The bag that holds out each of the partition's training rows."""
+        if partition.inputs.groups is None:
+            folds = self._folds_by_place(partition)
+        else:
+            keys = _group_keys(partition, self.seed)
+            if self.few_groups is not None:
+                keys = self.few_groups.searchsorted(keys).astype(np.uint64)
+            folds = keys % np.uint64(self.n_folds)
+        return np.where(folds < self.n_bags, folds, NEVER_HELD_OUT).astype(np.uint8)
+
+    def _folds_by_place(self, partition: Partition) -> NDArray[np.uint64]:
+        """Each run of `n_folds` rows in a stratum gives one to every fold, from a random start."""
+        strata, n_folds = _strata(partition, self.by_zeros), np.uint64(self.n_folds)
+        folds = np.empty(len(strata), np.uint64)
+        for stratum, n_before in enumerate(self.rows_before[partition.number].tolist()):
+            rows = np.flatnonzero(strata == stratum)
+            places = np.arange(n_before, n_before + len(rows), dtype=np.uint64)
+            salt = mix(np.array([self.seed << 16 | stratum], np.uint64))
+            folds[rows] = (places + mix(places // n_folds ^ salt) % n_folds) % n_folds
+        return folds
+
+
+def plan_deal(dataset: Dataset, loss: Loss, n_bags: int, seed: int, has_groups: bool) -> Deal:
+    """Gather what the partitions need."""
+    n_rows = dataset.totals.n_rows
+    n_folds = max(_FEWEST_FOLDS, n_bags, n_rows // _MOST_FOLD_ROWS)
+    if n_bags > max(n_rows, _USUAL_BAGS):
+        raise ValueError(f"n_bags={n_bags} is too many for {n_rows} rows; each bag holds some out")
+    by_zeros = loss.family == Family.TWEEDIE
+    ask = dataset.partitions.ask_partitions
+    sizes = np.array(ask(partial(_count_strata, by_zeros=by_zeros)))
+    numbers = [summary.number for summary in dataset.summaries]
+    rows_before = dict(zip(numbers, sizes.cumsum(axis=0) - sizes, strict=True))
+
+    few_groups = None
+    if has_groups:
+        keys = np.unique(np.concatenate(ask(partial(_some_groups, seed=seed))))
+        if len(keys) < 2:
+            raise ValueError("groups has only one group; at least two are needed, to hold one out")
+        few_groups = keys if len(keys) <= _FEW_GROUPS else None
+    return Deal(n_bags, n_folds, seed, by_zeros, rows_before, few_groups)
+
+
+def _strata(partition: Partition, by_zeros: bool) -> NDArray[np.integer]:
+    if by_zeros:
+        return (partition.in_training(partition.values) > 0).view(np.uint8)
+    return partition.in_training(partition.labels.codes)
+
+
+def _count_strata(partition: Partition, by_zeros: bool) -> Integers:
+    n_strata = 2 if by_zeros else len(partition.labels.classes)
+    return np.bincount(_strata(partition, by_zeros), minlength=n_strata)
+
+
+def _group_keys(partition: Partition, seed: int) -> NDArray[np.uint64]:
+    hashes, n_rows = hash_values(partition.inputs.groups), partition.source.n_rows
+    if len(hashes) != n_rows:
+        raise ValueError(f"groups has {len(hashes):,} values; expected one per row, {n_rows:,}")
+    return mix(mix(partition.in_training(hashes)) ^ np.uint64(seed))
+
+
+def _some_groups(partition: Partition, seed: int) -> NDArray[np.uint64]:
+    return np.unique(_group_keys(partition, seed))[: _FEW_GROUPS + 1]

@@ -1,0 +1,151 @@
+"""A whole fit: boost the columns, find pairs, boost both together, and average the bags."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gpustump.backends.choice import why_unusable
+from gpustump.backends.gradient import Cells, Family, stump_fitter
+from gpustump.boosting.gradient.bags import default_bag_count, plan_deal
+from gpustump.boosting.gradient.columns import Columns, ScreenedColumns, TermMaker
+from gpustump.boosting.gradient.finish import TermBuilder
+from gpustump.boosting.gradient.grids import Axis, cells_of
+from gpustump.boosting.gradient.loop import Booster, Pace, Schedule
+from gpustump.boosting.gradient.losses import Loss
+from gpustump.boosting.gradient.pairs import Pair, choose_pairs, pair_learners
+from gpustump.boosting.gradient.scaling import Scaling, find_scaling
+from gpustump.boosting.gradient.shards import TrainingRows
+from gpustump.boosting.progress import progress_bar
+from gpustump.boosting.training import Training
+from gpustump.boosting.trends import warn_of_opposite_trends
+from gpustump.data.arrays import Floats
+from gpustump.data.dataset import Dataset
+from gpustump.data.drawing import DrawnRows
+from gpustump.model.additive import AdditiveModel
+from gpustump.model.features import Features
+
+MAX_BAGGED_VALUES = 2**32
+"""Rows times outputs times bags, each of which takes 20 bytes."""
+
+_SMOOTHING_ROWS = 5.0  # A branch's hessian is raised by that of so many average rows.
+_LARGEST_LOG_STEP = 0.5  # The parabola stands in for a loss on a log scale only so far.
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """The estimator's parameters, checked, and resolved against the table."""
+
+    loss: Loss
+    pairs: int | Sequence[Pair]  # the most to look for, or those to use
+    n_bags: int | None
+    learning_rate: float
+    max_rounds: int
+    min_leaf: int
+    directions: Mapping[int, int]
+    seed: int
+    has_groups: bool
+    has_offset: bool
+    validation: DrawnRows | None
+    verbose: bool
+
+
+def fit_gradient(training: Training, settings: Settings) -> AdditiveModel:
+    """Boost stumps on a table whose bins are known."""
+    dataset, loss = training.dataset, settings.loss
+    n_outputs = len(dataset.totals.scored_classes)
+    n_bags = _bag_count(settings.n_bags, dataset.totals.n_rows, n_outputs)
+    scaling = find_scaling(dataset, loss)
+    deal = plan_deal(dataset, loss, n_bags, settings.seed, settings.has_groups)
+    rows = TrainingRows(training, loss, scaling, deal, settings.validation)
+    count_cells = partial(_count_cells, rows, dataset, scaling)
+    features, counts = _count_bins(rows, dataset, scaling)
+
+    # The rounds themselves run on the host, whatever reads the rows.
+    compiles = training.backend_name != "numpy" and why_unusable("numba") is None
+    fit_stumps = stump_fitter("numba" if compiles else "numpy")
+    random = np.random.default_rng(settings.seed)
+    limits = settings.min_leaf, settings.directions
+    maker = TermMaker(features, counts, n_outputs, n_bags, *limits, fit_stumps, random)
+    intercept, pace = maker.constant(), _pace(rows, dataset, settings)
+    booster = Booster(rows, intercept, pace)
+    if settings.has_offset:
+        booster.settle_intercept()
+
+    is_sparse = dataset.summaries[0].is_sparse
+    columns = ScreenedColumns(maker, rows, pace.smoothing) if is_sparse else Columns(maker)
+    _run(booster, columns.schedule, "columns", settings.verbose)
+
+    chosen = settings.pairs
+    if isinstance(chosen, int):
+        chosen = choose_pairs(rows, maker, columns, chosen, pace.smoothing) if chosen else []
+    pairs = pair_learners(rows, maker, columns, chosen)
+    if pairs:
+        _run(booster, lambda bar: columns.schedule(bar) + pairs, "pairs", settings.verbose)
+
+    grids = [learner.grid for learner in [*columns.learners.values(), *pairs]]
+    terms, shift = TermBuilder(maker, scaling.score_unit, count_cells).build(intercept, grids)
+    classes = dataset.totals.classes if dataset.has_classes else None
+    model = AdditiveModel(features, classes, terms, scaling.model_intercept + shift, loss.link)
+    warn_of_opposite_trends(model, settings.directions)
+    return model.without_unused_labels()
+
+
+def _bag_count(given: int | None, n_rows: int, n_outputs: int) -> int:
+    n_bags = given or default_bag_count(n_rows, n_outputs)
+    if n_rows * n_outputs * n_bags > MAX_BAGGED_VALUES:
+        raise ValueError(
+            f"{n_rows:,} rows times {n_outputs:,} scores times {n_bags} bags is above the limit of "
+            f"{MAX_BAGGED_VALUES:,}; use fewer bags, classes or rows"
+        )
+    return n_bags
+
+
+def _pace(rows: TrainingRows, dataset: Dataset, settings: Settings) -> Pace:
+    rows.refresh()
+    mean_hessian = float(rows.dispersions()[1].mean()) / dataset.totals.n_rows
+    largest_step = np.inf if settings.loss.family == Family.SQUARED else _LARGEST_LOG_STEP
+    smoothing = max(_SMOOTHING_ROWS * mean_hessian, 1.0)
+    return Pace(settings.learning_rate, smoothing, largest_step, settings.max_rounds)
+
+
+def _run(booster: Booster, schedule: Schedule, title: str, verbose: bool) -> None:
+    with progress_bar(verbose, desc=f"boosting {title}", unit=" sweeps") as bar:
+        for _ in booster.boost(schedule):
+            if bar is not None:
+                bar.set_postfix_str(f"{booster.n_rounds:,} rounds", refresh=False)
+                bar.update()
+
+
+def _count_bins(rows: TrainingRows, dataset: Dataset, scaling: Scaling) -> tuple[Features, Floats]:
+    """What the model keeps of every feature's bins, and their counts of rows."""
+    n_classes = len(dataset.totals.classes)
+    if dataset.summaries[0].is_sparse:
+        sums = rows.total("sum_sparse_outcomes", n_classes)
+    else:
+        parts = []
+        for feature, n_bins in enumerate(np.diff(dataset.edges.offsets).tolist()):
+            every_bin = Axis(feature, np.arange(n_bins), n_bins, n_bins)
+            parts.append(rows.total("sum_outcomes", cells_of([every_bin]), n_classes))
+        sums = np.hstack(parts)
+        rows.tell("forget_outcomes")
+    counts, target_sums = _in_users_units(sums / rows.unit, dataset, scaling)
+    return Features(dataset.schema, dataset.edges, counts, target_sums), sums[0]
+
+
+def _count_cells(
+    rows: TrainingRows, dataset: Dataset, scaling: Scaling, cells: Cells
+) -> tuple[Floats, Floats | None]:
+    sums = rows.total("sum_outcomes", cells, len(dataset.totals.classes))
+    return _in_users_units(sums / rows.unit, dataset, scaling)
+
+
+def _in_users_units(
+    sums: Floats, dataset: Dataset, scaling: Scaling
+) -> tuple[Floats, Floats | None]:
+    """The weight of each class, and the weighted sum of y, from what `sum_outcomes` gives."""
+    if dataset.has_classes:
+        return sums[1:], None
+    _, weights, scaled = sums
+    return weights[None], scaled * scaling.scale + weights * scaling.centre

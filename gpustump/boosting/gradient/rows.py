@@ -1,0 +1,143 @@
+"""The rows of one shard during a fit: their scores in every bag, and their sums."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.backends.gradient import (
+    NEVER_HELD_OUT,
+    Cells,
+    Derivatives,
+    Step,
+    Targets,
+    open_row_loops,
+)
+from gpustump.backends.interface import Backend, Bins
+from gpustump.backends.sparse import SparseBins
+from gpustump.boosting.gradient.losses import Loss
+from gpustump.data.arrays import Array, Bytes, Floats, Integers, namespace, to_host
+from gpustump.data.totals import exact_sum
+
+_NO_OUTPUTS = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class RowValues:
+    """What is known of each row, on the host."""
+
+    targets: Floats
+    weights: Floats  # in a unit so small that whole numbers of it are precise enough
+    held_out_by: Bytes
+    first_scores: Floats  # (outputs, rows)
+
+
+class BaggedRows:
+    """Steps wait, so that one pass can add a step and also take the next sums."""
+
+    def __init__(
+        self, backend: Backend, bins: Bins, values: RowValues, loss: Loss, n_bags: int
+    ) -> None:
+        self._loops = loops = open_row_loops(backend, bins)
+        self._sparse_bins = bins if isinstance(bins, SparseBins) else None
+        self._loss = loss
+        by_row: tuple[Any, ...] = values.targets, values.weights, values.held_out_by
+        self._targets = Targets(loss.family, loss.power, *map(loops.upload, by_row))
+        first_scores = loops.upload(values.first_scores)
+        self._xp = namespace(first_scores)
+        self._scores = self._xp.empty((*first_scores.shape, n_bags))
+        self._scores[...] = first_scores[:, :, None]
+        arrays = (self._xp.zeros(self._scores.shape, np.float32) for _ in range(3))
+        self._derivatives = Derivatives(*arrays)
+        self._waiting: Step | None = None
+        self._outcomes: Derivatives | None = None
+
+        held_out = np.flatnonzero(values.held_out_by != NEVER_HELD_OUT)
+        self._held_out_places = loops.upload(held_out * n_bags + values.held_out_by[held_out])
+        self._held_out_targets = values.targets[held_out]
+        self._held_out_weights = values.weights[held_out]
+
+    def add(self, step: Step) -> None:
+        """Change the scores."""
+        self._add_waiting()
+        self._waiting = step
+
+    def refresh(self) -> None:
+        """Take the exact derivatives at the present scores."""
+        self._add_waiting()
+        self._loops.refresh(self._targets, self._scores, self._derivatives)
+
+    def sum_derivatives(self, cells: Cells, outputs: Integers) -> Floats:
+        """The gradients and hessians in each cell, (outputs, 2, cells, bags)."""
+        step, self._waiting = self._waiting, None
+        return self._loops.add_and_sum(self._derivatives, step, cells, outputs)
+
+    def held_out_loss(self) -> int:
+        """The exact sum of each held-out row's weighted loss in its bag, at the last refresh."""
+        by_output = self._scores.reshape(len(self._scores), -1)
+        scores = to_host(by_output.take(self._held_out_places, axis=1))
+        losses = self._loss.of_rows(self._held_out_targets, scores)
+        return exact_sum(losses * self._held_out_weights)
+
+    def loss_in_all_bags(self) -> int:
+        """The same for every row in every bag."""
+        targets, weights = to_host(self._targets.values), to_host(self._targets.weights)
+        by_bag = np.moveaxis(to_host(self._scores), 2, 0)
+        return sum(exact_sum(self._loss.of_rows(targets, scores) * weights) for scores in by_bag)
+
+    def noise(self) -> NDArray[Any]:
+        """Exact sums of the first bag's squared gradients and of its hessians, (2, outputs)."""
+        gradients, hessians = self._derivatives.gradients, self._derivatives.hessians
+        squares = [exact_sum(np.square(_first_bag(own))) for own in gradients]
+        return np.array([squares, [exact_sum(_first_bag(own)) for own in hessians]], object)
+
+    def sum_outcomes(self, cells: Cells, n_classes: int) -> Floats:
+        """Each cell's count of rows, then its weight of each class, (1 + classes, cells).
+
+        For a target of numbers, the one class is followed by the sum of weight times target.
+        """
+        outcomes = self._outcomes = self._outcomes or self._lay_out_outcomes(n_classes)
+        sums = self._loops.add_and_sum(outcomes, None, cells, np.arange(len(outcomes.changes)))
+        return np.vstack([sums[0, 1, :, 0], sums[:, 0, :, 0]])
+
+    def forget_outcomes(self) -> None:
+        """Free the memory that `sum_outcomes` took."""
+        self._outcomes = None
+
+    def sum_sparse_outcomes(self, n_classes: int) -> Floats:
+        """`sum_outcomes` for the bins of all the features of a sparse table at once."""
+        assert self._sparse_bins is not None
+        outcomes = self._outcome_values(n_classes)
+        return self._sparse_bins.sum_by_bin(np.vstack([np.ones(outcomes.shape[1]), outcomes]))
+
+    def sum_sparse_derivatives(self) -> Floats:
+        """(2, outputs, bins of all features) for a sparse table, with the bags added together."""
+        assert self._sparse_bins is not None
+        arrays = self._derivatives.gradients, self._derivatives.hessians
+        by_row = np.vstack([to_host(array).sum(axis=2, dtype=np.float64) for array in arrays])
+        return self._sparse_bins.sum_by_bin(by_row).reshape(2, len(self._scores), -1)
+
+    def _add_waiting(self) -> None:
+        if self._waiting is not None:
+            self._loops.add_and_sum(self._derivatives, self._waiting, None, _NO_OUTPUTS)
+            self._waiting = None
+
+    def _lay_out_outcomes(self, n_classes: int) -> Derivatives:
+        """The kernels add up any whole numbers: here outcomes for gradients, and 1 for hessians."""
+        outcomes = self._loops.upload(self._outcome_values(n_classes)[:, :, None])
+        ones, zeros = (
+            self._xp.ones(outcomes.shape, np.float32),
+            self._xp.zeros(outcomes.shape, np.float32),
+        )
+        return Derivatives(outcomes, ones, zeros)
+
+    def _outcome_values(self, n_classes: int) -> NDArray[np.float32]:
+        targets, weights = to_host(self._targets.values), np.ceil(to_host(self._targets.weights))
+        if n_classes == 1:
+            return np.array([weights, np.rint(weights * targets)], np.float32)
+        return (targets == np.arange(n_classes)[:, None]) * weights.astype(np.float32)
+
+
+def _first_bag(array: Array) -> Floats:
+    return to_host(array[:, 0]).astype(np.float64)
