@@ -1,14 +1,20 @@
 """The methods of every estimator whose model is additive. Each hands over to a function."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
+
+from sklearn.base import clone
 
 from gpustump.base import Estimator
+from gpustump.boosting.simplify.fit import bins_of, simplify
 from gpustump.data.arrays import Array, Floats
+from gpustump.data.partition import Inputs
 from gpustump.explain.contributions import contributions, find_terms
 from gpustump.explain.plot.choice import check_plot_arguments, find_outputs, plot_row
 from gpustump.explain.plot.steps import draw_steps
-from gpustump.explain.scorecard import Points, Scorecard
+from gpustump.explain.points import Points
+from gpustump.explain.scorecard import Scorecard
+from gpustump.export.onnx.graph import to_onnx
 from gpustump.export.sql.query import to_sql
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.link import drop_single_output
@@ -104,7 +110,17 @@ class BoostedEstimator(Estimator):
             return draw_steps(model, terms, find_outputs(model, classes))
         return self._plot_errors(X, y, find_outputs(model, classes))
 
-    def to_sql(self, table: str | Sequence[str], keep: str | Iterable[str] = ()) -> str:
+    def to_sql(
+        self,
+        table: str | Sequence[str],
+        keep: str | Iterable[str] = (),
+        *,
+        points: Sequence[float] | None = None,
+        good: Any = None,
+        whole: bool = False,
+        reasons: int = 0,
+        groups: Any = None,
+    ) -> str:
         """One SELECT that gives the `keep` columns of a table, `score` and `probability`.
 
         With more than two classes it gives `score_<class>` and `probability_<class>` for each.
@@ -116,8 +132,53 @@ class BoostedEstimator(Estimator):
             as in training, or else x0, x1 and so on.
         keep : str or list of str, default=()
             Columns to copy into the result, such as a key.
+        points, good, whole : default=None
+            As for `scorecard`. With `points`, the result also has the column `points`.
+        reasons : int, default=0
+            How many reasons to give, as `reason_1`, `reason_2` and so on.
+        groups : dict, default=None
+            As for `reasons`.
         """
-        return to_sql(self._model(), table, keep)
+        return to_sql(self._model(), table, keep, points, good, whole, reasons, groups)
+
+    def to_onnx(self) -> Any:
+        """The model as an `onnx.ModelProto`, with an input for each column that it uses."""
+        return to_onnx(self._model())
+
+    def simplify(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        max_lines: int = 40,
+        min_share: float = 0.01,
+        offset: Any = None,
+    ) -> Self:
+        """A new fitted estimator with a short scorecard, whose scores are refitted on these rows.
+
+        Parameters
+        ----------
+        max_lines : int, default=40
+            The most lines, apart from the base.
+        min_share : float, default=0.01
+            The least share of the rows in a line, unless it is for missing or special values.
+        """
+        inputs = Inputs(X, y, sample_weight, offset)
+        return self._with_model(simplify(self, inputs, max_lines, min_share))
+
+    @property
+    def bins_(self) -> dict[Any, Any]:
+        """The scorecard's cut points and groups of categories, to pass as `bins` to a new fit."""
+        return bins_of(self._model())
+
+    def _with_model(self, model: AdditiveModel) -> Self:
+        """A new estimator with the same parameters and notes, and this model."""
+        other = clone(self)
+        other.model_, other.backend_ = model, self.backend_
+        if hasattr(self, "notes_"):
+            other.notes_ = self.notes_
+        return other
 
     def _model(self) -> AdditiveModel:
         return self._fitted()

@@ -5,12 +5,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from gpustump.data.columns import is_number
 from gpustump.data.labels import scored_classes
+from gpustump.explain.points import Points
 from gpustump.explain.ranges import Range, ranges_of
 from gpustump.model.additive import AdditiveModel
 from gpustump.text import printable
@@ -49,26 +49,6 @@ class Row:
     low: float | None
     high: float | None
     categories: tuple[Any, ...] | None
-
-
-class Points(NamedTuple):
-    """`base` points mean odds of `odds` to 1, and the odds double every `doubling` points."""
-
-    base: float
-    odds: float
-    doubling: float
-
-    @classmethod
-    def read(cls, points: Any) -> "Points":
-        """Check the user's three numbers."""
-        given = list(points) if hasattr(points, "__len__") else []
-        is_triple = len(given) == 3 and all(is_number(x) and math.isfinite(x) for x in given)
-        if not is_triple or given[1] <= 0 or given[2] == 0:
-            raise ValueError(
-                "points must be three finite numbers, such as (600, 50, 20): base points, base "
-                f"odds above 0, and points to double the odds, not 0; got {points!r}"
-            )
-        return cls(*map(float, given))
 
 
 class Scorecard(Sequence[Row]):

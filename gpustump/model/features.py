@@ -39,6 +39,10 @@ class Features:
         """Which of a feature's bins have no place among its values: that of missing values."""
         return np.arange(len(self.edges[feature]) + 2) > len(self.edges[feature])
 
+    def special_values(self, feature: int) -> tuple[float, ...]:
+        """A numeric feature's codes that stand outside its order, such as -999, rising."""
+        return ()
+
     def totals(self, feature: int) -> Floats:
         """One feature's weight times the mean outcome, (bins, outputs), as a term holds it."""
         bins = self.edges.bins(feature)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,16 @@ _LONGEST_CHAIN = 50  # SQLite and DuckDB refuse expressions more than 1,000 leve
 _LARGEST_POWER = 690  # EXP of it is finite, even times the number of classes.
 
 
-def to_sql(model: AdditiveModel, table: str | Sequence[str], keep: str | Iterable[str]) -> str:
+def to_sql(
+    model: AdditiveModel,
+    table: str | Sequence[str],
+    keep: str | Iterable[str],
+    points: Any,
+    good: Any,
+    whole: bool,
+    reasons: int,
+    groups: Any,
+) -> str:
     """One SELECT of the `keep` columns, and a score and a probability for each output."""
     source, kept = _table_name(table), _names(keep, "keep")
     classes = model.output_labels

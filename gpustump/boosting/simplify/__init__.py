@@ -1,0 +1,1 @@
+"""Making a model short enough to sign."""
