@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -55,6 +56,13 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
     categorical_features : "auto" or list, default="auto"
         Text and categorical columns always have a branch per category. A list of names, indices
         or flags names other columns that should.
+    bins : dict, default=None
+        Fixes some columns' cut points or groups of categories, as in
+        `{"age": [25, 40], "home": [["own", "mortgage"], ["rent"]]}`. A value equal to a cut point
+        is in the lower bin. Unlisted categories share a bin. An empty list leaves a column out.
+    special_values : dict, default=None
+        Codes that each get a score of their own, outside a column's order and any constraint, as
+        in `{"dti": [-999]}`.
     handle_unknown : {"warn", "error", "ignore"}, default="warn"
         What scoring does about categories that training did not have, in a column that is used.
     monotonic_cst : list or dict, default=None
@@ -99,6 +107,8 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
         max_bins: int = 255,
         min_samples_leaf: int | None = None,
         categorical_features: Any = "auto",
+        bins: Any = None,
+        special_values: Any = None,
         handle_unknown: str = "warn",
         monotonic_cst: Any = None,
         class_weight: Any = None,
@@ -117,6 +127,8 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
         self.max_bins = max_bins
         self.min_samples_leaf = min_samples_leaf
         self.categorical_features = categorical_features
+        self.bins = bins
+        self.special_values = special_values
         self.handle_unknown = handle_unknown
         self.monotonic_cst = monotonic_cst
         self.class_weight = class_weight
@@ -179,6 +191,9 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
                 with training.open_validation(validation_inputs, name) as validation:
                     watched = draw_by_class(validation)
             model = fit_adaboost(training, self._settings(training.dataset, watched))
+        if self.bins or self.special_values:
+            terms = list(map(model.features.with_empty_bins_filled, model.terms))
+            model = replace(model, terms=terms)
         self._finish_fit(model, training.backend_name)
         return self
 
@@ -188,9 +203,13 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
         return deepcopy(random) if self.warm_start else random
 
     def _binning(self) -> Binning:
-        keeps_levels = self.monotonic_cst is not None
         return Binning(
-            self.categorical_features, self.max_bins, keeps_levels, self.min_samples_leaf
+            self.categorical_features,
+            self.max_bins,
+            keeps_levels=self.monotonic_cst is not None,
+            min_leaf=self.min_samples_leaf,
+            bins=self.bins,
+            special_values=self.special_values,
         )
 
     def _settings(self, dataset: Dataset, watched: ClassSample | None) -> Settings:

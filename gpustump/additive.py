@@ -47,6 +47,8 @@ class AdditiveEstimator(BoostedEstimator):
     max_bins: int
     min_samples_leaf: int
     categorical_features: Any
+    bins: Any
+    special_values: Any
     monotonic_cst: Any
     random_state: Any
     verbose: bool
@@ -100,6 +102,9 @@ class AdditiveEstimator(BoostedEstimator):
                     _check_target(rows, loss, "y_val")
                     watched = rows.draw(partial(spread, size=SAMPLE_ROWS))
             model = self._fit_model(training, self._settings(dataset, loss, inputs, watched))
+        if self.bins or self.special_values:
+            terms = list(map(model.features.with_empty_bins_filled, model.terms))
+            model = replace(model, terms=terms)
         self._finish_fit(model, training.backend_name)
         return self
 
@@ -110,9 +115,13 @@ class AdditiveEstimator(BoostedEstimator):
         return fit_gradient(training, settings)
 
     def _binning(self) -> Binning:
-        keeps_levels = self.monotonic_cst is not None
         return Binning(
-            self.categorical_features, self.max_bins, keeps_levels, self.min_samples_leaf
+            self.categorical_features,
+            self.max_bins,
+            keeps_levels=self.monotonic_cst is not None,
+            min_leaf=self.min_samples_leaf,
+            bins=self.bins,
+            special_values=self.special_values,
         )
 
     def _settings(
@@ -175,6 +184,13 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
     categorical_features : "auto" or list, default="auto"
         Text and categorical columns always have a branch per category. A list of names, indices
         or flags names other columns that should.
+    bins : dict, default=None
+        Fixes some columns' cut points or groups of categories, as in
+        `{"age": [25, 40], "home": [["own", "mortgage"], ["rent"]]}`. A value equal to a cut point
+        is in the lower bin. Unlisted categories share a bin. An empty list leaves a column out.
+    special_values : dict, default=None
+        Codes that each get a score of their own, outside a column's order and any constraint, as
+        in `{"dti": [-999]}`.
     handle_unknown : {"warn", "error", "ignore"}, default="warn"
         What scoring does about categories that training did not have, in a column that is used.
     monotonic_cst : list or dict, default=None
@@ -211,6 +227,8 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
         max_bins: int = 255,
         min_samples_leaf: int = 4,
         categorical_features: Any = "auto",
+        bins: Any = None,
+        special_values: Any = None,
         handle_unknown: str = "warn",
         monotonic_cst: Any = None,
         class_weight: Any = None,
@@ -226,6 +244,8 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
         self.max_bins = max_bins
         self.min_samples_leaf = min_samples_leaf
         self.categorical_features = categorical_features
+        self.bins = bins
+        self.special_values = special_values
         self.handle_unknown = handle_unknown
         self.monotonic_cst = monotonic_cst
         self.class_weight = class_weight
@@ -297,6 +317,8 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         max_bins: int = 255,
         min_samples_leaf: int = 4,
         categorical_features: Any = "auto",
+        bins: Any = None,
+        special_values: Any = None,
         handle_unknown: str = "warn",
         monotonic_cst: Any = None,
         backend: str = "auto",
@@ -313,6 +335,8 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         self.max_bins = max_bins
         self.min_samples_leaf = min_samples_leaf
         self.categorical_features = categorical_features
+        self.bins = bins
+        self.special_values = special_values
         self.handle_unknown = handle_unknown
         self.monotonic_cst = monotonic_cst
         self.backend = backend

@@ -86,6 +86,14 @@ _ACCEPTS = {
         "'auto', or a list of column names, indices or flags",
         lambda x: x is None or _is_collection(x) or _is_auto(x),
     ),
+    "bins": _Accepts(
+        "None, or a dict with a list of cut points or of groups of categories for some columns",
+        lambda x: x is None or isinstance(x, Mapping),
+    ),
+    "special_values": _Accepts(
+        "None, or a dict with a list of values for some columns",
+        lambda x: x is None or isinstance(x, Mapping),
+    ),
     "handle_unknown": _one_of("warn", "error", "ignore"),
     "monotonic_cst": _Accepts(
         "None, a list with -1, 0 or 1 for each column, or a dict of those by column",

@@ -77,7 +77,7 @@ class Training:
     def learn_bins(self, binning: Binning, estimator: str) -> None:
         """Decide what each column is, convert the rows to numbers, and choose the bin edges."""
         self.dataset.encode(self.dataset.learn_schema(binning), estimator)
-        self.dataset.learn_edges(binning.max_bins, self.backend.threads.map)
+        self.dataset.learn_edges(binning, self.backend.threads.map)
 
     @contextmanager
     def open_validation(self, inputs: Inputs, estimator: str) -> Iterator[Dataset]:

@@ -1,6 +1,6 @@
 """Which bin each label of a categorical column belongs to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,6 +21,8 @@ class Binning(NamedTuple):
     # An ordered level with no rows joins its neighbour. Left unseen, it could break a constraint.
     keeps_levels: bool = False
     min_leaf: int | None = None
+    bins: Mapping[Any, Any] | None = None
+    special_values: Mapping[Any, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Categories:
 
     @cached_property
     def n_bins(self) -> int:
-        """How many bins hold training rows that have a label."""
+        """How many bins are for labels. Only a group that `bins` gave may have no rows."""
         n_listed = max(self.bins, default=-1) + 1
         return n_listed + self.n_hidden_bins + (self.pool is not None)
 

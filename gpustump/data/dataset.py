@@ -4,26 +4,32 @@ Every result is the same however the rows are divided among the partitions.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.data.arrays import Integers, ParallelMap, starts_of
+from gpustump.data.arrays import Floats, Integers, ParallelMap, starts_of
 from gpustump.data.binning import Question, draw_for_edges, edges_from_sample, sparse_edges
 from gpustump.data.categories import Binning
 from gpustump.data.columns import Label
 from gpustump.data.drawing import DrawnRows, TicketedRows, draw_rows
-from gpustump.data.edges import Edges
+from gpustump.data.edges import MAX_BINS, Edges
 from gpustump.data.labels import merge_classes
 from gpustump.data.outcomes import NumberRange, OutcomeSums
+from gpustump.data.own_bins import lists_by_feature, read_codes, read_cuts
+from gpustump.data.own_groups import group_categories
 from gpustump.data.partition import Partition
 from gpustump.data.pooling import learn_categories
+from gpustump.data.rewritten import hidden, ordinary_values
 from gpustump.data.row_values import check_total_weight
 from gpustump.data.sample import SAMPLE_ROWS, Tickets, ticket_price
 from gpustump.data.schema import Schema
+from gpustump.data.special import with_bins_for
 from gpustump.data.summary import ColumnSummary, is_mixed, merge_summaries
+from gpustump.data.table import Table
 from gpustump.data.totals import ClassTotals
 
 Answer = TypeVar("Answer")
@@ -93,14 +99,26 @@ class Dataset:
             by_feature = self._summarise_columns(binning, mixed)
 
         starts = starts_of([summary.n_rows for summary in self.summaries])[:-1].tolist()
+        own_bins = self._lists(binning.bins, "bins")
         summaries, categories = {}, {}
         for feature, parts in by_feature.items():
             name = feature if first.names is None else first.names[feature]
             summaries[feature] = merge_summaries(parts, starts, name).concluded(name)
-            if (counts := summaries[feature].counts) is not None:
+            if (counts := summaries[feature].counts) is None:
+                continue
+            if feature in own_bins:
+                categories[feature] = group_categories(counts, own_bins[feature], name)
+            else:
                 ask = partial(self._sum_outcomes, feature)
                 categories[feature] = learn_categories(counts, binning, ask, first.n_features == 1)
-        return Schema.of(first.n_features, first.names, summaries, categories)
+        schema = Schema.of(first.n_features, first.names, summaries, categories)
+
+        special = {
+            feature: read_codes(schema, feature, items)
+            for feature, items in self._lists(binning.special_values, "special_values").items()
+            if items and own_bins.get(feature) != []  # An empty list leaves the column out.
+        }
+        return replace(schema, special=special or None)
 
     def encode(self, schema: Schema, estimator: str) -> None:
         """Convert the rows to numbers."""
@@ -108,8 +126,22 @@ class Dataset:
         step = partial(Partition.encode, schema=schema, estimator=estimator)
         self.partitions.tell_partitions(step)
 
-    def learn_edges(self, max_bins: int, parallel: ParallelMap) -> None:
+    def convert_tables(self, convert: Callable[[Table], Table]) -> None:
+        """Replace each partition's encoded rows with a function of them."""
+        self.partitions.tell_partitions(partial(Partition.convert_table, convert=convert))
+
+    def learn_edges(self, binning: Binning, parallel: ParallelMap) -> None:
         """Choose the bin edges of the encoded rows."""
+        schema, max_bins = self.schema, binning.max_bins
+        own_bins = self._lists(binning.bins, "bins")
+        fixed = {
+            feature: read_cuts(schema, feature, items)
+            for feature, items in own_bins.items()
+            if feature not in schema.categories
+        }
+        coded = [feature for feature in schema.special or () if feature not in fixed]
+        fixed |= self._edges_around_codes(coded, max_bins, parallel)
+
         if self.summaries[0].is_sparse:  # A sparse table is never divided.
             [self.edges] = self._ask(partial(sparse_edges, self._ticket_price(), max_bins))
         else:
@@ -118,6 +150,10 @@ class Dataset:
             self.edges = edges_from_sample(
                 sample.table, self.schema, sample.weights, ask, max_bins, parallel
             )
+        self.edges = self.edges.replacing(fixed)
+        if left_out := [feature for feature, items in own_bins.items() if not items]:
+            self.convert_tables(partial(hidden, features=left_out))
+
         if (cells := int(self.edges.offsets[-1]) * len(self.totals.classes)) > MAX_HISTOGRAM_CELLS:
             raise ValueError(
                 f"the bins of all features times the classes come to {cells:,}, and the limit is "
@@ -128,6 +164,36 @@ class Dataset:
         """A sample of the training rows: the holders of the tickets that `choose` picks of all."""
         order = partial(_in_table_order, price=self._ticket_price())
         return draw_rows(self.partitions.ask_partitions, order, lambda ends: choose(int(ends[-1])))
+
+    def _lists(self, given: Any, parameter: str) -> dict[int, list[Any]]:
+        first = self.summaries[0]
+        return lists_by_feature(given, first.names, first.n_features, parameter)
+
+    def _edges_around_codes(
+        self, features: list[int], max_bins: int, parallel: ParallelMap
+    ) -> dict[int, Floats]:
+        """The edges that these columns would get if their special values were missing, and more."""
+        if not features:
+            return {}
+        by_limit: dict[int, dict[int, tuple[float, ...]]] = {}
+        for feature in features:
+            own = self.schema.special_values(feature)
+            by_limit.setdefault(min(max_bins, MAX_BINS - 1 - 2 * len(own)), {})[feature] = own
+
+        sample, found = self.draw(draw_for_edges), {}
+        is_whole = sample.table.n_rows == self.totals.n_rows
+        for limit, codes in by_limit.items():
+            table, schema = ordinary_values(sample.table, codes), Schema(len(codes), None, {}, {})
+            ask = None if is_whole else partial(self._ask_of_ordinary_values, codes)
+            edges = edges_from_sample(table, schema, sample.weights, ask, limit, parallel)
+            for place, (feature, own) in enumerate(codes.items()):
+                found[feature] = with_bins_for(own, edges[place])
+        return found
+
+    def _ask_of_ordinary_values(
+        self, codes: dict[int, tuple[float, ...]], question: Question
+    ) -> list[Any]:
+        return self._ask(partial(_answer_for_ordinary_values, question, codes))
 
     def _ticket_price(self) -> float:
         return ticket_price(self.totals.n_rows, self.totals.total(), SAMPLE_ROWS)
@@ -158,6 +224,12 @@ class Dataset:
             Partition.sum_outcomes, feature=feature, whole=self.totals, span=span, labels=labels
         )
         return OutcomeSums.merge(self.partitions.ask_partitions(question))
+
+
+def _answer_for_ordinary_values(
+    question: Question, codes: dict[int, tuple[float, ...]], table: Table, *rest: Any
+) -> Any:
+    return question(ordinary_values(table, codes), *rest)
 
 
 def _in_table_order(partition: Partition, price: float) -> TicketedRows:

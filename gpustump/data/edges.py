@@ -1,6 +1,6 @@
 """The thresholds that divide each feature into bins."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -29,6 +29,17 @@ class Edges:
     def join(cls, features: Sequence[Floats]) -> "Edges":
         """Lay the edges of several features end to end."""
         return cls(np.concatenate([np.empty(0), *features]), starts_of([len(e) for e in features]))
+
+    def replacing(self, new: Mapping[int, Floats]) -> "Edges":
+        """The same edges, apart from those of some features."""
+        if not new:
+            return self
+        lengths, parts, first = np.diff(self.starts), [], 0
+        for feature in sorted(new):
+            parts += [self.values[self.starts[first] : self.starts[feature]], new[feature]]
+            lengths[feature], first = len(new[feature]), feature + 1
+        parts.append(self.values[self.starts[first] :])
+        return Edges(np.concatenate(parts), starts_of(lengths))
 
     def __len__(self) -> int:
         return len(self.starts) - 1

@@ -161,6 +161,10 @@ class Partition:
             self.table = ArrayTable(self.table.host_block(slice(None))[:, places])
         self._columns = {}
 
+    def convert_table(self, convert: Callable[[Table], Table]) -> None:
+        """Replace the encoded rows with a function of them."""
+        self.table = convert(self.table)
+
     def answer(self, question: Question) -> Any:
         """The answer to a question about the training rows' values, or None if there are none."""
         if self.n_training_rows == 0:

@@ -18,10 +18,12 @@ from gpustump.data.vocabulary import Vocabulary, is_blank
 FEW_CATEGORIES = 10
 """A column with no more than this keeps its rare categories."""
 
+MOST_CATEGORY_BINS = MAX_BINS - 2
+"""One more bin is left empty, and one is for missing values."""
+
 _WELL_FILLED = 20  # rows
 _FEWEST_IDS = 5
 _SINGLES_AMONG_IDS = 0.75  # the share of an ID column's labels that are in only one row, at least
-_MOST_BINS = MAX_BINS - 2  # One is left empty, and one is for missing values.
 
 AskOutcomes: TypeAlias = Callable[[Sequence[Label]], OutcomeSums]
 """Tallies the outcomes of these labels. It takes a pass over the rows, which few columns need."""
@@ -31,19 +33,18 @@ def learn_categories(
     tally: LabelCounts, binning: Binning, ask_outcomes: AskOutcomes, is_only_column: bool
 ) -> Categories:
     """Give a bin to each plain label that some training row has."""
-    tally = tally.regroup(as_labelled(Labelled(np.arange(len(tally.labels)), tally.labels)))
-    has_value = np.array([not is_blank(label) for label in tally.labels], bool)
-    limit = min(binning.max_bins, _MOST_BINS)
+    tally = plain_tally(tally)
+    limit = min(binning.max_bins, MOST_CATEGORY_BINS)
     if tally.ordered:
-        return _learn_levels(tally.select(np.flatnonzero(has_value)), limit, binning.keeps_levels)
+        return _learn_levels(tally, limit, binning.keeps_levels)
 
     # Bins follow the rows rather than the labels, so that no tie depends on a name.
-    seen = np.flatnonzero(has_value & (tally.counts > 0))
+    seen = np.flatnonzero(tally.counts)
     tally = tally.select(seen[np.argsort(tally.firsts[seen])])
     sizes = _sizes(tally)
     kept = _is_kept(sizes, limit, is_only_column)
     labels = tuple(tally.labels[place] for place in np.flatnonzero(kept).tolist())
-    pool = None if kept.all() else _pool_of(tally, kept, labels)
+    pool = None if kept.all() else pool_of(tally, kept, labels)
 
     n_bins = limit if pool is None else limit - 1
     min_leaf = binning.min_leaf if binning.min_leaf and binning.min_leaf > 1 else 0
@@ -53,6 +54,12 @@ def learn_categories(
     else:
         bins = np.arange(len(labels))
     return Categories(labels, tuple(bins.tolist()), False, pool, blank_is_missing=True)
+
+
+def plain_tally(tally: LabelCounts) -> LabelCounts:
+    """The tally by plain labels, without the blank ones, which stand for missing values."""
+    tally = tally.regroup(as_labelled(Labelled(np.arange(len(tally.labels)), tally.labels)))
+    return tally.select(np.flatnonzero([not is_blank(label) for label in tally.labels]))
 
 
 def _learn_levels(tally: LabelCounts, limit: int, keeps_levels: bool) -> Categories:
@@ -90,8 +97,8 @@ def _is_kept(sizes: Floats, limit: int, is_only_column: bool) -> Flags:
     return kept
 
 
-def _pool_of(tally: LabelCounts, kept: Flags, labels: Sequence[Label]) -> Pool | None:
-    """A rare spelling of a kept label is not pooled: it matches that label, as in scoring."""
+def pool_of(tally: LabelCounts, kept: Flags, labels: Sequence[Label]) -> Pool | None:
+    """The labels that are not kept. Another spelling of a kept one matches it, as in scoring."""
     vocabulary = Vocabulary(labels)
     rare = np.flatnonzero(~kept).tolist()
     pooled = [place for place in rare if vocabulary.find(tally.labels[place]) is None]

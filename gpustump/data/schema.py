@@ -45,6 +45,7 @@ class Schema:
     local_times: frozenset[int] = frozenset()  # the dates that had a time zone other than UTC
     naive_times: frozenset[int] = frozenset()  # the dates that had no time zone
     text_dates: frozenset[int] = frozenset()  # the dates that were written as text
+    special: Mapping[int, tuple[float, ...]] | None = None  # the columns that have special values
 
     @classmethod
     def of(
@@ -73,7 +74,11 @@ class Schema:
 
     def find(self, column: object, parameter: str) -> int:
         """The index of a column that a parameter gives by name or by index."""
-        return _find(self.names, self.n_features, column, parameter)
+        return find_column(self.names, self.n_features, column, parameter)
+
+    def special_values(self, feature: int) -> tuple[float, ...]:
+        """A numeric feature's codes that stand outside its order, such as -999, rising."""
+        return () if self.special is None else self.special.get(feature, ())
 
     def nominal(self) -> Flags:
         """Which features have categories with no order."""
@@ -221,10 +226,15 @@ def listed_features(categorical_features: Any, source: Source) -> set[int]:
                 f"categorical_features has {len(columns)} flags for {source.n_features} columns"
             )
         return set(np.flatnonzero(columns).tolist())
-    return {_find(source.names, source.n_features, c, "categorical_features") for c in columns}
+    return {
+        find_column(source.names, source.n_features, c, "categorical_features") for c in columns
+    }
 
 
-def _find(names: tuple[str, ...] | None, n_features: int, column: object, parameter: str) -> int:
+def find_column(
+    names: tuple[str, ...] | None, n_features: int, column: object, parameter: str
+) -> int:
+    """The index of a column that a parameter gives by name or by index."""
     if isinstance(column, str) and names is not None and column in names:
         return names.index(column)
     if isinstance(column, Integral) and not isinstance(column, bool):

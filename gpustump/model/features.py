@@ -6,10 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from gpustump.data.arrays import Flags, Floats
+from gpustump.data.arrays import Flags, Floats, Integers
 from gpustump.data.edges import Edges
+from gpustump.data.empty_bins import stand_ins
 from gpustump.data.labels import scored_classes
 from gpustump.data.schema import Schema
+from gpustump.data.special import outside_order
 from gpustump.model.term import Term
 
 
@@ -17,7 +19,8 @@ from gpustump.model.term import Term
 class Features:
     """The columns, their bins, and how the training rows fell into them.
 
-    Only a bin for missing values or for unseen categories can be empty.
+    A bin can be empty if it is for missing values, unseen categories or a special value, lies
+    beside a special value, or was given in the parameter `bins`.
     """
 
     schema: Schema
@@ -36,12 +39,27 @@ class Features:
         return self.counts[:, self.edges.bins(0)].sum(axis=1)
 
     def bins_outside_order(self, feature: int) -> Flags:
-        """Which of a feature's bins have no place among its values: that of missing values."""
-        return np.arange(len(self.edges[feature]) + 2) > len(self.edges[feature])
+        """Which of a feature's bins have no place among its values: missing and special ones."""
+        return outside_order(self.special_values(feature), self.edges[feature])
 
     def special_values(self, feature: int) -> tuple[float, ...]:
         """A numeric feature's codes that stand outside its order, such as -999, rising."""
-        return ()
+        return self.schema.special_values(feature)
+
+    def stand_ins(self, feature: int) -> Integers:
+        """The bin whose score each of a feature's bins takes: its own, unless it is empty."""
+        sizes = self.sizes[self.edges.bins(feature)]
+        return stand_ins(self.schema, feature, self.edges[feature], sizes)
+
+    def with_empty_bins_filled(self, term: Term) -> Term:
+        """The term, in which each empty range of values scores as its nearest neighbour does."""
+        scores, spread = term.scores, term.spread
+        for axis, (feature, edges) in enumerate(zip(term.features, term.edges, strict=True)):
+            sizes = term.sizes.sum(axis=1 - axis) if term.is_pair else term.sizes
+            bins = stand_ins(self.schema, feature, edges, sizes)
+            scores = scores.take(bins, axis)
+            spread = None if spread is None else spread.take(bins, axis)
+        return replace(term, scores=scores, spread=spread)
 
     def totals(self, feature: int) -> Floats:
         """One feature's weight times the mean outcome, (bins, outputs), as a term holds it."""

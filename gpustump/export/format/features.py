@@ -14,6 +14,7 @@ from gpustump.data.columns import Label
 from gpustump.data.edges import MAX_BINS, Edges
 from gpustump.data.schema import Schema
 from gpustump.data.source import MAX_FEATURES
+from gpustump.data.special import MAX_CODES, with_bins_for
 from gpustump.export.format.numbers import (
     BYTE,
     FLOAT,
@@ -43,6 +44,7 @@ def write_features(features: Features) -> dict[str, Any]:
         "names": schema.names,
         "units": sorted(schema.units.items()),
         **{key: sorted(getattr(schema, key)) for key in _DATE_KEYS},
+        "special_values": [[f, list(codes)] for f, codes in sorted((schema.special or {}).items())],
         "categories": [_write_categories(*item) for item in sorted(schema.categories.items())],
         "n_edges": write_numbers(np.diff(features.edges.starts), BYTE),
         "edges": write_numbers(features.edges.values, FLOAT),
@@ -70,6 +72,9 @@ def read_features(record: Mapping[str, Any], n_classes: int) -> Features:
     for feature, categories in schema.categories.items():
         matches = np.array_equal(edges[feature], categories.edges())
         require(matches and features.sizes[edges.bins(feature)][-2] == 0, "bins lack categories")
+    for feature, codes in (schema.special or {}).items():
+        has_bins = np.array_equal(edges[feature], with_bins_for(codes, edges[feature]))
+        require(has_bins, "a special value has no bin of its own")
     return features
 
 
@@ -87,7 +92,14 @@ def _read_schema(record: Mapping[str, Any]) -> Schema:
     dates = {key: frozenset(record.get(key, ())) for key in _DATE_KEYS}
     for key, listed in dates.items():
         require(all(units.get(f) == "date" for f in listed), f"{key} has a feature that is no date")
-    return Schema(n_features, names, categories, units, **dates)
+    special = {feature: tuple(codes) for feature, codes in record.get("special_values", ())}
+    for feature, codes in special.items():
+        is_numeric = type(feature) is int and 0 <= feature < n_features
+        require(is_numeric and feature not in categories, "special values belong to no numbers")
+        are_numbers = 0 < len(codes) <= MAX_CODES and all(type(x) is float for x in codes)
+        rise = are_numbers and np.isfinite(codes).all() and (np.diff(codes) > 0).all()
+        require(rise, "special values are not rising numbers")
+    return Schema(n_features, names, categories, units, **dates, special=special or None)
 
 
 def _write_categories(feature: int, categories: Categories) -> dict[str, Any]:

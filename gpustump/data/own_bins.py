@@ -1,0 +1,124 @@
+"""Reading the parameters `bins` and `special_values`, once it is known what each column holds."""
+
+from collections.abc import Iterable, Mapping, Set
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from gpustump.data.arrays import Floats
+from gpustump.data.columns import Labelled, Numbers, is_missing, settle, unit_of
+from gpustump.data.dates import read_date
+from gpustump.data.edges import MAX_BINS
+from gpustump.data.schema import Schema, find_column
+from gpustump.data.special import MAX_CODES, bounds, with_bins_for
+from gpustump.data.zones import zones_of
+
+
+def is_list(value: object) -> bool:
+    """Whether this is a list, a tuple, a set, an array or the like."""
+    is_sized = isinstance(value, Iterable) and hasattr(value, "__len__")
+    is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", 1) == 0
+    return is_sized and not is_scalar and not isinstance(value, Mapping)
+
+
+def lists_by_feature(
+    given: Mapping[Any, Any] | None, names: tuple[str, ...] | None, n_features: int, parameter: str
+) -> dict[int, list[Any]]:
+    """A parameter's list for each column that it names."""
+    lists: dict[int, list[Any]] = {}
+    for column, items in (given or {}).items():
+        feature = find_column(names, n_features, column, parameter)
+        if feature in lists:
+            raise ValueError(f"{parameter} names column {column!r} twice; keep one of its lists")
+        if not is_list(items):
+            raise ValueError(f"{parameter} has {items!r} for column {column!r}; give it a list")
+        lists[feature] = sorted(items, key=_set_order) if isinstance(items, Set) else list(items)
+    return lists
+
+
+def _set_order(item: Any) -> tuple[str, Any]:
+    """A set's own order changes from one process to the next."""
+    unit = unit_of(item)
+    return (unit, item) if unit else ("", repr(item))
+
+
+def read_codes(schema: Schema, feature: int, items: list[Any]) -> tuple[float, ...]:
+    """One column's special values, rising."""
+    where = f"special_values for column {schema.name(feature)!r}"
+    if feature in schema.categories:
+        raise ValueError(
+            f"{where} cannot apply, as it holds categories; to keep one of them apart, "
+            "give it a group of its own in bins"
+        )
+    values = _measure(schema, feature, items, where)
+    for item, value in zip(items, values.tolist(), strict=True):
+        if not np.isfinite(value):
+            raise ValueError(f"{where} has {item!r}; list only finite values")
+    codes = tuple(np.unique(values).tolist())
+    if len(codes) > MAX_CODES:
+        raise ValueError(
+            f"{where} has {len(codes)} values, and the limit is {MAX_CODES}; "
+            "list the column in categorical_features instead"
+        )
+    for lower, upper in pairwise(codes):
+        if bounds(lower)[1] >= bounds(upper)[0]:
+            raise ValueError(
+                f"{where} has {lower!r} and {upper!r}, which float32 cannot tell apart; "
+                "replace them in the column with smaller codes"
+            )
+    return codes
+
+
+def read_cuts(schema: Schema, feature: int, items: list[Any]) -> Floats:
+    """The edges of a column with these cut points, and with its special values."""
+    where = f"bins for column {schema.name(feature)!r}"
+    if any(map(is_list, items)):
+        raise ValueError(
+            f"{where} has groups, but the column holds {schema.units.get(feature, 'number')}s; "
+            "give cut points, or list the column in categorical_features"
+        )
+    cuts = _measure(schema, feature, items, where)
+    for place in np.flatnonzero(cuts[1:] <= cuts[:-1]).tolist():
+        raise ValueError(
+            f"{where} has {items[place + 1]!r} after {items[place]!r}; "
+            "list each cut point once, in rising order"
+        )
+    edges = with_bins_for(schema.special_values(feature), cuts[cuts < np.inf])
+    if len(edges) + 2 > MAX_BINS:
+        raise ValueError(
+            f"{where} makes {len(edges) + 1} bins, counting two for each special value, "
+            f"and the limit is {MAX_BINS - 1}; drop some cut points"
+        )
+    return edges
+
+
+def _measure(schema: Schema, feature: int, items: list[Any], where: str) -> Floats:
+    """Values of a column's own kind, as the numbers that its cells become."""
+    unit = schema.units.get(feature, "number")
+    values = []
+    for item in items:
+        if is_list(item) or isinstance(item, Mapping):
+            raise ValueError(f"{where} has {item!r}; list single values")
+        if is_missing(item):
+            raise ValueError(f"{where} has {item!r}; drop it, as missing values always have a bin")
+        if isinstance(item, float) and item == np.inf:
+            values.append(item)
+            continue
+        cell = (read_date(item) or item) if unit == "date" else item
+        if unit_of(cell) != unit:
+            raise ValueError(f"{where} has {item!r}, but the column holds {unit}s; give {unit}s")
+        if unit == "date":
+            _check_zone(schema, feature, cell, where)
+        measured = settle(Labelled(np.zeros(1, np.intp), [cell]))
+        assert isinstance(measured, Numbers)
+        values.append(measured.values[0])
+    return np.array(values, np.float64) + 0.0
+
+
+def _check_zone(schema: Schema, feature: int, moment: object, where: str) -> None:
+    zones = zones_of([moment])
+    if feature in schema.local_times and "none" in zones:
+        raise ValueError(f"{where} has {moment}, with no time zone; give it the column's zone")
+    if feature in schema.naive_times and "local" in zones:
+        raise ValueError(f"{where} has {moment}, but the column has no time zone; remove the zone")
