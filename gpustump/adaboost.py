@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 
 from gpustump.base import Classifier
 from gpustump.boosted import BoostedEstimator
+from gpustump.boosting.adaboost.calibration import class_weight_shift
 from gpustump.boosting.adaboost.fit import Settings, Validation, fit_adaboost
 from gpustump.boosting.adaboost.sample import ClassSample, draw_by_class, hold_out
 from gpustump.boosting.adaboost.staged import (
@@ -21,11 +22,13 @@ from gpustump.boosting.adaboost.staged import (
     staged_weights,
 )
 from gpustump.boosting.by_class import check_weight_count
+from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.training import Training
 from gpustump.data.arrays import Array, Floats
 from gpustump.data.categories import Binning
 from gpustump.data.dataset import Dataset
 from gpustump.data.partition import Inputs
+from gpustump.data.totals import ClassTotals
 from gpustump.explain.plot.errors import draw_errors
 from gpustump.explain.splits import Split, describe_history
 from gpustump.model.link import drop_single_output, likeliest
@@ -96,6 +99,8 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
     >>> model.predict([[100]]).tolist()
     ['safe']
     """
+
+    _weights_are_repeats = True
 
     @without_base_estimator(TypeError)
     def __init__(
@@ -175,7 +180,7 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
 
         name, inputs = type(self).__name__, Inputs(X, y, sample_weight)
         with Training.open(
-            inputs, self.n_jobs, has_classes=True, weights_are_repeats=True
+            inputs, self.n_jobs, has_classes=True, weights_are_repeats=self._weights_are_repeats
         ) as training:
             held_out = None
             if self.early_stopping and not given:
@@ -201,6 +206,14 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
         random = check_random_state(self.random_state or 0)
         # With a warm start, every fit must hold out the same rows.
         return deepcopy(random) if self.warm_start else random
+
+    def _loss(self, dataset: Dataset) -> Loss:
+        """The loss that `simplify` refits by: each class against the rest, as in boosting."""
+        return Loss.for_classes(2)
+
+    def _class_weight_shift(self, totals: ClassTotals) -> Floats | float:
+        weights = resolve_class_weights(self.class_weight, totals)
+        return 0.0 if weights is None else class_weight_shift(weights, totals.weights())
 
     def _binning(self) -> Binning:
         return Binning(

@@ -15,14 +15,14 @@ from gpustump.boosting.gradient.fit import Settings, fit_gradient
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.pairs import default_pair_count
 from gpustump.boosting.training import Training
-from gpustump.data.arrays import Array, is_dask, to_host
+from gpustump.data.arrays import Array, Floats, is_dask, to_host
 from gpustump.data.categories import Binning
 from gpustump.data.dataset import Dataset
 from gpustump.data.drawing import DrawnRows
 from gpustump.data.partition import Inputs, Partition
 from gpustump.data.row_values import read_numbers, read_weights
 from gpustump.data.sample import SAMPLE_ROWS, spread
-from gpustump.model.additive import AdditiveModel
+from gpustump.data.totals import ClassTotals
 from gpustump.model.link import drop_single_output, likeliest
 from gpustump.parameters import (
     check_parameters,
@@ -52,6 +52,8 @@ class AdditiveEstimator(BoostedEstimator):
     monotonic_cst: Any
     random_state: Any
     verbose: bool
+
+    _weights_are_repeats = False
 
     def fit(
         self,
@@ -87,7 +89,7 @@ class AdditiveEstimator(BoostedEstimator):
         validation = Inputs(X_val, y_val, sample_weight_val, offset_val)
         _check_validation(inputs, validation)
         name, has_classes = type(self).__name__, isinstance(self, Classifier)
-        with Training.open(inputs, self.n_jobs, has_classes, weights_are_repeats=False) as training:
+        with Training.open(inputs, self.n_jobs, has_classes, self._weights_are_repeats) as training:
             dataset = training.dataset
             loss = self._loss(dataset)
             _check_target(dataset, loss, "y")
@@ -101,7 +103,9 @@ class AdditiveEstimator(BoostedEstimator):
                 with training.open_validation(validation, name) as rows:
                     _check_target(rows, loss, "y_val")
                     watched = rows.draw(partial(spread, size=SAMPLE_ROWS))
-            model = self._fit_model(training, self._settings(dataset, loss, inputs, watched))
+            shift = self._class_weight_shift(dataset.totals)
+            model = fit_gradient(training, self._settings(dataset, loss, inputs, watched))
+        model = replace(model, intercept=model.intercept + shift)
         if self.bins or self.special_values:
             terms = list(map(model.features.with_empty_bins_filled, model.terms))
             model = replace(model, terms=terms)
@@ -111,8 +115,8 @@ class AdditiveEstimator(BoostedEstimator):
     def _loss(self, dataset: Dataset) -> Loss:
         raise NotImplementedError
 
-    def _fit_model(self, training: Training, settings: Settings) -> AdditiveModel:
-        return fit_gradient(training, settings)
+    def _class_weight_shift(self, totals: ClassTotals) -> Floats | float:
+        return 0.0
 
     def _binning(self) -> Binning:
         return Binning(
@@ -275,14 +279,12 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
     def _loss(self, dataset: Dataset) -> Loss:
         return Loss.for_classes(len(dataset.totals.classes))
 
-    def _fit_model(self, training: Training, settings: Settings) -> AdditiveModel:
-        class_weights = resolve_class_weights(self.class_weight, training.dataset.totals)
-        model = fit_gradient(training, settings)
+    def _class_weight_shift(self, totals: ClassTotals) -> Floats | float:
+        class_weights = resolve_class_weights(self.class_weight, totals)
         if class_weights is None:
-            return model
+            return 0.0
         logs = np.log(class_weights)
-        shift = logs[1] - logs[0] if len(logs) == 2 else logs
-        return replace(model, intercept=model.intercept + shift)
+        return logs[1] - logs[0] if len(logs) == 2 else logs
 
 
 class AdditiveRegressor(RegressorMixin, AdditiveEstimator):

@@ -20,6 +20,7 @@ from gpustump.model.history import MAX_ROUNDS
 MAX_LEARNING_RATE = 1e6
 MAX_THREADS = 1024
 MAX_PAIRS = 1000
+MAX_LINES = 1_000_000
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -117,6 +118,10 @@ _ACCEPTS = {
         lambda x: x is None or _is_integer(x, 0, 2**32 - 1) or isinstance(x, np.random.RandomState),
     ),
     "verbose": _Accepts("True or False", lambda x: isinstance(x, Integral | np.bool_)),
+    "max_lines": _integer(1, MAX_LINES),
+    "min_share": _Accepts(
+        "a number from 0 to 0.5", lambda x: _is_between(x, -1, 1) and 0 <= x <= 0.5
+    ),
     "repeats": _integer(1, 10_000),
 }
 

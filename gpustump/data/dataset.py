@@ -75,6 +75,13 @@ class Dataset:
         self.use_classes(merge_classes([summary.classes for summary in self.summaries], "y"))
         if self.has_classes:
             self.totals.require_two_classes()
+        self.standardise(weights_are_repeats)
+
+    def standardise(self, weights_are_repeats: bool) -> None:
+        """Drop the classes that have no rows, and scale the weights to a mean of 1.
+
+        Weights that count as repeats are only ever scaled up.
+        """
         step = partial(
             Partition.standardise, whole=self.totals, keeps_heavy_weights=weights_are_repeats
         )
@@ -135,7 +142,9 @@ class Dataset:
         schema, max_bins = self.schema, binning.max_bins
         own_bins = self._lists(binning.bins, "bins")
         fixed = {
-            feature: read_cuts(schema, feature, items)
+            feature: with_bins_for(
+                schema.special_values(feature), read_cuts(schema, feature, items)
+            )
             for feature, items in own_bins.items()
             if feature not in schema.categories
         }

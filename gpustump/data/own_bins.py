@@ -71,7 +71,7 @@ def read_codes(schema: Schema, feature: int, items: list[Any]) -> tuple[float, .
 
 
 def read_cuts(schema: Schema, feature: int, items: list[Any]) -> Floats:
-    """The edges of a column with these cut points, and with its special values."""
+    """One column's cut points, rising. That at infinity parts no values, and is dropped."""
     where = f"bins for column {schema.name(feature)!r}"
     if any(map(is_list, items)):
         raise ValueError(
@@ -84,13 +84,14 @@ def read_cuts(schema: Schema, feature: int, items: list[Any]) -> Floats:
             f"{where} has {items[place + 1]!r} after {items[place]!r}; "
             "list each cut point once, in rising order"
         )
-    edges = with_bins_for(schema.special_values(feature), cuts[cuts < np.inf])
+    cuts = cuts[cuts < np.inf]
+    edges = with_bins_for(schema.special_values(feature), cuts)
     if len(edges) + 2 > MAX_BINS:
         raise ValueError(
             f"{where} makes {len(edges) + 1} bins, counting two for each special value, "
             f"and the limit is {MAX_BINS - 1}; drop some cut points"
         )
-    return edges
+    return cuts
 
 
 def _measure(schema: Schema, feature: int, items: list[Any], where: str) -> Floats:

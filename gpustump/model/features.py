@@ -4,8 +4,6 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
 from gpustump.data.arrays import Flags, Floats, Integers
 from gpustump.data.edges import Edges
 from gpustump.data.empty_bins import stand_ins

@@ -1,16 +1,177 @@
-"""A short model from a fitted one."""
+"""A short model from a fitted one: choose its lines, and fit their scores again."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from gpustump.data.partition import Inputs
+import numpy as np
+
+from gpustump.backends.gradient import Family
+from gpustump.boosting.gradient.losses import Loss
+from gpustump.boosting.gradient.scaling import Scaling, find_scaling
+from gpustump.boosting.simplify.bins import bins_of
+from gpustump.boosting.simplify.candidates import strongest_terms
+from gpustump.boosting.simplify.lines import Guide, Rules, choose_lines
+from gpustump.boosting.simplify.merging import TINY
+from gpustump.boosting.simplify.refit import Fitted, refit
+from gpustump.boosting.simplify.rows import Columns, Rows, class_indicators
+from gpustump.boosting.simplify.terms import Counter, make_features, make_terms
+from gpustump.boosting.training import open_shards
+from gpustump.data.arrays import is_dask, to_host
+from gpustump.data.dataset import Dataset
+from gpustump.data.own_bins import lists_by_feature, read_cuts
+from gpustump.data.partition import Inputs, Partition
+from gpustump.data.warning import warn
 from gpustump.model.additive import AdditiveModel
+from gpustump.model.scoring import Scorer
+from gpustump.model.term import Term
+from gpustump.parameters import check_parameters, resolve_directions
+
+__all__ = ["bins_of", "simplify"]
+
+_SAMPLE_ROWS = 2**13
+_INTERCEPT_STEPS = 30
+_LEAST_PENALTY = 1e-8  # as a share of all the rows' hessian; terms overlap in their means
 
 
 def simplify(estimator: Any, inputs: Inputs, max_lines: int, min_share: float) -> AdditiveModel:
     """The estimator's model in at most `max_lines` lines, refitted on these rows."""
-    raise NotImplementedError
+    model: AdditiveModel = estimator._model()
+    check_parameters({"max_lines": max_lines, "min_share": min_share})
+    check_parameters(estimator.get_params(deep=False))
+    if is_dask(inputs.X):
+        raise TypeError("simplify needs X in memory; call compute() on it, or on a sample of it")
+    terms, scorer = strongest_terms(model, int(max_lines)), estimator._scorer()
+
+    with open_shards(inputs, estimator.n_jobs) as shards:
+        assert shards.local is not None
+        [partition] = shards.local.partitions
+        dataset = Dataset(shards, has_classes=model.classes is not None)
+        columns = _read_columns(model, scorer, partition, terms)
+        _read_target(model, dataset, estimator._weights_are_repeats)
+        loss = estimator._loss(dataset)
+        if partition.values is not None:
+            loss.check_target(partition.values, "y")
+        scaling = _find_scaling(dataset, loss)
+        counter = _counter(partition, replace(columns, rows=partition.rows))
+        rows = _rows(counter, partition.in_training(partition.offset), loss, scaling)
+
+    unit = scaling.score_unit / model.link.scale
+    guide = _guide(model, scorer, rows, unit)
+    rules = _rules(estimator, model, int(max_lines), float(min_share))
+    card = choose_lines(model, terms, rows, guide, rules)
+    card, intercept = refit(card, rows, rules.directions, _penalty(card, guide))
+
+    new_terms, shift = make_terms(card, counter, unit)
+    features = make_features(model.features.schema, new_terms, counter)
+    intercept = scaling.model_intercept / model.link.scale + intercept * unit + shift
+    intercept += estimator._class_weight_shift(dataset.totals) / model.link.scale
+    short = AdditiveModel(features, model.classes, new_terms, intercept, model.link)
+    return short.without_unused_labels()
 
 
-def bins_of(model: AdditiveModel) -> dict[Any, Any]:
-    """The model's cut points and groups of categories, as the `bins` parameter takes them."""
-    raise NotImplementedError
+def _read_columns(
+    model: AdditiveModel, scorer: Scorer, partition: Partition, terms: Sequence[Term]
+) -> Columns:
+    """The model's columns. Rows with a category that no line could hold are left out."""
+    schema, used = model.features.schema, model.used_features
+    quiet = scorer if scorer.handle_unknown == "error" else replace(scorer, handle_unknown="ignore")
+    table, places = quiet.read(schema, partition.inputs.X, used)
+    columns = Columns(table, dict(zip(used.tolist(), places.tolist(), strict=True)), None)
+    for feature in sorted({f for term in terms for f in term.features} & schema.categories.keys()):
+        unseen = np.flatnonzero(columns[feature] == schema.categories[feature].n_bins)
+        if len(unseen) == 0:
+            continue
+        weights = np.ones(table.n_rows) if partition.weights is None else partition.weights.copy()
+        if scorer.handle_unknown == "warn" and (n_rows := np.count_nonzero(weights[unseen])):
+            warn(
+                f"column {schema.name(feature)!r} has categories that training did not in "
+                f"{n_rows:,} of {table.n_rows:,} rows; simplify leaves those rows out"
+            )
+        weights[unseen] = 0
+        if not weights.any():
+            raise ValueError(
+                f"no rows are left once those with new categories, as in column "
+                f"{schema.name(feature)!r}, are left out; fit the model on these rows first"
+            )
+        partition.use_weights(weights)
+    return columns
+
+
+def _read_target(model: AdditiveModel, dataset: Dataset, weights_are_repeats: bool) -> None:
+    dataset.use_classes(np.zeros(1) if model.classes is None else model.classes)
+    for code in np.flatnonzero(dataset.totals.sizes == 0).tolist():
+        raise ValueError(
+            f"y has no rows of class {model.labels[code]!r} whose weight is above zero; "
+            "simplify needs rows of every class"
+        )
+    dataset.standardise(weights_are_repeats)
+
+
+def _find_scaling(dataset: Dataset, loss: Loss) -> Scaling:
+    n_classes = len(dataset.totals.classes)
+    if n_classes <= 2 or loss.family == Family.SOFTMAX:
+        return find_scaling(dataset, loss)
+    log_shares = find_scaling(dataset, Loss.for_classes(n_classes)).intercept
+    return Scaling(log_shares - np.log1p(-np.exp(log_shares)))  # each class against the rest
+
+
+def _counter(partition: Partition, columns: Columns) -> Counter:
+    own, n_rows = partition.in_training, partition.n_training_rows
+    weights = np.ones(n_rows) if partition.weights is None else own(partition.weights)
+    labels = partition.labels
+    return Counter(columns, weights, own(labels.codes), len(labels.classes), own(partition.values))
+
+
+def _rows(counter: Counter, offset: Any, loss: Loss, scaling: Scaling) -> Rows:
+    if counter.values is None:
+        targets = class_indicators(counter.codes, counter.n_classes)
+    else:
+        targets = scaling.targets(counter.values, counter.codes, offset)[None]
+    first_scores = scaling.first_scores(len(counter.weights), offset)
+    return Rows(counter.columns, loss, targets, counter.weights, first_scores)
+
+
+def _rules(estimator: Any, model: AdditiveModel, max_lines: int, min_share: float) -> Rules:
+    schema = model.features.schema
+    directions = resolve_directions(estimator.monotonic_cst, schema, len(model.features.counts))
+    own_bins = lists_by_feature(estimator.bins, schema.names, schema.n_features, "bins")
+    own_cuts = {
+        feature: read_cuts(schema, feature, items)
+        for feature, items in own_bins.items()
+        if feature not in schema.categories
+    }
+    return Rules(max_lines, min_share, directions, own_cuts)
+
+
+def _guide(model: AdditiveModel, scorer: Scorer, rows: Rows, unit: float) -> Guide:
+    """Score a sample. The model's own intercept is no use, as it may include class weights."""
+    places, sample = rows.sample(_SAMPLE_ROWS)
+    sample = replace(sample, columns=sample.columns.on_host())
+    steps = replace(model, intercept=np.zeros(model.n_outputs)).steps
+    table = sample.columns.table
+    columns = np.array([sample.columns.places[f] for f in steps.all_features.tolist()], np.int64)
+    table, columns = table.narrow(columns)
+    with scorer.open_backend(table, columns) as backend:
+        scores = (
+            np.ascontiguousarray(to_host(backend.predict(table, columns, steps).values).T) / unit
+        )
+
+    for _ in range(_INTERCEPT_STEPS):
+        gradients, hessians = sample.derivatives(sample.first_scores + scores)
+        step = (gradients.sum(axis=1) / (hessians.sum(axis=1) + TINY)).clip(-1, 1)
+        if np.abs(step).max() < 0.01:
+            break
+        scores += step[:, None]
+
+    noise = 1.0
+    if model.classes is None:
+        noise = float((gradients * gradients / sample.weights).sum() / (hessians.sum() + TINY))
+    return Guide(places, sample, scores, hessians, noise, unit)
+
+
+def _penalty(card: Sequence[Fitted], guide: Guide) -> float:
+    """Scores are shrunk as if they were drawn from a normal distribution as wide as their own."""
+    scores = np.concatenate([np.zeros(0), *(term.scores.ravel() for term in card)])
+    variance = np.square(scores).sum() / max(np.count_nonzero(scores), 1)
+    return float(max(guide.noise / (variance + TINY), _LEAST_PENALTY * guide.hessians.sum()))

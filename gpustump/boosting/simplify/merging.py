@@ -1,0 +1,206 @@
+"""The best ways to merge a term's lines, for each number of lines that may remain.
+
+Merged lines share a score, G / H, and so gain G^2 / H: twice the fall in the loss.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.cluster.hierarchy import leaves_list, linkage
+from scipy.optimize import isotonic_regression
+
+from gpustump.boosting.simplify.divisions import Division
+from gpustump.data.arrays import Floats, Integers
+
+TINY = 1e-12
+"""Added to a sum of hessians, which is zero for a line that has no rows."""
+
+_MOST_CELLS = 64  # of a pair
+
+
+class Sums(NamedTuple):
+    """A term's table of lines."""
+
+    gradients: Floats  # (outputs, lines...)
+    hessians: Floats  # (outputs, lines...)
+    sizes: Floats  # (lines...), the weight of all rows, which the other two may only sample
+
+
+class Limits(NamedTuple):
+    """What is worth trying."""
+
+    max_lines: int
+    min_size: float  # of an ordinary line; above zero
+    price: float  # the gain that a line must bring
+
+
+class Merging(NamedTuple):
+    """One way to merge."""
+
+    n_lines: int  # that have rows
+    gain: float
+    groups: tuple[Integers, ...]  # for each axis, the group of each ordinary line
+
+
+def gains_of(gradients: Floats, hessians: Floats) -> Floats:
+    """Each line's gain, over all outputs."""
+    return (gradients * gradients / (hessians + TINY)).sum(axis=0)
+
+
+def order_by_likeness(profiles: Floats) -> Integers:
+    """An order of (lines, numbers) in which lines that are alike are neighbours."""
+    if profiles.shape[1] == 1 or len(profiles) < 3:
+        return profiles[:, 0].argsort(kind="stable")
+    return leaves_list(linkage(profiles, "ward"))
+
+
+def merge_single(sums: Sums, division: Division, direction: int, limits: Limits) -> list[Merging]:
+    """For each number of runs, the runs that gain most, by dynamic programming."""
+    n = division.n_ordinary
+    alone_gain = float(gains_of(sums.gradients[:, n:], sums.hessians[:, n:]).sum())
+    n_alone = int(np.count_nonzero(sums.sizes[n:]))
+    gradients, hessians, sizes = sums.gradients[:, :n], sums.hessians[:, :n], sums.sizes[:n]
+    if n == 0 or gains_of(gradients, hessians).sum() + alone_gain <= 2 * limits.price:
+        return []
+
+    order = np.arange(n)
+    if not division.is_ordered:
+        order = order_by_likeness((gradients / (hessians + TINY)).T)
+        gradients, hessians, sizes = gradients[:, order], hessians[:, order], sizes[order]
+    if direction:  # The means of any runs of a monotone sequence are monotone too.
+        weights = hessians[0] + TINY
+        means = isotonic_regression(
+            gradients[0] / weights, weights=weights, increasing=direction > 0
+        )
+        gradients = hessians * means.x
+
+    mergings = []
+    most_runs = min(n, limits.max_lines - n_alone)
+    for gain, starts in _best_runs(Sums(gradients, hessians, sizes), most_runs, limits):
+        if len(starts) + n_alone > 1:
+            groups = _groups(order, starts)
+            mergings.append(Merging(len(starts) + n_alone, gain + alone_gain, (groups,)))
+    return mergings
+
+
+def _best_runs(sums: Sums, most_runs: int, limits: Limits) -> Iterator[tuple[float, list[int]]]:
+    """The highest gain of one run, of two, and so on, and where those runs start."""
+    gradients, hessians, sizes = map(_sums_of_runs, sums)
+    gains = np.where(sizes >= limits.min_size, gains_of(gradients, np.abs(hessians)), -np.inf)
+    highest_gain = gains_of(sums.gradients, sums.hessians).sum()
+
+    best = gains[:, 0]  # of the lines before each stop, in so many runs
+    last_starts: list[Integers] = []
+    stops, best_profit, n_worse = np.arange(len(gains)), -np.inf, 0
+    for n_runs in range(1, most_runs + 1):
+        if best[-1] == -np.inf:
+            return
+        starts = [len(gains) - 1]
+        for by_stop in reversed(last_starts):
+            starts.append(int(by_stop[starts[-1]]))
+        yield float(best[-1]), [0, *starts[:0:-1]]
+
+        # A peak gains nothing from one more run and much from two, so look a little further.
+        profit = best[-1] - n_runs * limits.price
+        best_profit, n_worse = (profit, 0) if profit > best_profit else (best_profit, n_worse + 1)
+        if n_worse == 2 or highest_gain - best[-1] <= limits.price:
+            return
+        totals = gains + best
+        last_starts.append(totals.argmax(axis=1))
+        best = totals[stops, last_starts[-1]]
+
+
+def _sums_of_runs(values: Floats) -> Floats:
+    """The sum of `values[..., start:stop]` at [..., stop, start]. Negative if start is the later."""
+    running = _running(values, -1)
+    return running[..., :, None] - running[..., None, :]
+
+
+def _running(values: Floats, axis: int) -> Floats:
+    """The sums before each place along an axis, and after the last."""
+    zeros = np.zeros_like(values.take([0], axis))
+    return np.concatenate([zeros, values.cumsum(axis)], axis)
+
+
+def _groups(order: Integers, starts: Sequence[int]) -> Integers:
+    """The run that each line is in, when the lines are put in this order."""
+    groups = np.empty(len(order), np.int64)
+    groups[order] = np.searchsorted(starts, np.arange(len(order)), "right") - 1
+    return groups
+
+
+def merge_pair(
+    sums: Sums, divisions: Sequence[Division], orders: Sequence[Integers], limits: Limits
+) -> list[Merging]:
+    """Grids that grow from the best cross of four cells, one cut at a time.
+
+    `orders` has, for each axis, the order to follow among its ordinary lines.
+    """
+    height, width = (division.n_ordinary for division in divisions)
+    if height == 0 or width == 0 or sums.sizes[:height, :width].sum() < limits.min_size:
+        return []
+    alone = [list(range(division.n_ordinary, division.n_lines)) for division in divisions]
+    down, across = (np.append(*both) for both in zip(orders, alone, strict=True))
+    sums = Sums(*(table.take(down, -2).take(across, -1) for table in sums))
+    flipped = Sums(*(table.swapaxes(-1, -2) for table in sums))
+
+    starts = _best_cross(Sums(*(table[..., :height, :width] for table in sums)), limits.min_size)
+    mergings: list[Merging] = []
+    while True:
+        by_column = Sums(*(np.add.reduceat(table, starts[1] + alone[1], -1) for table in sums))
+        grid = Sums(*(np.add.reduceat(table, starts[0] + alone[0], -2) for table in by_column))
+        n_lines = int(np.count_nonzero(grid.sizes))
+        if n_lines > min(limits.max_lines, _MOST_CELLS):
+            return mergings
+        if min(grid.sizes.any(axis=0).sum(), grid.sizes.any(axis=1).sum()) > 1:
+            gain = float(gains_of(grid.gradients, grid.hessians).sum())
+            mergings.append(Merging(n_lines, gain, tuple(map(_groups, orders, starts))))
+
+        by_row = Sums(*(np.add.reduceat(table, starts[0] + alone[0], -1) for table in flipped))
+        cuts = [
+            _best_cut(by_column, [*starts[0], height], len(starts[1]), limits.min_size),
+            _best_cut(by_row, [*starts[1], width], len(starts[0]), limits.min_size),
+        ]
+        axis = int(cuts[1][0] > cuts[0][0])
+        gain_per_line, cut = cuts[axis]
+        if gain_per_line <= limits.price / 2:  # The next cut may gain more than this one.
+            return mergings
+        starts[axis] = sorted([*starts[axis], cut])
+
+
+def _best_cross(sums: Sums, min_size: float) -> list[list[int]]:
+    """The starts of the runs on both axes: two of each, or one if no four cells are large enough."""
+
+    def quadrants(table: Floats) -> Floats:
+        corner = table.cumsum(axis=-2).cumsum(axis=-1)
+        top, left, whole = corner[..., -1:], corner[..., -1:, :], corner[..., -1:, -1:]
+        return np.stack([corner, top - corner, left - corner, whole - top - left + corner], -3)
+
+    gradients, hessians, sizes = map(quadrants, sums)
+    is_allowed = sizes.min(axis=0) >= min_size
+    if not is_allowed.any():
+        return [[0], [0]]
+    gains = np.where(is_allowed, gains_of(gradients, np.abs(hessians)).sum(axis=0), -np.inf)
+    row, column = np.unravel_index(gains.argmax(), gains.shape)
+    return [[0, int(row) + 1], [0, int(column) + 1]]
+
+
+def _best_cut(sums: Sums, bounds: list[int], n_ordinary: int, min_size: float) -> tuple[float, int]:
+    """The highest gain per new line from parting a run of a table's rows, and where.
+
+    `bounds` are those of the runs. The table's first `n_ordinary` columns must keep their size.
+    """
+    cuts = np.arange(bounds[-1])
+    runs = np.searchsorted(bounds, cuts, "right")
+    starts, stops = np.take(bounds, runs - 1), np.take(bounds, runs)
+    running = [_running(table, -2) for table in sums]
+    above = Sums(*(table[..., cuts, :] - table[..., starts, :] for table in running))
+    below = Sums(*(table[..., stops, :] - table[..., cuts, :] for table in running))
+    whole = gains_of(above.gradients + below.gradients, above.hessians + below.hessians)
+    gains = gains_of(*above[:2]) + gains_of(*below[:2]) - whole
+    smaller = np.minimum(above.sizes, below.sizes)
+    n_new_lines = np.maximum(np.count_nonzero(smaller, axis=1), 1)
+    is_allowed = smaller[:, :n_ordinary].min(axis=1) >= min_size
+    rates = np.where(is_allowed, gains.sum(axis=1) / n_new_lines, -np.inf)
+    return float(rates.max()), int(rates.argmax())

@@ -1,0 +1,133 @@
+"""The scores of a card's lines, by Newton's method on all the rows."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+
+from gpustump.boosting.simplify.divisions import Division, shape_of, sum_by_cell
+from gpustump.boosting.simplify.merging import TINY
+from gpustump.boosting.simplify.rows import Rows
+from gpustump.data.arrays import Floats, Integers, starts_of
+
+_MOST_STEPS = 50
+_MOST_HALVINGS = 30
+_SETTLED = 1e-8  # a fall in the loss, for each row
+_STALE_HESSIAN = 1e-2  # After such a fall for each row, the hessian is taken anew.
+
+
+class Fitted(NamedTuple):
+    """A term of the card."""
+
+    divisions: Sequence[Division]
+    scores: Floats  # (outputs, cells)
+
+
+def refit(
+    terms: Sequence[Fitted], rows: Rows, directions: Mapping[int, int], penalty: float
+) -> tuple[list[Fitted], Floats]:
+    """Better scores than the terms', and the intercept. Lines that break a constraint are merged.
+
+    Each score is drawn towards zero as if its line had a hessian of `penalty` more.
+    """
+    while True:
+        terms, intercept = _Newton(terms, rows, penalty).solve()
+        merged = [_merge_wrong_step(term, directions) for term in terms]
+        if all(new is old for new, old in zip(merged, terms, strict=True)):
+            return terms, intercept
+        terms = merged
+
+
+def _merge_wrong_step(term: Fitted, directions: Mapping[int, int]) -> Fitted:
+    """The term without its largest step against a constraint, or the term itself if it has none."""
+    division = term.divisions[0]
+    if len(term.divisions) > 1 or division.feature not in directions:
+        return term
+    steps = np.diff(term.scores[0, : division.n_ordinary]) * directions[division.feature]
+    if steps.min(initial=0) >= 0:
+        return term
+    lines, place = np.arange(division.n_ordinary), steps.argmin()
+    return Fitted([division.merged(lines - (lines > place))], np.delete(term.scores, place, axis=1))
+
+
+class _Newton:
+    """The values to find are (outputs, lines of all terms), with the intercept as a last line."""
+
+    def __init__(self, terms: Sequence[Fitted], rows: Rows, penalty: float) -> None:
+        self._terms, self._rows = terms, rows
+        self._cells = [rows.cells(term.divisions) for term in terms] + [np.zeros(len(rows), int)]
+        self._lengths = [math.prod(shape_of(term.divisions)) for term in terms] + [1]
+        self._starts = starts_of(self._lengths)
+        self._penalties = np.append(np.full(self._starts[-2], penalty), 0.0)
+
+    def solve(self) -> tuple[list[Fitted], Floats]:
+        rows = self._rows
+        values = np.hstack(
+            [*(term.scores for term in self._terms), np.zeros((len(rows.targets), 1))]
+        )
+        scores, loss = self._score(values)
+        fall, inverse = math.inf, None
+        for _ in range(_MOST_STEPS):
+            gradients, hessians = rows.derivatives(scores)
+            if inverse is None or fall > _STALE_HESSIAN:
+                inverse = _inverted(self._hessian(hessians))
+            slopes = self._sum_by_line(gradients) - self._penalties * values
+            step = np.einsum("oij,oj->oi", inverse, slopes)
+            for _ in range(_MOST_HALVINGS):
+                new_scores, new_loss = self._score(values + step)
+                if new_loss <= loss:
+                    break
+                step /= 2
+            else:
+                break
+            fall = (loss - new_loss) / float(hessians.sum() + TINY)
+            values, scores, loss = values + step, new_scores, new_loss
+            if fall < _SETTLED:
+                break
+        *tables, intercept = np.split(values, self._starts[1:-1], axis=1)
+        terms = [term._replace(scores=own) for term, own in zip(self._terms, tables, strict=True)]
+        return terms, intercept[:, 0]
+
+    def _score(self, values: Floats) -> tuple[Floats, float]:
+        """The rows' scores, and the loss with its penalty."""
+        scores = self._rows.first_scores.copy()
+        for table, cells in zip(np.split(values, self._starts[1:-1], 1), self._cells, strict=True):
+            scores += table.take(cells, axis=1)
+        penalty = float((self._penalties * values * values).sum()) / 2
+        return scores, self._rows.total_loss(scores) + penalty
+
+    def _sum_by_line(self, by_row: Floats) -> Floats:
+        terms = zip(self._cells, self._lengths, strict=True)
+        return np.hstack([sum_by_cell(cells, by_row, length) for cells, length in terms])
+
+    def _hessian(self, hessians: Floats) -> Floats:
+        """(outputs, lines, lines). Each output moves as if the others did not."""
+        starts, lengths = self._starts, self._lengths
+        matrix = np.zeros((len(hessians), starts[-1], starts[-1]))
+        for a, b in combinations_with_replacement(range(len(lengths)), 2):
+            both: Integers = self._cells[a] * lengths[b] + self._cells[b]
+            block = sum_by_cell(both, hessians, lengths[a] * lengths[b])
+            block = block.reshape(-1, lengths[a], lengths[b])
+            of_a, of_b = slice(*starts[a : a + 2]), slice(*starts[b : b + 2])
+            matrix[:, of_a, of_b], matrix[:, of_b, of_a] = block, block.swapaxes(1, 2)
+        return matrix + np.diag(self._penalties + TINY)
+
+
+def _inverted(matrices: Floats) -> Floats:
+    """The inverses of positive definite matrices, by Gauss-Jordan elimination.
+
+    LAPACK would wake its threads for this, which takes long on a busy machine, and its roundings
+    would depend on their number.
+    """
+    inverses = matrices.copy()
+    for place in range(inverses.shape[1]):
+        pivots = inverses[:, place, place, None].copy()
+        factors = inverses[:, :, place].copy()
+        factors[:, place] = 0
+        inverses[:, :, place] = 0
+        inverses[:, place, place] = 1
+        inverses[:, place] /= pivots
+        inverses -= factors[:, :, None] * inverses[:, None, place]
+    return inverses

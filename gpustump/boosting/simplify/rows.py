@@ -1,0 +1,112 @@
+"""The rows that a model is simplified on, and their loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, softmax
+
+from gpustump.backends.formulas import LARGEST_EXPONENT
+from gpustump.backends.gradient import Family
+from gpustump.boosting.gradient.losses import Loss
+from gpustump.boosting.simplify.divisions import Division, cells_of, shape_of
+from gpustump.data.arrays import Floats, Integers
+from gpustump.data.labels import scored_classes
+from gpustump.data.sample import Tickets, spread, ticket_price
+from gpustump.data.table import ColumnTable, SparseTable, Table
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Some rows of an encoded table. A column is read only when it is asked for."""
+
+    table: Table
+    places: dict[int, int]  # of each feature in the table
+    rows: Integers | None  # None for all
+
+    def __getitem__(self, feature: int) -> NDArray[Any]:
+        rows = slice(0, self.table.n_rows) if self.rows is None else self.rows
+        return self.table.columns(np.array([self.places[feature]]), rows)[0]
+
+    def take(self, places: Integers) -> "Columns":
+        """The rows at these places."""
+        return replace(self, rows=places if self.rows is None else self.rows[places])
+
+    def on_host(self) -> "Columns":
+        """The same rows as a table of their own, which is quick to read again and again."""
+        rows = np.arange(self.table.n_rows) if self.rows is None else self.rows
+        if isinstance(self.table, SparseTable):
+            return Columns(self.table.excerpt(rows), self.places, None)
+        columns = self.table.columns(np.array(list(self.places.values()), np.int64), rows)
+        places = {feature: place for place, feature in enumerate(self.places)}
+        return Columns(ColumnTable(columns, len(rows)), places, None)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Targets and scores are on the scale that gradient boosting fits. Scores are (outputs, rows).
+
+    With several outputs, the logistic loss sets each class against the rest, as AdaBoost does.
+    """
+
+    columns: Columns
+    loss: Loss
+    targets: Floats  # (outputs, rows): y, or 1 where a row is of the output's class
+    weights: Floats
+    first_scores: Floats  # of a model with no terms
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def take(self, places: Integers) -> "Rows":
+        """The rows at these places."""
+        targets, first_scores = self.targets[:, places], self.first_scores[:, places]
+        return Rows(
+            self.columns.take(places), self.loss, targets, self.weights[places], first_scores
+        )
+
+    def sample(self, size: int) -> tuple[Integers, "Rows"]:
+        """The places of at most this many rows, and those rows, weighted to stand for all."""
+        total = float(self.weights.sum())
+        tickets = Tickets(self.weights, ticket_price(len(self), total, size))
+        places, weights = tickets.holders(spread(tickets.before(np.array([len(self)]))[0], size))
+        assert weights is not None
+        return places, replace(self.take(places), weights=weights * (total / weights.sum()))
+
+    def cells(self, divisions: Sequence[Division]) -> Integers:
+        """Each row's place in the flattened table of a term."""
+        lines = [division.lines_of(self.columns[division.feature]) for division in divisions]
+        return cells_of(lines, shape_of(divisions))
+
+    def derivatives(self, scores: Floats) -> tuple[Floats, Floats]:
+        """Each row's weighted gradients and hessians, (outputs, rows) both."""
+        if self.loss.family == Family.SQUARED:
+            gradients, hessians = self.targets - scores, np.ones(scores.shape)
+        elif self.loss.family == Family.TWEEDIE:
+            logs, power = scores.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT), self.loss.power
+            observed = self.targets * np.exp((1 - power) * logs)
+            expected = np.exp((2 - power) * logs)
+            gradients = observed - expected
+            hessians = (power - 1) * observed + (2 - power) * expected
+        else:
+            is_softmax = self.loss.family == Family.SOFTMAX
+            shares = softmax(scores, axis=0) if is_softmax else expit(scores)
+            gradients, hessians = self.targets - shares, shares * (1 - shares)
+        return gradients * self.weights, hessians * self.weights
+
+    def total_loss(self, scores: Floats) -> float:
+        """The loss whose derivatives those are."""
+        if self.loss.family == Family.SOFTMAX:
+            by_row = self.loss.of_rows(self.targets.argmax(axis=0), scores)
+        else:
+            by_output = zip(self.targets, scores, strict=True)
+            by_row = np.sum([self.loss.of_rows(y, own[None]) for y, own in by_output], axis=0)
+        total = float((by_row * self.weights).sum())
+        return total / 2 if self.loss.family == Family.SQUARED else total
+
+
+def class_indicators(codes: NDArray[Any], n_classes: int) -> Floats:
+    """(outputs, rows): 1 where a row is of the output's class."""
+    return (codes == np.array(scored_classes(n_classes))[:, None]).astype(np.float64)
