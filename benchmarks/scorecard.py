@@ -23,7 +23,7 @@ from gpustump import AdaBoostClassifier, AdditiveClassifier
 TABLES = "german_credit", "heloc", "credit_default", "lending_club", "give_me_some_credit"
 SPECIAL_VALUES = {"heloc": [-9, -8, -7]}
 MAX_LINES = 40
-SMALL_TABLE_SPLITS = 10
+SPLITS, SMALL_TABLE_SPLITS = 3, 10
 POINTS_PER_LOG_ODDS = 20 / np.log(2)  # Twenty points double the odds.
 PEER = "OptBinning"
 
@@ -91,7 +91,7 @@ def split_rows(rows, seed):
 def measure(method, table, rows, n_bootstraps, cache):
     """Means over the splits, and the spread of points over bootstraps of the first split."""
     measures = []
-    for seed in range(SMALL_TABLE_SPLITS if len(rows.y) < SMALL_TABLE_ROWS else 1):
+    for seed in range(SMALL_TABLE_SPLITS if len(rows.y) < SMALL_TABLE_ROWS else SPLITS):
         train, test = split_rows(rows, seed)
         result = run(method, table, f"split{seed}", train, test, cache)
         measures.append([roc_auc_score(test.y, result.log_odds), result.n_lines, result.seconds])

@@ -49,16 +49,15 @@ def _likely_cuts(model: AdditiveModel, terms: Sequence[Term], feature: int) -> F
     edges = model.features.edges[feature]
     sizes = model.features.sizes[model.features.edges.bins(feature)]
     sizes = np.where(model.features.bins_outside_order(feature), 0, sizes)[:-1]
-    chosen = [edges if len(sizes) <= _QUANTILES else edges[quantile_cuts(sizes, _QUANTILES)]]
+    has_few = np.count_nonzero(sizes) <= _QUANTILES
+    chosen = [edges if has_few else edges[quantile_cuts(sizes, _QUANTILES)]]
     for term in terms:
         if feature in term.features:
             chosen.append(_largest_steps(term, term.features.index(feature)))
-    cuts = np.unique(np.concatenate(chosen))
-    if len(cuts) > 2 * _QUANTILES:  # The column is in many pairs.
-        cuts = np.unique(np.concatenate([chosen[0], *chosen[-2:]]))
-    # The two edges of a special value part the same rows, so one is enough.
-    lower_edges = [bounds(code)[0] for code in model.features.special_values(feature)]
-    return cuts[np.isfinite(cuts) & ~np.isin(cuts, lower_edges)]
+    cuts = np.concatenate(chosen)
+    for low, high in map(bounds, model.features.special_values(feature)):
+        cuts[cuts == low] = high  # Both edges of a special value part the same rows.
+    return np.unique(cuts[cuts < np.inf])
 
 
 def _largest_steps(term: Term, axis: int) -> Floats:

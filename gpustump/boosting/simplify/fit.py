@@ -31,6 +31,7 @@ __all__ = ["bins_of", "simplify"]
 
 _SAMPLE_ROWS = 2**13
 _INTERCEPT_STEPS = 30
+_DOUBT = 0.25
 _LEAST_PENALTY = 1e-8  # as a share of all the rows' hessian; terms overlap in their means
 
 
@@ -171,7 +172,9 @@ def _guide(model: AdditiveModel, scorer: Scorer, rows: Rows, unit: float) -> Gui
 
 
 def _penalty(card: Sequence[Fitted], guide: Guide) -> float:
-    """Scores are shrunk as if they were drawn from a normal distribution as wide as their own."""
+    """The weight of the rough scores against y, as a prior of `_DOUBT` times their usual size."""
     scores = np.concatenate([np.zeros(0), *(term.scores.ravel() for term in card)])
     variance = np.square(scores).sum() / max(np.count_nonzero(scores), 1)
-    return float(max(guide.noise / (variance + TINY), _LEAST_PENALTY * guide.hessians.sum()))
+    return float(
+        max(guide.noise / (_DOUBT**2 * variance + TINY), _LEAST_PENALTY * guide.hessians.sum())
+    )

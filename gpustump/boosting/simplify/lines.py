@@ -3,22 +3,32 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.special import chdtrc
 
 from gpustump.boosting.simplify.candidates import finest_divisions, scores_by_line
 from gpustump.boosting.simplify.divisions import Division, cells_of, shape_of, sum_by_cell
-from gpustump.boosting.simplify.merging import TINY, Limits
+from gpustump.boosting.simplify.merging import TINY, Limits, gains_of
 from gpustump.boosting.simplify.refit import Fitted
 from gpustump.boosting.simplify.rounding import Rounder
 from gpustump.boosting.simplify.rows import Rows
 from gpustump.boosting.simplify.search import Draft, Search
 from gpustump.data.arrays import Floats, Integers
+from gpustump.data.quantiles import quantile_cuts
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import Term
 
-_LOWEST_PRICE = 2.0  # as a multiple of what noise alone gives a line
-_LEAST_SHARE_OF_GAIN = 1e-5  # the lowest price where y has no noise
+# These are multiples of the gain that chance alone gives a line.
+_LOWEST_PRICE = 2.0
+_TERM_FEE = 10.0
+_TURN_FEE = 6.0
+_PRICE_OF_WEAK_LINES = 0.1
+
+_SIGNIFICANCE = 0.05
+_TESTED_RANGES = 4
+_LEAST_SHARE_OF_GAIN = 1e-5  # stands in for the gain by chance where y has no noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +63,18 @@ def choose_lines(
     min_size = total * max(rules.min_share, TINY) * (1 + TINY)
     if (rows.weights == 1).all():
         min_size = max(total * rules.min_share, 1)
-    price = max(_LOWEST_PRICE * guide.noise, _LEAST_SHARE_OF_GAIN * search.whole_gain, TINY)
-    limits = Limits(rules.max_lines, min_size, price)
+    noise = max(guide.noise, _LEAST_SHARE_OF_GAIN * search.whole_gain, TINY)
+    fees = _LOWEST_PRICE * noise, _TERM_FEE * noise, _TURN_FEE * noise
+    limits = Limits(rules.max_lines, min_size, *fees)
+    chosen = search.run(limits)
+    if search.n_spare(limits) > 0 and _weak_columns_matter(search, guide):
+        search.restart()
+        chosen = search.run(limits._replace(price=_PRICE_OF_WEAK_LINES * noise, term_fee=0.0))
 
     card: list[Fitted] = []
-    schema, shared = model.features.schema, {}
-    for draft in reversed(search.run(limits)):
+    shared: dict[int, Any] = {}  # the cuts of each feature's strongest term
+    schema = model.features.schema
+    for draft in reversed(chosen):
         gradients = search.gradients + draft.scores.take(draft.cells, axis=1) * guide.hessians
         derivatives = gradients, guide.hessians
         own_limits = limits._replace(max_lines=draft.n_lines)
@@ -73,6 +89,30 @@ def choose_lines(
     return card
 
 
+def _weak_columns_matter(search: Search, guide: Guide) -> bool:
+    """Whether the columns that the card lacks together explain more of y than chance would.
+
+    This is a score test. It takes their quartiles, since the model chose its own cuts to suit y.
+    """
+    scores = guide.scores - search.gradients / (guide.hessians + TINY)
+    gradients, _ = guide.sample.derivatives(guide.sample.first_scores + scores)
+    statistic, freedom = 0.0, 0
+    for draft in search.drafts:
+        [division, *partners] = draft.divisions
+        if draft.merging is not None or partners:
+            continue
+        groups = draft.cells
+        sizes = np.bincount(groups, minlength=division.n_lines)[: division.n_ordinary]
+        if division.is_ordered and np.count_nonzero(sizes) > _TESTED_RANGES:
+            quartiles = quantile_cuts(sizes, _TESTED_RANGES).searchsorted(np.arange(len(sizes)))
+            groups = division.renumbering(quartiles)[groups]
+        sums = sum_by_cell(groups, gradients, division.n_lines)
+        squares = sum_by_cell(groups, gradients * gradients, division.n_lines)
+        statistic += float(gains_of(sums, squares).sum())
+        freedom += int(np.count_nonzero(squares)) - len(squares)
+    return freedom > 0 and bool(chdtrc(freedom, statistic) < _SIGNIFICANCE)
+
+
 def _drafts(
     model: AdditiveModel, terms: Sequence[Term], rows: Rows, guide: Guide, rules: Rules
 ) -> list[Draft]:
@@ -80,13 +120,13 @@ def _drafts(
     lines = {f: own.lines_of(rows.columns[f]).astype(np.uint16) for f, own in finest.items()}
     drafts = []
     for term in terms:
+        if term.is_pair and not rules.directions.keys().isdisjoint(term.features):
+            continue  # The constraint was set after the fit.
         divisions = [finest[feature] for feature in term.features]
         shape = shape_of(divisions)
         cells = cells_of([lines[feature] for feature in term.features], shape)
         sizes = np.bincount(cells, rows.weights, math.prod(shape)).reshape(shape)
         scores = scores_by_line(term, divisions) / guide.unit
-        if term.is_pair and not rules.directions.keys().isdisjoint(term.features):
-            continue
         direction = rules.directions.get(term.features[0], 0)
         drafts.append(Draft(divisions, direction, sizes, cells[guide.places], scores))
     return drafts

@@ -33,6 +33,8 @@ class Limits(NamedTuple):
     max_lines: int
     min_size: float  # of an ordinary line; above zero
     price: float  # the gain that a line must bring
+    term_fee: float = 0.0  # the gain that a term must bring besides
+    turn_fee: float = 0.0  # likewise each turn of a term's scores, from rising to falling or back
 
 
 class Merging(NamedTuple):
@@ -41,6 +43,13 @@ class Merging(NamedTuple):
     n_lines: int  # that have rows
     gain: float
     groups: tuple[Integers, ...]  # for each axis, the group of each ordinary line
+
+
+class Runs(NamedTuple):
+    """Lines that are merged with their neighbours."""
+
+    gain: float
+    starts: list[int]
 
 
 def gains_of(gradients: Floats, hessians: Floats) -> Floats:
@@ -61,30 +70,58 @@ def merge_single(sums: Sums, division: Division, direction: int, limits: Limits)
     alone_gain = float(gains_of(sums.gradients[:, n:], sums.hessians[:, n:]).sum())
     n_alone = int(np.count_nonzero(sums.sizes[n:]))
     gradients, hessians, sizes = sums.gradients[:, :n], sums.hessians[:, :n], sums.sizes[:n]
-    if n == 0 or gains_of(gradients, hessians).sum() + alone_gain <= 2 * limits.price:
+    if (
+        n == 0
+        or gains_of(gradients, hessians).sum() + alone_gain <= 2 * limits.price + limits.term_fee
+    ):
         return []
 
     order = np.arange(n)
     if not division.is_ordered:
         order = order_by_likeness((gradients / (hessians + TINY)).T)
         gradients, hessians, sizes = gradients[:, order], hessians[:, order], sizes[order]
-    if direction:  # The means of any runs of a monotone sequence are monotone too.
-        weights = hessians[0] + TINY
-        means = isotonic_regression(
-            gradients[0] / weights, weights=weights, increasing=direction > 0
-        )
-        gradients = hessians * means.x
+    ordinary, most_runs = Sums(gradients, hessians, sizes), min(n, limits.max_lines - n_alone)
 
-    mergings = []
-    most_runs = min(n, limits.max_lines - n_alone)
-    for gain, starts in _best_runs(Sums(gradients, hessians, sizes), most_runs, limits):
-        if len(starts) + n_alone > 1:
-            groups = _groups(order, starts)
-            mergings.append(Merging(len(starts) + n_alone, gain + alone_gain, (groups,)))
-    return mergings
+    if direction:
+        runs = list(_best_runs(_monotone(ordinary, direction), most_runs, limits))
+    elif division.is_ordered and len(gradients) == 1:
+        runs = _runs_with_few_turns(ordinary, most_runs, limits)
+    else:
+        runs = list(_best_runs(ordinary, most_runs, limits))
+    return [
+        Merging(len(starts) + n_alone, gain + alone_gain, (_groups(order, starts),))
+        for gain, starts in runs
+        if len(starts) + n_alone > 1
+    ]
 
 
-def _best_runs(sums: Sums, most_runs: int, limits: Limits) -> Iterator[tuple[float, list[int]]]:
+def _monotone(sums: Sums, direction: int) -> Sums:
+    """The nearest sums whose scores only rise, or only fall. So then do those of any runs."""
+    weights = sums.hessians[0] + TINY
+    scores = isotonic_regression(
+        sums.gradients[0] / weights, weights=weights, increasing=direction > 0
+    )
+    return sums._replace(gradients=sums.hessians * scores.x)
+
+
+def _runs_with_few_turns(sums: Sums, most_runs: int, limits: Limits) -> list[Runs]:
+    """`_best_runs` less the fees for their turns, or runs with no turn where those do better."""
+    best, turns_at_all = [], False
+    for gain, starts in _best_runs(sums, most_runs, limits):
+        gradients, hessians = (np.add.reduceat(table[0], starts) for table in sums[:2])
+        rises = np.diff(gradients / (hessians + TINY)) > 0
+        n_turns = np.count_nonzero(rises[1:] != rises[:-1])
+        turns_at_all |= bool(n_turns)
+        best.append(Runs(gain - n_turns * limits.turn_fee, starts))
+    if turns_at_all:
+        trends = _monotone(sums, 1), _monotone(sums, -1)
+        trend = max(trends, key=lambda own: gains_of(own.gradients, own.hessians).sum())
+        for place, runs in enumerate(_best_runs(trend, len(best), limits)):
+            best[place] = max(best[place], runs)
+    return best
+
+
+def _best_runs(sums: Sums, most_runs: int, limits: Limits) -> Iterator[Runs]:
     """The highest gain of one run, of two, and so on, and where those runs start."""
     gradients, hessians, sizes = map(_sums_of_runs, sums)
     gains = np.where(sizes >= limits.min_size, gains_of(gradients, np.abs(hessians)), -np.inf)
@@ -99,7 +136,7 @@ def _best_runs(sums: Sums, most_runs: int, limits: Limits) -> Iterator[tuple[flo
         starts = [len(gains) - 1]
         for by_stop in reversed(last_starts):
             starts.append(int(by_stop[starts[-1]]))
-        yield float(best[-1]), [0, *starts[:0:-1]]
+        yield Runs(float(best[-1]), [0, *starts[:0:-1]])
 
         # A peak gains nothing from one more run and much from two, so look a little further.
         profit = best[-1] - n_runs * limits.price
@@ -112,7 +149,7 @@ def _best_runs(sums: Sums, most_runs: int, limits: Limits) -> Iterator[tuple[flo
 
 
 def _sums_of_runs(values: Floats) -> Floats:
-    """The sum of `values[..., start:stop]` at [..., stop, start]. Negative if start is the later."""
+    """The sum of `values[..., start:stop]` at [..., stop, start]; negative if start > stop."""
     running = _running(values, -1)
     return running[..., :, None] - running[..., None, :]
 
@@ -170,7 +207,7 @@ def merge_pair(
 
 
 def _best_cross(sums: Sums, min_size: float) -> list[list[int]]:
-    """The starts of the runs on both axes: two of each, or one if no four cells are large enough."""
+    """The starts of the runs on both axes: two each, or one if no four cells are large enough."""
 
     def quadrants(table: Floats) -> Floats:
         corner = table.cumsum(axis=-2).cumsum(axis=-1)

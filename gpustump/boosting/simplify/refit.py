@@ -30,26 +30,32 @@ def refit(
 ) -> tuple[list[Fitted], Floats]:
     """Better scores than the terms', and the intercept. Lines that break a constraint are merged.
 
-    Each score is drawn towards zero as if its line had a hessian of `penalty` more.
+    Each score is drawn towards the term's, as if rows with a hessian of `penalty` had agreed on it.
     """
     while True:
-        terms, intercept = _Newton(terms, rows, penalty).solve()
-        merged = [_merge_wrong_step(term, directions) for term in terms]
-        if all(new is old for new, old in zip(merged, terms, strict=True)):
-            return terms, intercept
-        terms = merged
+        solved, intercept = _Newton(terms, rows, penalty).solve()
+        wrong_steps = [_worst_step(term, directions) for term in solved]
+        if all(place is None for place in wrong_steps):
+            return solved, intercept
+        terms = list(map(_without_step, terms, wrong_steps))
 
 
-def _merge_wrong_step(term: Fitted, directions: Mapping[int, int]) -> Fitted:
-    """The term without its largest step against a constraint, or the term itself if it has none."""
+def _worst_step(term: Fitted, directions: Mapping[int, int]) -> int | None:
+    """The line before the term's largest step against a constraint, if it has any."""
     division = term.divisions[0]
-    if len(term.divisions) > 1 or division.feature not in directions:
-        return term
+    if division.feature not in directions:
+        return None
     steps = np.diff(term.scores[0, : division.n_ordinary]) * directions[division.feature]
-    if steps.min(initial=0) >= 0:
+    return int(steps.argmin()) if (steps < 0).any() else None
+
+
+def _without_step(term: Fitted, line: int | None) -> Fitted:
+    """The term with this line and the next merged."""
+    if line is None:
         return term
-    lines, place = np.arange(division.n_ordinary), steps.argmin()
-    return Fitted([division.merged(lines - (lines > place))], np.delete(term.scores, place, axis=1))
+    [division] = term.divisions
+    lines = np.arange(division.n_ordinary)
+    return Fitted([division.merged(lines - (lines > line))], np.delete(term.scores, line, axis=1))
 
 
 class _Newton:
@@ -61,19 +67,18 @@ class _Newton:
         self._lengths = [math.prod(shape_of(term.divisions)) for term in terms] + [1]
         self._starts = starts_of(self._lengths)
         self._penalties = np.append(np.full(self._starts[-2], penalty), 0.0)
+        no_intercept = np.zeros((len(rows.targets), 1))
+        self._first_values = np.hstack([*(term.scores for term in terms), no_intercept])
 
     def solve(self) -> tuple[list[Fitted], Floats]:
-        rows = self._rows
-        values = np.hstack(
-            [*(term.scores for term in self._terms), np.zeros((len(rows.targets), 1))]
-        )
+        rows, values = self._rows, self._first_values
         scores, loss = self._score(values)
         fall, inverse = math.inf, None
         for _ in range(_MOST_STEPS):
             gradients, hessians = rows.derivatives(scores)
             if inverse is None or fall > _STALE_HESSIAN:
                 inverse = _inverted(self._hessian(hessians))
-            slopes = self._sum_by_line(gradients) - self._penalties * values
+            slopes = self._sum_by_line(gradients) - self._penalties * (values - self._first_values)
             step = np.einsum("oij,oj->oi", inverse, slopes)
             for _ in range(_MOST_HALVINGS):
                 new_scores, new_loss = self._score(values + step)
@@ -95,7 +100,7 @@ class _Newton:
         scores = self._rows.first_scores.copy()
         for table, cells in zip(np.split(values, self._starts[1:-1], 1), self._cells, strict=True):
             scores += table.take(cells, axis=1)
-        penalty = float((self._penalties * values * values).sum()) / 2
+        penalty = float((self._penalties * np.square(values - self._first_values)).sum()) / 2
         return scores, self._rows.total_loss(scores) + penalty
 
     def _sum_by_line(self, by_row: Floats) -> Floats:

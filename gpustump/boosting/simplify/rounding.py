@@ -14,7 +14,9 @@ from gpustump.data.arrays import Floats
 from gpustump.data.columns import Unit
 from gpustump.data.vocabulary import to_float32
 
-_TOLERANCE = 0.02  # the share of a cut's own gain that rounding may cost
+# Rounding may cost a part of a line's lowest price, but between these shares of the cut's own gain.
+_OF_PRICE = 0.25
+_TOLERANCES = 0.02, 0.2
 
 
 class Rounder:
@@ -41,7 +43,9 @@ class Rounder:
     def _round_cut(self, axis: int, place: int, unit: Unit, shared: Collection[float]) -> None:
         division = self.divisions[axis]
         assert division.cuts is not None
-        low, cut, high = np.pad(division.cuts, 1, constant_values=(-np.inf, np.inf))[place:][:3]
+        low, cut, high = [-math.inf, *division.cuts.tolist(), math.inf][place : place + 3]
+        if cut == -math.inf:
+            return
 
         def moved_to(*values: float) -> list[Division]:
             assert division.cuts is not None
@@ -49,7 +53,9 @@ class Rounder:
             return [own.with_cuts(cuts) if own is division else own for own in self.divisions]
 
         gain = self._gain(self.divisions)
-        least_gain = gain - _TOLERANCE * max(gain - self._gain(moved_to()), 0)
+        own_gain = max(gain - self._gain(moved_to()), 0)
+        tolerance = np.clip(self._limits.price * _OF_PRICE, *(own_gain * np.array(_TOLERANCES)))
+        least_gain = gain - tolerance
         for values in _untried(chain([tuple(shared)], round_values_near(cut, unit))):
             inside = [x for x in values if low < x < high and self._is_safe(division.feature, x)]
             gains = {value: self._gain(moved_to(value)) for value in inside}

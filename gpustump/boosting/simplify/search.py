@@ -25,6 +25,7 @@ from gpustump.data.arrays import Floats, Integers
 _PAIR_SURCHARGE = 1.5  # A pair is harder to read, so its cells must gain more than other lines.
 _PRICE_RISES = 1.25, 4.0  # the least and the most, from one sweep to the next
 _LAST_SWEEPS = 2
+_TRACE = 1e-9
 
 
 class Draft:
@@ -38,12 +39,12 @@ class Draft:
         cells: Integers,
         scores: Floats,
     ) -> None:
-        """`sizes` counts all rows, `cells` places the sampled ones, and `scores` are the model's."""
+        """`sizes` counts all rows, `cells` places the sampled ones, and `scores` is the model's."""
         self.divisions, self.shape = divisions, shape_of(divisions)
         self.cells = cells
         self.scores = scores.reshape(len(scores), -1)  # (outputs, cells)
         self.merging: Merging | None = None  # None if the card lacks the term
-        self._direction, self._sizes = direction, sizes
+        self._direction, self._sizes, self._model_scores = direction, sizes, self.scores
         self._orders = [_order(scores, axis, own) for axis, own in enumerate(divisions)]
 
     @property
@@ -58,6 +59,8 @@ class Draft:
 
     def mergings(self, gradients: Floats, hessians: Floats, limits: Limits) -> list[Merging]:
         """The ways to merge that are worth a look, given (outputs, cells) sums."""
+        # A trace of the model's scores tells where a category belongs that the sample lacks.
+        gradients, hessians = gradients + _TRACE * self._model_scores, hessians + _TRACE
         shape = -1, *self.shape
         sums = Sums(gradients.reshape(shape), hessians.reshape(shape), self._sizes)
         limits = limits._replace(price=limits.price * self.surcharge)
@@ -98,7 +101,15 @@ class Search:
         for draft in drafts:
             draft.scores = _centred(draft.scores, self._cell_hessians[draft])
             errors = errors - draft.scores.take(draft.cells, axis=1)
-        self.gradients = errors * hessians  # what the drafts leave of each row
+        self._first_scores = [draft.scores for draft in drafts]
+        self._first_gradients = errors * hessians
+        self.restart()
+
+    def restart(self) -> None:
+        """Give every draft the model's scores."""
+        self.gradients = self._first_gradients.copy()  # what the drafts leave of each row
+        for draft, scores in zip(self.drafts, self._first_scores, strict=True):
+            draft.merging, draft.scores = None, scores
 
     def run(self, limits: Limits) -> list[Draft]:
         """The drafts that make the card. `limits.price` is the lowest price."""
@@ -123,7 +134,7 @@ class Search:
         """Give a draft the lines that gain most beyond their price."""
 
         def profit(merging: Merging) -> float:
-            return merging.gain - merging.n_lines * limits.price * draft.surcharge
+            return merging.gain - limits.term_fee - merging.n_lines * limits.price * draft.surcharge
 
         gradients = self._sum_gradients(draft)
         mergings = draft.mergings(gradients, self._cell_hessians[draft], limits)
@@ -132,10 +143,10 @@ class Search:
 
     def _spend_spare_lines(self, limits: Limits) -> None:
         """The last rise of the price may have left lines over. Give each where it gains most."""
-        if self._n_spare(limits) == 0:
+        if self.n_spare(limits) == 0:
             return
         offers = {draft: self._offers(draft, limits) for draft in self.drafts}
-        while (n_spare := self._n_spare(limits)) > 0:
+        while (n_spare := self.n_spare(limits)) > 0:
             best_rate, chosen = limits.price, None
             for draft, own in offers.items():
                 for rate, merging in own:
@@ -152,14 +163,17 @@ class Search:
                     offers[draft] = self._offers(draft, limits)
                     break
 
-    def _n_spare(self, limits: Limits) -> int:
+    def n_spare(self, limits: Limits) -> int:
+        """The lines that no draft takes."""
         return limits.max_lines - sum(draft.n_lines for draft in self.drafts)
 
     def _offers(self, draft: Draft, limits: Limits) -> list[tuple[float, Merging]]:
         """The longer mergings that the spare lines allow, after their gain for each added line."""
-        limits = limits._replace(max_lines=draft.n_lines + self._n_spare(limits))
+        limits = limits._replace(max_lines=draft.n_lines + self.n_spare(limits))
         gradients, hessians = self._sum_gradients(draft), self._cell_hessians[draft]
         gain = float((draft.scores * (2 * gradients - hessians * draft.scores)).sum())
+        if draft.merging is None:
+            gain += limits.term_fee
         return [
             ((merging.gain - gain) / (merging.n_lines - draft.n_lines) / draft.surcharge, merging)
             for merging in draft.mergings(gradients, hessians, limits)
