@@ -1,4 +1,4 @@
-"""AdaBoostClassifier works wherever scikit-learn expects a classifier."""
+"""The boosted estimators work wherever scikit-learn expects one."""
 
 import pickle
 
@@ -16,12 +16,27 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpustump import AdaBoostClassifier
+from gpustump import AdaBoostClassifier, AdditiveClassifier, AdditiveRegressor
 
 
 @parametrize_with_checks([AdaBoostClassifier(), AdaBoostClassifier(30, algorithm="real")])
 @pytest.mark.filterwarnings("ignore:nothing could be learnt")
 def test_passes_the_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def weights_are_not_repeats(estimator):
+    reason = "a row is held out with all its weight, as in scikit-learn's bagged estimators"
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
+
+
+@parametrize_with_checks(
+    [AdditiveClassifier(), AdditiveRegressor(), AdditiveRegressor(loss="poisson", n_bags=1)],
+    expected_failed_checks=weights_are_not_repeats,
+)
+def test_the_additive_estimators_pass_the_estimator_checks(estimator, check):
     check(estimator)
 
 

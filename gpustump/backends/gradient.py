@@ -71,6 +71,9 @@ class RowLoops(Protocol):
     def upload(self, array: NDArray[Any]) -> Array:
         """The array, where these loops can use it."""
 
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """A new array, where these loops can use it."""
+
     def refresh(self, targets: Targets, scores: Array, derivatives: Derivatives) -> None:
         """Move the changes into the float64 scores, and take the derivatives there."""
 

@@ -45,7 +45,7 @@ def assert_same_model(on_cluster, alone):
     assert ours.counts.tobytes() == theirs.counts.tobytes()
     assert (ours.schema.names, ours.schema.units) == (theirs.schema.names, theirs.schema.units)
     assert _categories(ours) == _categories(theirs)
-    assert repr(on_cluster.classes_) == repr(alone.classes_)
+    assert repr(on_cluster.model_.classes) == repr(alone.model_.classes)
 
 
 def assert_fits_alike(model, cuts, X, y, weights=None):

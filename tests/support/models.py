@@ -11,11 +11,13 @@ def fit(X, y, sample_weight=None, rounds=8, backend="numpy", **parameters):
 
 def fingerprint(model):
     """Every number that a model scores with, as bytes."""
-    fitted, steps = model.model_, model.model_.steps
-    edges = fitted.features.edges
-    parts = [edges.values, edges.starts, steps.features, steps.values, steps.intercept]
-    parts += [model.estimator_weights_, np.float64(model.probability_scale_)]
-    return [part.tobytes() for part in parts]
+    fitted = model.model_
+    parts = [fitted.features.edges.values, fitted.features.edges.starts, fitted.intercept]
+    for term in fitted.terms:
+        parts += [np.array(term.features), *term.edges, term.scores]
+    if fitted.history is not None:
+        parts.append(model.estimator_weights_)
+    return [part.tobytes() for part in [*parts, np.float64(fitted.link.scale)]]
 
 
 def on_host(array):

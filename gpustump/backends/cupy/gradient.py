@@ -36,6 +36,9 @@ class Loops:
     def upload(self, array: NDArray[Any]) -> Array:
         return to_device(array)
 
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return cupy.zeros(shape, dtype)
+
     def refresh(self, targets: Targets, scores: Array, derivatives: Derivatives) -> None:
         _, n_rows, n_bags = scores.shape
         loss = np.int64(targets.family), np.float64(targets.power)

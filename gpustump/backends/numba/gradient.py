@@ -12,6 +12,7 @@ from gpustump.backends.gradient import Cells, Derivatives, Step, Targets
 from gpustump.backends.interface import Bins
 from gpustump.backends.numba import gradient_kernels
 from gpustump.backends.numba.compiler import compiled
+from gpustump.backends.numba.lanes import aligned_zeros
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import MAX_BINS
@@ -49,6 +50,9 @@ class Loops:
     def upload(self, array: NDArray[Any]) -> NDArray[Any]:
         return np.require(array, requirements=["C", "W", "A"])
 
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+        return aligned_zeros(shape, dtype)
+
     def refresh(self, targets: Targets, scores: Floats, derivatives: Derivatives) -> None:
         kernel = _refresh_kernel()
         loss = int(targets.family), targets.power
@@ -72,7 +76,7 @@ class Loops:
         shape = len(outputs), 2, 0 if cells is None else cells.n_cells, n_bags
 
         def work(rows: tuple[int, int]) -> Floats:
-            sums = np.zeros(shape)
+            sums = aligned_zeros(shape)
             kernel(*arrays, *to_add, *to_sum, outputs, sums, *rows, bags)
             return sums
 

@@ -26,6 +26,9 @@ class Loops:
     def upload(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
 
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+        return np.zeros(shape, dtype)
+
     def refresh(self, targets: Targets, scores: Floats, derivatives: Derivatives) -> None:
         n_outputs, n_rows, n_bags = scores.shape
 

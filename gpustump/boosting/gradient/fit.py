@@ -1,7 +1,7 @@
 """A whole fit: boost the columns, find pairs, boost both together, and average the bags."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -29,7 +29,9 @@ from gpustump.model.features import Features
 MAX_BAGGED_VALUES = 2**32
 """Rows times outputs times bags, each of which takes 20 bytes."""
 
-_SMOOTHING_ROWS = 5.0  # A branch's hessian is raised by that of so many average rows.
+_MANY_ROWS = 250_000
+_USEFUL_ROWS = 2.0  # A pair that was not asked for must save the loss of so many average rows.
+_SMOOTHING_ROWS = 15.0  # A branch's hessian is raised by that of so many average rows.
 _LARGEST_LOG_STEP = 0.5  # The parabola stands in for a loss on a log scale only so far.
 
 
@@ -83,6 +85,9 @@ def fit_gradient(training: Training, settings: Settings) -> AdditiveModel:
     pairs = pair_learners(rows, maker, columns, chosen)
     if pairs:
         _run(booster, lambda bar: columns.schedule(bar) + pairs, "pairs", settings.verbose)
+    if isinstance(settings.pairs, int):
+        for pair in reversed(pairs):  # The weakest go first.
+            booster.drop_unless_useful(pair.grid, _USEFUL_ROWS / dataset.totals.n_rows)
 
     grids = [learner.grid for learner in [*columns.learners.values(), *pairs]]
     terms, shift = TermBuilder(maker, scaling.score_unit, count_cells).build(intercept, grids)
@@ -107,7 +112,10 @@ def _pace(rows: TrainingRows, dataset: Dataset, settings: Settings) -> Pace:
     mean_hessian = float(rows.dispersions()[1].mean()) / dataset.totals.n_rows
     largest_step = np.inf if settings.loss.family == Family.SQUARED else _LARGEST_LOG_STEP
     smoothing = max(_SMOOTHING_ROWS * mean_hessian, 1.0)
-    return Pace(settings.learning_rate, smoothing, largest_step, settings.max_rounds)
+    pace = Pace(settings.learning_rate, smoothing, largest_step, settings.max_rounds)
+    if dataset.totals.n_rows > _MANY_ROWS:  # Sweeps are dear, and the held-out loss is steady.
+        return replace(pace, bar_decay=0.5, lowest_bar=0.3, patience=4)
+    return pace
 
 
 def _run(booster: Booster, schedule: Schedule, title: str, verbose: bool) -> None:

@@ -11,7 +11,7 @@ from gpustump.boosting.gradient.grids import Grid
 from gpustump.boosting.gradient.regions import RegionPool
 from gpustump.data.arrays import Floats, Integers
 
-_CATEGORY_SMOOTHING = 4.0  # times that of a threshold's branch
+_CATEGORY_SMOOTHING = 1.5  # times that of a threshold's branch
 
 
 class Learner(Protocol):

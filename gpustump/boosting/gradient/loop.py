@@ -19,11 +19,11 @@ from gpustump.boosting.gradient.learners import Learner
 from gpustump.boosting.gradient.shards import TrainingRows
 from gpustump.data.arrays import Floats, Integers
 
-_BAR_DECAY = 0.8
-_STUMPS_PER_VISIT = 10
+_STUMPS_PER_VISIT = 40
 _NEAR_THE_BAR = 0.5  # A term whose last gain was below this share of the bar is passed over,
 _MOST_SWEEPS_AWAY = 4  # but not for longer than this.
-_PATIENCE = 10  # sweeps
+_CLEAR_RISE = 1.003  # A loss this many times the lowest uses up patience faster.
+_INTERCEPT_STEPS = 10
 _LEAST_IMPROVEMENT = 1e-5  # as a share of the loss
 _NO_LOSS = 1e-9  # as a share of the first loss
 _RESOLUTION = 2.0**-30  # Steps are multiples of it, so they add up, and are taken back, exactly.
@@ -40,6 +40,9 @@ class Pace:
     smoothing: float  # added to each branch's hessian
     largest_step: float  # of one visit, in any cell
     max_rounds: int
+    bar_decay: float = 0.8  # in each sweep
+    lowest_bar: float = 0.6  # of the best gain left, so that weak terms wait for strong ones
+    patience: int = 20  # sweeps
 
 
 class Booster:
@@ -62,7 +65,7 @@ class Booster:
 
     def settle_intercept(self) -> None:
         """Fit the intercept alone, as far as it goes."""
-        for _ in range(_PATIENCE):
+        for _ in range(_INTERCEPT_STEPS):
             self.fit_intercept()
             self._best_loss = self._rows.refresh()
         self._since_best.clear()
@@ -72,17 +75,30 @@ class Booster:
 
         Yields that loss after each sweep.
         """
-        bar, n_idle, last_round = math.inf, 0, self.n_rounds + self._pace.max_rounds
-        while n_idle < _PATIENCE and self.n_rounds < last_round and bar > 0:
+        pace = self._pace
+        bar, n_idle, last_round = math.inf, 0, self.n_rounds + pace.max_rounds
+        while n_idle < pace.patience and self.n_rounds < last_round and bar > 0:
             top_gain = self._sweep(schedule(bar), bar, last_round)
-            bar = min(bar, top_gain) * _BAR_DECAY
+            bar = max(min(bar, top_gain) * pace.bar_decay, top_gain * pace.lowest_bar)
             loss = self._rows.refresh()
-            n_idle += 1
+            n_idle += 3 if loss > self._best_loss * _CLEAR_RISE else 1
             if loss < self._best_loss * (1 - _LEAST_IMPROVEMENT) - self._negligible:
                 self._best_loss, n_idle = loss, 0
                 self._since_best.clear()
             yield loss
         self._go_back()
+
+    def drop_unless_useful(self, grid: Grid, least_share: float) -> None:
+        """Take a term out of the model, unless that raises the held-out loss by this share."""
+        if not grid.scores.any():
+            return
+        scores = grid.scores.copy()
+        self._change(grid, -scores)
+        loss = self._rows.refresh()
+        if loss > self._best_loss * (1 + least_share) + self._negligible:
+            self._change(grid, scores)
+        else:
+            self._best_loss = loss
 
     def _sweep(self, learners: Iterable[Learner], bar: float, last_round: int) -> float:
         """Visit the terms that may clear the bar, and return the best gain that is left."""
@@ -133,7 +149,10 @@ class Booster:
                 undone[grid] = np.zeros(grid.scores.shape)
             undone[grid][step.outputs] -= step.values
         for grid, values in undone.items():
-            grid.scores += values
-            self._rows.add(Step(grid.cells, np.arange(len(values)), values.astype(np.float32)))
+            self._change(grid, values)
         self._since_best.clear()
         self._rows.refresh()
+
+    def _change(self, grid: Grid, values: Floats) -> None:
+        grid.scores += values
+        self._rows.add(Step(grid.cells, np.arange(len(values)), values.astype(np.float32)))

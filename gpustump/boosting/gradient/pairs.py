@@ -18,7 +18,7 @@ Pair = tuple[int, int]
 
 _SHORTLIST = 64  # columns, whose every pair is tried
 _RANKING_GROUPS = 15
-_PAIRS_PER_CLEAR_PAIR = 4
+_PAIRS_PER_CLEAR_PAIR = 6
 _FEWEST_CELLS, _MOST_CELLS = 16**2, 64**2
 
 
@@ -104,7 +104,13 @@ def _best_cross(rows: TrainingRows, axes: list[Axis], maker: TermMaker, smoothin
     tables = tables.reshape(-1, 2, axes[0].n_groups, axes[1].n_groups)
     top_left = tables.cumsum(axis=2).cumsum(axis=3)
     top, left, whole = top_left[..., -1:], top_left[..., -1:, :], top_left[..., -1:, -1:]
-    quadrants = np.array([top_left, top - top_left, left - top_left, whole - top - left + top_left])
-    gradients, hessians = quadrants[:, :, 0], quadrants[:, :, 1]
-    gains = (gradients * newton_step(gradients, hessians, smoothing)).sum(axis=0)
-    return gains.max(axis=(1, 2))
+
+    def gain(*branches: Floats) -> Floats:
+        return np.sum(
+            [own[:, 0] * newton_step(own[:, 0], own[:, 1], smoothing) for own in branches], 0
+        )
+
+    crosses = gain(top_left, top - top_left, left - top_left, whole - top - left + top_left)
+    # What either column would gain alone is no interaction.
+    alone = gain(top, whole - top) + gain(left, whole - left) - gain(whole)
+    return (crosses - alone).max(axis=(1, 2))

@@ -13,12 +13,12 @@ from gpustump.data.arrays import Floats, Integers
 
 _OFFERED_FOR_ONE = 128
 _OFFERED_FOR_PAIR = 256
-_SHARE_SEEN = 0.25
+_SHARE_SEEN = 0.2
 _FEW_REGIONS = 16  # Every bag sees all of so few.
 
 # A narrow peak takes thresholds hundreds of rounds to build, so a stump may also be an interval.
 # Intervals are many, and would fit noise, so they count for only a part of their gain.
-_INTERVAL_PRIORITY = 0.05
+_INTERVAL_PRIORITY = 0.03
 
 
 class RegionPool:

@@ -17,7 +17,7 @@ from gpustump.backends.gradient import (
 from gpustump.backends.interface import Backend, Bins
 from gpustump.backends.sparse import SparseBins
 from gpustump.boosting.gradient.losses import Loss
-from gpustump.data.arrays import Array, Bytes, Floats, Integers, namespace, to_host
+from gpustump.data.arrays import Array, Bytes, Floats, Integers, to_host
 from gpustump.data.totals import exact_sum
 
 _NO_OUTPUTS = np.empty(0, np.int64)
@@ -45,10 +45,9 @@ class BaggedRows:
         by_row: tuple[Any, ...] = values.targets, values.weights, values.held_out_by
         self._targets = Targets(loss.family, loss.power, *map(loops.upload, by_row))
         first_scores = loops.upload(values.first_scores)
-        self._xp = namespace(first_scores)
-        self._scores = self._xp.empty((*first_scores.shape, n_bags))
+        self._scores = loops.zeros((*first_scores.shape, n_bags), np.float64)
         self._scores[...] = first_scores[:, :, None]
-        arrays = (self._xp.zeros(self._scores.shape, np.float32) for _ in range(3))
+        arrays = (loops.zeros(self._scores.shape, np.float32) for _ in range(3))
         self._derivatives = Derivatives(*arrays)
         self._waiting: Step | None = None
         self._outcomes: Derivatives | None = None
@@ -126,11 +125,8 @@ class BaggedRows:
     def _lay_out_outcomes(self, n_classes: int) -> Derivatives:
         """The kernels add up any whole numbers: here outcomes for gradients, and 1 for hessians."""
         outcomes = self._loops.upload(self._outcome_values(n_classes)[:, :, None])
-        ones, zeros = (
-            self._xp.ones(outcomes.shape, np.float32),
-            self._xp.zeros(outcomes.shape, np.float32),
-        )
-        return Derivatives(outcomes, ones, zeros)
+        zeros = self._loops.zeros(outcomes.shape, np.float32)
+        return Derivatives(outcomes, zeros + np.float32(1), zeros)
 
     def _outcome_values(self, n_classes: int) -> NDArray[np.float32]:
         targets, weights = to_host(self._targets.values), np.ceil(to_host(self._targets.weights))

@@ -1,0 +1,93 @@
+"""Bad input is named, and extreme input gives the right model."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from gpustump import AdditiveClassifier, AdditiveRegressor
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+LOSSES = ["squared_error", "poisson", "gamma", "tweedie"]
+X = np.arange(400)[:, None] % 4
+Y = 1.0 + X[:, 0]
+
+
+def changed(values, value):
+    return np.where(np.arange(len(values)) == 5, value, values)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "arguments", "message"),
+    [
+        ({"loss": "poisson"}, {"y": changed(Y, -1)}, "y is -1 at row 5.*at least 0"),
+        ({"loss": "gamma"}, {"y": changed(Y, 0)}, "y is 0 at row 5.*above 0"),
+        ({"loss": "poisson"}, {"y": 0 * Y}, "y is 0 in every row"),
+        ({"loss": "poisson"}, {"X_val": X, "y_val": -Y}, "y_val is -1 at row 0"),
+        ({}, {"y": changed(Y, np.nan)}, "y is NaN at row 5"),
+        ({}, {"y": changed(Y, np.inf)}, "y is infinite at row 5"),
+        ({}, {"y": changed(Y, 1e200)}, "y has numbers beyond"),
+        ({}, {"y": ["a"] * 400}, "y must hold numbers"),
+        ({}, {"offset": changed(Y, -np.inf)}, "offset is infinite at row 5"),
+        ({}, {"offset": Y[:7]}, "offset has shape"),
+        ({}, {"offset": Y, "X_val": X, "y_val": Y}, "offset and offset_val go together"),
+        ({}, {"y_val": Y}, "need X_val and y_val"),
+        ({}, {"groups": [1] * 400}, "only one group"),
+        ({}, {"groups": [1, 2]}, "groups has 2 values"),
+        ({"n_bags": 20}, {"X": X[:10], "y": Y[:10]}, "n_bags=20 is too many for 10 rows"),
+        ({"n_bags": 65}, {}, "n_bags must be"),
+        ({"loss": "tweedie", "tweedie_power": 3}, {}, "tweedie_power must be"),
+    ],
+)
+def test_bad_input_is_named(parameters, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        AdditiveRegressor(**parameters).fit(**{"X": X, "y": Y} | arguments)
+
+
+def test_an_offset_needs_one_score():
+    with pytest.raises(ValueError, match="offset needs a model with one score"):
+        AdditiveClassifier().fit(X, X[:, 0], offset=Y)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("size", [1e-12, 1, 1e12])
+def test_the_size_of_the_target_does_not_matter(loss, size):
+    model = AdditiveRegressor(loss=loss).fit(X, Y * size)
+    assert_allclose(model.predict(X[:4]) / size, [1, 2, 3, 4], rtol=1e-3)
+
+
+def test_small_differences_in_a_large_target_are_fitted():
+    assert_allclose(AdditiveRegressor().fit(X, Y + 1e12).predict(X[:4]) - 1e12, Y[:4], atol=0.01)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("n_rows", [1, 3, 400])
+def test_a_constant_target_is_predicted(loss, n_rows):
+    model = AdditiveRegressor(loss=loss).fit(X[:n_rows], np.full(n_rows, 0.1))
+    assert_allclose(model.predict(X[:4]), 0.1, rtol=1e-6)
+    assert not model.feature_importances_.any()
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_huge_outlier_leaves_predictions_within_the_targets(loss):
+    predicted = AdditiveRegressor(loss=loss).fit(X, changed(Y, 1e12)).predict(X)
+    assert 0 <= predicted.min() <= predicted.max() <= 1e12 / 100
+
+
+@pytest.mark.parametrize("n_rows", [2, 5, 30])
+def test_a_tiny_table_gets_sound_probabilities(n_rows):
+    chances = AdditiveClassifier().fit(X[:n_rows], X[:n_rows, 0] % 2).predict_proba(X)
+    assert 0 < chances.min() <= chances.max() < 1
+
+
+def test_separable_classes_are_separated_with_finite_scores():
+    model = AdditiveClassifier().fit(X, X[:, 0] > 1)
+    assert model.score(X, X[:, 0] > 1) == 1
+    assert 3 < np.abs(model.decision_function(X)).min() < 50
+
+
+def test_a_rare_sentinel_is_found():
+    random = np.random.default_rng(0)
+    x, is_rare = random.normal(size=(20_000, 1)), np.arange(20_000) % 1000 == 0
+    x[is_rare] = -999
+    assert np.array_equal(AdditiveClassifier().fit(x, is_rare).predict(x), is_rare)

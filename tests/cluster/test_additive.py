@@ -1,0 +1,53 @@
+"""The additive estimators give one machine's model on a cluster."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+
+from gpustump import AdditiveClassifier, AdditiveRegressor
+from tests.support.dask_tables import assert_fits_alike, assert_same_model, divided, numbers
+
+pytestmark = pytest.mark.usefixtures("client")
+
+CUTS = [100, 100, 350]
+QUICK = {"max_rounds": 40, "backend": "numpy"}
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_classes_with_a_partition_of_weight_zero(n_classes):
+    X, y = numbers(600, n_classes)
+    weights = np.random.default_rng(0).random(600) * (np.arange(600) >= 100)
+    model = assert_fits_alike(
+        AdditiveClassifier(interactions=[(0, 1)], **QUICK), CUTS, X, y, weights
+    )
+    assert model.model_.terms
+
+
+def test_counts_with_exposure_groups_and_validation_rows():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"a": random.normal(size=600), "b": random.choice(list("xyz"), 600)})
+    offset = pd.Series(random.normal(size=600) / 3)
+    y = pd.Series(random.poisson(np.exp(offset + X["a"] * (X["b"] == "x"))))
+    groups = pd.Series([f"customer {row // 3}" for row in range(600)], dtype=object)
+    given = {"X": X, "y": y, "offset": offset, "groups": groups}
+    given |= {"X_val": X, "y_val": y, "offset_val": offset}
+    lazy = {name: divided(data, CUTS) for name, data in given.items()}
+
+    alone = AdditiveRegressor(loss="poisson", **QUICK).fit(**given)
+    on_cluster = clone(alone).fit(**lazy)
+    assert alone.model_.pairs
+    assert_same_model(on_cluster, alone)
+    predicted = on_cluster.predict(lazy["X"], offset=lazy["offset"]).compute()
+    assert_array_equal(predicted, alone.predict(X, offset=offset))
+    assert on_cluster.score(lazy["X"], lazy["y"]) == pytest.approx(alone.score(X, y))
+
+
+def test_an_array_is_scored_with_its_offsets():
+    X, y = numbers(600)
+    model, offset = AdditiveClassifier(**QUICK).fit(X, y), np.arange(600) / 600
+    lazy = model.predict_proba(divided(X, CUTS), offset=divided(offset, CUTS))
+    assert_array_equal(lazy.compute(), model.predict_proba(X, offset=offset))
+    with pytest.raises(ValueError, match="partitioned as X is"):
+        model.predict(divided(X, CUTS), offset=offset)
