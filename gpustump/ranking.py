@@ -5,17 +5,22 @@ from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpustump.boosting.splits import TOLERANCE
 from gpustump.data.arrays import Floats, Integers
 from gpustump.explain.splits import Split, describe_classes, describe_no_split
+from gpustump.export.pickles import pack_model, unpack_model
+from gpustump.model.tree import Tree
 from gpustump.text import printable
-from gpustump.tree import DecisionStumpClassifier, binned_rows
-from gpustump.trees.nodes import Ground, NodeSearch
+from gpustump.tree import DecisionStumpClassifier, training_rows
+from gpustump.trees.histograms import Histograms
+from gpustump.trees.root import Root
+from gpustump.trees.search import NodeSearch, SplitRules
 
 _MOST_ROWS_SHOWN = 50
 _WIDEST_RULE = 100
+_NO_CANDIDATE = -1
+_STORED_AS = "DecisionStumpClassifier"
 
 
 class Ranking(Sequence[Split]):
@@ -29,17 +34,21 @@ class Ranking(Sequence[Split]):
         Predicting the heaviest class for every row. Its `error` is the one to beat.
     """
 
-    def __init__(self, ground: Ground, classes: NDArray[Any]) -> None:
-        self.no_split = describe_no_split(ground.features, classes)
-        self._features, self._classes = ground.features, classes
-        histogram = ground.root.narrowed()
-        self._varying = histogram.features
-        self._costs, impurities = np.full((2, len(ground.nominal)), np.inf)
-        if len(self._varying):
-            self._search = NodeSearch(ground, histogram)
-            self._costs[self._varying] = self._search.costs
-            impurities[self._varying] = self._search.break_ties(self._search.costs)
-        self._order = np.lexsort((_levels(impurities), _levels(self._costs)))
+    def __init__(self, root: Root, criterion: str, min_leaf: int | None) -> None:
+        self.no_split = describe_no_split(root.features, root.classes)
+        self._root, self._rules = root, SplitRules(root, criterion, min_leaf)
+        classes = np.arange(len(root.classes))[:, None]
+        histograms = Histograms.of(classes, root.sums[:, None], root.features.edges.offsets)
+        self._search = NodeSearch(self._rules, histograms)
+
+        best = self._search.best_by_histogram()
+        features, n_features = self._search.features(best), root.features.schema.n_features
+        self._candidates = np.full(n_features, _NO_CANDIDATE)
+        self._candidates[features] = best
+        costs, impurities = np.full((2, n_features), np.inf)
+        costs[features] = self._search.costs(best, criterion)
+        impurities[features] = self._search.costs(best, "gini")
+        self._order = np.lexsort((_levels(impurities), _levels(costs)))
 
     def __len__(self) -> int:
         return len(self._order)
@@ -62,11 +71,43 @@ class Ranking(Sequence[Split]):
         width = max(len(row[0]) for row in rows)
         return "\n".join(f"{a:{width}}  {b:6}  {c:6}  {d}".rstrip() for a, b, c, d in rows)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain data: the root, stored as a tree with no split, its exact sums, and the rules."""
+        root = self._root
+        unsplit = Tree(root.classes, root.features, [], root.features.class_sizes[None])
+        return {
+            "root": pack_model(_STORED_AS, unsplit),
+            "units": root.units,
+            "sums": root.sums,
+            "criterion": self._rules.criterion,
+            "min_leaf": self._rules.min_leaf,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "root" not in state:
+            Ranking.__init__(self, *_from_version_1(state))
+            return
+        unsplit = unpack_model(_STORED_AS, state["root"])
+        root = Root(unsplit.classes, unsplit.features, state["units"], state["sums"])
+        Ranking.__init__(self, root, state["criterion"], state["min_leaf"])
+
     def _split_of(self, feature: int) -> Split:
-        if self._costs[feature] == np.inf:
-            return replace(self.no_split, feature=self._features.schema.name(feature))
-        division = self._search.best_of(int(self._varying.searchsorted(feature)))
-        return describe_classes(self._features, self._classes, *division)
+        features, classes = self._root.features, self._root.classes
+        if self._candidates[feature] == _NO_CANDIDATE:
+            return replace(self.no_split, feature=features.schema.name(feature))
+        splits = self._search.splits(self._candidates[[feature]])
+        n_bins = features.edges.offsets[feature + 1] - features.edges.offsets[feature]
+        branch_of_bin = splits.branch_of_bin[0, :n_bins]
+        return describe_classes(features, classes, feature, branch_of_bin, splits.counts)
+
+
+def _from_version_1(state: dict[str, Any]) -> tuple[Root, str, int]:
+    """The root, criterion and leaf size of a ranking that version 1 pickled."""
+    root = Root.from_counts(state["_classes"], state["_features"])
+    if "_search" not in state:  # No feature varies, so the rules play no part.
+        return root, "error", 1
+    rules = state["_search"]._ground
+    return root, "error" if rules.criterion == 0 else "gini", rules.min_leaf
 
 
 def _row(name: str, split: Split) -> tuple[str, str, str, str]:
@@ -108,8 +149,8 @@ def rank_splits(
         backend=backend,
         n_jobs=n_jobs,
     )
-    with binned_rows(stump, X, y, sample_weight) as (binned, ground, _):
-        return Ranking(ground, binned.examples.classes)
+    with training_rows(stump, X, y, sample_weight) as training:
+        return Ranking(training.root, criterion, min_samples_leaf)
 
 
 def _levels(costs: Floats) -> Integers:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.choice import open_backend
+from gpustump.backends.tree_rows import Runs, open_tree_rows
 from gpustump.base import Classifier
 from gpustump.boosting.by_class import bin_by_class, check_weight_count
 from gpustump.boosting.training import Training
@@ -19,12 +20,14 @@ from gpustump.data.partition import Inputs
 from gpustump.data.source import refuse_dask
 from gpustump.explain.rules import tree_rules, tree_splits
 from gpustump.explain.splits import Split, describe_no_split
+from gpustump.model.features import Features
 from gpustump.model.scoring import warn_of_new_gaps
 from gpustump.model.tree import Tree
 from gpustump.parameters import check_parameters
-from gpustump.trees.growth import grow_tree
-from gpustump.trees.nodes import BinnedRows, Ground
+from gpustump.trees.growth import TrainingRows, grow_tree
 from gpustump.trees.pruning import is_large, prune
+from gpustump.trees.root import Root, class_units, stored_weights
+from gpustump.trees.search import SplitRules
 
 _ROUNDS_PER_LEVEL = 4  # of boosting, that take about as long as one level of a tree
 _USUAL_DEPTH = 20  # of a row in a tree that has no limit
@@ -44,12 +47,13 @@ class TreeClassifier(Classifier):
 
         The table, labels and weights are as for `AdaBoostClassifier.fit`.
         """
-        with binned_rows(self, X, y, sample_weight) as (binned, ground, backend):
-            tree = grow_tree(binned, ground, self.max_depth)
+        with training_rows(self, X, y, sample_weight) as training:
+            rules = SplitRules(training.root, self.criterion, self.min_samples_leaf)
+            tree = grow_tree(training, rules, self.max_depth)
         if self._is_pruned(tree):
             tree = prune(tree)
         features = tree.features.with_labels_only_for({fork.feature for fork in tree.forks})
-        self._finish_fit(replace(tree, features=features), backend)
+        self._finish_fit(replace(tree, features=features), training.backend)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -105,10 +109,10 @@ class TreeClassifier(Classifier):
 
 
 @contextmanager
-def binned_rows(
+def training_rows(
     estimator: TreeClassifier, X: Any, y: Any, sample_weight: Any
-) -> Iterator[tuple[BinnedRows, Ground, str]]:
-    """The training rows, binned and counted on the estimator's backend, and that backend's name."""
+) -> Iterator[TrainingRows]:
+    """The training rows, binned and counted on the estimator's backend."""
     check_parameters(estimator.get_params(deep=False))
     refuse_dask(X)
     inputs = Inputs(X, y, sample_weight)
@@ -121,10 +125,15 @@ def binned_rows(
         training.open_backends(estimator.backend, _ROUNDS_PER_LEVEL * levels, upload=False)
         training.learn_bins(estimator._binning(), type(estimator).__name__)
         schema, edges = training.dataset.schema, training.dataset.edges
-        [(rows, bins)] = training.shards.ask(partial(bin_by_class, edges=edges))
-        binned = BinnedRows(schema, edges, rows, bins)
-        ground = Ground(binned, estimator.criterion, estimator.min_samples_leaf)
-        yield binned, ground, training.backend_name
+        [(by_class, bins)] = training.shards.ask(partial(bin_by_class, edges=edges))
+
+        units = class_units(training.dataset.totals.weights())
+        weights = stored_weights(by_class, units)
+        rows = open_tree_rows(training.backend, bins, edges.offsets, weights)
+        class_runs = Runs.end_to_end(np.diff(by_class.bounds))
+        sums = rows.add_up(class_runs)
+        root = Root(by_class.classes, Features(schema, edges, sums / units[:, None]), units, sums)
+        yield TrainingRows(root, rows, class_runs, training.backend_name)
 
 
 class DecisionStumpClassifier(TreeClassifier):

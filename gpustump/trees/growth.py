@@ -1,135 +1,162 @@
-"""Growing a greedy tree: the choice of a split, repeated in every branch."""
+"""Growing a greedy tree, one level at a time."""
 
-import math
-from collections.abc import Iterator, Sequence
-from functools import lru_cache, reduce
-from itertools import compress, count, pairwise
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 
-from gpustump.backends.interface import Span
-from gpustump.data.arrays import Floats, Integers, starts_of
+from gpustump.backends.tree_rows import Runs, TreeRows
+from gpustump.data.arrays import Flags, Integers, starts_of
 from gpustump.model.tree import Fork, Tree
-from gpustump.trees.histograms import ClassSums
-from gpustump.trees.nodes import BinnedRows, Division, Ground, NodeSearch
+from gpustump.trees.histograms import Histograms
+from gpustump.trees.root import Root
+from gpustump.trees.search import BestSplits, NodeSearch, SplitRules
 
-_BATCH_CELLS = 1 << 19  # of the histograms that one call to the backend fills
-_CACHED_COLUMNS = 256
-
-
-class _Node(NamedTuple):
-    """A node that is still to be split."""
-
-    number: int
-    depth: int
-    rows: Integers  # rising places among the examples, and so sorted by class
-    sums: ClassSums
+_BATCH_BINS = 1 << 19  # in all the histograms of the nodes that are searched together
 
 
-class _Family(NamedTuple):
-    """A node just split, with at least one child that is to be split in turn."""
+@dataclass(frozen=True, eq=False)
+class TrainingRows:
+    """The rows that a tree is grown on, sorted by class."""
 
-    parent: _Node
-    first_child: int
-    rows: list[Integers]  # of each child
-    classes: list[list[int]]  # that each child has
-    growing: list[int]  # the branches whose children are to be split
-    counted: list[int]  # the branches whose rows the backend must add up
+    root: Root
+    rows: TreeRows
+    class_runs: Runs
+    backend: str  # its name
 
 
-def grow_tree(binned: BinnedRows, ground: Ground, max_depth: int | None) -> Tree:
+@dataclass(frozen=True, eq=False)
+class _Level:
+    """The nodes of one depth that may be split. Each has a run of rows for each of its classes."""
+
+    runs: Runs
+    nodes: Integers  # (runs,), rising
+    classes: Integers  # (runs,), rising within a node
+    known_sums: dict[int, Integers]  # by run, for those whose rows have been added up
+
+
+def grow_tree(training: TrainingRows, rules: SplitRules, max_depth: int | None) -> Tree:
     """Split every node that is impure, has a candidate, and is less than `max_depth` deep."""
-    return _Growth(binned, ground, max_depth or math.inf).run()
+    root, rows = training.root, training.rows
+    offsets, classes = root.features.edges.offsets, np.arange(len(root.classes))
+    level = _Level(training.class_runs, np.zeros_like(classes), classes, dict(enumerate(root.sums)))
+    forks: list[Fork] = []
+    counts = [root.features.class_sizes[None]]
+    n_nodes = 1
+    for depth in count(1):
+        splits = _best_splits(level, rows, rules, offsets)
+        first_children = n_nodes + starts_of(splits.n_branches)
+        forks += _forks(splits, first_children, offsets)
+        counts.append(splits.counts)
+        n_nodes = int(first_children[-1])
+
+        is_impure = np.count_nonzero(splits.counts, axis=1) > 1
+        if depth == max_depth or not is_impure.any():
+            break
+        level = _next_level(level, rows, splits, first_children, is_impure)
+    return Tree(root.classes, root.features, forks, np.concatenate(counts))
 
 
-class _Growth:
-    def __init__(self, binned: BinnedRows, ground: Ground, max_depth: float) -> None:
-        self._bins, self._examples = binned.bins, binned.examples
-        self._ground = ground
-        self._max_depth = max_depth
-        self._batch = max(1, _BATCH_CELLS // ground.root.sums.size)
-        self._column = lru_cache(_CACHED_COLUMNS)(
-            lambda feature: np.ascontiguousarray(binned.bins.column(feature))
+def _best_splits(level: _Level, rows: TreeRows, rules: SplitRules, offsets: Integers) -> BestSplits:
+    """The best split of each of the level's nodes that has one."""
+    found = []
+    for run_numbers in _batches(level, offsets[-1]):
+        sums = _add_up(level, rows, run_numbers)
+        search = NodeSearch(rules, Histograms.of(level.classes[run_numbers], sums, offsets))
+        splits = search.splits(search.best_by_node())
+        found.append(replace(splits, nodes=level.nodes[run_numbers[0, splits.nodes]]))
+    return BestSplits.join(found)
+
+
+def _batches(level: _Level, n_bins: int) -> Iterator[Integers]:
+    """The runs of each batch of nodes, (ranks, nodes), with -1 where a node has fewer classes.
+
+    A batch shares the cost of calling NumPy. Nodes with about as many classes go together.
+    """
+    _, first_runs, n_classes = np.unique(level.nodes, return_index=True, return_counts=True)
+    waiting = np.argsort(-n_classes, kind="stable")
+    while len(waiting):
+        ranks = np.arange(n_classes[waiting[0]])[:, None]
+        size = max(1, _BATCH_BINS // (len(ranks) * n_bins))
+        batch, waiting = waiting[:size], waiting[size:]
+        yield np.where(ranks < n_classes[batch], first_runs[batch] + ranks, -1)
+
+
+def _add_up(level: _Level, rows: TreeRows, run_numbers: Integers) -> Integers:
+    """The stored weights of a batch, (ranks, nodes, bins)."""
+    numbers = run_numbers.ravel()
+    runs = level.runs[numbers]
+    known_places = np.flatnonzero(np.isin(numbers, list(level.known_sums)))
+    runs.sizes[numbers < 0] = 0
+    runs.sizes[known_places] = 0
+    sums = rows.add_up(runs)
+    for place in known_places.tolist():
+        sums[place] = level.known_sums[numbers[place]]
+
+    # Keep the sums of long runs, for `_sums_by_subtraction`.
+    for place in np.flatnonzero(runs.sizes >= 2 * rows.rows_worth_a_histogram).tolist():
+        level.known_sums[int(numbers[place])] = sums[place].copy()
+    return sums.reshape(*run_numbers.shape, -1)
+
+
+def _forks(splits: BestSplits, first_children: Integers, offsets: Integers) -> list[Fork]:
+    nodes, features = splits.nodes.tolist(), splits.features.tolist()
+    n_bins = (offsets[splits.features + 1] - offsets[splits.features]).tolist()
+    bounds = first_children.tolist()
+    return [
+        Fork(
+            nodes[split],
+            features[split],
+            splits.branch_of_bin[split, : n_bins[split]],
+            range(bounds[split], bounds[split + 1]),
         )
-        self._forks: list[Fork] = []
-        self._counts: list[Floats] = [ground.features.class_sizes[None]]
-        self._n_nodes = 1
-
-    def run(self) -> Tree:
-        # Taking the newest nodes first keeps few histograms alive, and taking several at once
-        # shares the cost of calling NumPy and the backend.
-        root = dict(enumerate(self._ground.root.sums[:, 0]))
-        waiting = [_Node(0, 0, np.arange(len(self._examples.rows)), root)]
-        while waiting:
-            waiting, batch = waiting[: -self._batch], waiting[-self._batch :]
-            splits = (self._split(batch[place], split) for place, split in self._search(batch))
-            families = list(filter(None, splits))
-            sums = self._add_up([family.rows[b] for family in families for b in family.counted])
-            for family in families:
-                waiting += _children(family, sums)
-        counts = np.concatenate(self._counts)
-        return Tree(self._examples.classes, self._ground.features, self._forks, counts)
-
-    def _search(self, nodes: Sequence[_Node]) -> list[tuple[int, Division]]:
-        """The best split of each node that has one, with that node's place in the list."""
-        strip = self._ground.root.for_nodes([node.sums for node in nodes]).narrowed()
-        return NodeSearch(self._ground, strip).best() if len(strip.features) else []
-
-    def _split(self, node: _Node, division: Division) -> _Family | None:
-        """Record the node's split."""
-        feature, branch_of_bin, counts = division
-        children = range(self._n_nodes, self._n_nodes + len(counts))
-        self._n_nodes = children.stop
-        self._forks.append(Fork(node.number, feature, branch_of_bin, children))
-        self._counts.append(counts)
-
-        classes = [list(compress(count(), weights)) for weights in counts.tolist()]
-        growing = [branch for branch, own in enumerate(classes) if len(own) > 1]
-        if node.depth + 1 >= self._max_depth or not growing:
-            return None
-        rows = self._partition(node.rows, division)
-        # The largest child's histogram is its parent's less its siblings'.
-        largest = max(range(len(rows)), key=lambda branch: len(rows[branch]))
-        counted = [b for b in range(len(rows)) if b != largest] if largest in growing else growing
-        return _Family(node, children.start, rows, classes, growing, counted)
-
-    def _partition(self, rows: Integers, division: Division) -> list[Integers]:
-        branches = division.branch_of_bin.take(self._column(division.feature).take(rows))
-        if len(division.counts) == 2:
-            return [rows.compress(branches == 0), rows.compress(branches == 1)]
-        rows, stops = rows[branches.argsort(kind="stable")], np.bincount(branches).cumsum().tolist()
-        return [rows[start:stop] for start, stop in pairwise([0, *stops])]
-
-    def _add_up(self, groups: Sequence[Integers]) -> Iterator[Integers]:
-        """For each group of rows, yield the sums[bin] of each class that it has."""
-        for start in range(0, len(groups), self._batch):
-            batch = groups[start : start + self._batch]
-            bounds = np.array([rows.searchsorted(self._examples.bounds) for rows in batch])
-            lengths = bounds[:, 1:] - bounds[:, :-1]  # (groups, classes)
-            runs = lengths.nonzero()
-            units = self._ground.units[runs[1]]
-            yield from self._weigh(np.concatenate(batch), lengths[runs], units)[: len(units)]
-
-    def _weigh(self, rows: Integers, lengths: Integers, units: Floats) -> Integers:
-        """The sums[run, bin] of consecutive runs of rows that have one class each."""
-        if len(lengths) % 2:  # A booster has two labels, so it serves two runs.
-            lengths, units = np.append(lengths, 0), np.append(units, 1.0)
-        bounds = starts_of(lengths).tolist()
-        spans = list(map(Span, bounds[::2], bounds[1::2], bounds[2::2], bounds[2::2]))
-        weights = None if self._examples.weights is None else self._examples.weights[rows]
-        sums = self._bins.take(rows).weigh(spans, weights, units.reshape(-1, 2)).histograms()
-        return sums.reshape(len(lengths), -1)
+        for split in range(len(nodes))
+    ]
 
 
-def _children(family: _Family, sums: Iterator[Integers]) -> Iterator[_Node]:
-    """The children that are to be split. `sums` yields the counted branches', class by class."""
-    parent = family.parent
-    counted = {b: {c: next(sums) for c in family.classes[b]} for b in family.counted}
+def _next_level(
+    level: _Level, rows: TreeRows, splits: BestSplits, first_children: Integers, is_impure: Flags
+) -> _Level:
+    """Divide the rows of the nodes that were split, and keep those of the impure children."""
+    first_runs = level.nodes.searchsorted(splits.nodes)
+    n_runs = level.nodes.searchsorted(splits.nodes, "right") - first_runs
+    split_of_parent, parents = Runs(first_runs, n_runs).places()
+    n_branches = splits.n_branches[split_of_parent]
+    features, tables = splits.features[split_of_parent], splits.branch_of_bin[split_of_parent]
+    parts = rows.divide(level.runs[parents], features, tables, n_branches)
 
-    def rest(c: int) -> Integers:
-        return reduce(np.subtract, [own[c] for own in counted.values() if c in own], parent.sums[c])
+    parent_of_part, nodes = Runs(first_children[split_of_parent], n_branches).places()
+    is_kept = is_impure[nodes - first_children[0]] & (parts.sizes > 0)
+    kept = np.flatnonzero(is_kept)
+    kept = kept[nodes[kept].argsort(kind="stable")]
 
-    for branch in family.growing:
-        own = counted.get(branch) or {c: rest(c) for c in family.classes[branch]}
-        yield _Node(family.first_child + branch, parent.depth + 1, family.rows[branch], own)
+    first_parts = starts_of(n_branches)
+    families = [
+        (level.known_sums[parents[place]], np.arange(first_parts[place], first_parts[place + 1]))
+        for place in np.flatnonzero(np.isin(parents, list(level.known_sums))).tolist()
+    ]
+    part_sums = _sums_by_subtraction(rows, parts, is_kept, families)
+    known_runs = np.flatnonzero(np.isin(kept, list(part_sums))).tolist()
+    known_sums = {run: part_sums[kept[run]] for run in known_runs}
+    return _Level(
+        parts[kept], nodes[kept], level.classes[parents[parent_of_part[kept]]], known_sums
+    )
+
+
+def _sums_by_subtraction(
+    rows: TreeRows, parts: Runs, is_kept: Flags, families: list[tuple[Integers, Integers]]
+) -> dict[int, Integers]:
+    """Spare adding up the largest part of a long run: its sums are the run's less the others'.
+
+    A family is a run's sums and the numbers of its parts. Returns the sums of some parts.
+    """
+    found = {}
+    for parent_sums, family in families:
+        largest = family[parts.sizes[family].argmax()]
+        if is_kept[largest] and parts.sizes[largest] >= len(family) * rows.rows_worth_a_histogram:
+            others = family[family != largest]
+            sums = rows.add_up(parts[others])
+            found.update(zip(others.tolist(), sums, strict=True))
+            found[int(largest)] = parent_sums - sums.sum(axis=0)
+    return found

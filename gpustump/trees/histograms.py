@@ -1,76 +1,55 @@
-"""The histograms of many nodes of a tree, arranged so that one scan serves them all."""
+"""The histograms of many nodes of a tree, arranged so that one search serves them all."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpustump.data.arrays import Flags, Integers, starts_of
-
-ClassSums: TypeAlias = dict[int, Integers]
-"""A node's stored weight in every bin, for each class that it has, in order."""
-
-
-@dataclass(frozen=True, eq=False)
-class Strip:
-    """Several nodes' histograms end to end, as if they were more features of one table.
-
-    A feature has only the bins that its node occupies, and then its bin for missing values.
-    """
-
-    classes: Integers  # (classes, nodes), as in Histograms
-    totals: Integers  # (classes, nodes)
-    nodes: Integers  # of each feature, rising
-    features: Integers  # their numbers in the table
-    offsets: Integers  # where each feature starts among the cells, then their number
-    bins: Integers  # of each cell, within its feature
-    sums: Integers  # (classes, cells)
-
-    def only(self, wanted: Flags) -> "Strip":
-        """Some of the features."""
-        n_cells = np.diff(self.offsets)
-        cells = np.flatnonzero(wanted.repeat(n_cells))
-        kept = self.nodes[wanted], self.features[wanted], starts_of(n_cells[wanted])
-        return Strip(self.classes, self.totals, *kept, self.bins[cells], self.sums.take(cells, 1))
+from gpustump.data.arrays import Flags, Integers
 
 
 @dataclass(frozen=True, eq=False)
 class Histograms:
-    """The stored weights of some nodes, each of which lists only the classes that it has.
+    """A histogram for each node and each feature that varies in it, end to end.
 
-    Shorter lists are filled out with class 0 and no weight.
+    Deep nodes have few rows, so what they lack is left out. A histogram has a cell for each bin
+    that its node occupies, and then one for missing values. A node lists only its own classes, and
+    a class's place in that list is its rank. Shorter lists are filled out with no weight.
     """
 
-    offsets: Integers  # as in Edges
-    feature_of_bin: Integers
-    classes: Integers  # (classes, nodes)
-    sums: Integers  # (classes, nodes, bins)
+    classes: Integers  # (ranks, nodes)
+    totals: Integers  # (ranks, nodes), of stored weights
+    nodes: Integers  # (histograms,), rising
+    features: Integers  # (histograms,), rising within a node
+    offsets: Integers  # where each histogram starts among the cells, then their number
+    bins: Integers  # (cells,), within the feature
+    sums: Integers  # (ranks, cells), of stored weights
 
-    def for_nodes(self, nodes: Sequence[ClassSums]) -> "Histograms":
-        """Those of other nodes of the same tree."""
-        classes = np.zeros((max(map(len, nodes)), len(nodes)), np.int64)
-        sums = np.zeros((*classes.shape, self.offsets[-1]), np.int64)
-        for node, by_class in enumerate(nodes):
-            for rank, own in enumerate(by_class.items()):
-                classes[rank, node], sums[rank, node] = own
-        return replace(self, classes=classes, sums=sums)
+    @classmethod
+    def of(cls, classes: Integers, sums: Integers, table_offsets: Integers) -> "Histograms":
+        """From the stored weights in all the table's bins, (ranks, nodes, bins)."""
+        n_ranks, _, n_bins = sums.shape
+        feature_of_bin = np.arange(len(table_offsets) - 1).repeat(np.diff(table_offsets))
+        missing_bin_of_bin = table_offsets[feature_of_bin + 1] - 1
+        totals = sums[:, :, : table_offsets[1]].sum(axis=2)
 
-    def narrowed(self) -> Strip:
-        """Without the bins and features that play no part in a split."""
-        classes, sums, missing_bins = self.classes, self.sums, self.offsets[1:] - 1
-        totals = sums[:, :, : self.offsets[1]].sum(axis=2)
-        # A bin that holds all of a node's rows belongs to a feature that cannot split it.
+        # A bin that holds all of a node's rows belongs to a feature that does not vary.
         kept = sums.any(axis=0) & (sums != totals[:, :, None]).any(axis=0)
         nodes, bins = _where(kept)
-        kept[nodes, missing_bins.take(self.feature_of_bin.take(bins))] = True
+        kept[nodes, missing_bin_of_bin.take(bins)] = True
 
         nodes, bins = _where(kept)
-        sums = sums.reshape(len(sums), -1).take(nodes * kept.shape[1] + bins, axis=1)
-        features = self.feature_of_bin.take(bins)
-        lasts = np.flatnonzero(bins == missing_bins.take(features))
-        offsets, bins = np.append(0, lasts + 1), bins - self.offsets.take(features)
-        return Strip(classes, totals, nodes[lasts], features[lasts], offsets, bins, sums)
+        kept_sums = sums.reshape(n_ranks, -1).take(nodes * n_bins + bins, axis=1)
+        last_cells = np.flatnonzero(bins == missing_bin_of_bin.take(bins))
+        features = feature_of_bin.take(bins)
+        return cls(
+            classes,
+            totals,
+            nodes[last_cells],
+            features[last_cells],
+            offsets=np.append(0, last_cells + 1),
+            bins=bins - table_offsets.take(features),
+            sums=kept_sums,
+        )
 
 
 def _where(flags: Flags) -> tuple[Integers, Integers]:

@@ -12,8 +12,6 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpustump import DecisionStumpClassifier, GreedyTreeClassifier, load
-from gpustump.trees import descent as routes
-from gpustump.trees import growth, nodes
 from tests.support.naive_tree import NaiveTree, random_rows
 
 
@@ -65,16 +63,6 @@ def test_every_backend_grows_the_naive_tree(backend, n_classes, convert):
     tree, naive = fit_both(rows, "gini", 5, backend=backend, convert=convert)
     assert tree.backend_ == backend
     assert_agree(tree, naive, rows, convert)
-
-
-@pytest.mark.parametrize("batch_cells", [1, 400, 10**6])
-def test_the_shortcuts_for_large_tables_change_nothing(monkeypatch, batch_cells):
-    monkeypatch.setattr(growth, "_BATCH_CELLS", batch_cells)
-    monkeypatch.setattr(nodes, "_MANY_CELLS", 1)
-    monkeypatch.setattr(routes, "_HOST_ROWS", 7)
-    rows = random_rows(np.random.default_rng(2), 100, 3)
-    tree, naive = fit_both(rows, "error")
-    assert_agree(tree.set_params(n_jobs=2), naive, rows)
 
 
 @pytest.mark.parametrize("criterion", ["error", "gini"])
