@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.choice import open_backend
+from gpustump.backends.choice import open_backend, scoring_backend
 from gpustump.backends.tree_rows import Runs, open_tree_rows
 from gpustump.base import Classifier
 from gpustump.boosting.by_class import bin_by_class, check_weight_count
@@ -18,15 +18,18 @@ from gpustump.data.arrays import Array, Floats, namespace, to_host
 from gpustump.data.categories import Binning
 from gpustump.data.partition import Inputs
 from gpustump.data.source import refuse_dask
+from gpustump.data.table import Table
 from gpustump.explain.rules import tree_rules, tree_splits
 from gpustump.explain.splits import Split, describe_no_split
 from gpustump.model.features import Features
 from gpustump.model.scoring import warn_of_new_gaps
 from gpustump.model.tree import Tree
 from gpustump.parameters import check_parameters
+from gpustump.trees.descent import descend
 from gpustump.trees.growth import TrainingRows, grow_tree
 from gpustump.trees.pruning import is_large, prune
 from gpustump.trees.root import Root, class_units, stored_weights
+from gpustump.trees.routes import routes_of
 from gpustump.trees.search import SplitRules
 
 _ROUNDS_PER_LEVEL = 4  # of boosting, that take about as long as one level of a tree
@@ -95,17 +98,24 @@ class TreeClassifier(Classifier):
 
     def _look_up(self, by_node: NDArray[Any], X: Any) -> Array:
         tree = self._tree()
-        table, columns = self._scorer().read(tree.features.schema, X, tree.routes.used)
-        # The descent needs no kernel, only a backend's threads or device.
-        name = "numpy" if table.device is None else "cupy"
-        with open_backend(name, self.n_jobs, table.device) as backend:
-            ends, saw_missing = tree.routes.descend(table, columns, backend.threads.map)
+        routes, features = routes_of(tree), tree.features
+        table, columns = self._scorer().read(features.schema, X, routes.used)
+        with open_backend(self._descending_backend(table), self.n_jobs, table.device) as backend:
+            ends, saw_missing = descend(routes, table, columns, backend)
             result = namespace(ends).asarray(by_node).take(ends, axis=0)
+
+        missing_bins = features.edges.offsets[routes.used + 1] - 1
+        without_gaps = routes.used[features.sizes[missing_bins] == 0]
         outcome = "those rows take the class shares of the node that asks for the value"
-        features, used = tree.features, tree.routes.used
-        without_gaps = used[features.sizes[features.edges.offsets[used + 1] - 1] == 0]
-        warn_of_new_gaps(features.schema, used, saw_missing, without_gaps, outcome)
+        warn_of_new_gaps(features.schema, routes.used, saw_missing, without_gaps, outcome)
         return result
+
+    def _descending_backend(self, table: Table) -> str:
+        """Rows are scored where they are."""
+        if table.device is not None:
+            return "cupy"
+        name = "auto" if self.backend == "cupy" else self.backend
+        return scoring_backend(name, None, table.n_rows * min(self._tree().depth, _USUAL_DEPTH))
 
 
 @contextmanager
@@ -121,7 +131,7 @@ def training_rows(
     ) as training:
         training.shards.tell(check_weight_count)
         levels = min(estimator.max_depth or _USUAL_DEPTH, _USUAL_DEPTH)
-        # Most of a tree's work is the host's, so a GPU would not repay its start.
+        # The host searches every node for its split, so a GPU would not repay its start.
         training.open_backends(estimator.backend, _ROUNDS_PER_LEVEL * levels, upload=False)
         training.learn_bins(estimator._binning(), type(estimator).__name__)
         schema, edges = training.dataset.schema, training.dataset.edges

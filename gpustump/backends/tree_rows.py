@@ -34,7 +34,8 @@ class Runs:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __getitem__(self, chosen: Any) -> "Runs":
+    def __getitem__(self, chosen: Integers) -> "Runs":
+        """A copy of the runs with these numbers."""
         return Runs(self.starts[chosen], self.sizes[chosen])
 
     def places(self, xp: Any = np) -> tuple[Array, Array]:

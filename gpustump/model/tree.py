@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.model.features import Features
-from gpustump.trees.descent import Routes
 
 _TIE = 1e-12  # Shares this close differ only by the rounding of sample weights.
 
@@ -50,11 +49,6 @@ class Tree:
         for fork in self.forks:
             depths += [depths[fork.node] + 1] * len(fork.children)
         return max(depths)
-
-    @cached_property
-    def routes(self) -> Routes:
-        """The forks, in the form that rows descend."""
-        return Routes.of(self.features, self.forks, len(self.counts), self.depth)
 
     @property
     def used_features(self) -> Integers:

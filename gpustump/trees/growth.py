@@ -151,7 +151,7 @@ def _sums_by_subtraction(
 
     A family is a run's sums and the numbers of its parts. Returns the sums of some parts.
     """
-    found = {}
+    found: dict[int, Integers] = {}
     for parent_sums, family in families:
         largest = family[parts.sizes[family].argmax()]
         if is_kept[largest] and parts.sizes[largest] >= len(family) * rows.rows_worth_a_histogram:

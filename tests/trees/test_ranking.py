@@ -1,6 +1,7 @@
 """Ranking each feature's best split."""
 
 import pickle
+import pickletools
 
 import numpy as np
 import pandas as pd
@@ -67,6 +68,16 @@ def test_columns_with_no_allowed_split_keep_their_order():
             (0, "always: 0"),
             (1, "always: 0"),
         ]
+
+
+@pytest.mark.parametrize("criterion", ["error", "gini"])
+def test_a_pickled_ranking_is_equal_and_names_no_inner_class(criterion):
+    cells, labels, weights = zip(*random_rows(np.random.default_rng(0), 60, 3), strict=True)
+    ranking = rank_splits(cells, labels, np.sqrt(weights), criterion=criterion, min_samples_leaf=9)
+    stored = pickle.dumps(ranking)
+    assert list(pickle.loads(stored)) == list(ranking)
+    texts = {value for _, value, _ in pickletools.genops(stored) if isinstance(value, str)}
+    assert {text for text in texts if text.startswith("gpustump.")} == {"gpustump.ranking"}
 
 
 def test_a_wide_ranking_prints_its_head_and_can_be_pickled():

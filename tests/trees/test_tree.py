@@ -65,8 +65,43 @@ def test_every_backend_grows_the_naive_tree(backend, n_classes, convert):
     assert_agree(tree, naive, rows, convert)
 
 
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_a_table_of_many_blocks_and_threads_equals_scikit_learn(convert):
+    random = np.random.default_rng(0)
+    X = random.integers(255, size=(70_000, 35)).astype(np.float32)
+    y = (X[:, 0] + X[:, 34] + random.integers(200, size=len(X))) // 240
+    weights = random.uniform(1, 2, len(X))
+    theirs = DecisionTreeClassifier(max_depth=3, random_state=0).fit(X, y, weights)
+    for backend in ("numpy", "numba"):
+        ours = GreedyTreeClassifier(3, "gini", backend=backend, n_jobs=2).fit(
+            convert(X), y, weights
+        )
+        assert_allclose(ours.predict_proba(convert(X)), theirs.predict_proba(X))
+
+
+def test_a_level_too_wide_to_search_at_once_equals_the_naive_tree():
+    rows = random_rows(np.random.default_rng(2), 40, 3, categories=None)
+
+    def with_empty_columns(cells):
+        return sparse.hstack([as_sparse(cells), sparse.csr_array((len(cells), 40_000))], "csr")
+
+    assert_agree(*fit_both(rows, "error", convert=with_empty_columns), rows, with_empty_columns)
+
+
+@pytest.mark.filterwarnings("ignore:column")
+def test_every_backend_numbers_the_nodes_alike_and_sends_new_rows_to_the_same(backend):
+    random = np.random.default_rng(4)
+    rows, new_rows = random_rows(random, 150, 3), random_rows(random, 600, 3, categories="abcdz")
+    tree, naive = fit_both(rows, "error", backend=backend)
+    assert_agree(tree, naive, new_rows)
+    on_numpy, _ = fit_both(rows, "error")
+    cells = [row.cells for row in new_rows]
+    assert tree.splits_ == on_numpy.splits_
+    assert_array_equal(tree.apply(cells), on_numpy.apply(cells))
+
+
 @pytest.mark.parametrize("criterion", ["error", "gini"])
-def test_nodes_scanned_together_keep_their_own_classes_and_scale(criterion):
+def test_nodes_searched_together_keep_their_own_classes_and_scale(criterion):
     rows = random_rows(np.random.default_rng(3), 150, 12)
     rows = [row._replace(weight=row.weight * 3 ** (row.label % 4)) for row in rows]
     assert_agree(*fit_both(rows, criterion), rows)
@@ -166,14 +201,18 @@ def test_an_unseen_category_stops_at_its_node(loans):
     assert_allclose(loans.predict_proba(row), [[3 / 1005.5, 1002.5 / 1005.5]])
 
 
-def test_a_new_gap_stops_at_its_node_with_a_warning(loans):
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_a_new_gap_stops_at_its_node_with_a_warning(loans, backend):
+    loans.set_params(backend=backend)
     row = pd.DataFrame({"credit": ["poor"], "income": [np.nan]})
     with pytest.warns(UserWarning, match=r"\['income'\] have missing values.*class shares"):
         assert_allclose(loans.predict_log_proba(row), np.log([[2 / 3, 1 / 3]]))
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_gap_that_no_fork_asks_about_is_no_cause_for_warning(loans):
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_a_gap_that_no_fork_asks_about_is_no_cause_for_warning(loans, backend):
+    loans.set_params(backend=backend)
     row = pd.DataFrame({"credit": ["good"], "income": [np.nan]})
     assert loans.predict_log_proba(row).tolist() == [[-np.inf, 0]]
 
@@ -223,9 +262,10 @@ EDGE_VALUES = np.array([-np.inf, -1, -1e-45, 0, 1e-45, 1, 1 + 2**-23, np.inf, np
 
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_neighbouring_and_extreme_values_are_separated(dtype, order):
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_neighbouring_and_extreme_values_are_separated(backend, dtype, order):
     X, y = np.array(np.c_[np.zeros(9), EDGE_VALUES], dtype, order=order), np.arange(9)
-    assert_array_equal(GreedyTreeClassifier(None).fit(X, y).predict(X), y)
+    assert_array_equal(GreedyTreeClassifier(None, backend=backend).fit(X, y).predict(X), y)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -242,6 +282,7 @@ def test_gpu_input_gives_gpu_probabilities(cupy, order):
 def test_gpu_input_may_have_categories(cupy):
     X = cupy.asarray(np.array([[5.0], [6.0], [7.0], [8.0]]))
     stump = DecisionStumpClassifier(categorical_features=[0]).fit(X[:3], [0, 1, 0])
+    assert stump.backend_ == "cupy"
     assert_allclose(stump.predict_proba(X).get()[:, 1], [0, 1, 0, 1 / 3])
 
 

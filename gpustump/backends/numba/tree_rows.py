@@ -1,17 +1,23 @@
-"""A tree's rows on the host, added up by compiled loops."""
+"""A tree's rows on the host, added up and divided by compiled loops."""
 
 import numpy as np
 from numba import int64, uint64
 
 from gpustump.backends.dense import DenseBins
 from gpustump.backends.interface import Backend
-from gpustump.backends.numba.compiler import compiled, readable
+from gpustump.backends.numba.compiler import compiled, inlined, readable
+from gpustump.backends.numba.intrinsics import prefetch
 from gpustump.backends.numpy.tree_rows import DenseRows, SparseRows
 from gpustump.backends.sparse import SparseBins
 from gpustump.backends.tree_rows import Runs, TreeRows
-from gpustump.data.arrays import Bytes, Integers
+from gpustump.data.arrays import Bytes, Integers, starts_of
+from gpustump.data.edges import MAX_BINS
+
+_BLOCK_ROWS, _TILE = 8192, 32  # A tile is the features whose histograms stay in cache together.
+_AHEAD = 12  # A run's rows lie scattered, so each is fetched this many rows early.
 
 _INTEGERS = readable(np.int64, 1)
+_BYTES = readable(np.uint8, 2)
 _RUNS = (_INTEGERS,) * 4  # order, weights, starts and sizes
 
 
@@ -25,14 +31,45 @@ def add_dense(
     sums: Integers,
 ) -> None:
     """Add each row's weight to sums[run, bin], for its bin of every feature."""
+    n_features = by_row.shape[1]
     for run in range(len(starts)):
-        histogram = sums[run]
-        for place in range(starts[run], starts[run] + sizes[run]):
-            row = order[place]
-            bins, weight = by_row[row], weights[row]
-            for feature in range(len(bins)):
-                # An unsigned index spares the check for a negative one.
-                histogram[uint64(offsets[feature] + bins[feature])] += weight
+        stop = starts[run] + sizes[run]
+        for start in range(starts[run], stop, _BLOCK_ROWS):
+            rows = order[start : min(start + _BLOCK_ROWS, stop)]
+            for first in range(0, n_features, _TILE):
+                tile = uint64(first), uint64(min(first + _TILE, n_features))
+                _add_tile(by_row, offsets, rows, weights, tile, sums[run])
+
+
+@inlined
+def _add_tile(
+    by_row: Bytes,
+    offsets: Integers,
+    rows: Integers,
+    weights: Integers,
+    tile: tuple[int, int],
+    histogram: Integers,
+) -> None:
+    """Indices are unsigned, which spares the check for a negative one."""
+    first, stop = tile
+    # Where every feature has all its bins, as continuous ones do, no offset need be loaded.
+    is_full = offsets[stop] - offsets[first] == MAX_BINS * (stop - first)
+    tile_histogram = histogram[offsets[first] :]
+    for place in range(len(rows)):
+        upcoming = uint64(rows[min(place + _AHEAD, len(rows) - 1)])
+        upcoming_cell = upcoming * uint64(by_row.shape[1])
+        prefetch(weights, upcoming)
+        prefetch(by_row, upcoming_cell + first)
+        prefetch(by_row, upcoming_cell + stop - uint64(1))
+
+        row = uint64(rows[place])
+        weight = weights[row]
+        if is_full:
+            for member in range(stop - first):
+                tile_histogram[uint64(MAX_BINS) * member + by_row[row, first + member]] += weight
+        else:
+            for feature in range(first, stop):
+                histogram[uint64(offsets[feature]) + by_row[row, feature]] += weight
 
 
 def add_sparse(
@@ -50,15 +87,64 @@ def add_sparse(
         for place in range(starts[run], starts[run] + sizes[run]):
             row = order[place]
             weight = weights[row]
-            for entry in range(row_starts[row], row_starts[row + 1]):
+            for entry in range(uint64(row_starts[row]), uint64(row_starts[row + 1])):
                 histogram[cells[entry]] += weight
             histogram[-1] += weight
 
 
+def divide_dense(
+    by_row: Bytes,
+    order: Integers,
+    starts: Integers,
+    sizes: Integers,
+    features: Integers,
+    branch_of_bin: Bytes,
+    first_parts: Integers,
+    part_sizes: Integers,
+    new_order: Integers,
+) -> None:
+    """Copy each run's rows to `new_order`, branch by branch, and count those of each branch.
+
+    Run r's branches have the `part_sizes` from `first_parts[r]` to `first_parts[r + 1]`.
+    """
+    branches = np.empty(len(new_order), np.uint8)
+    next_places = np.empty(branch_of_bin.shape[1], np.int64)
+    n_placed = 0
+    for run in range(len(starts)):
+        rows = order[starts[run] : starts[run] + sizes[run]]
+        column, table = by_row[:, features[run]], branch_of_bin[run]
+        branch_sizes = part_sizes[first_parts[run] : first_parts[run + 1]]
+        for place in range(len(rows)):
+            branches[place] = table[column[uint64(rows[place])]]
+        for place in range(len(rows)):
+            branch_sizes[branches[place]] += 1
+
+        for branch in range(len(branch_sizes)):
+            next_places[branch] = n_placed
+            n_placed += branch_sizes[branch]
+        for place in range(len(rows)):
+            branch = branches[place]
+            new_order[uint64(next_places[branch])] = rows[place]
+            next_places[branch] += 1
+
+
 class _DenseRows(DenseRows):
     def _add(self, runs: Runs, sums: Integers) -> None:
-        add = compiled(add_dense, readable(np.uint8, 2), _INTEGERS, *_RUNS, int64[:, ::1])
+        add = compiled(add_dense, _BYTES, _INTEGERS, *_RUNS, int64[:, ::1])
         add(self._by_row, self._offsets, self._order, self._weights, runs.starts, runs.sizes, sums)
+
+    def divide(
+        self, runs: Runs, features: Integers, branch_of_bin: Bytes, n_branches: Integers
+    ) -> Runs:
+        first_parts = starts_of(n_branches)
+        part_sizes = np.zeros(first_parts[-1], np.int64)
+        new_order = np.empty(runs.sizes.sum(), np.int64)
+        inputs = _BYTES, *(_INTEGERS,) * 4, _BYTES, _INTEGERS
+        divide = compiled(divide_dense, *inputs, int64[::1], int64[::1])
+        rows = self._by_row, self._order, runs.starts, runs.sizes
+        divide(*rows, features, branch_of_bin, first_parts, part_sizes, new_order)
+        self._order = new_order
+        return Runs.end_to_end(part_sizes)
 
 
 class _SparseRows(SparseRows):
