@@ -13,7 +13,7 @@ from gpustump.trees.histograms import Histograms
 from gpustump.trees.root import Root
 from gpustump.trees.search import BestSplits, NodeSearch, SplitRules
 
-_BATCH_BINS = 1 << 19  # in all the histograms of the nodes that are searched together
+_BATCH_BINS = 1 << 18  # in all the histograms of the nodes that are searched together
 
 
 @dataclass(frozen=True, eq=False)
