@@ -29,9 +29,15 @@ CLEAR_MARGIN = 1e-9
 class Criterion(IntEnum):
     """What one branch costs, given the weight of each label in it."""
 
-    ERROR = 0  # the weight of all but the heaviest label
+    ERROR = 0  # the weight of the lighter label
     EXPONENTIAL = 1  # sqrt(W+ W-): half the exponential loss that the best output leaves
-    GINI = 2  # the branch's weight times its Gini impurity
+
+
+def is_exponential(criterion: Criterion) -> bool:
+    """Which of the two criteria a scanner is to use. Any other is refused."""
+    if criterion not in (Criterion.ERROR, Criterion.EXPONENTIAL):
+        raise ValueError(f"no scanner has the criterion {criterion!r}; use ERROR or EXPONENTIAL")
+    return criterion == Criterion.EXPONENTIAL
 
 
 class Span(NamedTuple):
@@ -68,7 +74,7 @@ class Candidates:
 class Profile(NamedTuple):
     """One feature as the latest scan saw it. The arrays are valid until the next backend call."""
 
-    histogram: Integers  # (labels, bins)
+    histogram: Integers  # (2, bins)
     costs: Floats  # (bins * 2,), of candidate 2 * bin + side; infinite where not allowed
 
 
@@ -89,7 +95,7 @@ class Scanner(Protocol):
         """From the next scan on, change the direction of a threshold that started with one."""
 
     def close(self) -> None:
-        """Let go of any threads that wait for the next scan. The weights are then spent."""
+        """Let go of any threads that wait for the next scan."""
 
 
 class Weights(Protocol):
@@ -101,15 +107,14 @@ class Weights(Protocol):
     def reweight(self, booster: int, feature: int, factors: Floats) -> None:
         """Multiply each row's weight by `factors[label, bin]`; a factor of 1 skips the row.
 
-        The work may wait for the next scan, which then serves all boosters at once. So between
-        scans call this at most once per booster, and in the boosters' order.
+        The work may wait for the next scan, which then serves all boosters at once.
         """
 
     def histograms(self) -> Integers:
         """A host copy of the histograms, (boosters, 2, bins)."""
 
     def scanner(self, candidates: Candidates, criterion: Criterion) -> Scanner:
-        """The scanner of these histograms, for the error or the exponential criterion."""
+        """The scanner of these histograms."""
 
 
 class Bins(Protocol):

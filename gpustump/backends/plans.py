@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpustump.backends.interface import Span
 from gpustump.data.arrays import Array, Floats, Integers, starts_of
@@ -21,15 +20,19 @@ PLAN = np.dtype([("factors", "f8", (2, MAX_BINS)), ("scales", "f8", 2), ("featur
 
 
 class Plans:
-    """One `PLAN` per booster, in memory that the kernels read. The first fills the histograms."""
+    """Each booster's next update, in memory that the kernels read. The first fills the histograms.
 
-    def __init__(self, records: NDArray[Any], units: Floats) -> None:
-        self.records = records
-        self.factors = records["factors"]
-        self.scales = records["scales"]
-        self.features = records["feature"]
+    The three arrays are the fields of a `PLAN`, with a row for each booster.
+    """
+
+    def __init__(self, factors: Floats, scales: Floats, features: Integers, units: Floats) -> None:
+        self.factors, self.scales, self.features = factors, scales, features
         self.factors[:] = units[:, :, None]
         self.features[:] = FILL
+
+    def is_waiting(self, booster: int) -> bool:
+        """Whether the booster has an update, which must be applied before it is given another."""
+        return self.features.item(booster) != IDLE
 
     def reweight(self, booster: int, feature: int, factors: Floats) -> None:
         """Note an update for the next launch."""

@@ -2,7 +2,7 @@
 
 #include "plan.cuh"
 
-constexpr int64 EXPONENTIAL = 1;  // Criterion in backends/interface.py
+constexpr int64 EXPONENTIAL = 1;  // is_exponential() in backends/interface.py
 constexpr int WARPS = MAX_BINS / WARP;
 
 // Integer weights of both labels.

@@ -1,19 +1,17 @@
 """A round on the device: one graph of two kernels, and one wait."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import cupy
 import numpy as np
 
 from gpustump.backends.cupy.device import address, kernel, pinned, to_device
 from gpustump.backends.cupy.kernels import SCAN, WARP
-from gpustump.backends.interface import Candidates, Criterion, Profile
+from gpustump.backends.interface import Candidates, Criterion, Profile, is_exponential
+from gpustump.backends.plans import Plans
 from gpustump.data.arrays import Array, Floats, Integers
 from gpustump.data.edges import MAX_BINS
-
-if TYPE_CHECKING:
-    from gpustump.backends.cupy.weights import CupyWeights
 
 REPORT = np.dtype(
     [("leader", "i8"), ("histogram", "i8", (2, MAX_BINS)), ("costs", "f8", 2 * MAX_BINS)]
@@ -21,11 +19,23 @@ REPORT = np.dtype(
 """`struct Report` in scan.cu."""
 
 
+class DeviceWeights(Protocol):
+    """What a scanner needs of the weights that it follows."""
+
+    plans: Plans
+    device_plans: Array
+    sums: Array  # (boosters, 2, bins + 1)
+    zero_bins: Array | None
+
+    def enqueue_update(self) -> None:
+        """Put the plans' upload and the update on the current stream."""
+
+
 class CupyScanner:
     """Applies all boosters' waiting updates and scans their histograms."""
 
     def __init__(
-        self, weights: "CupyWeights", candidates: Candidates, criterion: Criterion
+        self, weights: DeviceWeights, candidates: Candidates, criterion: Criterion
     ) -> None:
         n_boosters, n_bins = len(weights.sums), int(candidates.offsets[-1])
         n_features = len(candidates.nominal)
@@ -50,7 +60,7 @@ class CupyScanner:
             to_device(candidates.allowed),
             self._directions,
             np.float64(candidates.smoothing),
-            np.int64(criterion),
+            np.int64(is_exponential(criterion)),
             self._costs,
             cupy.empty((n_boosters, n_features)),
             cupy.zeros(n_boosters, np.uint32),

@@ -70,9 +70,9 @@ class CupyWeights:
         self._updater = updater
         self._offsets = offsets
         self.zero_bins = updater.zero_bins
-        self.plans = Plans(pinned(len(spans), PLAN), units)
-        self.reweight = self.plans.reweight
-        self.device_plans = cupy.empty(self.plans.records.nbytes, np.uint8)
+        self._host_plans = records = pinned(len(spans), PLAN)
+        self.plans = Plans(records["factors"], records["scales"], records["feature"], units)
+        self.device_plans = cupy.empty(records.nbytes, np.uint8)
         self.sums = cupy.zeros((len(spans), 2, int(offsets[-1]) + 1), np.int64)
         given = None if weights is None else to_device(weights)
         row_weights, span_table = lay_out_weights(cupy, spans, given)
@@ -83,12 +83,19 @@ class CupyWeights:
         """Put the plans' upload and the update on the current stream."""
         # CuPy's own copies refuse to be recorded in a graph.
         runtime, stream = cupy.cuda.runtime, cupy.cuda.get_current_stream().ptr
-        plans, target = self.plans.records, self.device_plans.data.ptr
+        plans, target = self._host_plans, self.device_plans.data.ptr
         runtime.memcpyAsync(
             target, plans.ctypes.data, plans.nbytes, runtime.memcpyHostToDevice, stream
         )
         update, grid, threads, shared_bytes, *_ = self._updater
         update(grid, (threads,), self._arguments, shared_mem=shared_bytes)
+
+    def reweight(self, booster: int, feature: int, factors: Floats) -> None:
+        if self.plans.is_waiting(booster):
+            self.enqueue_update()
+            cupy.cuda.get_current_stream().synchronize()  # The upload reads the plans until then.
+            self.plans.clear()
+        self.plans.reweight(booster, feature, factors)
 
     def histograms(self) -> Integers:
         self.enqueue_update()

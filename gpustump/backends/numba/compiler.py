@@ -1,13 +1,17 @@
 """Compiling kernels: one fixed signature each, on first use, and cached on disk if possible."""
 
+import inspect
+import zlib
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba import types
 
 from gpustump.backends.choice import kernel_digest
+from gpustump.backends.portable import PORTABLE_FUNCTIONS
 from gpustump.backends.threads import no_fork
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
@@ -18,6 +22,19 @@ inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper
 called = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 """For the larger parts of a kernel, which are compiled once however many places use them."""
 
+PART_OPTIONS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+"""What `called` compiles with, for parts that are registered with Numba in other ways."""
+
+_signatures: dict[Callable[..., Any], tuple[Any, ...]] = {}
+
+
+def run_compiled(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a kernel that allocates nothing, and whose arguments have the same types every time."""
+    if function not in _signatures:
+        with no_fork:
+            _signatures[function] = tuple(numba.typeof(argument) for argument in arguments)
+    return compiled(function, *_signatures[function], allocates=False)(*arguments)
+
 
 def readable(dtype: Any, n_dimensions: int, layout: str = "C") -> Any:
     """An array type that read-only and writable arrays both match; layout "A" takes any strides."""
@@ -25,12 +42,26 @@ def readable(dtype: Any, n_dimensions: int, layout: str = "C") -> Any:
 
 
 @cache
-def compiled(function: Callable[..., Any], *signature: Any) -> Any:
-    """The function's machine code for these argument types, which never compiles another form."""
+def compiled(function: Callable[..., Any], *signature: Any, allocates: bool = True) -> Any:
+    """The function's machine code for these argument types, which never compiles another form.
+
+    A kernel that allocates nothing need not count references to its arrays, and nor need its
+    parts. It then compiles much sooner, and its threads share no counters.
+    """
+    options = {**_OPTIONS, "no_cfunc_wrapper": True, "_nrt": allocates}
     # Numba names its cache after the function, and watches only the function's own file.
     function.__qualname__ = f"{function.__name__}_{kernel_digest()}"
+    if function in PORTABLE_FUNCTIONS:
+        function.__qualname__ += f"_{_portable_digest()}"
     with no_fork:
         try:
-            return numba.njit(signature, cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+            return numba.njit(signature, cache=True, **options)(function)
         except (RuntimeError, OSError):  # No folder is writable.
-            return numba.njit(signature, no_cfunc_wrapper=True, **_OPTIONS)(function)
+            return numba.njit(signature, **options)(function)
+
+
+def _portable_digest() -> str:
+    """A checksum of the files that have portable functions, any of which may call any other."""
+    sources = sorted({Path(inspect.getfile(function)) for function in PORTABLE_FUNCTIONS})
+    checksum = zlib.crc32(b"".join(source.read_bytes() for source in sources))
+    return f"{checksum:08x}"

@@ -7,23 +7,24 @@ thread may claim any task, so a helper that is late or absent delays nobody.
 
 from typing import NamedTuple
 
-import numpy as np
+import numba
 
-from gpustump.backends.numba.compiler import inlined
+from gpustump.backends.numba.compiler import PART_OPTIONS, inlined
 from gpustump.backends.numba.intrinsics import atomic_add, atomic_load, atomic_max, yield_cpu
-from gpustump.backends.numba.scan import NOMINAL, Search, scan_features
-from gpustump.backends.numba.update import Dense, make_scratch, update_shard
+from gpustump.backends.numba.scan import Search, scan_features
+from gpustump.backends.numba.update import Dense, Scratch, update_shard
+from gpustump.backends.plans import IDLE
 from gpustump.backends.sparse import Entries
 from gpustump.data.arrays import Floats, Integers
-from gpustump.data.edges import MAX_BINS
 
 # The board's counters, a cache line apart. Each task's claim follows them.
 LINE = 16
-POSTED, DONE, HELPERS_GONE, CLAIMS = 0, LINE, 2 * LINE, 3 * LINE
-DISMISSED = 2**62  # in place of a count of posts
+ROUND, DONE, CLAIMS = 0, LINE, 2 * LINE
+DISMISSED = 2**62  # in place of a round's number
 
 _SPINS_PER_YIELD = 256
 _PATIENCE = 1 << 21  # spins, which take a few milliseconds
+_FOREVER = 2**62
 
 
 class Job(NamedTuple):
@@ -42,45 +43,39 @@ class Job(NamedTuple):
     chunks: Integers  # the features at which each scanning task starts, and their count
     lowest: Floats  # (boosters, features)
     board: Integers
+    scratch: Scratch
+    sums: Integers  # (threads, 4, MAX_BINS), for scan_features to work in
+    costs: Floats  # (threads, 2, MAX_BINS), likewise
 
 
-def work(job: Job, thread: int, n_threads: int) -> int:
-    """Thread 0 posts all of a round and sees it through; the others help with any until idle.
+def work(job: Job, thread: int) -> None:
+    """Thread 0 posts a round and sees it through. The others help with rounds until none comes.
 
-    A round's tasks are to update each shard, then to scan each chunk of features. A booster's
-    update may start once its plan is posted, while Python is still deciding for the next booster.
-    Returns how many helpers have left so far.
+    A round's tasks are to update each shard, and then to scan each chunk of features.
     """
-    board, shards = job.board, job.shards
+    board, shards, n_threads = job.board, job.shards, len(job.sums)
     n_boosters, n_shards, n_chunks = shards.shape[0], shards.shape[1], len(job.chunks) - 1
-    n_updates, n_scans, n_posts = n_boosters * n_shards, n_boosters * n_chunks, n_boosters + 1
-    # Nothing may fail once a task is claimed, so all memory is taken now.
-    scratch, sums, costs = (
-        make_scratch(),
-        np.empty((4, MAX_BINS), np.int64),
-        np.empty((2, MAX_BINS)),
-    )
+    n_updates, n_scans = n_boosters * n_shards, n_boosters * n_chunks
     if thread == 0:
-        atomic_max(board, POSTED, (atomic_load(board, POSTED) // n_posts + 1) * n_posts)
+        atomic_add(board, ROUND, 1)
     round = 0
-    while _is_posted(board, round * n_posts + 1):
-        round = (atomic_load(board, POSTED) - 1) // n_posts + 1
+    while _wait(board, ROUND, round + 1, _PATIENCE):
+        round = atomic_load(board, ROUND)
+        if round >= DISMISSED:
+            return
         done_before = (round - 1) * (n_updates + n_scans)
         for turn in range(n_updates):
-            # A thread starts with its own shard, whose rows are still in its cache.
-            booster, shard = turn // n_shards, (turn + thread * n_shards // n_threads) % n_shards
-            if not _is_posted(board, (round - 1) * n_posts + booster + 1):
-                return atomic_add(board, HELPERS_GONE, 1)
-            if _claim(board, booster * n_shards + shard, round):
+            # A thread starts with its own tasks, whose rows are still in its cache.
+            task = (turn + thread * n_updates // n_threads) % n_updates
+            if _claim(board, task, round):
+                booster, shard = task // n_shards, task % n_shards
                 update_shard(
                     job.dense, job.sparse, job.offsets, job.spans[booster], job.features[booster],
                     job.factors[booster], job.weights, shard, n_shards, shards[booster, shard],
-                    scratch,
+                    job.scratch, thread,
                 )  # fmt: skip
                 atomic_add(board, DONE, 1)
-        if not _is_posted(board, round * n_posts):
-            break
-        _wait(board, DONE, done_before + n_updates, DISMISSED)
+        _wait(board, DONE, done_before + n_updates, _FOREVER)
         for turn in range(n_scans):
             task = (turn + thread * n_scans // n_threads) % n_scans
             if _claim(board, n_updates + task, round):
@@ -88,24 +83,18 @@ def work(job: Job, thread: int, n_threads: int) -> int:
                 scan_features(
                     shards[booster], job.offsets, job.sparse.zero_bins, job.search,
                     job.scales[booster], job.chunks[chunk], job.chunks[chunk + 1],
-                    job.lowest[booster], sums, costs,
+                    job.lowest[booster], job.sums[thread], job.costs[thread],
                 )  # fmt: skip
                 atomic_add(board, DONE, 1)
         if thread == 0:
-            _wait(board, DONE, done_before + n_updates + n_scans, DISMISSED)
-            return atomic_load(board, HELPERS_GONE)
-    return atomic_add(board, HELPERS_GONE, 1)
+            _wait(board, DONE, done_before + n_updates + n_scans, _FOREVER)
+            for booster in range(n_boosters):
+                job.features[booster] = IDLE
+            return
 
 
-def post(board: Integers, n_posted: int) -> None:
-    """Publish plans. Each round posts one for each booster in turn, and then the scales."""
-    atomic_max(board, POSTED, n_posted)
-
-
-@inlined
-def _is_posted(board: Integers, n_posted: int) -> bool:
-    """Wait a while for a post, and say whether it came."""
-    return _wait(board, POSTED, n_posted, _PATIENCE) and atomic_load(board, POSTED) < DISMISSED
+work_inside = numba.njit(inline="always", **PART_OPTIONS)(work)
+"""`work`, for another kernel to call."""
 
 
 @inlined
@@ -124,18 +113,3 @@ def _wait(board: Integers, counter: int, target: int, patience: int) -> bool:
         if spin % _SPINS_PER_YIELD == 0:
             yield_cpu()
     return False
-
-
-def describe(job: Job, booster: int, feature: int, sums: Integers, costs: Floats) -> None:
-    """Write one feature's histogram in sums[:2], and costs[2 * bin + side]."""
-    by_side = np.empty((2, MAX_BINS))
-    scan_features(
-        job.shards[booster], job.offsets, job.sparse.zero_bins, job.search, job.scales[booster],
-        feature, feature + 1, job.lowest[booster], sums, by_side,
-    )  # fmt: skip
-    kind = job.search.kinds[feature]
-    for bin in range(job.offsets[feature + 1] - job.offsets[feature]):
-        for side in range(2):
-            costs[2 * bin + side] = by_side[side, bin] if side < kind else np.inf
-    if kind == NOMINAL:
-        costs[0] = by_side[0, 0]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from gpustump.backends.interface import CLEAR_MARGIN, Candidates, Criterion
+from gpustump.backends.interface import CLEAR_MARGIN, Candidates, Criterion, is_exponential
 from gpustump.backends.numba.compiler import called, inlined
 from gpustump.backends.numba.intrinsics import bits_of, float_of
 from gpustump.data.arrays import Bytes, Flags, Floats, Integers
@@ -39,7 +39,7 @@ def make_search(candidates: Candidates, criterion: Criterion) -> Search:
     if candidates.directions is not None:
         directions = candidates.directions.astype(np.float64)
         constrained = np.logical_or.reduceat(directions != 0, candidates.offsets[:-1])
-    exponential, smoothing = criterion == Criterion.EXPONENTIAL, float(candidates.smoothing)
+    exponential, smoothing = is_exponential(criterion), float(candidates.smoothing)
     return Search(kinds.astype(np.int8), allowed, constrained, directions, smoothing, exponential)
 
 

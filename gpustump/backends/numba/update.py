@@ -43,15 +43,21 @@ class _Rows(NamedTuple):
     fill: bool
 
 
-Scratch = tuple[Bytes, Bytes, Bytes, Places, Integers]
+class Scratch(NamedTuple):
+    """The arrays that `update_shard` works in, with a row for each thread."""
+
+    bin_flags: Bytes
+    row_flags: Bytes
+    columns: Bytes
+    chosen: Places
+    changes: Integers
 
 
-@inlined
-def make_scratch() -> Scratch:
-    """The arrays that `update_shard` works in."""
-    bytes = np.empty((3, _BLOCK_ROWS + 8), np.uint8)
-    chosen, changes = np.empty(_BLOCK_ROWS + _AHEAD, np.uint16), np.empty(_BLOCK_ROWS, np.int64)
-    return bytes[0], bytes[1], bytes[2], chosen, changes
+def make_scratch(n_threads: int) -> Scratch:
+    """Room for a block of rows, and for what is read or written beyond its end."""
+    shape = n_threads, _BLOCK_ROWS + 64
+    kinds = np.uint8, np.uint8, np.uint8, np.uint16, np.int64
+    return Scratch(*(np.empty(shape, kind) for kind in kinds))  # type: ignore[arg-type]
 
 
 @called
@@ -67,6 +73,7 @@ def update_shard(
     n_shards: int,
     histogram: Integers,
     scratch: Scratch,
+    thread: int,
 ) -> None:
     """Reweight one shard of a booster's rows: an equal part of each run of one label.
 
@@ -76,7 +83,9 @@ def update_shard(
         return
     fill, is_sparse = feature == FILL, len(sparse.feature_starts) > 0
     n_bins = 1 if fill else offsets[feature + 1] - offsets[feature]
-    bin_flags, row_flags, spare_column, chosen, changes = scratch
+    bin_flags, row_flags = scratch.bin_flags[thread], scratch.row_flags[thread]
+    spare_column, chosen = scratch.columns[thread], scratch.chosen[thread]
+    changes = scratch.changes[thread]
     for run in range(3):
         label, length = run % 2, span[run + 1] - span[run]
         start = span[run] + length * shard // n_shards

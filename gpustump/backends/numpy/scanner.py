@@ -1,52 +1,24 @@
 """The cost of every candidate split, from histograms on the host."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gpustump.backends.interface import Candidates, Criterion, Profile
-from gpustump.data.arrays import Array, Floats, Integers
-
-
-def branch_costs(criterion: Criterion, labels: Iterable[Floats]) -> Floats:
-    """What each of many branches costs, given one array of weights per label."""
-    first, second, *others = labels
-    if criterion == Criterion.EXPONENTIAL:
-        return np.sqrt(first * second)
-    if criterion == Criterion.ERROR:
-        wrong = np.minimum(first, second)
-        for weights in others:
-            first, second = np.maximum(first, second), weights
-            wrong += np.minimum(first, second)
-        return wrong
-    pairs, total = first * second, first + second
-    for weights in others:
-        pairs += total * weights
-        total += weights
-    return np.divide(2 * pairs, total, out=np.zeros(total.shape), where=total > 0)
+from gpustump.backends.interface import Candidates, Criterion, Profile, is_exponential
+from gpustump.data.arrays import Floats, Integers
 
 
 class HostScanner:
-    """Scans any number of labels, by any criterion. `read()` gives (boosters, labels, bins).
-
-    Features that hold different rows, as those of a tree's nodes do, need their `totals`,
-    (labels, features). A booster's scales then have that shape too.
-    """
+    """Scans the histograms that `read()` gives, (boosters, 2, bins)."""
 
     def __init__(
-        self,
-        read: Callable[[], Integers],
-        candidates: Candidates,
-        criterion: Criterion,
-        totals: Integers | None = None,
+        self, read: Callable[[], Integers], candidates: Candidates, criterion: Criterion
     ) -> None:
         self._read = read
-        self._criterion = criterion
-        self._totals = totals
+        self._exponential = is_exponential(criterion)
         self._offsets = offsets = candidates.offsets
         n_bins = np.diff(offsets)
-        self._features = features = np.arange(len(n_bins)).repeat(n_bins)  # of each bin
+        features = np.arange(len(n_bins)).repeat(n_bins)  # of each bin
         ordered = np.repeat(~candidates.nominal, n_bins)
         self._penalties = np.where(candidates.allowed[:, 0] & ordered, 0.0, np.inf)
         self._missing_left = np.flatnonzero(candidates.allowed[:, 1] & ordered)
@@ -62,15 +34,17 @@ class HostScanner:
             features[self._alone], return_index=True, return_inverse=True
         )
 
-    def scan(self, scales: Sequence[Any]) -> Floats:
+    def scan(self, scales: Sequence[Sequence[float]]) -> Floats:
         self._histograms = self._read()
-        self.costs = np.array(list(map(self._candidate_costs, self._histograms, scales)))
-        return np.minimum.reduceat(self.costs, 2 * self._offsets[:-1], axis=1)
+        self._costs = np.full((len(self._histograms), 2 * self._offsets[-1]), np.inf)
+        for histogram, own_scales, costs in zip(self._histograms, scales, self._costs, strict=True):
+            self._cost_candidates(histogram, own_scales, costs)
+        return np.minimum.reduceat(self._costs, 2 * self._offsets[:-1], axis=1)
 
     def profile(self, booster: int, feature: int) -> Profile:
         start, stop = self._offsets[feature : feature + 2].tolist()
         return Profile(
-            self._histograms[booster, :, start:stop], self.costs[booster, 2 * start : 2 * stop]
+            self._histograms[booster, :, start:stop], self._costs[booster, 2 * start : 2 * stop]
         )
 
     def constrain(self, bin: int, direction: int) -> None:
@@ -80,42 +54,47 @@ class HostScanner:
     def close(self) -> None:
         """There are no threads to let go of."""
 
-    def _candidate_costs(self, histogram: Integers, scales: Any) -> Floats:
-        totals = self._totals
-        if totals is None:  # Every feature's bins add up to the same.
-            totals = histogram[:, : self._offsets[1]].sum(axis=1, keepdims=True)
-
-        def at(bins: slice | Integers, by_feature: Array) -> Array:
-            shared = self._totals is None
-            return by_feature if shared else by_feature.take(self._features[bins], axis=1)
-
-        def cost(sums: Integers, bins: Integers) -> Floats:
-            return branch_costs(self._criterion, map(np.multiply, sums, at(bins, scales)))
-
-        def split_cost(left: Integers, bins: slice | Integers) -> Floats:
-            total, factors = at(bins, totals), at(bins, scales)
-            low, high = (list(map(np.multiply, sums, factors)) for sums in (left, total - left))
-            costs = branch_costs(self._criterion, low) + branch_costs(self._criterion, high)
-            if self._directions is not None:
-                if self._smoothing:
-                    low, high = ([x + self._smoothing for x in side] for side in (low, high))
-                costs[(high[1] * low[0] - low[1] * high[0]) * self._directions[bins] < 0] = np.inf
-            return costs
-
-        # Taking each feature's total off the next one's first bin restarts one running sum.
+    def _cost_candidates(self, histogram: Integers, scales: Sequence[float], costs: Floats) -> None:
+        """Write the cost of each allowed candidate in costs[2 * bin + side]."""
+        # Every feature's bins add up to the same total. Taking that off each feature's first bin
+        # restarts one running sum.
+        total = histogram[:, : self._offsets[1]].sum(axis=1, keepdims=True)
         below = histogram.copy()
-        below[:, self._offsets[1:-1]] -= at(self._offsets[:-2], totals)
+        below[:, self._offsets[1:-1]] -= total
         np.add.accumulate(below, axis=1, out=below)
 
-        costs = np.full(2 * histogram.shape[1], np.inf)
-        costs[::2] = split_cost(below, slice(None)) + self._penalties
+        costs[::2] = self._threshold_costs(below, total, scales, slice(None)) + self._penalties
         if len(self._missing_left):
-            left = below.take(self._missing_left, axis=1)
-            left += histogram.take(self._missing_bins, axis=1)
-            costs[2 * self._missing_left + 1] = split_cost(left, self._missing_left)
+            bins = self._missing_left
+            left = below.take(bins, axis=1) + histogram.take(self._missing_bins, axis=1)
+            costs[2 * bins + 1] = self._threshold_costs(left, total, scales, bins)
         if len(self._alone):
-            branches, firsts = histogram.take(self._alone, axis=1), self._offsets[self._nominal]
-            in_order = np.bincount(self._owners, cost(branches, self._alone))  # not pairwise
-            rest = at(firsts, totals) - np.add.reduceat(branches, self._first_alone, axis=1)
-            costs[2 * firsts] = in_order + cost(rest, firsts)
+            alone = histogram.take(self._alone, axis=1)
+            rest = total - np.add.reduceat(alone, self._first_alone, axis=1)
+            alone_costs = self._branch_costs(*_true_weights(alone, scales))
+            rest_costs = self._branch_costs(*_true_weights(rest, scales))
+            # Unlike `sum`, `bincount` adds in order, as the other backends do.
+            sum_of_alone = np.bincount(self._owners, alone_costs)
+            costs[2 * self._offsets[self._nominal]] = sum_of_alone + rest_costs
+
+    def _threshold_costs(
+        self, left: Integers, total: Integers, scales: Sequence[float], bins: slice | Integers
+    ) -> Floats:
+        """The costs of the thresholds above some bins, given what lies to their left."""
+        left0, left1 = _true_weights(left, scales)
+        right0, right1 = _true_weights(total - left, scales)
+        costs = self._branch_costs(left0, left1) + self._branch_costs(right0, right1)
+        if self._directions is not None:
+            gained = (right1 + self._smoothing) * (left0 + self._smoothing)
+            lost = (left1 + self._smoothing) * (right0 + self._smoothing)
+            costs[(gained - lost) * self._directions[bins] < 0] = np.inf
         return costs
+
+    def _branch_costs(self, negatives: Floats, positives: Floats) -> Floats:
+        if self._exponential:
+            return np.sqrt(negatives * positives)
+        return np.minimum(negatives, positives)
+
+
+def _true_weights(sums: Integers, scales: Sequence[float]) -> tuple[Floats, Floats]:
+    return sums[0] * scales[0], sums[1] * scales[1]

@@ -5,13 +5,9 @@ that most of a label's rows need can go into the scale, leaving those rows a fac
 """
 
 import math
-from collections.abc import Sequence
-from operator import mul
 
-import numpy as np
-
-from gpustump.data.arrays import Floats
-from gpustump.model.history import Stump
+from gpustump.backends.portable import Cells, commonest, portable
+from gpustump.boosting.adaboost.branches import Branches
 
 # Each label's stored total stays in this range: far above the rounding of single rows to
 # integers, and safely inside int64.
@@ -22,50 +18,46 @@ _LARGEST_STEP = 300.0  # exp(2 * this) times a total still fits float64
 _LARGEST_NORMALISER = math.exp(1e-9)
 
 
+@portable
 def unit_for(total: float) -> float:
     """The power of two that brings a total into the usual range."""
     return math.ldexp(1.0, _USUAL_EXPONENT - math.frexp(total)[1])
 
 
-def plan_update(
-    stump: Stump, sums: list[list[int]], sizes: list[list[int]], scales: Sequence[float]
-) -> tuple[Floats, list[float]] | None:
-    """A stump's factors by [label, bin], and the scales that then make the weights sum to 1.
+@portable
+def plan_update(branches: Branches, n_branches: int, weight: float, scales: Cells) -> bool:
+    """Write a stump's factors, and the scales that will then make the true weights sum to 1.
 
-    `sums[label][branch]` is the stored weight now, and `sizes` is in proportion to the rows.
-    Returns None if the stump would raise the exponential loss.
+    Returns False, and leaves the scales alone, if the stump would raise the exponential loss.
     """
-    weight, outputs = stump.weight, stump.outputs
-    if weight * max(map(abs, outputs)) > _LARGEST_STEP:
-        return None
-    negative, total0, shared0 = _plan_label(weight, outputs, sums[0], sizes[0])
-    positive, total1, shared1 = _plan_label(-weight, outputs, sums[1], sizes[1])
-    normaliser = scales[0] * total0 + scales[1] * total1
+    for branch in range(n_branches):
+        if weight * abs(branches.outputs[branch]) > _LARGEST_STEP:
+            return False
+    negative_total, negative_shared = _plan_label(branches, n_branches, 0, weight)
+    positive_total, positive_shared = _plan_label(branches, n_branches, 1, -weight)
+    normaliser = scales[0] * negative_total + scales[1] * positive_total
     if normaliser > _LARGEST_NORMALISER:
-        return None
-    factors = np.array((negative, positive)).take(stump.branch_of_bin, 1, mode="clip")
-    return factors, [scales[0] * shared0 / normaliser, scales[1] * shared1 / normaliser]
+        return False
+    scales[0] = scales[0] * negative_shared / normaliser
+    scales[1] = scales[1] * positive_shared / normaliser
+    return True
 
 
+@portable
 def _plan_label(
-    step: float, outputs: Sequence[float], sums: list[int], sizes: list[int]
-) -> tuple[Sequence[float], float, float]:
-    """One label's factor per branch, its total after the update, and what its scale takes over."""
-    if len(outputs) == 2:  # Nearly every stump, and three times as quick without the loops.
-        left, right = math.exp(step * outputs[0]), math.exp(step * outputs[1])
-        total = left * sums[0] + right * sums[1]
-        shared = _in_range(right if sizes[1] > sizes[0] else left, total)
-        return (left / shared, right / shared), total, shared
-    factors = [math.exp(step * output) for output in outputs]
-    total = sum(map(mul, factors, sums))
-    rows = dict.fromkeys(factors, 0)
-    for factor, size in zip(factors, sizes, strict=True):
-        rows[factor] += size
-    shared = _in_range(max(rows, key=rows.__getitem__), total)
-    return [factor / shared for factor in factors], total, shared
+    branches: Branches, n_branches: int, label: int, step: float
+) -> tuple[float, float]:
+    """Write one label's factors. Return its total after the update, and what its scale takes."""
+    factors, sums, outputs = branches.factors[label], branches.sums[label], branches.outputs
+    total = 0.0
+    for branch in range(n_branches):
+        factors[branch] = math.exp(step * outputs[branch])
+        total += factors[branch] * sums[branch]
 
-
-def _in_range(shared: float, total: float) -> float:
-    """The shared factor, times a power of two if the stored total would leave its range."""
-    stored = total / shared
-    return shared if _LOWEST_TOTAL <= stored <= _HIGHEST_TOTAL else shared / unit_for(stored)
+    shared = commonest(factors, branches.sizes[label], n_branches)
+    stored_total = total / shared
+    if not _LOWEST_TOTAL <= stored_total <= _HIGHEST_TOTAL:
+        shared /= unit_for(stored_total)
+    for branch in range(n_branches):
+        factors[branch] /= shared
+    return total, shared

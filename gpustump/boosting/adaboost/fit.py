@@ -1,25 +1,31 @@
 """A whole fit: start the boosters, follow their rounds, and finish the model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from gpustump.backends.branching import Branchings
 from gpustump.boosting.adaboost.alerts import warn_of_early_ends
+from gpustump.boosting.adaboost.boosters import Boosters
 from gpustump.boosting.adaboost.calibration import class_weight_shift
-from gpustump.boosting.adaboost.loop import Booster, boost
 from gpustump.boosting.adaboost.monotone import exactly_monotone, threshold_directions
 from gpustump.boosting.adaboost.probabilities import fit_probabilities
-from gpustump.boosting.adaboost.rules import RULES, Discrete, Rule
+from gpustump.boosting.adaboost.rules import Rule
 from gpustump.boosting.adaboost.sample import ClassSample, draw_by_class
 from gpustump.boosting.adaboost.shards import weigh_shards
 from gpustump.boosting.adaboost.staged import history_of
-from gpustump.boosting.adaboost.start import Start
-from gpustump.boosting.adaboost.stopping import Round, Watch, best_round_count, with_progress
+from gpustump.boosting.adaboost.start import FirstWeights
+from gpustump.boosting.adaboost.stopping import (
+    Play,
+    Watch,
+    best_round_count,
+    play_all,
+    with_progress,
+)
 from gpustump.boosting.candidates import admit
-from gpustump.boosting.splits import SplitSearch
 from gpustump.boosting.training import Training
 from gpustump.boosting.trends import warn_of_opposite_trends
 from gpustump.data.arrays import Floats
@@ -57,17 +63,18 @@ def fit_adaboost(training: Training, settings: Settings) -> AdditiveModel:
     """Boost stumps on a table whose bins are known, and calibrate their sum."""
     dataset = training.dataset
     weigh = partial(weigh_shards, training.shards, dataset.edges)
-    start = Start.one_against_rest(dataset.totals, dataset.edges.offsets, weigh)
-    features = Features(dataset.schema, dataset.edges, start.counts())
-    search, rule = _search_and_rule(features, settings)
-    stumps = _boost(training, start, features, search, rule, settings)
+    first = FirstWeights.against_rest(dataset.totals, dataset.edges.offsets, weigh)
+    features = Features(dataset.schema, dataset.edges, first.counts())
+    branchings, rule = _branchings_and_rule(features, settings)
+    stumps = _boost(training, first, features, branchings, rule, settings)
 
     terms, intercept = add_up(features, stumps)
     terms = [exactly_monotone(term, settings.directions.get(term.features[0], 0)) for term in terms]
     model = AdditiveModel(features, dataset.totals.classes, terms, intercept, Link("sigmoid"))
     warn_of_opposite_trends(model, settings.directions)
 
-    scale, shift = fit_probabilities(training, model, list(map(len, stumps)), search, rule)
+    n_rounds = [len(own) for own in stumps]
+    scale, shift = fit_probabilities(training, model, n_rounds, branchings, rule)
     if settings.class_weights is not None:
         shift = shift + class_weight_shift(settings.class_weights, features.class_sizes)
     history = History(stumps, shift / scale)
@@ -76,47 +83,49 @@ def fit_adaboost(training: Training, settings: Settings) -> AdditiveModel:
     return model.without_unused_labels()
 
 
-def _search_and_rule(features: Features, settings: Settings) -> tuple[SplitSearch, Rule]:
+def _branchings_and_rule(features: Features, settings: Settings) -> tuple[Branchings, Rule]:
     """The splits that a round may choose from, and the rule that makes a stump of one."""
     n_rows, offsets = float(features.class_sizes.sum()), features.edges.offsets
-    rule = RULES[settings.algorithm](settings.learning_rate, n_rows)
+    rule = Rule.of(settings.algorithm, settings.learning_rate, n_rows)
     # The default leaf size gives way if it would bar every split.
-    for min_leaf in [settings.min_leaf] if settings.min_leaf else [rule.default_min_leaf(), 1]:
+    leaf_sizes = [settings.min_leaf] if settings.min_leaf else [rule.default_min_leaf(n_rows), 1]
+    for min_leaf in leaf_sizes:
         candidates = admit(features.sizes, offsets, features.schema.nominal(), min_leaf)
         if candidates.allowed.any():
             break
     else:
-        rule = Discrete(1.0, n_rows)  # Its constant stump is exactly the prior.
+        rule = Rule.of("discrete", 1.0, n_rows)  # Its constant stump is exactly the prior.
     if settings.directions:
         directions = threshold_directions(settings.directions, offsets)
         candidates = replace(candidates, directions=directions, smoothing=rule.smoothing)
-    return SplitSearch(candidates, features.sizes), rule
+    return Branchings(candidates, features.sizes), rule
 
 
 def _boost(
     training: Training,
-    start: Start,
+    first: FirstWeights,
     features: Features,
-    search: SplitSearch,
+    branchings: Branchings,
     rule: Rule,
     settings: Settings,
 ) -> list[list[Stump]]:
     """Run the rounds, and return each booster's stumps."""
     earlier = _earlier_stumps(settings, features, training.dataset.totals)
-    boosters = [Booster(index, start, search, rule, stumps) for index, stumps in enumerate(earlier)]
-    can_split = bool(search.candidates.allowed.any())
-    scanner = start.weights.scanner(search.candidates, rule.criterion)
-    with closing(boost(boosters, scanner, settings.n_rounds if can_split else 1)) as rounds:
-        n_kept = _follow(rounds, training, features, settings)
+    can_split = bool(branchings.candidates.allowed.any())
+    n_rounds = settings.n_rounds if can_split else 1
+    with closing(Boosters(first, branchings, rule, n_rounds)) as boosters:
+        boosters.replay(earlier)
+        n_kept = _follow(boosters.play, training, features, settings)
     warn_of_early_ends(boosters, can_split, settings.learning_rate)
-    return [booster.stumps[:n_kept] for booster in boosters]
+    return [stumps[:n_kept] for stumps in boosters.stumps]
 
 
 def _earlier_stumps(
     settings: Settings, features: Features, totals: ClassTotals
 ) -> Sequence[Sequence[Stump]]:
     """The stumps that each booster replays for a warm start."""
-    if (earlier := settings.earlier) is None:
+    earlier = settings.earlier
+    if earlier is None:
         return [() for _ in totals.scored_classes]
     before = earlier.features
     if not (
@@ -139,15 +148,13 @@ def _earlier_stumps(
     return history_of(earlier).stumps
 
 
-def _follow(
-    rounds: Iterator[Round], training: Training, features: Features, settings: Settings
-) -> int:
-    """Run the rounds, and return how many to keep."""
+def _follow(play: Play, training: Training, features: Features, settings: Settings) -> int:
+    """Play the rounds, and return how many to keep."""
     with ExitStack() as stack:
         if settings.verbose:
             watch = Watch(training.backend, features, draw_by_class(training.dataset))
-            rounds = stack.enter_context(closing(with_progress(rounds, watch, settings.n_rounds)))
-        if (validation := settings.validation) is None:
-            return sum(1 for _ in rounds)
-        watch = Watch(training.backend, features, validation.sample)
-        return best_round_count(rounds, watch, validation.patience)
+            play = stack.enter_context(with_progress(play, watch, settings.n_rounds))
+        if settings.validation is None:
+            return play_all(play)
+        watch = Watch(training.backend, features, settings.validation.sample)
+        return best_round_count(play, watch, settings.validation.patience)

@@ -1,22 +1,27 @@
-"""AdaBoost, over any backend."""
+"""AdaBoost's rounds, as portable functions: Numba compiles them, and the interpreter runs them
+for every other backend.
+"""
 
-from collections.abc import Generator, Sequence
-from contextlib import closing
-from enum import Enum, auto
+from typing import NamedTuple
 
-import numpy as np
-
-from gpustump.backends.interface import Scanner
+from gpustump.backends.branching import WHOLE
+from gpustump.backends.portable import Cells, portable
+from gpustump.backends.rows import Candidate, WeightedRows
+from gpustump.boosting.adaboost.branches import Branches, label_totals, normalise
 from gpustump.boosting.adaboost.factors import plan_update
-from gpustump.boosting.adaboost.monotone import MonotoneSteps
-from gpustump.boosting.adaboost.rules import Rule
-from gpustump.boosting.adaboost.start import Start
-from gpustump.boosting.splits import TOLERANCE, Choice, Cut, SplitSearch
-from gpustump.data.arrays import Floats
-from gpustump.model.history import Stump
+from gpustump.boosting.adaboost.monotone import MonotoneSteps, add_step, limit_weight
+from gpustump.boosting.adaboost.record import Record, write_stump
+from gpustump.boosting.adaboost.rules import Rule, branch_cost, fit_stump
+from gpustump.boosting.splits import TOLERANCE, best_split
+
+# A booster's ending says why it has stopped.
+NOT_ENDED = 0
+PERFECT = 1  # A stump made no mistake.
+EXHAUSTED = 2  # No stump does better than chance.
+OVERSHOT = 3  # The learning rate is too high to lower the loss.
 
 _CONSTANT_SHARE = 0.9
-"""The constant stump wins with this share of the best split's edge. Otherwise the base rate
+"""The constant stump wins with this share of the best split's gain. Otherwise the base rate
 would ride on a split that isolates a single row."""
 
 _CANCELLING_RATE = 2.0
@@ -24,110 +29,95 @@ _CANCELLING_RATE = 2.0
 the next round would only undo it."""
 
 
-class Ending(Enum):
-    """Why a booster has stopped."""
+class State(NamedTuple):
+    """All that the rounds read and write, apart from the rows."""
 
-    PERFECT = auto()  # A stump made no mistake.
-    EXHAUSTED = auto()  # No stump does better than chance.
-    OVERSHOT = auto()  # The learning rate is too high to lower the loss.
-
-
-class Booster:
-    """One class against the rest. It first replays `earlier`, the stumps of a previous fit."""
-
-    def __init__(
-        self, index: int, start: Start, search: SplitSearch, rule: Rule, earlier: Sequence[Stump]
-    ) -> None:
-        self.stumps: list[Stump] = []
-        self.scales = start.scales(index)
-        self.ending: Ending | None = None
-        self._index = index
-        self._weights = start.weights
-        self._sizes = start.histograms[index]
-        self._offsets = start.offsets.tolist()
-        self._search = search
-        self._rule = rule
-        self._earlier = iter(earlier)
-        directions = search.candidates.directions
-        self._steps = None if directions is None else MonotoneSteps(directions, start.offsets)
-        self._whole = Cut.of(0, np.zeros(self._offsets[1], np.uint8))
-
-    def advance(self, scanner: Scanner, costs: Floats) -> Stump | None:
-        """Play one round, and return its stump if one is kept."""
-        if stump := next(self._earlier, None):
-            cut, sums = self._recall(scanner, stump)
-            self._normalise(sums)
-        else:
-            cut, sums = self._choose(scanner, costs)
-            feature = None if cut is self._whole else cut.feature
-            stump = self._rule.fit_stump(feature, cut.branch_of_bin, self._normalise(sums))
-            if self._steps is not None:
-                stump = self._steps.limit(stump)
-        self.ending = self.ending or self._reweight(stump, cut, sums)
-        if self.ending and self.ending is not Ending.PERFECT and self.stumps:
-            return None  # It would not lower the loss, and the model has a stump already.
-        self.stumps.append(stump)
-        if self._steps is not None:
-            self._steps.add(stump, scanner)
-        return stump
-
-    def _choose(self, scanner: Scanner, costs: Floats) -> tuple[Cut, list[list[int]]]:
-        """The best split, unless the constant stump does nearly as well."""
-        split = self._search.best(scanner, self._index, costs)
-        cut, cost, sums = split or self._no_split(scanner)
-        negatives, positives = sum(sums[0]), sum(sums[1])
-        negative, positive = negatives * self.scales[0], positives * self.scales[1]
-        chance = (negative + positive) / 2
-        split_edge = chance - cost
-        constant_edge = chance - self._rule.branch_cost(negative, positive)
-        if split_edge <= TOLERANCE and constant_edge <= TOLERANCE:
-            self.ending = Ending.EXHAUSTED
-        elif constant_edge + TOLERANCE < _CONSTANT_SHARE * split_edge:
-            return cut, sums
-        return self._whole, [[negatives], [positives]]
-
-    def _no_split(self, scanner: Scanner) -> Choice:
-        histogram = scanner.profile(self._index, 0).histogram
-        return Choice(self._whole, np.inf, self._whole.sums(histogram))
-
-    def _recall(self, scanner: Scanner, stump: Stump) -> tuple[Cut, list[list[int]]]:
-        cut = self._whole if stump.feature is None else Cut.of(stump.feature, stump.branch_of_bin)
-        return cut, cut.sums(scanner.profile(self._index, cut.feature).histogram)
-
-    def _normalise(self, sums: list[list[int]]) -> tuple[tuple[float, ...], ...]:
-        """The true weights by [label][branch]. The scales were a forecast, and are set right."""
-        negatives, positives = sums
-        negative, positive = self.scales
-        total = sum(negatives) * negative + sum(positives) * positive
-        self.scales = [negative := negative / total, positive := positive / total]
-        return tuple(map(negative.__mul__, negatives)), tuple(map(positive.__mul__, positives))
-
-    def _reweight(self, stump: Stump, cut: Cut, sums: list[list[int]]) -> Ending | None:
-        """Make the stump's mistakes heavier, or say why boosting cannot go on."""
-        if stump.error == 0:
-            return Ending.PERFECT
-        if self._rule.learning_rate >= _CANCELLING_RATE:
-            return Ending.OVERSHOT
-        start, stop = self._offsets[cut.feature], self._offsets[cut.feature + 1]
-        update = plan_update(stump, sums, cut.sums(self._sizes[:, start:stop]), self.scales)
-        if update is None:
-            return Ending.OVERSHOT
-        factors, self.scales = update
-        self._weights.reweight(self._index, cut.feature, factors)
-        return None
+    rule: Rule
+    endings: Cells  # by booster
+    first_rounds: Cells  # by booster: how many rounds a warm start has already played
+    branches: Branches
+    monotone: MonotoneSteps
+    record: Record
 
 
-def boost(
-    boosters: Sequence[Booster], scanner: Scanner, n_rounds: int
-) -> Generator[list[Stump | None], None, None]:
-    """Yield each round's stumps, one per booster, with None for a booster that has ended."""
-    with closing(scanner):
-        for _ in range(n_rounds):
-            costs = scanner.scan([booster.scales for booster in boosters])
-            stumps = [
-                None if booster.ending else booster.advance(scanner, costs[index])
-                for index, booster in enumerate(boosters)
-            ]
-            if not any(stumps):
-                return
-            yield stumps
+@portable
+def play_rounds(rows: WeightedRows, state: State, start: int, stop: int) -> int:
+    """Play these rounds of every booster, and return how many stumps that puts on record."""
+    rule, branches, endings = state.rule, state.branches, state.endings
+    n_stumps = 0
+    for round in range(start, stop):
+        if _have_all_ended(endings):
+            break
+        rows.scan()
+        for booster in range(len(endings)):
+            if endings[booster] != NOT_ENDED or round < state.first_rounds[booster]:
+                continue
+
+            split = _choose_split(rows, state, booster)
+            weight, error = fit_stump(rule, branches, split.n_branches)
+            weight = limit_weight(state.monotone, split, weight, branches.outputs)
+            if plan_reweighting(state, booster, split, weight, error, rows.scales[booster]):
+                rows.reweight(booster, split, branches.factors)
+
+            if is_kept(endings[booster], round):
+                add_step(state.monotone, rows, split, weight, branches.outputs)
+                write_stump(state.record, n_stumps, booster, split, weight, error, branches)
+                n_stumps += 1
+    return n_stumps
+
+
+@portable
+def _choose_split(rows: WeightedRows, state: State, booster: int) -> Candidate:
+    """The best split, unless the constant stump does nearly as well. Writes its branches' weights.
+
+    Ends the booster if neither does better than chance.
+    """
+    branches, scales = state.branches, rows.scales[booster]
+    split = best_split(rows, booster, branches.sums, branches.sizes)
+
+    negative_sum, positive_sum = label_totals(branches, split.n_branches)
+    negative, positive = negative_sum * scales[0], positive_sum * scales[1]
+    chance_cost = (negative + positive) / 2
+    constant_cost = branch_cost(state.rule, negative, positive)
+    split_gain, constant_gain = chance_cost - split.cost, chance_cost - constant_cost
+
+    is_exhausted = split_gain <= TOLERANCE and constant_gain <= TOLERANCE
+    if is_exhausted:
+        state.endings[booster] = EXHAUSTED
+    if is_exhausted or constant_gain + TOLERANCE >= _CONSTANT_SHARE * split_gain:
+        split = Candidate(0, WHOLE, 1, constant_cost)
+        branches.sums[0][0], branches.sums[1][0] = negative_sum, positive_sum
+    normalise(branches, split.n_branches, scales)
+    return split
+
+
+@portable
+def plan_reweighting(
+    state: State, booster: int, split: Candidate, weight: float, error: float, scales: Cells
+) -> bool:
+    """Write the factors that make the stump's mistakes heavier, or end the booster and say no."""
+    if state.endings[booster] != NOT_ENDED:
+        return False
+    if error == 0:
+        state.endings[booster] = PERFECT
+        return False
+    if state.rule.learning_rate >= _CANCELLING_RATE or not plan_update(
+        state.branches, split.n_branches, weight, scales
+    ):
+        state.endings[booster] = OVERSHOT
+        return False
+    return True
+
+
+@portable
+def is_kept(ending: int, round: int) -> bool:
+    """Whether a stump joins the model. The first always does, so that the model has one."""
+    return ending in (NOT_ENDED, PERFECT) or round == 0
+
+
+@portable
+def _have_all_ended(endings: Cells) -> bool:
+    for ending in endings:  # noqa: SIM110 (Numba compiles no generators)
+        if ending == NOT_ENDED:
+            return False
+    return True

@@ -6,12 +6,14 @@ other way, as long as it takes back no more than that step.
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from gpustump.backends.interface import Scanner
+from gpustump.backends.branching import WHOLE
+from gpustump.backends.portable import Cells, portable
+from gpustump.backends.rows import Candidate, WeightedRows
 from gpustump.data.arrays import Integers
-from gpustump.model.history import Stump
 from gpustump.model.term import Term
 
 _ROUNDING = 1e-12  # A step this small, relative to the scores, is what two stumps failed to cancel.
@@ -28,43 +30,53 @@ def threshold_directions(directions: Mapping[int, int], offsets: Integers) -> In
     return by_bin
 
 
-class MonotoneSteps:
-    """The size of the step that the stumps so far make at each constrained threshold."""
+class MonotoneSteps(NamedTuple):
+    """By bin, for the threshold above it. Both are empty if no feature is constrained."""
 
-    def __init__(self, directions: Integers, offsets: Integers) -> None:
-        self._directions = directions
-        self._offsets = offsets
-        self._steps = np.zeros(len(directions))
+    directions: Cells
+    steps: Cells  # how far the stumps so far move the score the allowed way
 
-    def limit(self, stump: Stump) -> Stump:
-        """The stump, made lighter if it would otherwise reverse a step."""
-        if stump.feature is None:
-            return stump
-        threshold, rise = self._rise(stump, stump.feature)
-        step = float(self._steps[threshold])
-        if step + rise >= 0:
-            return stump
-        return stump._replace(weight=stump.weight * step / -rise)
+    @classmethod
+    def start(cls, rows: WeightedRows) -> "MonotoneSteps":
+        """The steps of no stumps."""
+        directions = rows.branchings.candidates.directions
+        if directions is None:
+            directions = np.zeros(0, np.int64)
+        return cls(rows.cells(directions), rows.cells(np.zeros(len(directions))))
 
-    def add(self, stump: Stump, scanner: Scanner) -> None:
-        """Count a stump, and tell the scanner whether its threshold may now go either way."""
-        if stump.feature is None:
-            return
-        threshold, rise = self._rise(stump, stump.feature)
-        if rise == 0:
-            return
-        step = self._steps[threshold] + rise
-        if abs(step) <= _ROUNDING * abs(rise):
-            step = 0.0
-        self._steps[threshold] = step
-        scanner.constrain(threshold, 0 if step > 0 else int(self._directions[threshold]))
 
-    def _rise(self, stump: Stump, feature: int) -> tuple[int, float]:
-        """The bin below the stump's threshold, and how far it moves the score the allowed way."""
-        n_left = np.count_nonzero(stump.branch_of_bin[:-1] == 0)
-        threshold = int(self._offsets[feature]) + max(int(n_left) - 1, 0)
-        change = stump.weight * (stump.outputs[1] - stump.outputs[0])
-        return threshold, int(self._directions[threshold]) * change
+@portable
+def limit_weight(monotone: MonotoneSteps, split: Candidate, weight: float, outputs: Cells) -> float:
+    """A stump's weight, made lighter if the stump would otherwise reverse a step."""
+    rise = _rise(monotone, split, weight, outputs)
+    if rise == 0:
+        return weight
+    step = monotone.steps[split.number // 2]
+    return weight if step + rise >= 0 else weight * step / -rise
+
+
+@portable
+def add_step(
+    monotone: MonotoneSteps, rows: WeightedRows, split: Candidate, weight: float, outputs: Cells
+) -> None:
+    """Count a stump, and tell the rows whether its threshold may now go either way."""
+    rise = _rise(monotone, split, weight, outputs)
+    if rise == 0:
+        return
+    bin = split.number // 2
+    step = monotone.steps[bin] + rise
+    if abs(step) <= _ROUNDING * abs(rise):
+        step = 0.0
+    monotone.steps[bin] = step
+    rows.constrain(bin, 0 if step > 0 else monotone.directions[bin])
+
+
+@portable
+def _rise(monotone: MonotoneSteps, split: Candidate, weight: float, outputs: Cells) -> float:
+    """How far a stump moves the score the allowed way. It is 0 where there is no constraint."""
+    if len(monotone.directions) == 0 or split.number == WHOLE:
+        return 0.0
+    return monotone.directions[split.number // 2] * (weight * (outputs[1] - outputs[0]))
 
 
 def exactly_monotone(term: Term, direction: int) -> Term:

@@ -1,11 +1,14 @@
 """Choosing the scores that probabilities are fitted to: the training scores, or held-out ones."""
 
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from gpustump.backends.branching import Branchings
 from gpustump.backends.interface import Backend, Bins
+from gpustump.boosting.adaboost.boosters import Boosters
 from gpustump.boosting.adaboost.calibration import (
     TEXTBOOK_SCALE,
     Calibration,
@@ -14,12 +17,12 @@ from gpustump.boosting.adaboost.calibration import (
     prior_log_odds,
 )
 from gpustump.boosting.adaboost.folds import count_folds, deal, overfitted_boosters, training_rows
-from gpustump.boosting.adaboost.loop import Booster, Ending, boost
+from gpustump.boosting.adaboost.loop import EXHAUSTED
 from gpustump.boosting.adaboost.rules import Rule
 from gpustump.boosting.adaboost.sample import draw_by_class
-from gpustump.boosting.adaboost.start import Start, weigh_against_rest
+from gpustump.boosting.adaboost.start import FirstWeights, weigh_against_rest
+from gpustump.boosting.adaboost.stopping import play_all
 from gpustump.boosting.by_class import RowsByClass
-from gpustump.boosting.splits import SplitSearch
 from gpustump.boosting.training import Training
 from gpustump.data.arrays import Flags, Floats
 from gpustump.data.table import Table
@@ -31,7 +34,11 @@ _TRUSTED_ROWS = 5
 
 
 def fit_probabilities(
-    training: Training, model: AdditiveModel, n_rounds: list[int], search: SplitSearch, rule: Rule
+    training: Training,
+    model: AdditiveModel,
+    n_rounds: list[int],
+    branchings: Branchings,
+    rule: Rule,
 ) -> Calibration:
     """Calibrate the model on a sample of its rows. Overfitted boosters are run again on folds."""
     backend, totals, features = training.backend, training.dataset.totals, model.features
@@ -49,9 +56,10 @@ def fit_probabilities(
 
     def refit(rows: RowsByClass, bins: Bins) -> AdditiveModel:
         weigh = partial(weigh_against_rest, rows, bins.take(rows.rows))
-        start = Start.one_against_rest(rows.totals(), features.edges.offsets, weigh)
-        terms, intercept = add_up(features, _boost(start, search, rule, overfitted, max(n_rounds)))
-        occupied = start.counts().sum(axis=0) > 0
+        first = FirstWeights.against_rest(rows.totals(), features.edges.offsets, weigh)
+        stumps = _boost(first, branchings, rule, overfitted, max(n_rounds))
+        terms, intercept = add_up(features, stumps)
+        occupied = first.counts().sum(axis=0) > 0
         terms = [_fill_empty_bins(model, term, occupied) for term in terms]
         return replace(model, terms=terms, intercept=intercept)
 
@@ -84,15 +92,13 @@ def _score(backend: Backend, model: AdditiveModel, table: Table) -> Floats:
 
 
 def _boost(
-    start: Start, search: SplitSearch, rule: Rule, wanted: Flags, n_rounds: int
+    first: FirstWeights, branchings: Branchings, rule: Rule, wanted: Flags, n_rounds: int
 ) -> list[list[Stump]]:
-    boosters = [Booster(index, start, search, rule, ()) for index in range(len(wanted))]
-    for booster, is_wanted in zip(boosters, wanted, strict=True):
-        if not is_wanted:
-            booster.ending = Ending.EXHAUSTED
-    for _ in boost(boosters, start.weights.scanner(search.candidates, rule.criterion), n_rounds):
-        pass
-    return [booster.stumps for booster in boosters]
+    with closing(Boosters(first, branchings, rule, n_rounds)) as boosters:
+        for booster in np.flatnonzero(~wanted):
+            boosters.endings[booster] = EXHAUSTED
+        play_all(boosters.play)
+    return boosters.stumps
 
 
 def _fill_empty_bins(model: AdditiveModel, term: Term, occupied: Flags) -> Term:

@@ -1,103 +1,74 @@
 """The two forms of AdaBoost: what a stump outputs, and how much it counts."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar
+from typing import NamedTuple
 
 from gpustump.backends.interface import Criterion
+from gpustump.backends.portable import portable
+from gpustump.boosting.adaboost.branches import Branches
 from gpustump.boosting.splits import TOLERANCE
-from gpustump.data.arrays import Bytes
-from gpustump.model.history import Stump
 
 SMALLEST_ERROR = 2.0**-62
 """What a perfect stump's error counts as: less than the integer histograms can tell from zero."""
 
 
-def _vote(negative: float, positive: float) -> float:
-    return 1.0 if positive > negative + TOLERANCE else -1.0
+class Rule(NamedTuple):
+    """How the weight of each label in each branch becomes a stump.
 
+    In Freund and Schapire's discrete form, each branch votes -1 or +1. In Schapire and Singer's
+    real form, it outputs half its smoothed log odds.
+    """
 
-def _log_odds_weight(error: float) -> float:
-    if error >= 0.5:
-        return 0.0
-    if error < SMALLEST_ERROR:
-        error = SMALLEST_ERROR
-    return 0.5 * math.log((1 - error) / error)
+    is_real: bool
+    learning_rate: float
+    smoothing: float
 
+    @classmethod
+    def of(cls, algorithm: str, learning_rate: float, n_rows: float) -> "Rule":
+        """The rule for "discrete" or "real"."""
+        is_real = algorithm == "real"
+        smoothing = max(2 / n_rows, SMALLEST_ERROR) if is_real else 0.0
+        return cls(is_real, float(learning_rate), smoothing)
 
-class Rule(ABC):
-    """Turns the weight of each label in each branch into a stump."""
+    @property
+    def criterion(self) -> Criterion:
+        """What the best split has least of."""
+        return Criterion.EXPONENTIAL if self.is_real else Criterion.ERROR
 
-    criterion: ClassVar[Criterion]
-    smoothing = 0.0
-
-    def __init__(self, learning_rate: float, n_rows: float) -> None:
-        self.learning_rate = learning_rate
-        self.n_rows = n_rows
-
-    @abstractmethod
-    def default_min_leaf(self) -> float:
+    def default_min_leaf(self, n_rows: float) -> int:
         """The fewest rows in a branch, where the user has not said."""
-
-    @abstractmethod
-    def branch_cost(self, negative: float, positive: float) -> float:
-        """The criterion, for one branch."""
-
-    def fit_stump(
-        self, feature: int | None, branch_of_bin: Bytes, weights: Sequence[Sequence[float]]
-    ) -> Stump:
-        """The stump for branches with `weights[label][branch]`, which sum to 1.
-
-        Each branch votes for its heavier label, and the stump counts for more the less it errs.
-        """
-        negatives, positives = weights
-        error = sum(map(min, negatives, positives))
-        votes = tuple(map(_vote, negatives, positives))
-        weight = self.learning_rate * _log_odds_weight(error)
-        return Stump(feature, branch_of_bin, weights, votes, weight, error)
+        if not self.is_real:
+            return 1
+        # The exponential criterion favours tiny pure branches.
+        return min(20, max(1, math.floor(n_rows / 25 + 1e-9)))
 
 
-class Discrete(Rule):
-    """Freund and Schapire's form: each branch votes -1 or +1."""
-
-    criterion = Criterion.ERROR
-
-    def default_min_leaf(self) -> float:
-        return 1
-
-    def branch_cost(self, negative: float, positive: float) -> float:
-        return negative if negative < positive else positive
+@portable
+def branch_cost(rule: Rule, negative: float, positive: float) -> float:
+    """The criterion, for one branch."""
+    return math.sqrt(negative * positive) if rule.is_real else min(negative, positive)
 
 
-class Real(Rule):
-    """Schapire and Singer's form: each branch outputs half its smoothed log odds."""
+@portable
+def fit_stump(rule: Rule, branches: Branches, n_branches: int) -> tuple[float, float]:
+    """Write each branch's output, and return the stump's weight and its error."""
+    negatives, positives, outputs = branches.weights[0], branches.weights[1], branches.outputs
+    error = 0.0
+    for branch in range(n_branches):
+        negative, positive = negatives[branch], positives[branch]
+        error += negative if negative < positive else positive
 
-    criterion = Criterion.EXPONENTIAL
+    # A perfect stump ends the fit, so in either form it votes with full confidence.
+    if rule.is_real and error > 0:
+        for branch in range(n_branches):
+            odds = (positives[branch] + rule.smoothing) / (negatives[branch] + rule.smoothing)
+            outputs[branch] = 0.5 * math.log(odds)
+        return rule.learning_rate, error
 
-    def __init__(self, learning_rate: float, n_rows: float) -> None:
-        super().__init__(learning_rate, n_rows)
-        self.smoothing = max(2 / n_rows, SMALLEST_ERROR)
-
-    def default_min_leaf(self) -> float:
-        # The criterion favours tiny pure branches.
-        return min(20, max(1, math.floor(self.n_rows / 25 + 1e-9)))
-
-    def branch_cost(self, negative: float, positive: float) -> float:
-        return math.sqrt(negative * positive)
-
-    def fit_stump(
-        self, feature: int | None, branch_of_bin: Bytes, weights: Sequence[Sequence[float]]
-    ) -> Stump:
-        negatives, positives = weights
-        error = sum(map(min, negatives, positives))
-        if error == 0:  # A perfect stump ends the fit, so it votes with full confidence.
-            return super().fit_stump(feature, branch_of_bin, weights)
-        outputs = tuple(map(self._half_log_odds, negatives, positives))
-        return Stump(feature, branch_of_bin, weights, outputs, self.learning_rate, error)
-
-    def _half_log_odds(self, negative: float, positive: float) -> float:
-        return 0.5 * math.log((positive + self.smoothing) / (negative + self.smoothing))
-
-
-RULES: dict[str, type[Rule]] = {"discrete": Discrete, "real": Real}
+    # Each branch votes for its heavier label, and the stump counts for more the less it errs.
+    for branch in range(n_branches):
+        outputs[branch] = 1.0 if positives[branch] > negatives[branch] + TOLERANCE else -1.0
+    if error >= 0.5:
+        return 0.0, error
+    counted_error = max(error, SMALLEST_ERROR)
+    return rule.learning_rate * (0.5 * math.log((1 - counted_error) / counted_error)), error

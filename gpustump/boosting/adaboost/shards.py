@@ -56,7 +56,6 @@ def _weigh(shard: Shard, edges: Edges, units: Floats) -> None:
 
 def _reweight(shard: Shard, updates: list[Update]) -> None:
     if shard.state is not None:
-        shard.state.histograms()  # A shard that is catching up may have updates waiting.
         for update in updates:
             shard.state.reweight(*update)
 

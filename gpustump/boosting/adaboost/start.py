@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
@@ -23,45 +22,34 @@ def weigh_against_rest(rows: RowsByClass, bins: Bins, units: Floats) -> Weights:
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
-    """Boosters before their first round."""
+class FirstWeights:
+    """The boosters' weights before their first round."""
 
     weights: Weights
     offsets: Integers
     units: Floats  # (boosters, 2): the stored weight of a row whose sample weight is 1
-    histograms: Integers  # (boosters, 2, bins), as they are now
+    histograms: Integers  # (boosters, 2, bins)
 
     @classmethod
-    def one_against_rest(
+    def against_rest(
         cls, totals: ClassTotals, offsets: Integers, weigh: Callable[[Floats], Weights]
-    ) -> "Start":
+    ) -> "FirstWeights":
         """A booster for each scored class. `weigh` starts them, given their units."""
         sums = totals.weights()
-        units = _units([(np.delete(sums, c).sum(), sums[c]) for c in totals.scored_classes])
+        units = np.empty((len(totals.scored_classes), 2))
+        for booster, code in enumerate(totals.scored_classes):
+            units[booster] = unit_for(np.delete(sums, code).sum()), unit_for(sums[code])
         weights = weigh(units)
-        return cls(weights, offsets, units, weights.histograms())
-
-    @classmethod
-    def by_class(cls, bins: Bins, offsets: Integers, examples: RowsByClass) -> "Start":
-        """A booster for each class that has only that class's rows, to count them."""
-        spans = [
-            Span(first, first, last, last) for first, last in pairwise(examples.bounds.tolist())
-        ]
-        units = _units([(1.0, total) for total in examples.totals().weights()])
-        weights = bins.weigh(spans, examples.weights, units)
         return cls(weights, offsets, units, weights.histograms())
 
     def counts(self) -> Floats:
         """The sample weight of each class in each bin, (classes, bins)."""
-        counts = self.histograms / self.units[:, :, None]
-        return counts[0] if len(counts) == 1 else counts[:, 1].copy()
+        if len(self.units) == 1:
+            return self.histograms[0] / self.units[0, :, None]
+        return self.histograms[:, 1] / self.units[:, 1:]
 
-    def scales(self, booster: int) -> list[float]:
-        """What makes one booster's stored weights sum to 1."""
-        units = self.units[booster]
-        total = (self.histograms[booster, :, : self.offsets[1]].sum(axis=1) / units).sum()
-        return (1 / (units * total)).tolist()
-
-
-def _units(label_totals: list[tuple[float, float]]) -> Floats:
-    return np.array([[unit_for(total) for total in totals] for totals in label_totals])
+    def scales(self) -> Floats:
+        """What makes each booster's stored weights sum to 1, (boosters, 2)."""
+        stored = self.histograms[:, :, : self.offsets[1]].sum(axis=2)
+        totals = (stored / self.units).sum(axis=1, keepdims=True)
+        return 1 / (self.units * totals)

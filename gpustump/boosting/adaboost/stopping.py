@@ -1,22 +1,25 @@
 """Watching a fit from a sample of rows: for early stopping, and for the progress bar."""
 
-from collections.abc import Generator, Iterator, Sequence
-from itertools import islice, pairwise
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.interface import Backend
+from gpustump.boosting.adaboost.boosters import Round
 from gpustump.boosting.adaboost.running import RunningScores
 from gpustump.boosting.adaboost.sample import ClassSample
 from gpustump.data.arrays import Integers
 from gpustump.data.labels import scored_classes
 from gpustump.model.features import Features
-from gpustump.model.history import Stump
+from gpustump.model.history import MAX_ROUNDS
 from gpustump.model.link import winners
 
-Round: TypeAlias = Sequence[Stump | None]
+Play: TypeAlias = Callable[[int], list[Round]]
+"""As `Boosters.play`."""
 
 _NOMINAL_SCALE = 2.0  # A score estimates half the log odds.
 _LARGEST_LOG_ODDS = 36.0  # Beyond this a probability is within rounding of 0 or 1.
@@ -24,8 +27,15 @@ _LEAST_GAIN = 1e-6  # Well above the rounding of a float32 loss.
 _BATCH_CELLS = 1 << 16  # Enough to repay NumPy's calls, and few enough to stay in cache.
 
 
+class LossWatch(Protocol):
+    """All that early stopping asks of the validation rows, wherever they are kept."""
+
+    def log_losses(self, rounds: Sequence[Round]) -> list[float]:
+        """Take in the next rounds, and return the rows' mean log loss after each."""
+
+
 class Watch:
-    """The running scores of a sample of rows.
+    """The running scores of a sample of rows, on the host.
 
     They are float32, for which every CPU has vector logarithms and exponentials.
     """
@@ -58,16 +68,18 @@ class Watch:
         wrong = winners(self._running.scores.T) != self._codes
         return float((self._shares * wrong).sum())
 
-    def log_losses(self, rounds: Iterator[Round]) -> list[float]:
-        """Take in a batch of the next rounds, and return the mean log loss after each."""
-        n_rounds = 0
-        for log_odds, stumps in zip(self._batch, rounds, strict=False):
-            self.add(stumps)
-            np.multiply(self._running.scores, self._against, out=log_odds)
-            n_rounds += 1
-        losses = self._row_losses(self._batch[:n_rounds])
-        losses *= self._shares
-        return losses.sum(axis=1).tolist()
+    def log_losses(self, rounds: Sequence[Round]) -> list[float]:
+        means: list[float] = []
+        for first in range(0, len(rounds), len(self._batch)):
+            batch = rounds[first : first + len(self._batch)]
+            log_odds = self._batch[: len(batch)]
+            for stumps, own_log_odds in zip(batch, log_odds, strict=True):
+                self.add(stumps)
+                np.multiply(self._running.scores, self._against, out=own_log_odds)
+            losses = self._row_losses(log_odds)
+            losses *= self._shares
+            means += losses.sum(axis=1).tolist()
+        return means
 
     def _row_losses(self, log_odds: NDArray[np.float32]) -> NDArray[np.float32]:
         """(rounds, rows) from (rounds, boosters, rows), which it overwrites."""
@@ -81,22 +93,32 @@ class Watch:
         return np.log(own, out=own)
 
 
-def best_round_count(rounds: Iterator[Round], watch: Watch, patience: int) -> int:
-    """Run rounds until `patience` in a row bring no new lowest loss. Count those up to it."""
+def best_round_count(play: Play, watch: LossWatch, patience: int) -> int:
+    """Play rounds until `patience` in a row bring no new lowest loss. Count those up to it."""
     lowest, n_best, n_seen = np.inf, 0, 0
-    # These rounds must be played whatever their losses, so measuring them together wastes none.
-    while losses := watch.log_losses(islice(rounds, n_best + patience - n_seen)):
-        for loss in losses:
+    while n_seen < n_best + patience:
+        # These rounds must be played whatever their losses, so playing them together wastes none.
+        rounds = play(n_best + patience - n_seen)
+        if not rounds:
+            break
+        for loss in watch.log_losses(rounds):
             n_seen += 1
             if loss < lowest - _LEAST_GAIN:
                 lowest, n_best = loss, n_seen
     return n_best
 
 
-def with_progress(
-    rounds: Iterator[Round], watch: Watch, n_rounds: int
-) -> Generator[Round, None, None]:
-    """Pass the rounds on, showing a bar with the training error."""
+def play_all(play: Play) -> int:
+    """Play every round, and count them."""
+    n_played = 0
+    while rounds := play(MAX_ROUNDS):
+        n_played += len(rounds)
+    return n_played
+
+
+@contextmanager
+def with_progress(play: Play, watch: Watch, n_rounds: int) -> Iterator[Play]:
+    """The same rounds, shown as a bar with the training error until the context ends."""
     from tqdm.auto import tqdm
 
     class Bar(tqdm):
@@ -105,12 +127,16 @@ def with_progress(
     def show_error() -> None:
         bar.set_postfix_str(f"training error {watch.error():.4f}")
 
+    def play_and_show(most: int) -> list[Round]:
+        rounds = play(most)
+        for stumps in rounds:
+            watch.add(stumps)
+        if bar.update(len(rounds)):  # True only when the bar is redrawn.
+            show_error()
+        return rounds
+
     with Bar(total=n_rounds, desc="boosting", unit="round", miniters=1) as bar:
         try:
-            for stumps in rounds:
-                watch.add(stumps)
-                if bar.update():  # True only when the bar is redrawn.
-                    show_error()
-                yield stumps
+            yield play_and_show
         finally:
             show_error()

@@ -1,0 +1,37 @@
+"""Portable functions: plain scalar code, which the interpreter runs and Numba can also compile.
+
+Such a function uses only numbers, named tuples, `Cells` and other portable functions, and it
+allocates nothing. Cells are indexed as `cells[i][j]`. They are nested lists for the interpreter,
+which reads those fastest, and an array for Numba. Importing this module does not import Numba.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+Cells: TypeAlias = Any
+"""Nested lists or an array, as `WeightedRows.cells` makes them."""
+
+PORTABLE_FUNCTIONS: list[Callable[..., Any]] = []
+
+
+def portable(function: Function) -> Function:
+    """List a function as one that compiled code may call. The function itself is unchanged."""
+    PORTABLE_FUNCTIONS.append(function)
+    return function
+
+
+def commonest(values: Cells, counts: Cells, length: int) -> float:
+    """The value with the highest total count, or the first such, among the first `length`.
+
+    Portable functions may call this: numba/rows.py has a form of it that needs no dict.
+    """
+    totals: dict[float, int] = {}
+    best = values[0]
+    for place in range(length):
+        totals[values[place]] = totals.get(values[place], 0) + counts[place]
+    for value, total in totals.items():
+        if total > totals[best]:
+            best = value
+    return best

@@ -1,0 +1,56 @@
+"""What a round works out for each branch of its stump."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpustump.backends.portable import Cells, portable
+from gpustump.backends.rows import WeightedRows
+
+
+class Branches(NamedTuple):
+    """Room for the branches of one stump, which every round overwrites."""
+
+    sums: Cells  # [label][branch]: the stored weight
+    sizes: Cells  # [label][branch]: the stored weight before the first round
+    weights: Cells  # [label][branch]: the true weight, which sums to 1
+    outputs: Cells  # [branch]
+    factors: Cells  # [label][branch]: what the stored weights are to be multiplied by
+
+    @classmethod
+    def empty(cls, rows: WeightedRows, most_branches: int) -> "Branches":
+        """Room for a stump with up to this many branches."""
+        integers, floats = np.zeros((2, most_branches), np.int64), np.zeros((2, most_branches))
+        return cls(
+            sums=rows.cells(integers),
+            sizes=rows.cells(integers),
+            weights=rows.cells(floats),
+            outputs=rows.cells(floats[0]),
+            factors=rows.cells(floats),
+        )
+
+
+@portable
+def label_totals(branches: Branches, n_branches: int) -> tuple[int, int]:
+    """The stored weight of each label."""
+    negative_sums, positive_sums = branches.sums[0], branches.sums[1]
+    negative = positive = 0
+    for branch in range(n_branches):
+        negative += negative_sums[branch]
+        positive += positive_sums[branch]
+    return negative, positive
+
+
+@portable
+def normalise(branches: Branches, n_branches: int, scales: Cells) -> None:
+    """Rescale so that the true weights sum to 1, and write them.
+
+    The previous round only estimated the total, since it could not know how rows would round.
+    """
+    negative, positive = label_totals(branches, n_branches)
+    total = negative * scales[0] + positive * scales[1]
+    for label in range(2):
+        scales[label] /= total
+        sums, weights = branches.sums[label], branches.weights[label]
+        for branch in range(n_branches):
+            weights[branch] = sums[branch] * scales[label]
