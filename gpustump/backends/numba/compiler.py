@@ -25,15 +25,16 @@ called = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 PART_OPTIONS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
 """What `called` compiles with, for parts that are registered with Numba in other ways."""
 
-_signatures: dict[Callable[..., Any], tuple[Any, ...]] = {}
+_kernels: dict[Callable[..., Any], Any] = {}
 
 
 def run_compiled(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a kernel that allocates nothing, and whose arguments have the same types every time."""
-    if function not in _signatures:
+    if function not in _kernels:
         with no_fork:
-            _signatures[function] = tuple(numba.typeof(argument) for argument in arguments)
-    return compiled(function, *_signatures[function], allocates=False)(*arguments)
+            signature = [numba.typeof(argument) for argument in arguments]
+            _kernels[function] = compiled(function, *signature, allocates=False)
+    return _kernels[function](*arguments)
 
 
 def readable(dtype: Any, n_dimensions: int, layout: str = "C") -> Any:

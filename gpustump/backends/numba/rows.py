@@ -50,7 +50,7 @@ class CompiledRows(NamedTuple):
     costs: Floats  # for `describe` to write in
 
     def scan(self) -> None:
-        work_inside(self.job, 0)
+        work_inside(self.job, numba.int64(0))  # A literal 0 would compile its parts again.
 
     def lowest_cost(self, booster: int) -> float:
         costs = self.job.lowest[booster]
@@ -154,7 +154,9 @@ def _register_method(method: Callable[..., Any]) -> None:
 
 for _name in ("scan", "lowest_cost", "first_within", "reweight", "constrain"):
     _register_method(getattr(CompiledRows, _name))
-overload(commonest, strict=False, jit_options=PART_OPTIONS)(lambda values, counts, length: _commonest)
+overload(commonest, strict=False, jit_options=PART_OPTIONS)(
+    lambda values, counts, length: _commonest
+)
 
 _registered: set[Callable[..., Any]] = set()
 

@@ -16,7 +16,7 @@ from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.data.edges import MAX_BINS
 
 _BLOCK_ROWS = 8192
-_TILE = 32  # features whose histograms about fill the first-level cache
+_TILE = 16  # features whose histograms fit the first-level cache
 _AHEAD = 32  # rows between asking memory for a row and using it
 
 
@@ -51,13 +51,20 @@ class Scratch(NamedTuple):
     columns: Bytes
     chosen: Places
     changes: Integers
+    tiles: Integers
 
 
 def make_scratch(n_threads: int) -> Scratch:
     """Room for a block of rows, and for what is read or written beyond its end."""
     shape = n_threads, _BLOCK_ROWS + 64
-    kinds = np.uint8, np.uint8, np.uint8, np.uint16, np.int64
-    return Scratch(*(np.empty(shape, kind) for kind in kinds))  # type: ignore[arg-type]
+    return Scratch(
+        bin_flags=np.empty((n_threads, MAX_BINS), np.uint8),
+        row_flags=np.empty(shape, np.uint8),
+        columns=np.empty(shape, np.uint8),
+        chosen=np.empty(shape, np.uint16),
+        changes=np.empty(shape, np.int64),
+        tiles=np.zeros((n_threads, _TILE * MAX_BINS), np.int64),
+    )
 
 
 @called
@@ -85,7 +92,7 @@ def update_shard(
     n_bins = 1 if fill else offsets[feature + 1] - offsets[feature]
     bin_flags, row_flags = scratch.bin_flags[thread], scratch.row_flags[thread]
     spare_column, chosen = scratch.columns[thread], scratch.chosen[thread]
-    changes = scratch.changes[thread]
+    changes, tile = scratch.changes[thread], scratch.tiles[thread]
     for run in range(3):
         label, length = run % 2, span[run + 1] - span[run]
         start = span[run] + length * shard // n_shards
@@ -109,7 +116,7 @@ def update_shard(
             if len(sparse.row_starts):
                 _add_sparse(rows, sparse.row_starts[first:], sparse.cells, histogram[label])
             else:
-                _add_dense(rows, dense.by_row[first:], offsets, changes, histogram[label])
+                _add_dense(rows, dense.by_row[first:], offsets, changes, tile, histogram[label])
 
 
 @inlined
@@ -124,27 +131,45 @@ def _multiply(rows: _Rows, k: int) -> int:
 
 @inlined
 def _add_dense(
-    rows: _Rows, by_row: Bytes, offsets: Integers, changes: Integers, sums: Integers
+    rows: _Rows,
+    by_row: Bytes,
+    offsets: Integers,
+    changes: Integers,
+    spare: Integers,
+    sums: Integers,
 ) -> None:
+    """Add the rows' changes to `sums`, a tile of features at a time.
+
+    Adding is quickest if the features' histograms lie `MAX_BINS` apart, as those of continuous
+    features do. Other tiles are added up in `spare`, which is left all zero again.
+    """
     n_features = by_row.shape[1]
-    for tile in range(0, n_features, _TILE):
-        first, stop = uint64(tile), uint64(min(tile + _TILE, n_features))
-        tile_sums = sums[offsets[first] :]
-        # Where every feature has all its bins, as continuous ones do, no offset need be loaded.
-        full = offsets[stop] - offsets[first] == MAX_BINS * (stop - first)
+    for first in range(0, n_features, _TILE):
+        width = min(_TILE, n_features - first)
+        is_full = offsets[first + width] - offsets[first] == MAX_BINS * width
+        tile_sums = sums[offsets[first] :] if is_full else spare
         for k in range(rows.size):
-            upcoming = rows.chosen[k + uint64(_AHEAD)] * uint64(n_features)
-            prefetch(by_row, upcoming + first)
-            prefetch(by_row, upcoming + stop - uint64(1))
-            if tile == 0:
+            upcoming = rows.chosen[k + uint64(_AHEAD)] * uint64(n_features) + uint64(first)
+            prefetch(by_row, upcoming)
+            prefetch(by_row, upcoming + uint64(_TILE - 1))
+            if first == 0:
                 changes[k] = _multiply(rows, k)
-            place, change = rows.chosen[k], changes[k]
-            if full:
-                for f in range(stop - first):
-                    tile_sums[uint64(MAX_BINS) * f + by_row[place, first + f]] += change
-            else:
-                for f in range(first, stop):
-                    sums[uint64(offsets[f]) + by_row[place, f]] += change
+            bins, change = by_row[rows.chosen[k], first:], changes[k]
+            for feature in range(uint64(_TILE)):  # A fixed count lets the loop be unrolled.
+                if feature == uint64(width):
+                    break
+                tile_sums[uint64(MAX_BINS) * feature + bins[feature]] += change
+        if not is_full:
+            _move_tile(spare, offsets[first : first + width + 1], sums)
+
+
+@inlined
+def _move_tile(spare: Integers, offsets: Integers, sums: Integers) -> None:
+    for feature in range(len(offsets) - 1):
+        source, target = spare[MAX_BINS * feature :], sums[offsets[feature] :]
+        for bin in range(uint64(offsets[feature + 1] - offsets[feature])):
+            target[bin] += source[bin]
+            source[bin] = 0
 
 
 @inlined
