@@ -1,4 +1,4 @@
-"""Lets Python find the classes that pickles of version 1 name, in modules that have since gone.
+"""Lets Python find the classes that pickles of version 1 name, which have since gone.
 
 Most such objects come back as an `OldObject`, whose fields `export/pickles.py` turns into a model.
 """
@@ -37,6 +37,12 @@ class OldObject:
         raise AttributeError(name)
 
 
+_GONE_CLASSES: dict[str, dict[str, type]] = {
+    "backends.interface": {"Criterion": int},
+    "boosting.splits": {"Cut": OldObject, "SplitSearch": OldObject},
+}
+
+
 class _GoneModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if not name[0].isupper():  # Tools that inspect modules ask for many other names.
@@ -47,6 +53,8 @@ class _GoneModule(ModuleType):
 
 
 def install() -> None:
-    """Register a stand-in for each module that has gone."""
+    """Register a stand-in for each module that has gone, and for each class of one that stays."""
     for name in _GONE:
         sys.modules.setdefault(f"gpustump.{name}", _GoneModule(f"gpustump.{name}"))
+    for name, stand_ins in _GONE_CLASSES.items():
+        vars(import_module(f"gpustump.{name}")).update(stand_ins)

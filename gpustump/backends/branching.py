@@ -1,11 +1,12 @@
 """Which branch each bin goes to, under each candidate split."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from gpustump.backends.interface import Candidates
-from gpustump.data.arrays import Bytes, Floats, Integers
+from gpustump.data.arrays import Bytes, Flags, Floats, Integers
 from gpustump.model.history import NO_BRANCH
 
 WHOLE = -1
@@ -42,41 +43,41 @@ class Branchings:
 
     def __init__(self, candidates: Candidates, sizes: Floats) -> None:
         self.candidates = candidates
-        self.category_branches = _category_branches(candidates, sizes)
-        used = self.category_branches[self.category_branches != NO_BRANCH]
-        self.most_branches = max(2, int(used.max()) + 1)
-        self._known: dict[int, Branching] = {}
+        self.offsets: list[int] = candidates.offsets.tolist()
+        self.category_branches = np.zeros(len(sizes), np.uint8)  # 0 for an ordered feature's bins
+        self.most_branches = 2
+        self._by_category: dict[int, Branching] = {}
+        for feature in np.flatnonzero(candidates.nominal).tolist():
+            bins = slice(self.offsets[feature], self.offsets[feature + 1])
+            branching = _categories(candidates.allowed[bins, 0], sizes[bins])
+            self._by_category[feature] = branching
+            self.category_branches[bins] = branching.branch_of_bin
+            self.most_branches = max(self.most_branches, len(branching.starts))
 
     def of(self, feature: int, number: int) -> Branching:
         """The branching of one of a feature's candidates, or of `WHOLE`."""
-        if number not in self._known:
-            self._known[number] = self._make(feature, number)
-        return self._known[number]
-
-    def _make(self, feature: int, number: int) -> Branching:
-        start, stop = self.candidates.offsets[feature : feature + 2].tolist()
-        branch_of_bin = np.zeros(stop - start, np.uint8)
+        start, stop = self.offsets[feature], self.offsets[feature + 1]
         if number == WHOLE:
-            return Branching(branch_of_bin, None, np.array([0]))
-        if self.candidates.nominal[feature]:
-            return Branching.of(self.category_branches[start:stop])
-        bin, missing_go_left = divmod(number, 2)
-        n_left = bin - start + 1
-        if missing_go_left:
-            branch_of_bin[n_left:-1] = 1
-            return Branching(
-                branch_of_bin, np.arange(-1, stop - start - 1), np.array([0, n_left + 1])
-            )
-        branch_of_bin[n_left:] = 1
-        return Branching(branch_of_bin, None, np.array([0, n_left]))
+            return Branching(np.zeros(stop - start, np.uint8), None, np.array([0]))
+        if feature in self._by_category:
+            return self._by_category[feature]
+        return _threshold(stop - start, number - 2 * start)
 
 
-def _category_branches(candidates: Candidates, sizes: Floats) -> Bytes:
-    """The branch of each bin of the nominal features, and 0 for the bins of the others."""
-    branches = np.zeros(len(sizes), np.uint8)
-    for feature in np.flatnonzero(candidates.nominal).tolist():
-        bins = slice(*candidates.offsets[feature : feature + 2])
-        alone = candidates.allowed[bins, 0]
-        shared_branch = np.where(sizes[bins] > 0, alone.sum(), NO_BRANCH)
-        branches[bins] = np.where(alone, alone.cumsum() - 1, shared_branch)
-    return branches
+@lru_cache(maxsize=4096)
+def _threshold(n_bins: int, place: int) -> Branching:
+    """The branching at one feature's candidate 2 * bin + side. All stumps with it share it."""
+    bin, missing_go_left = divmod(place, 2)
+    branch_of_bin = (np.arange(n_bins) > bin).astype(np.uint8)
+    order, n_left = None, bin + 1
+    if missing_go_left:
+        branch_of_bin[-1] = 0
+        order, n_left = np.arange(-1, n_bins - 1), n_left + 1
+    branch_of_bin.flags.writeable = False
+    return Branching(branch_of_bin, order, np.array([0, n_left]))
+
+
+def _categories(is_alone: Flags, sizes: Floats) -> Branching:
+    """A branch for each category that is alone, and a last one for any others that have rows."""
+    shared_branch = np.where(sizes > 0, is_alone.sum(), NO_BRANCH)
+    return Branching.of(np.where(is_alone, is_alone.cumsum() - 1, shared_branch).astype(np.uint8))

@@ -26,18 +26,18 @@ CLEAR_MARGIN = 1e-9
 """A split that costs this much more than another can neither win nor tie."""
 
 
-class Criterion(IntEnum):
+class StumpCriterion(IntEnum):
     """What one branch costs, given the weight of each label in it."""
 
     ERROR = 0  # the weight of the lighter label
     EXPONENTIAL = 1  # sqrt(W+ W-): half the exponential loss that the best output leaves
 
 
-def is_exponential(criterion: Criterion) -> bool:
+def is_exponential(criterion: StumpCriterion) -> bool:
     """Which of the two criteria a scanner is to use. Any other is refused."""
-    if criterion not in (Criterion.ERROR, Criterion.EXPONENTIAL):
+    if criterion not in (StumpCriterion.ERROR, StumpCriterion.EXPONENTIAL):
         raise ValueError(f"no scanner has the criterion {criterion!r}; use ERROR or EXPONENTIAL")
-    return criterion == Criterion.EXPONENTIAL
+    return criterion == StumpCriterion.EXPONENTIAL
 
 
 class Span(NamedTuple):
@@ -113,7 +113,7 @@ class Weights(Protocol):
     def histograms(self) -> Integers:
         """A host copy of the histograms, (boosters, 2, bins)."""
 
-    def scanner(self, candidates: Candidates, criterion: Criterion) -> Scanner:
+    def scanner(self, candidates: Candidates, criterion: StumpCriterion) -> Scanner:
         """The scanner of these histograms."""
 
 

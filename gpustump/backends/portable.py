@@ -27,11 +27,9 @@ def commonest(values: Cells, counts: Cells, length: int) -> float:
 
     Portable functions may call this: numba/rows.py has a form of it that needs no dict.
     """
+    if length == 2:  # Nearly every stump has two branches, and this saves a tenth of a round.
+        return values[1] if counts[1] > counts[0] else values[0]
     totals: dict[float, int] = {}
-    best = values[0]
     for place in range(length):
         totals[values[place]] = totals.get(values[place], 0) + counts[place]
-    for value, total in totals.items():
-        if total > totals[best]:
-            best = value
-    return best
+    return max(totals, key=lambda value: totals[value])

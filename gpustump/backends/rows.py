@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.branching import Branchings
-from gpustump.backends.interface import Criterion, Scanner, Weights
+from gpustump.backends.interface import StumpCriterion, Scanner, Weights
 from gpustump.backends.portable import Cells
 from gpustump.data.arrays import Integers
 
@@ -67,7 +67,7 @@ class WeightedRows:
         feature = int((self._costs[booster] <= limit).argmax())
         histogram, costs = self.scanner.profile(booster, feature)
         place = int((costs <= limit).argmax())
-        start = self.branchings.candidates.offsets.item(feature)
+        start = self.branchings.offsets[feature]
         number = 2 * start + place
         branching = self.branchings.of(feature, number)
         first_histogram = self.first_histograms[booster, :, start : start + histogram.shape[1]]
@@ -98,7 +98,7 @@ class CompilingScanner(Protocol):
 
 
 def open_rows(
-    weights: Weights, branchings: Branchings, criterion: Criterion, first_histograms: Integers
+    weights: Weights, branchings: Branchings, criterion: StumpCriterion, first_histograms: Integers
 ) -> WeightedRows:
     """The rows that have these weights, ready for rounds. Close them afterwards."""
     scanner = weights.scanner(branchings.candidates, criterion)

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 from gpustump.backends.choice import open_backend
-from gpustump.backends.interface import CLEAR_MARGIN, LIGHTEST_WEIGHT, Criterion, Span
+from gpustump.backends.interface import CLEAR_MARGIN, LIGHTEST_WEIGHT, StumpCriterion, Span
 from gpustump.backends.steps import Steps
 from gpustump.boosting.candidates import admit
 from gpustump.data.edges import Edges
@@ -86,7 +86,7 @@ def plain_costs(histogram, allowed, nominal, scales, criterion):
 
     def cost(bins):
         negative, positive = (int(histogram[k, bins].sum()) * scales[k] for k in range(2))
-        exponential = criterion == Criterion.EXPONENTIAL
+        exponential = criterion == StumpCriterion.EXPONENTIAL
         return math.sqrt(negative * positive) if exponential else min(negative, positive)
 
     bins, costs = np.arange(len(allowed)), np.full(allowed.shape, np.inf)
@@ -167,7 +167,7 @@ def test_an_updated_histogram_equals_a_rebuilt_one(opened, stored, n_rows, n_fea
 
 
 @pytest.mark.parametrize("stored", ["dense", "sparse"])
-@pytest.mark.parametrize("criterion", [Criterion.ERROR, Criterion.EXPONENTIAL])
+@pytest.mark.parametrize("criterion", [StumpCriterion.ERROR, StumpCriterion.EXPONENTIAL])
 def test_a_scan_costs_every_candidate_exactly(opened, stored, criterion):
     X, edges = make_table(900, 12)
     weights, plain = start(opened, X, edges, [Span(0, 0, 400, 900), Span(0, 400, 650, 900)], stored)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpustump.backends.cupy.device import address, kernel, pinned, to_device
 from gpustump.backends.cupy.kernels import SCAN, WARP
-from gpustump.backends.interface import Candidates, Criterion, Profile, is_exponential
+from gpustump.backends.interface import Candidates, StumpCriterion, Profile, is_exponential
 from gpustump.backends.plans import Plans
 from gpustump.data.arrays import Array, Floats, Integers
 from gpustump.data.edges import MAX_BINS
@@ -35,7 +35,7 @@ class CupyScanner:
     """Applies all boosters' waiting updates and scans their histograms."""
 
     def __init__(
-        self, weights: DeviceWeights, candidates: Candidates, criterion: Criterion
+        self, weights: DeviceWeights, candidates: Candidates, criterion: StumpCriterion
     ) -> None:
         n_boosters, n_bins = len(weights.sums), int(candidates.offsets[-1])
         n_features = len(candidates.nominal)

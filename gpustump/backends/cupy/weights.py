@@ -10,7 +10,7 @@ import numpy as np
 from gpustump.backends.cupy.device import device_attribute, kernel, pinned, to_device
 from gpustump.backends.cupy.kernels import UPDATE_SPARSE, update_shape
 from gpustump.backends.cupy.scanner import CupyScanner
-from gpustump.backends.interface import Candidates, Criterion, Span
+from gpustump.backends.interface import Candidates, StumpCriterion, Span
 from gpustump.backends.plans import PLAN, Plans, lay_out_weights
 from gpustump.backends.sparse import SparseBins, with_zero_bins
 from gpustump.data.arrays import Array, Floats, Integers
@@ -105,7 +105,7 @@ class CupyWeights:
             return sums[:, :, :-1]
         return with_zero_bins(sums, self._offsets, self.zero_bins.get())
 
-    def scanner(self, candidates: Candidates, criterion: Criterion) -> CupyScanner:
+    def scanner(self, candidates: Candidates, criterion: StumpCriterion) -> CupyScanner:
         scanner = CupyScanner(self, candidates, criterion)
         self._holders.add(scanner)
         return scanner

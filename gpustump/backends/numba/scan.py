@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from gpustump.backends.interface import CLEAR_MARGIN, Candidates, Criterion, is_exponential
+from gpustump.backends.interface import CLEAR_MARGIN, Candidates, StumpCriterion, is_exponential
 from gpustump.backends.numba.compiler import called, inlined
 from gpustump.backends.numba.intrinsics import bits_of, float_of
 from gpustump.data.arrays import Bytes, Flags, Floats, Integers
@@ -28,7 +28,7 @@ class Search(NamedTuple):
     exponential: bool
 
 
-def make_search(candidates: Candidates, criterion: Criterion) -> Search:
+def make_search(candidates: Candidates, criterion: StumpCriterion) -> Search:
     """Lay the candidates out for the kernel."""
     allowed = candidates.allowed.T.copy()
     right, left = np.logical_or.reduceat(allowed, candidates.offsets[:-1], axis=1)

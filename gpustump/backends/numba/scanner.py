@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.branching import Branchings
-from gpustump.backends.interface import Candidates, Criterion, Profile, Weights
+from gpustump.backends.interface import Candidates, StumpCriterion, Profile, Weights
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.compiler import run_compiled
 from gpustump.backends.numba.rows import CompiledRows, describe, register_portable_functions
@@ -51,7 +51,7 @@ class NumbaScanner(Crew):
     """Applies all boosters' waiting updates and scans their histograms."""
 
     def __init__(
-        self, job: crew.Job, threads: Threads, candidates: Candidates, criterion: Criterion
+        self, job: crew.Job, threads: Threads, candidates: Candidates, criterion: StumpCriterion
     ) -> None:
         n_boosters, n_shards = job.shards.shape[:2]
         n_chunks = n_shards if n_boosters > 1 else len(job.sums)

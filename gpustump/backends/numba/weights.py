@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 
 from gpustump.backends.dense import DenseBins
-from gpustump.backends.interface import Candidates, Criterion, Span
+from gpustump.backends.interface import Candidates, StumpCriterion, Span
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.layout import transpose, uncommon_entries
 from gpustump.backends.numba.scan import Search
@@ -84,7 +84,7 @@ class NumbaWeights:
             return with_zero_bins(sums, self._job.offsets, zero_bins)
         return sums[:, :, :-1]
 
-    def scanner(self, candidates: Candidates, criterion: Criterion) -> NumbaScanner:
+    def scanner(self, candidates: Candidates, criterion: StumpCriterion) -> NumbaScanner:
         self._prepare()
         return NumbaScanner(self._job, self._threads, candidates, criterion)
 

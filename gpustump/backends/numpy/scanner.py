@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gpustump.backends.interface import Candidates, Criterion, Profile, is_exponential
+from gpustump.backends.interface import Candidates, StumpCriterion, Profile, is_exponential
 from gpustump.data.arrays import Floats, Integers
 
 
@@ -12,7 +12,7 @@ class HostScanner:
     """Scans the histograms that `read()` gives, (boosters, 2, bins)."""
 
     def __init__(
-        self, read: Callable[[], Integers], candidates: Candidates, criterion: Criterion
+        self, read: Callable[[], Integers], candidates: Candidates, criterion: StumpCriterion
     ) -> None:
         self._read = read
         self._exponential = is_exponential(criterion)

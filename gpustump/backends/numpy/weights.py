@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gpustump.backends.dense import DenseBins
-from gpustump.backends.interface import LIGHTEST_WEIGHT, Candidates, Criterion, Span
+from gpustump.backends.interface import LIGHTEST_WEIGHT, Candidates, StumpCriterion, Span
 from gpustump.backends.numpy.scanner import HostScanner
 from gpustump.backends.plans import lay_out_weights
 from gpustump.backends.sparse import SparseBins, with_zero_bins
@@ -63,7 +63,7 @@ class NumpyWeights(ABC):
     def histograms(self) -> Integers:
         return self._current().copy()
 
-    def scanner(self, candidates: Candidates, criterion: Criterion) -> HostScanner:
+    def scanner(self, candidates: Candidates, criterion: StumpCriterion) -> HostScanner:
         return HostScanner(self._current, candidates, criterion)
 
     def _blocks(self, booster: int) -> list[tuple[int, int, int]]:

@@ -63,9 +63,10 @@ def write_stump(
     record.errors[place] = error
     start = record.starts[place]
     record.starts[place + 1] = start + split.n_branches
+    negatives, positives = branches.weights[0], branches.weights[1]
     for branch in range(split.n_branches):
-        record.negatives[start + branch] = branches.weights[0][branch]
-        record.positives[start + branch] = branches.weights[1][branch]
+        record.negatives[start + branch] = negatives[branch]
+        record.positives[start + branch] = positives[branch]
         record.outputs[start + branch] = branches.outputs[branch]
 
 

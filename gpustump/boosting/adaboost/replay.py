@@ -31,7 +31,7 @@ def replay(
 def _replay_stump(rows: WeightedRows, state: State, booster: int, stump: Stump) -> None:
     """The stump's own branches are used, since another leaf size may no longer allow them."""
     feature, n_branches = stump.feature or 0, len(stump.outputs)
-    start, stop = rows.branchings.candidates.offsets[feature : feature + 2].tolist()
+    start, stop = rows.branchings.offsets[feature : feature + 2]
     if stump.feature is None:
         number, branching = WHOLE, rows.branchings.of(0, WHOLE)
     else:

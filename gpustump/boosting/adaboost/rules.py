@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from gpustump.backends.interface import Criterion
+from gpustump.backends.interface import StumpCriterion
 from gpustump.backends.portable import portable
 from gpustump.boosting.adaboost.branches import Branches
 from gpustump.boosting.splits import TOLERANCE
@@ -31,9 +31,9 @@ class Rule(NamedTuple):
         return cls(is_real, float(learning_rate), smoothing)
 
     @property
-    def criterion(self) -> Criterion:
+    def criterion(self) -> StumpCriterion:
         """What the best split has least of."""
-        return Criterion.EXPONENTIAL if self.is_real else Criterion.ERROR
+        return StumpCriterion.EXPONENTIAL if self.is_real else StumpCriterion.ERROR
 
     def default_min_leaf(self, n_rows: float) -> int:
         """The fewest rows in a branch, where the user has not said."""

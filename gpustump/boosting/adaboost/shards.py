@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpustump.backends.interface import Candidates, Criterion, Weights
+from gpustump.backends.interface import Candidates, StumpCriterion, Weights
 from gpustump.backends.numpy.scanner import HostScanner
 from gpustump.backends.shard import Shard, Shards
 from gpustump.boosting.adaboost.start import weigh_against_rest
@@ -45,7 +45,7 @@ class ClusterWeights:
         parts = self._shards.ask(_histograms)
         return reduce(np.add, (part for part in parts if part is not None))
 
-    def scanner(self, candidates: Candidates, criterion: Criterion) -> HostScanner:
+    def scanner(self, candidates: Candidates, criterion: StumpCriterion) -> HostScanner:
         return HostScanner(self.histograms, candidates, criterion)
 
 
