@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.branching import Branchings
-from gpustump.backends.interface import StumpCriterion, Scanner, Weights
+from gpustump.backends.interface import Scanner, StumpCriterion, Weights
 from gpustump.backends.portable import Cells
 from gpustump.data.arrays import Integers
 

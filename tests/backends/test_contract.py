@@ -1,6 +1,7 @@
 """Every backend's loops, against the plainest possible statement of each."""
 
 import math
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from scipy import sparse
 
 from gpustump.backends.choice import open_backend
-from gpustump.backends.interface import CLEAR_MARGIN, LIGHTEST_WEIGHT, StumpCriterion, Span
+from gpustump.backends.interface import CLEAR_MARGIN, LIGHTEST_WEIGHT, Span, StumpCriterion
 from gpustump.backends.steps import Steps
 from gpustump.boosting.candidates import admit
 from gpustump.data.edges import Edges
@@ -109,6 +110,16 @@ def start(opened, X, edges, spans, stored="dense"):
     return opened.bin(as_table(X, stored), edges).weigh(spans, weights, units), plain
 
 
+def all_candidates(X, edges, nominal=(), min_leaf=1):
+    cells = (plain_bins(X, edges) + edges.offsets[:-1]).ravel()
+    sizes = np.bincount(cells, minlength=edges.offsets[-1]).astype(float)
+    return admit(sizes, edges.offsets, np.isin(np.arange(len(edges)), nominal), min_leaf)
+
+
+def assert_same_histograms(weights, plain):
+    assert np.array_equal(weights.histograms(), [booster.histogram() for booster in plain])
+
+
 def random_factors(random, n_bins, kind):
     """A threshold's factors, a threshold's with missing values apart, or any at all."""
     if kind == 2:
@@ -157,13 +168,86 @@ def test_an_updated_histogram_equals_a_rebuilt_one(opened, stored, n_rows, n_fea
     spans.append(Span(bounds[1], bounds[1], n_rows, n_rows))
     weights, plain = start(opened, X, edges, spans, stored)
     random = np.random.default_rng(2)
+    assert_same_histograms(weights, plain)
     for round in range(5):
-        assert np.array_equal(weights.histograms(), [booster.histogram() for booster in plain])
         for index in range(round % 2, len(spans)):  # The first booster sits out odd rounds.
             feature = int(random.integers(n_features)) if round else 0
             factors = random_factors(random, len(edges[feature]) + 2, round % 3)
             weights.reweight(index, feature, factors)
             plain[index].reweight(feature, factors)
+        assert_same_histograms(weights, plain)
+
+
+@pytest.mark.parametrize("stored", ["dense", "sparse"])
+@pytest.mark.parametrize("is_scanning", [False, True])
+@pytest.mark.parametrize("boosters", [(0,), (1, 1), (2, 1, 0), (0, 2, 0, 2, 1, 0)], ids=str)
+def test_updates_may_come_at_any_time_and_in_any_order(opened, stored, is_scanning, boosters):
+    X, edges = make_table(3000, 12)
+    spans = [Span(0, first, last, 3000) for first, last in pairwise((0, 700, 2000, 3000))]
+    weights, plain = start(opened, X, edges, spans, stored)
+    if is_scanning:
+        scanner = weights.scanner(all_candidates(X, edges), StumpCriterion.ERROR)
+    random = np.random.default_rng(2)
+    for _ in range(2):  # The first updates come straight after `weigh`.
+        for booster in boosters:
+            feature = int(random.integers(12))
+            factors = random_factors(random, len(edges[feature]) + 2, 0)
+            weights.reweight(booster, feature, factors)
+            plain[booster].reweight(feature, factors)
+        if is_scanning:
+            scanner.scan([[1e-16, 1e-16]] * 3)
+            for booster in range(3):
+                expected = plain[booster].histogram()[:, edges.bins(9)]
+                assert np.array_equal(scanner.profile(booster, 9).histogram, expected)
+        assert_same_histograms(weights, plain)
+    if is_scanning:
+        scanner.close()
+
+
+def test_a_criterion_that_no_scanner_has_is_refused(opened):
+    X, edges = make_table(50, 3)
+    weights, _ = start(opened, X, edges, [Span(0, 0, 20, 50)])
+    with pytest.raises(ValueError, match="no scanner has the criterion 2"):
+        weights.scanner(all_candidates(X, edges), 2)
+
+
+@pytest.mark.parametrize("stored", ["dense", "sparse"])
+@pytest.mark.parametrize("smoothing", [0.0, 1e-3])
+def test_a_direction_bars_the_thresholds_that_go_against_it(opened, stored, smoothing):
+    X, edges = make_table(900, 1)
+    weights, [plain] = start(opened, X, edges, [Span(0, 0, 400, 900)], stored)
+    directions = np.r_[np.ones(254, np.int64), 0, 0]
+    candidates = all_candidates(X, edges)
+    constrained = replace(candidates, directions=directions.copy(), smoothing=smoothing)
+    scanner = weights.scanner(constrained, StumpCriterion.ERROR)
+
+    histogram, scales = plain.histogram(), [3e-17, 7e-17]
+    free_costs = plain_costs(histogram, candidates.allowed, False, scales, StumpCriterion.ERROR)
+    rises = np.zeros(512)
+    for number in np.flatnonzero(np.isfinite(free_costs)):
+        left = np.r_[np.arange(255) <= number // 2, number % 2 == 1]
+        sides = [histogram[:, bins].sum(axis=1) * scales + smoothing for bins in (left, ~left)]
+        rises[number] = sides[1][1] / sides[1].sum() - sides[0][1] / sides[0].sum()
+    assert rises.min() < 0 < rises.max()
+
+    for changed_bins, direction in ([], 1), (range(0, 254, 2), 0), (range(0, 254, 3), -1):
+        for bin in changed_bins:
+            scanner.constrain(bin, direction)
+            directions[bin] = direction
+        expected = np.where(rises * directions.repeat(2) < 0, np.inf, free_costs)
+        assert scanner.scan([scales])[0, 0] == expected.min()
+        assert np.array_equal(scanner.profile(0, 0).costs, expected)
+    scanner.close()
+
+
+@pytest.mark.parametrize("stored", ["dense", "sparse"])
+def test_a_rows_sum_has_the_value_of_each_of_its_bins_and_wraps_around(opened, stored):
+    X, edges = make_table(300, 37)
+    X[7] = 0
+    values = np.random.default_rng(5).integers(2**64, size=edges.offsets[-1], dtype=np.uint64)
+    by_row = values[plain_bins(X, edges) + edges.offsets[:-1]].tolist()
+    sums = opened.bin(as_table(X, stored), edges).sum_by_row(values)
+    assert sums.tolist() == [sum(row) % 2**64 for row in by_row]
 
 
 @pytest.mark.parametrize("stored", ["dense", "sparse"])
@@ -171,12 +255,8 @@ def test_an_updated_histogram_equals_a_rebuilt_one(opened, stored, n_rows, n_fea
 def test_a_scan_costs_every_candidate_exactly(opened, stored, criterion):
     X, edges = make_table(900, 12)
     weights, plain = start(opened, X, edges, [Span(0, 0, 400, 900), Span(0, 400, 650, 900)], stored)
-    nominal = np.isin(np.arange(12), [1, 3, 9] if stored == "dense" else [])
-    cells = (plain_bins(X, edges) + edges.offsets[:-1]).ravel()
-    candidates = admit(
-        np.bincount(cells, minlength=edges.offsets[-1]) * 1.0, edges.offsets, nominal, 3
-    )
-    weights.histograms()
+    candidates = all_candidates(X, edges, [1, 3, 9] if stored == "dense" else [], min_leaf=3)
+    nominal = candidates.nominal
     scanner = weights.scanner(candidates, criterion)
     factors = random_factors(np.random.default_rng(3), 256, 0)
     weights.reweight(1, 0, factors)
@@ -197,7 +277,7 @@ def test_a_scan_costs_every_candidate_exactly(opened, stored, criterion):
             assert lowest[booster, feature] in (expected.min(), np.inf if beaten else None)
     weights.reweight(0, 0, factors)
     plain[0].reweight(0, factors)
-    assert np.array_equal(weights.histograms(), [booster.histogram() for booster in plain])
+    assert_same_histograms(weights, plain)
     scanner.close()
 
 

@@ -67,3 +67,32 @@ def test_cupy_matches_numba_when_the_card_is_full_of_blocks(algorithm, shape):
     problem, options = make_problem(*shape), {"n_estimators": 100, "algorithm": algorithm}
     expected = fingerprint(problem, backend="numba", **options)
     assert fingerprint(problem, backend="cupy", **options) == expected
+
+
+@pytest.mark.parametrize("algorithm", ["discrete", "real"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"monotonic_cst": {0: 1, 2: -1}},
+        {"early_stopping": True, "n_iter_no_change": 7, "random_state": 0},
+        {"learning_rate": 1.9},
+        {"learning_rate": 0.05},
+        {"min_samples_leaf": 130},
+    ],
+    ids=lambda options: str(next(iter(options.items()))),
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_compiled_rounds_decide_as_interpreted_ones_do(algorithm, options):
+    problem = make_problem(800, 6, 2)
+    options = {"n_estimators": 150, "algorithm": algorithm, **options}
+    expected = fingerprint(problem, backend="numpy", **options)
+    assert fingerprint(problem, backend="numba", **options) == expected
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_compiled_rounds_carry_on_from_a_warm_start(n_classes):
+    problem = make_problem(2000, 6, n_classes)
+    options = {"categorical_features": [1], "monotonic_cst": {0: 1} if n_classes == 2 else None}
+    model = AdaBoostClassifier(13, warm_start=True, backend="numba", **options).fit(*problem)
+    model.set_params(n_estimators=40).fit(*problem)
+    assert model.stumps_ == AdaBoostClassifier(40, backend="numpy", **options).fit(*problem).stumps_

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpustump.backends.cupy.device import address, kernel, pinned, to_device
 from gpustump.backends.cupy.kernels import SCAN, WARP
-from gpustump.backends.interface import Candidates, StumpCriterion, Profile, is_exponential
+from gpustump.backends.interface import Candidates, Profile, StumpCriterion, is_exponential
 from gpustump.backends.plans import Plans
 from gpustump.data.arrays import Array, Floats, Integers
 from gpustump.data.edges import MAX_BINS

@@ -10,7 +10,7 @@ import numpy as np
 from gpustump.backends.cupy.device import device_attribute, kernel, pinned, to_device
 from gpustump.backends.cupy.kernels import UPDATE_SPARSE, update_shape
 from gpustump.backends.cupy.scanner import CupyScanner
-from gpustump.backends.interface import Candidates, StumpCriterion, Span
+from gpustump.backends.interface import Candidates, Span, StumpCriterion
 from gpustump.backends.plans import PLAN, Plans, lay_out_weights
 from gpustump.backends.sparse import SparseBins, with_zero_bins
 from gpustump.data.arrays import Array, Floats, Integers

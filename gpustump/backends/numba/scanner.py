@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.branching import Branchings
-from gpustump.backends.interface import Candidates, StumpCriterion, Profile, Weights
+from gpustump.backends.interface import Candidates, Profile, StumpCriterion, Weights
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.compiler import run_compiled
 from gpustump.backends.numba.rows import CompiledRows, describe, register_portable_functions

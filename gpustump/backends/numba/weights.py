@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 
 from gpustump.backends.dense import DenseBins
-from gpustump.backends.interface import Candidates, StumpCriterion, Span
+from gpustump.backends.interface import Candidates, Span, StumpCriterion
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.layout import transpose, uncommon_entries
 from gpustump.backends.numba.scan import Search

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gpustump.backends.interface import Candidates, StumpCriterion, Profile, is_exponential
+from gpustump.backends.interface import Candidates, Profile, StumpCriterion, is_exponential
 from gpustump.data.arrays import Floats, Integers
 
 

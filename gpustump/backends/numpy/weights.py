@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gpustump.backends.dense import DenseBins
-from gpustump.backends.interface import LIGHTEST_WEIGHT, Candidates, StumpCriterion, Span
+from gpustump.backends.interface import LIGHTEST_WEIGHT, Candidates, Span, StumpCriterion
 from gpustump.backends.numpy.scanner import HostScanner
 from gpustump.backends.plans import lay_out_weights
 from gpustump.backends.sparse import SparseBins, with_zero_bins

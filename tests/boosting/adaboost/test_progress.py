@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpustump import AdaBoostClassifier
-from gpustump.boosting.adaboost.loop import Booster
+from gpustump.boosting.adaboost.boosters import Boosters
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -31,18 +31,18 @@ def test_the_bar_is_closed_by_early_stopping(noisy, capsys):
 
 @pytest.fixture
 def ctrl_c(monkeypatch):
-    """Arranges Ctrl-C in the third round, and lists what `observe` saw just before."""
+    """Arranges Ctrl-C after two rounds, and lists what `observe` saw just before."""
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    advance, seen = Booster.advance, []
+    play, seen = Boosters.play, []
 
     def arrange(observe):
-        def interrupted(booster, *arguments):
-            if len(booster.stumps) == 2:
+        def interrupted(boosters, most):
+            if len(boosters.stumps[0]) >= 2:
                 seen.append(observe())
                 signal.raise_signal(signal.SIGINT)
-            return advance(booster, *arguments)
+            return play(boosters, most)
 
-        monkeypatch.setattr(Booster, "advance", interrupted)
+        monkeypatch.setattr(Boosters, "play", interrupted)
         return seen
 
     yield arrange
