@@ -39,7 +39,8 @@ def _own_branches(sizes: Floats, capped: Floats, n_bins: Integers, enough: float
     starts = n_bins.cumsum() - n_bins
     alone = capped >= enough
     shared = np.add.reduceat(np.where(alone, 0, capped), starts)
-    if (wanting := (shared > 0) & (shared < enough)).any():
+    wanting = (shared > 0) & (shared < enough)
+    if wanting.any():
         smallest_first = np.lexsort((sizes, ~alone, starts.repeat(n_bins)))
         alone[smallest_first[starts[wanting]]] = False
     return alone & (np.add.reduceat(alone, starts) + (shared > 0) >= 2).repeat(n_bins)

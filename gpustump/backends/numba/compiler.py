@@ -14,16 +14,16 @@ from gpustump.backends.choice import kernel_digest
 from gpustump.backends.portable import PORTABLE_FUNCTIONS
 from gpustump.backends.threads import no_fork
 
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+PART_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True}
+"""For a function that only compiled code calls."""
+
+inlined = numba.njit(forceinline=True, **PART_OPTIONS)
 """For the parts of a kernel."""
 
-called = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+called = numba.njit(**PART_OPTIONS)
 """For the larger parts of a kernel, which are compiled once however many places use them."""
-
-PART_OPTIONS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
-"""What `called` compiles with, for parts that are registered with Numba in other ways."""
 
 _kernels: dict[Callable[..., Any], Any] = {}
 
@@ -49,7 +49,7 @@ def compiled(function: Callable[..., Any], *signature: Any, allocates: bool = Tr
     A kernel that allocates nothing need not count references to its arrays, and nor need its
     parts. It then compiles much sooner, and its threads share no counters.
     """
-    options = {**_OPTIONS, "no_cfunc_wrapper": True, "_nrt": allocates}
+    options = {**_OPTIONS, "_nrt": allocates}
     # Numba names its cache after the function, and watches only the function's own file.
     function.__qualname__ = f"{function.__name__}_{kernel_digest()}"
     if function in PORTABLE_FUNCTIONS:

@@ -15,7 +15,7 @@ from gpustump.backends.numba.scan import Search, scan_features
 from gpustump.backends.numba.update import Dense, Scratch, update_shard
 from gpustump.backends.plans import IDLE
 from gpustump.backends.sparse import Entries
-from gpustump.data.arrays import Floats, Integers
+from gpustump.data.arrays import Flags, Floats, Integers
 
 # The board's counters, a cache line apart. Each task's claim follows them.
 LINE = 16
@@ -43,6 +43,7 @@ class Job(NamedTuple):
     chunks: Integers  # the features at which each scanning task starts, and their count
     lowest: Floats  # (boosters, features)
     board: Integers
+    is_helping: Flags  # (threads,): set when a helper is called, and cleared by it as it leaves
     scratch: Scratch
     sums: Integers  # (threads, 4, MAX_BINS), for scan_features to work in
     costs: Floats  # (threads, 2, MAX_BINS), likewise
@@ -62,7 +63,7 @@ def work(job: Job, thread: int) -> None:
     while _wait(board, ROUND, round + 1, _PATIENCE):
         round = atomic_load(board, ROUND)
         if round >= DISMISSED:
-            return
+            break
         done_before = (round - 1) * (n_updates + n_scans)
         for turn in range(n_updates):
             # A thread starts with its own tasks, whose rows are still in its cache.
@@ -91,6 +92,7 @@ def work(job: Job, thread: int) -> None:
             for booster in range(n_boosters):
                 job.features[booster] = IDLE
             return
+    job.is_helping[thread] = False
 
 
 work_inside = numba.njit(inline="always", **PART_OPTIONS)(work)

@@ -1,7 +1,6 @@
 """The Python side of a round: keeping the helper threads at work, and calling the kernels."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -26,10 +25,10 @@ class Crew:
     def __init__(self, job: crew.Job, threads: Threads) -> None:
         n_boosters, n_shards = job.shards.shape[:2]
         n_tasks = n_boosters * (n_shards + len(job.chunks) - 1)
-        self.job = job._replace(board=np.zeros(crew.CLAIMS + crew.LINE * n_tasks, np.int64))
+        board = np.zeros(crew.CLAIMS + crew.LINE * n_tasks, np.int64)
+        self.job = job._replace(board=board, is_helping=np.zeros(len(job.sums), bool))
         self._threads = threads
         self._n_threads = min(len(job.sums), n_tasks)
-        self._helpers: dict[int, Future[None]] = {}
 
     def run_round(self) -> None:
         """Apply the waiting updates, then scan."""
@@ -42,9 +41,9 @@ class Crew:
     def call_helpers(self) -> None:
         """Start the helpers that have not started, or have left for want of rounds."""
         for thread in range(1, self._n_threads):
-            if thread not in self._helpers or self._helpers[thread].done():
-                helper = self._threads.submit(run_compiled, crew.work, self.job, thread)
-                self._helpers[thread] = helper
+            if not self.job.is_helping[thread]:
+                self.job.is_helping[thread] = True
+                self._threads.submit(run_compiled, crew.work, self.job, thread)
 
 
 class NumbaScanner(Crew):

@@ -66,6 +66,7 @@ class NumbaWeights:
             chunks=np.zeros(1, np.int64),
             lowest=np.empty((n_boosters, 0)),
             board=np.empty(0, np.int64),
+            is_helping=np.empty(0, bool),
             scratch=make_scratch(n_threads),
             sums=np.empty((n_threads, 4, MAX_BINS), np.int64),
             costs=np.empty((n_threads, 2, MAX_BINS)),

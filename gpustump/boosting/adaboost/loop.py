@@ -1,5 +1,7 @@
-"""AdaBoost's rounds, as portable functions: Numba compiles them, and the interpreter runs them
-for every other backend.
+"""AdaBoost's rounds: choose a split, fit a stump to it, and reweight the rows.
+
+These are portable functions. Numba compiles them, and the interpreter runs them for every other
+backend. Python sees their stumps a batch at a time, in boosters.py.
 """
 
 from typing import NamedTuple
@@ -43,26 +45,21 @@ class State(NamedTuple):
 @portable
 def play_rounds(rows: WeightedRows, state: State, start: int, stop: int) -> int:
     """Play these rounds of every booster, and return how many stumps that puts on record."""
-    rule, branches, endings = state.rule, state.branches, state.endings
     n_stumps = 0
     for round in range(start, stop):
-        if _have_all_ended(endings):
+        if _have_all_ended(state.endings):
             break
         rows.scan()
-        for booster in range(len(endings)):
-            if endings[booster] != NOT_ENDED or round < state.first_rounds[booster]:
-                continue
-
-            split = _choose_split(rows, state, booster)
-            weight, error = fit_stump(rule, branches, split.n_branches)
-            weight = limit_weight(state.monotone, split, weight, branches.outputs)
-            if plan_reweighting(state, booster, split, weight, error, rows.scales[booster]):
-                rows.reweight(booster, split, branches.factors)
-
-            if is_kept(endings[booster], round):
-                add_step(state.monotone, rows, split, weight, branches.outputs)
-                write_stump(state.record, n_stumps, booster, split, weight, error, branches)
-                n_stumps += 1
+        for booster in range(len(state.endings)):
+            if state.endings[booster] == NOT_ENDED and round >= state.first_rounds[booster]:
+                split = _choose_split(rows, state, booster)
+                weight, error = _fit_stump(state, split)
+                _reweight(rows, state, booster, split, weight, error)
+                if is_kept(state.endings[booster], round):
+                    write_stump(
+                        state.record, n_stumps, booster, split, weight, error, state.branches
+                    )
+                    n_stumps += 1
     return n_stumps
 
 
@@ -92,10 +89,27 @@ def _choose_split(rows: WeightedRows, state: State, booster: int) -> Candidate:
 
 
 @portable
+def _fit_stump(state: State, split: Candidate) -> tuple[float, float]:
+    """The rule's stump, within any monotone constraint: its weight and its error."""
+    weight, error = fit_stump(state.rule, state.branches, split.n_branches)
+    return limit_weight(state.monotone, split, weight, state.branches.outputs), error
+
+
+@portable
+def _reweight(
+    rows: WeightedRows, state: State, booster: int, split: Candidate, weight: float, error: float
+) -> None:
+    """Make the stump's mistakes heavier, unless it ends the booster."""
+    if plan_reweighting(state, booster, split, weight, error, rows.scales[booster]):
+        rows.reweight(booster, split, state.branches.factors)
+        add_step(state.monotone, rows, split, weight, state.branches.outputs)
+
+
+@portable
 def plan_reweighting(
     state: State, booster: int, split: Candidate, weight: float, error: float, scales: Cells
 ) -> bool:
-    """Write the factors that make the stump's mistakes heavier, or end the booster and say no."""
+    """Write the stump's factors. Returns False, with the booster ended, if it cannot go on."""
     if state.endings[booster] != NOT_ENDED:
         return False
     if error == 0:
