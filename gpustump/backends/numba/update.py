@@ -175,10 +175,6 @@ def _move_tile(spare: Integers, offsets: Integers, sums: Integers) -> None:
 @inlined
 def _add_sparse(rows: _Rows, row_starts: Integers, cells: np.ndarray, sums: Integers) -> None:
     total = 0
-    per_row = (row_starts[-1] - row_starts[0]) / len(row_starts)
-    if per_row * rows.size > len(sums) / 4:  # Most lines will be needed, and come quicker in order.
-        for cell in range(0, len(sums), 8):
-            prefetch(sums, cell)
     for k in range(rows.size):
         if k + uint64(4) < rows.size:
             prefetch(row_starts, rows.chosen[k + uint64(_AHEAD)])

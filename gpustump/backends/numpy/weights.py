@@ -18,7 +18,6 @@ from gpustump.data.table import row_slices
 
 _BLOCK_ROWS = 1 << 16  # Bounds the temporary arrays, and keeps them in cache.
 _BLOCK_CELLS = 1 << 19
-_FEW_CELLS = 1 << 14  # for which making a sparse matrix costs more than it saves
 _CELLS_PER_THREAD = 1 << 20
 _MOST_THREADS = 4  # More would only wait for the interpreter.
 
@@ -52,7 +51,7 @@ class NumpyWeights(ABC):
 
         def update(block: tuple[int, int, int]) -> None:
             label, start, stop = block
-            rows = _where(changes[label], column[start:stop]) + start
+            rows = np.flatnonzero(changes[label].take(column[start:stop])) + start
             if len(rows):
                 own_factors = factors[label].take(column.take(rows))
                 before, after = self._multiply(booster, rows, own_factors)
@@ -94,17 +93,6 @@ class NumpyWeights(ABC):
         """Add each row's change to its bin of every feature."""
 
 
-def _where(flags: np.ndarray, bins: Bytes) -> Integers:
-    """The places whose bin is flagged. Comparing is far quicker than looking every bin up."""
-    turns = np.flatnonzero(flags[1:] != flags[:-1]).tolist()
-    if len(turns) > 8:
-        return np.flatnonzero(flags.take(bins))
-    flagged = np.full(len(bins), flags[0])
-    for turn in turns:
-        flagged ^= bins > turn
-    return np.flatnonzero(flagged)
-
-
 class DenseWeights(NumpyWeights):
     """Over every cell of a dense table."""
 
@@ -131,7 +119,7 @@ class DenseWeights(NumpyWeights):
         for part in row_slices(len(rows), n_features, _BLOCK_CELLS):
             cells = self._by_row.take(rows[part], axis=0).ravel().astype(np.int32)
             cells += self._firsts[: len(cells)]
-            if len(cells) < max(_FEW_CELLS, len(histogram)):
+            if len(cells) < len(histogram):  # A whole new histogram would cost more than they do.
                 with self._lock:
                     np.add.at(histogram, cells, changes[part].repeat(n_features))
                 continue
