@@ -151,7 +151,7 @@ def _add_dense(
         for k in range(rows.size):
             upcoming = rows.chosen[k + uint64(_AHEAD)] * uint64(n_features) + uint64(first)
             prefetch(by_row, upcoming)
-            prefetch(by_row, upcoming + uint64(_TILE - 1))
+            prefetch(by_row, upcoming + uint64(2 * _TILE - 1))  # for the next tile
             if first == 0:
                 changes[k] = _multiply(rows, k)
             bins, change = by_row[rows.chosen[k], first:], changes[k]
