@@ -25,12 +25,14 @@ LOSSES = {
     "protein": "squared_error",
     "electricity": "log_loss",
     "letter": "log_loss",
-    # The method's constants were chosen on the tables above, and never looked at these.
     "higgs_sample": "log_loss",
     "give_me_some_credit": "log_loss",
     "skin": "log_loss",
     "ames": "squared_error",
 }
+
+UNTUNED_TABLES = ["higgs_sample", "give_me_some_credit", "skin", "ames"]
+"""The method's constants were chosen on the other tables."""
 
 
 @dataclass(frozen=True)

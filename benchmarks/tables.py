@@ -7,9 +7,10 @@ from scipy import sparse
 BLOCK_ROWS = 100_000
 
 
-def dense(n_rows, n_features, seed=0):
-    """Normal float32 columns, and a noisy label that bends with up to 20 of them."""
-    X, y = np.empty((n_rows, n_features), np.float32), np.empty(n_rows, np.int64)
+def dense(n_rows, n_features, seed=0, regression=False):
+    """Normal float32 columns, and a noisy label or number that bends with up to 20 of them."""
+    X = np.empty((n_rows, n_features), np.float32)
+    y = np.empty(n_rows, np.float64 if regression else np.int64)
     n_used = min(20, n_features)
     slopes, bends = np.random.default_rng(0).normal(size=(2, n_used))
 
@@ -18,7 +19,8 @@ def dense(n_rows, n_features, seed=0):
         random.standard_normal(dtype=np.float32, out=block)
         used = block[:, :n_used]
         signal = (used * slopes + (np.abs(used) - 0.8) * bends).sum(axis=1)
-        y[start : start + BLOCK_ROWS] = signal + 2 * random.logistic(size=len(block)) > 0
+        noisy = signal + 2 * random.logistic(size=len(block))
+        y[start : start + BLOCK_ROWS] = noisy if regression else noisy > 0
 
     Parallel(-1, prefer="threads")(map(delayed(fill), range(0, n_rows, BLOCK_ROWS)))
     return X, y

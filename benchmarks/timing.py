@@ -39,6 +39,18 @@ def typical_seconds(call, budget=3.0, most=9):
     return median(times)
 
 
+def interleaved_ratios(ours, theirs, budget=6.0, fewest=3, most=9):
+    """Their time over ours, from calls made in turn, so that a busy spell slows both."""
+    began, ratios = perf_counter(), []
+    while len(ratios) < fewest or (len(ratios) < most and perf_counter() - began < budget):
+        ratios.append(seconds(theirs) / seconds(ours))
+    return ratios
+
+
+def median_and_range(ratios):
+    return f"{median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"
+
+
 def with_peak_bytes(call):
     """The call's result, and how far it raised the process's resident memory. Linux only."""
 

@@ -1,0 +1,116 @@
+"""The additive estimators at their defaults beside EBM and XGBoost, on real tables.
+
+Run as `python -m benchmarks.additive --data FOLDER [--cache FOLDER] [--chart FILE]`. Every fit has
+one thread and is timed in CPU seconds. EBM takes about an hour in all, so the peers' results are
+kept in the cache folder.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+from scipy.stats import gmean
+
+from benchmarks.additive_peers import PEERS, measure, measure_peer
+from benchmarks.problems import LOSSES, UNTUNED_TABLES, problems
+from benchmarks.timing import print_header, print_row, processor
+from gpustump import AdditiveClassifier, AdditiveRegressor
+
+OURS = {"gpustump": {}, "gpustump, no pairs": {"interactions": 0}}
+
+
+def additive(parameters, problem):
+    train, test = problem.train, problem.test
+    settings = {"backend": "numba", "n_jobs": 1, **parameters}
+    if problem.loss == "log_loss":
+        model = AdditiveClassifier(**settings).fit(train.X, train.y)
+        return lambda: model.predict_proba(test.X)
+    model = AdditiveRegressor(loss=problem.loss, **settings)
+    model.fit(train.X, train.y, offset=train.offset)
+    return lambda: model.predict(test.X, offset=test.offset)
+
+
+def measure_table(folder, table, cache):
+    """The loss and the seconds of each contender, as means over the table's splits."""
+    records = []
+    for problem in problems(folder, table):
+        for name, parameters in OURS.items():
+            records.append({"name": name, **measure(partial(additive, parameters), problem)})
+        for name in PEERS:
+            records.append({"name": name, **measure_peer(name, problem, cache)})
+    return pd.DataFrame(records).groupby("name", sort=False).mean()
+
+
+def percent_above(ratio):
+    return f"{100 * (ratio - 1):+.1f}%"
+
+
+def print_results(losses, seconds):
+    """Both frames have a row for each table and a column for each contender."""
+    loss_ratios = losses[list(PEERS)].rdiv(losses["gpustump"], axis=0)
+    speedups = seconds["EBM"] / seconds["gpustump"]
+    against = [f"against {name}" for name in PEERS]
+    print_header("table", "test loss", *against, "seconds", "EBM, seconds", "times as fast")
+    for table in losses.index:
+        times = [f"{seconds.loc[table, name]:.3g}" for name in ("gpustump", "EBM")]
+        above = map(percent_above, loss_ratios.loc[table])
+        loss = f"{losses.loc[table, 'gpustump']:.4g}"
+        print_row(table, loss, *above, *times, f"{speedups[table]:.0f}")
+
+    groups = {
+        "mean": losses.index,
+        "mean without letter": losses.index.difference(["letter"]),
+        "mean of the untuned tables": losses.index.intersection(UNTUNED_TABLES),
+    }
+    for title, tables in groups.items():
+        above = map(percent_above, loss_ratios.loc[tables].mean())
+        print_row(title, "", *above, "", "", f"{gmean(speedups[tables]):.0f}")
+
+
+def draw(losses, seconds, path):
+    """Each contender's median loss and typical time, with the quartiles of its loss."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    above_ebm = 100 * (losses.div(losses["EBM"], axis=0) - 1)
+    for name in losses:
+        low, middle, high = above_ebm[name].quantile([0.25, 0.5, 0.75])
+        point = gmean(seconds[name]), middle
+        colour = "tab:blue" if name in OURS else "dimgray"
+        axes.errorbar(*point, yerr=[[middle - low], [high - middle]], fmt="o", color=colour)
+        axes.annotate(name, point, xytext=(6, 4), textcoords="offset points", color=colour)
+    axes.axhline(0, color="lightgray", linewidth=0.8, zorder=0)
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.margins(x=0.12)
+    axes.set_title(f"{len(losses)} real tables: lower and further left is better")
+    axes.set_xlabel("seconds to fit on one core (geometric mean)")
+    axes.set_ylabel("test loss above EBM's, %\n(median and quartiles)")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="real tables, as Parquet")
+    parser.add_argument("--cache", type=Path, default=Path(".benchmark-cache"))
+    parser.add_argument("--only", nargs="+", default=list(LOSSES), help="the tables to use")
+    parser.add_argument("--chart", type=Path, help="where to draw loss against time")
+    options = parser.parse_args()
+    options.cache.mkdir(exist_ok=True)
+
+    print(processor())
+    for table in ("german_credit", "concrete"):  # Compiling the kernels is not part of a fit.
+        additive({}, next(problems(options.data, table)))
+    results = {table: measure_table(options.data, table, options.cache) for table in options.only}
+    losses = pd.DataFrame({table: result.loss for table, result in results.items()}).T
+    seconds = pd.DataFrame({table: result.seconds for table, result in results.items()}).T
+    print_results(losses, seconds)
+    if options.chart:
+        draw(losses, seconds, options.chart)
+
+
+if __name__ == "__main__":
+    main()

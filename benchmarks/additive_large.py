@@ -1,0 +1,104 @@
+"""The additive estimators on a million rows: fits beside XGBoost, and prediction beside EBM.
+
+Run as `python -m benchmarks.additive_large [--rows N]`. Every library uses all the cores.
+"""
+
+import argparse
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+from sklearn.metrics import log_loss, mean_squared_error
+
+from benchmarks import tables
+from benchmarks.timing import (
+    in_new_process,
+    interleaved_ratios,
+    median_and_range,
+    print_header,
+    print_row,
+    processor,
+    seconds,
+    with_peak_bytes,
+)
+from gpustump import AdditiveClassifier, AdditiveRegressor
+
+N_FEATURES = 28
+N_PAIRS = 30
+
+
+def fit_ours(regression, parameters, X, y):
+    estimator = AdditiveRegressor if regression else AdditiveClassifier
+    return estimator(backend="numba", **parameters).fit(X, y)
+
+
+def fit_xgboost(regression, depth, X, y):
+    """At its default rate, until a tenth of the rows has not improved for 20 rounds."""
+    from xgboost import XGBClassifier, XGBRegressor
+
+    estimator = XGBRegressor if regression else XGBClassifier
+    model = estimator(max_depth=depth, n_estimators=10_000, early_stopping_rounds=20)
+    n_held = len(y) // 10
+    return model.fit(X[n_held:], y[n_held:], eval_set=[(X[:n_held], y[:n_held])], verbose=False)
+
+
+def measure(fit, regression, train, test):
+    """The seconds of a fit, its extra memory in units of the input, and its test loss."""
+    (X, y), (X_test, y_test) = train, test
+    fit(X[:2000], y[:2000])  # Loads the library, and any compiled code.
+    models = []
+    taken, peak = with_peak_bytes(lambda: seconds(lambda: models.append(fit(X, y))))
+    if regression:
+        return taken, peak / X.nbytes, mean_squared_error(y_test, models[0].predict(X_test))
+    return taken, peak / X.nbytes, log_loss(y_test, models[0].predict_proba(X_test))
+
+
+def compare_fits(n_rows):
+    cases = {
+        "one bag, no pairs; depth 1": ({"n_bags": 1, "interactions": 0}, 1),
+        "defaults; depth 2": ({}, 2),
+    }
+    columns = "seconds", "XGBoost", "times as fast", "test loss", "XGBoost", "memory / input"
+    print_header(f"{n_rows:,} x {N_FEATURES}", "loss", *columns)
+    for regression in (False, True):
+        make = partial(tables.dense, n_features=N_FEATURES, regression=regression)
+        rows = make(n_rows), make(200_000, seed=1)
+        for title, (parameters, depth) in cases.items():
+            fits = partial(fit_ours, regression, parameters), partial(fit_xgboost, regression, depth)
+            ours, theirs = (in_new_process(partial(measure, f, regression, *rows)) for f in fits)
+            times = f"{ours[0]:.3g}", f"{theirs[0]:.3g}", f"{theirs[0] / ours[0]:.1f}"
+            loss = "squared error" if regression else "logistic"
+            print_row(title, loss, *times, f"{ours[2]:.5g}", f"{theirs[2]:.5g}", f"{ours[1]:.1f}")
+
+
+def compare_predictions(n_rows):
+    """Both models have every column and the same pairs. How well they fit does not matter."""
+    from interpret.glassbox import ExplainableBoostingClassifier
+
+    X, _ = tables.dense(n_rows, N_FEATURES)
+    pairs = list(combinations(range(N_FEATURES), 2))[::12][:N_PAIRS]
+    train = X[:20_000]
+    signal = train.sum(axis=1) + sum(train[:, first] * train[:, second] for first, second in pairs)
+    y = signal + np.random.default_rng(0).logistic(size=len(train)) > 0
+    ours = AdditiveClassifier(interactions=pairs, backend="numba").fit(train, y)
+    short_fit = {"outer_bags": 1, "max_rounds": 20, "smoothing_rounds": 5, "n_jobs": 1}
+    ebm = ExplainableBoostingClassifier(interactions=pairs, **short_fit).fit(train, y)
+
+    calls = partial(ours.predict_proba, X), partial(ebm.predict_proba, X)
+    ratios = interleaved_ratios(*calls)
+    print_header("predict_proba", "pairs", "seconds", "times as fast as EBM")
+    own_seconds = f"{seconds(calls[0]):.3g}"
+    print_row(f"{n_rows:,} rows", len(ours.model_.pairs), own_seconds, median_and_range(ratios))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    n_rows = parser.parse_args().rows
+    print(processor())
+    compare_fits(n_rows)
+    compare_predictions(n_rows)
+
+
+if __name__ == "__main__":
+    main()
