@@ -121,8 +121,9 @@ def _sort_by_class(
     codes: NDArray[Any], n_classes: int, parallel: ParallelMap
 ) -> tuple[Integers, Integers]:
     """The rows in a stable order of class, a block at a time, and where each class starts."""
+    if len(codes) == 0:
+        return np.empty(0, np.int64), np.zeros(n_classes + 1, np.int64)
     blocks = row_slices(len(codes), 1, _BLOCK_ROWS)
-
     sizes = parallel(lambda block: count_classes(codes[block], n_classes), blocks)
     starts = starts_of(np.transpose(sizes).ravel())
     rows = np.empty(len(codes), np.int64)
