@@ -1,0 +1,204 @@
+"""The model that an edited scorecard describes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpustump.data.arrays import Flags, Floats, Integers
+from gpustump.data.special import outside_order
+from gpustump.data.warning import warn
+from gpustump.model.additive import AdditiveModel
+from gpustump.model.editing_bins import bins_within, blank_pair, recounted, split_categories
+from gpustump.model.editing_lines import ROUNDING, CategoryBins, Group, Line, NumberBins
+from gpustump.model.features import Features
+from gpustump.model.term import Term
+
+_NO_LINE = -1
+
+
+def edited(model: AdditiveModel, lines: Sequence[Line], negligible: float) -> AdditiveModel:
+    """The model with these lines in place of its own.
+
+    A card leaves out the lines that had no training rows and score 0, so those need not be given.
+    A score up to `negligible` may have been 0 on the card.
+    """
+    for feature, kinds in _kinds_of_labels(model, lines).items():
+        model = split_categories(model, feature, kinds)
+    by_term: dict[frozenset[int], list[Line]] = defaultdict(list)
+    for line in lines:
+        by_term[frozenset(line.values)].append(line)
+    intercept = _intercept(model, by_term.pop(frozenset(), []))
+
+    # Terms are added in order, so keeping the order keeps every bit of a sum.
+    singles = [model.term(f) for f in sorted(f for own in by_term if len(own) == 1 for f in own)]
+    pairs = {frozenset(pair.features): pair for pair in model.pairs}
+    for own in by_term:
+        if len(own) == 2 and own not in pairs:
+            pairs[own] = blank_pair(model.features, tuple(by_term[own][0].values))
+    terms = [
+        _Table(model.features, old, by_term[frozenset(old.features)]).term(negligible)
+        for old in [*singles, *(pair for own, pair in pairs.items() if own in by_term)]
+    ]
+    terms = [term for term in terms if term.scores.any()]
+    return replace(model, terms=terms, intercept=intercept, history=None).without_unused_labels()
+
+
+def _kinds_of_labels(model: AdditiveModel, lines: Sequence[Line]) -> dict[int, list[int]]:
+    """For each categorical feature, a number for each label: the same for those no line parts."""
+    groups: dict[int, dict[Group, None]] = defaultdict(dict)
+    for line in lines:
+        for feature, values in line.values.items():
+            if isinstance(values, Group):
+                groups[feature][values] = None
+    kinds = {}
+    for feature, own_groups in groups.items():
+        memberships: list[list[int]] = [[] for _ in model.features.schema.categories[feature].bins]
+        for number, group in enumerate(own_groups):
+            for place in group.places:
+                memberships[place].append(number)
+        numbers: dict[tuple[int, ...], int] = {}
+        kinds[feature] = [numbers.setdefault(tuple(own), len(numbers)) for own in memberships]
+    return kinds
+
+
+def _intercept(model: AdditiveModel, lines: list[Line]) -> Floats:
+    intercept = np.empty(model.n_outputs)
+    for output, label in enumerate(model.output_labels):
+        own = [line for line in lines if line.output == output]
+        if not own:
+            whose = f" for class {label!r}" if model.n_outputs > 1 else ""
+            raise ValueError(
+                f"the scorecard has no base line{whose}; keep the line with no feature"
+            )
+        if len(own) > 1:
+            raise ValueError(f"{own[0].name} and {own[1].name} are both the base; keep one")
+        intercept[output] = _score_of(own[0], model.intercept[[output]])
+    return intercept
+
+
+def _score_of(line: Line, old_scores: Floats) -> float:
+    """A line's score, given those that its values had. What a spreadsheet rounded is restored."""
+    score = line.score
+    if line.log_factor is not None and not math.isclose(score, line.log_factor, abs_tol=1e-9):
+        score_is_old = np.isclose(old_scores, score, rtol=0, atol=1e-9).any()
+        factor_is_old = np.isclose(old_scores, line.log_factor, rtol=0, atol=1e-9).any()
+        if score_is_old == factor_is_old:
+            raise ValueError(
+                f"{line.name} has the score {score:.6g} and the factor "
+                f"{math.exp(line.log_factor):.6g}, which disagree; change only one of them, or "
+                "drop one of the two columns"
+            )
+        score = line.log_factor if score_is_old else score
+    nearest = float(old_scores.flat[np.abs(old_scores - score).argmin()])
+    return nearest if math.isclose(nearest, score, rel_tol=ROUNDING) else score
+
+
+class _Table:
+    """One term's lines, laid on a grid that has both their cut points and the old term's."""
+
+    def __init__(self, features: Features, old: Term, lines: list[Line]) -> None:
+        self._features, self._old, self._lines = features, old, lines
+        self._axes = [
+            CategoryBins(features, feature)
+            if feature in features.schema.categories
+            else NumberBins(features, feature, edges, lines)
+            for feature, edges in zip(old.features, old.edges, strict=True)
+        ]
+        self._edges = tuple(axis.edges for axis in self._axes)
+        grid = [np.union1d(*both) for both in zip(self._edges, old.edges, strict=True)]
+        self._new_bins = list(map(bins_within, self._edges, grid))
+        self._old_bins = list(map(bins_within, old.edges, grid))
+        self._old_scores = old.scores[np.ix_(*self._old_bins)]
+        self._places: dict[tuple[int, Any], Integers] = {}
+
+    def term(self, negligible: float) -> Term:
+        """The term that the lines describe. It is the old one if they score as it does."""
+        on_grid = np.zeros(self._old_scores.shape)
+        is_empty = self._old.sizes[np.ix_(*self._old_bins)] == 0
+        for output in sorted({line.output for line in self._lines}):
+            lines = [line for line in self._lines if line.output == output]
+            old_scores = self._old_scores[..., output]
+            was_listed = ~is_empty | (np.abs(old_scores) > negligible)
+            owners, scores = self._lay(lines, old_scores)
+            for axis in range(owners.ndim):
+                self._widen_rare_lines(owners, was_listed, axis)
+            if (gaps := (owners == _NO_LINE) & was_listed).any():
+                raise self._gap(lines, owners, np.argwhere(gaps)[0])
+            on_grid[..., output] = np.append(scores, 0.0)[owners]
+        if np.array_equal(on_grid, self._old_scores):
+            return self._old
+        firsts = [np.unique(bins, return_index=True)[1] for bins in self._new_bins]
+        return recounted(self._features, self._old, self._edges, on_grid[np.ix_(*firsts)])
+
+    def _lay(self, lines: list[Line], old_scores: Floats) -> tuple[Integers, list[float]]:
+        """The number of the line that covers each cell of the grid, and each line's score."""
+        owners, scores = np.full(old_scores.shape, _NO_LINE), []
+        for number, line in enumerate(lines):
+            places = [self._places_of(line, axis) for axis in range(len(self._axes))]
+            cells = np.ix_(*places)
+            if (taken := owners[cells] != _NO_LINE).any():
+                cell = tuple(own[i] for own, i in zip(places, np.argwhere(taken)[0], strict=True))
+                raise ValueError(
+                    f"{lines[owners[cell]].name} and {line.name} overlap: both have "
+                    f"{self._in_words(cell)}; give each value one line"
+                )
+            owners[cells] = number
+            scores.append(_score_of(line, old_scores[cells]))
+        return owners, scores
+
+    def _places_of(self, line: Line, axis: int) -> Integers:
+        """A line's part of one axis of the grid."""
+        values = line.values[self._old.features[axis]]
+        if (axis, values) not in self._places:
+            bins = self._axes[axis].bins(values, line)
+            self._places[axis, values] = np.flatnonzero(np.isin(self._new_bins[axis], bins))
+        return self._places[axis, values]
+
+    def _widen_rare_lines(self, owners: Integers, was_listed: Flags, axis: int) -> None:
+        """The line for rare categories also takes the labels that no line lists."""
+        feature = self._old.features[axis]
+        categories = self._features.schema.categories.get(feature)
+        if categories is None or categories.pool is None:
+            return
+        by_bin = np.moveaxis(owners, axis, 0)
+        for one_bin in range(categories.unseen_bin):
+            if (by_bin[one_bin] == _NO_LINE).all() and was_listed.take(one_bin, axis).any():
+                by_bin[one_bin] = by_bin[categories.unseen_bin]
+
+    def _gap(self, lines: list[Line], owners: Integers, cell: Integers) -> ValueError:
+        covered = np.argwhere(owners != _NO_LINE)
+        nearest = tuple(covered[np.abs(covered - cell).sum(axis=1).argmin()])
+        return ValueError(
+            f"the scorecard has a gap beside {lines[owners[nearest]].name}: no line has "
+            f"{self._in_words(tuple(cell))}; add a line for it, or widen one"
+        )
+
+    def _in_words(self, cell: tuple[int, ...]) -> str:
+        parts = zip(self._axes, self._new_bins, cell, strict=True)
+        return " with ".join(axis.in_words(int(bins[place])) for axis, bins, place in parts)
+
+
+def warn_of_broken_constraints(model: AdditiveModel, directions: Mapping[int, int]) -> None:
+    """Warn of each constrained feature along which some term now moves the wrong way."""
+    for feature, direction in directions.items():
+        terms = [term for term in model.terms if feature in term.features]
+        if not all(_keeps_to(model.features, term, feature, direction) for term in terms):
+            warn(
+                f"the edited scores of column {model.features.schema.name(feature)!r} break its "
+                f"monotonic_cst of {direction:+d}; they are used as they are"
+            )
+
+
+def _keeps_to(features: Features, term: Term, feature: int, direction: int) -> bool:
+    axis = term.features.index(feature)
+    scores = np.moveaxis(term.scores, axis, 0).reshape(term.scores.shape[axis], -1)
+    sizes = np.moveaxis(term.sizes, axis, 0).reshape(len(scores), -1)
+    in_order = sizes.any(axis=1) | scores.any(axis=1)
+    in_order &= ~outside_order(features.special_values(feature), term.edges[axis])
+    if feature in features.schema.categories:
+        in_order[-2] = False  # The bin for new categories.
+    return bool((direction * np.diff(scores[in_order], axis=0) >= 0).all())
