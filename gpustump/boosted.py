@@ -1,8 +1,10 @@
 """The methods of every estimator whose model is additive. Each hands over to a function."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, Self
 
+from numpy.typing import NDArray
 from sklearn.base import clone
 
 from gpustump.base import Estimator
@@ -10,18 +12,26 @@ from gpustump.boosting.simplify.fit import bins_of, simplify
 from gpustump.data.arrays import Array, Floats
 from gpustump.data.partition import Inputs
 from gpustump.explain.contributions import contributions, find_terms
+from gpustump.explain.monitoring import NewRows
+from gpustump.explain.plot.calibration import draw_calibration
 from gpustump.explain.plot.choice import check_plot_arguments, find_outputs, plot_row
 from gpustump.explain.plot.steps import draw_steps
-from gpustump.explain.points import Points
+from gpustump.explain.points import find_good, in_points, of_output
+from gpustump.explain.reading import read_scorecard
+from gpustump.explain.reasons import reasons
 from gpustump.explain.scorecard import Scorecard
 from gpustump.export.onnx.graph import to_onnx
 from gpustump.export.sql.query import to_sql
 from gpustump.model.additive import AdditiveModel
+from gpustump.model.editing import warn_of_broken_constraints
 from gpustump.model.link import drop_single_output
+from gpustump.parameters import resolve_directions
 
 
 class BoostedEstimator(Estimator):
     """An estimator whose score is an intercept plus terms. Its target may be classes or numbers."""
+
+    monotonic_cst: Any
 
     @property
     def terms_(self) -> list[tuple[str | int, ...]]:
@@ -49,35 +59,109 @@ class BoostedEstimator(Estimator):
         return self._model().feature_importances()
 
     def contributions(self, X: Any, *, features: Any = None) -> Array:
-        """What each feature adds to each row's score, compared with its training average.
+        """What each term adds to each row's score, compared with its training average.
 
-        Summed over all features, plus `intercept_`, they equal `decision_function(X)`.
+        Summed over all terms, plus `intercept_`, they equal the score: `decision_function(X)`, or
+        a regressor's prediction, or with a log link the logarithm of that.
 
         Parameters
         ----------
         X : array, list of rows, data frame or sparse matrix of shape (rows, features)
         features : list of names or indices, default=None
-            The features to report, in this order. None means all, in the order of training.
+            The terms to report, in this order; a tuple of two in the list is a pair. None means
+            all of `terms_`.
 
         Returns
         -------
-        array of shape (rows, features), or (rows, features, classes) for more than two classes
+        array of shape (rows, terms), or (rows, terms, classes) for more than two classes
             It is dense even if X is sparse, and a CuPy array if X is on a GPU.
         """
         model = self._model()
         terms = find_terms(model, features)
         return drop_single_output(contributions(model, self._scorer(), X, terms))
 
-    def scorecard(self, points: Sequence[float] | None = None) -> Scorecard:
-        """The model as a table: each range's training count, event rate and score.
+    def scorecard(
+        self,
+        points: Sequence[float] | None = None,
+        *,
+        good: Any = None,
+        X: Any = None,
+        y: Any = None,
+        whole: bool = False,
+        sample_weight: Any = None,
+        offset: Any = None,
+    ) -> Scorecard:
+        """The model as a table: each range's training count, mean outcome and score.
 
         Parameters
         ----------
         points : (base points, base odds, points to double the odds), default=None
-            Rescales the scores. (600, 50, 20) puts odds of 50 to 1 for `classes_[1]` at 600
-            points, and odds of 100 to 1 at 620.
+            Rescales the scores. (600, 50, 20) puts odds of 50 to 1 for `good` at 600 points, and
+            odds of 100 to 1 at 620.
+        good : label, default=None
+            Of two classes, the one that high points stand for. None means `classes_[1]`.
+        X, y, sample_weight, offset : default=None
+            New rows to monitor, with their outcomes if those are known. Each line then has its
+            share of them and what was predicted, and each term its stability index.
+        whole : bool, default=False
+            Round each line's points to a whole number.
         """
-        return Scorecard(self._model(), None if points is None else Points.read(points))
+        model, new_rows = self._model(), None
+        if X is not None:
+            new_rows = NewRows.read(model, self._scorer(), X, y, sample_weight, offset)
+        elif y is not None or sample_weight is not None or offset is not None:
+            raise ValueError("y, sample_weight and offset belong to new rows; pass X too")
+        return Scorecard(model, points, good, whole, new_rows)
+
+    def points(
+        self, X: Any, points: Sequence[float], *, good: Any = None, whole: bool = False
+    ) -> Array:
+        """Each row's total on `scorecard(points, good=good, whole=whole)`, (rows,).
+
+        With more than two classes it is that of the class `good`, or with none (rows, classes).
+        """
+        model = in_points(self._model(), points, good, whole)
+        finish = partial(of_output, find_good(model, good).output)
+        return self._scorer().score(model, finish, X)
+
+    def reasons(
+        self, X: Any, n: int = 4, *, good: Any = None, groups: Any = None
+    ) -> tuple[NDArray[Any], Floats]:
+        """The terms that count most against each row, compared with their training average.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix of shape (rows, features)
+        n : int, default=4
+            The most reasons for a row.
+        good : label, default=None
+            The class that reasons count against, or for a regressor "high" or "low". None means
+            `classes_[1]`, or "high". More than two classes need it.
+        groups : dict, default=None
+            Columns that count as one reason, such as {"grade": ["grade", "sub_grade"]}.
+
+        Returns
+        -------
+        names, sizes : NumPy arrays of shape (rows, n)
+            The worst reason is first. Sizes are positive, in the units of the score. A row with
+            fewer reasons ends with None and 0.
+        """
+        return reasons(self._model(), self._scorer(), X, n, good, groups)
+
+    def with_scorecard(self, frame: Any) -> Self:
+        """A new fitted estimator that scores as an edited scorecard says.
+
+        Parameters
+        ----------
+        frame : pandas, polars or pyarrow table, or the path of a CSV file
+            This model's `scorecard().to_frame()` or `to_csv(path)`, of scores or of points, with
+            changes to `score`, `factor`, `low`, `high` or `categories`, or to which lines it has.
+        """
+        model = read_scorecard(self._model(), frame)
+        schema = model.features.schema
+        directions = resolve_directions(self.monotonic_cst, schema, len(model.labels))
+        warn_of_broken_constraints(model, directions)
+        return self._with_model(model)
 
     def plot(
         self,
@@ -87,27 +171,37 @@ class BoostedEstimator(Estimator):
         *,
         features: Any = None,
         classes: Any = None,
+        sample_weight: Any = None,
+        offset: Any = None,
     ) -> Any:
         """Draw the model, and return the matplotlib figure.
 
         Parameters
         ----------
-        kind : {"steps", "error", "contributions"}, default="steps"
-            Step functions over the training distribution; the error by round, of each stump and,
-            given `X` and `y`, of the model on those rows; or the contributions of the one row `X`.
+        kind : {"steps", "error", "contributions", "calibration"}, default="steps"
+            Step functions over the training distribution, and heat maps of pairs; AdaBoost's error
+            by round, of each stump and, given `X` and `y`, of the model on those rows; the
+            contributions of the one row `X`; or what is predicted for `X` against `y`.
         features : list of names or indices, default=None
-            The features to draw. None means those that matter most.
+            The terms to draw; a tuple of two in the list is a pair. None means the largest.
         classes : label or list of labels, default=None
             Of more than two classes, those to draw. None means the six largest, or for
             "contributions" the predicted one.
+        sample_weight, offset : numbers of shape (rows,), default=None
+            Of the rows of "calibration".
         """
         model = self._model()
-        check_plot_arguments(kind, X=X, y=y, features=features)
+        check_plot_arguments(
+            kind, X=X, y=y, features=features, sample_weight=sample_weight, offset=offset
+        )
         terms = find_terms(model, features)
         if kind == "contributions":
             return plot_row(model, self._scorer(), X, terms, classes)
         if kind == "steps":
             return draw_steps(model, terms, find_outputs(model, classes))
+        if kind == "calibration":
+            rows = NewRows.read(model, self._scorer(), X, y, sample_weight, offset)
+            return draw_calibration(model, rows, find_outputs(model, classes))
         return self._plot_errors(X, y, find_outputs(model, classes))
 
     def to_sql(

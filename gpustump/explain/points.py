@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpustump.data.arrays import Array
 from gpustump.data.columns import is_number
 from gpustump.model.additive import AdditiveModel
 
@@ -73,3 +74,8 @@ def in_points(model: AdditiveModel, points: Any, good: Any, whole: bool) -> Addi
     terms = [replace(t, scores=rounded(t.scores * per_score), spread=None) for t in model.terms]
     intercept = rounded(model.intercept * per_score + scale.at_zero)
     return replace(model, terms=terms, intercept=intercept, history=None)
+
+
+def of_output(output: int | None, scores: Array) -> Array:
+    """One output's column of the (rows, outputs) scores, or for None all of them."""
+    return scores if output is None else scores[:, output]

@@ -1,175 +1,145 @@
 """The whole model as a table that a person can score a row with."""
 
-import html
-import math
+import os
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
-from itertools import groupby
+from functools import cached_property
+from itertools import accumulate, chain, groupby
+from pathlib import Path
 from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from gpustump.data.labels import scored_classes
-from gpustump.explain.points import Points
-from gpustump.explain.ranges import Range, ranges_of
+from gpustump.explain.captions import Scale
+from gpustump.explain.lines import Row, lines_of
+from gpustump.explain.monitoring import NewRows, observe
+from gpustump.explain.points import Points, find_good, in_points
+from gpustump.explain.printing import as_html, as_text
+from gpustump.explain.spreadsheet import as_csv, spellings
+from gpustump.export.atomic import replacing
 from gpustump.model.additive import AdditiveModel
-from gpustump.text import printable
 
+__all__ = ["Points", "Row", "Scorecard"]  # Pickles name all three in this module.
 
-@dataclass(frozen=True)
-class Row:
-    """One line of a scorecard.
-
-    Attributes
-    ----------
-    label
-        The class that `event_rate` and `score` are about.
-    feature : str, int or None
-        The column's name, else its index. None for the base, which every row gets.
-    condition : str
-        The values that get this score, in words.
-    count : float
-        The training rows with those values, counted by sample weight.
-    event_rate : float
-        The share of them that have the class `label`.
-    score : float
-        What those values add to the score, or to the points on a scorecard of points.
-    low, high : float or None
-        The exact range, `low < x <= high`; dates and durations are in seconds.
-    categories : tuple or None
-        All the categories, however few `condition` lists. Empty for the pool of rare ones.
-    """
-
-    label: Any
-    feature: str | int | None
-    condition: str
-    count: float
-    event_rate: float
-    score: float
-    low: float | None
-    high: float | None
-    categories: tuple[Any, ...] | None
+_ALWAYS = "label", "feature", "condition", "count", "event_rate", "score"
+_VALUES = "low", "high", "categories"
+_OF_PAIRS = "feature_2", "low_2", "high_2", "categories_2"
+_MONITORED = "share", "new_count", "new_share", "new_event_rate", "predicted", "psi", "iv", "new_iv"
+_FOR_NUMBERS = {"event_rate": "mean_outcome", "new_event_rate": "new_mean_outcome"}
 
 
 class Scorecard(Sequence[Row]):
-    """A sequence of rows: for each class, the base and then the features, most important first.
+    """A sequence of rows: for each class, the base and then the terms, most important first.
 
-    It prints as a table, shows in a notebook, and converts with `to_frame`.
+    It prints as a table, shows in a notebook, and converts with `to_frame` and `to_csv`.
     """
 
-    def __init__(self, model: AdditiveModel, points: Points | None = None) -> None:
-        self._points = points
-        self._classes = model.labels
-        self._scale = model.link.scale
-        self._rows = [row for b in range(model.n_outputs) for row in self._rows_of(model, b)]
-
-    def _rows_of(self, model: AdditiveModel, output: int) -> Iterator[Row]:
-        event = scored_classes(len(self._classes))[output]
-        factor, offset = 1.0, 0.0
-        if (points := self._points) is not None:
-            factor = points.doubling * self._scale / math.log(2)
-            offset = points.base - points.doubling * math.log2(points.odds)
-
-        def row(name: str | int | None, item: Range, offset: float = 0.0) -> Row:
-            count = item.size
-            rate, score = float(item.totals[0]) / count, float(item.scores[0]) * factor + offset
-            values = item.low, item.high, item.categories
-            return Row(self._classes[event], name, item.condition, count, rate, score, *values)
-
-        intercept = model.intercept[[output]]
-        sizes = model.features.class_sizes
-        everyone = Range("base", None, None, None, float(sizes.sum()), sizes[[event]], intercept)
-        yield row(None, everyone, offset)
+    def __init__(
+        self,
+        model: AdditiveModel,
+        points: Any = None,
+        good: Any = None,
+        whole: bool = False,
+        new_rows: NewRows | None = None,
+    ) -> None:
+        sign = find_good(model, good).sign
+        if points is None:
+            if whole:
+                raise ValueError("whole=True rounds points; pass points too, such as (600, 50, 20)")
+            good = None
+        else:
+            model, points = in_points(model, points, good, whole), Points.read(points)
+            good = model.labels[sign > 0] if model.n_outputs == 1 else None
+        self._scale = Scale(model.labels, model.link.name, model.link.scale, points, good, whole)
+        observed = None if new_rows is None else observe(model, new_rows)
+        self._terms: list[Sequence[Row]] = [
+            lines
+            for output in range(model.n_outputs)
+            for lines in lines_of(model, output, observed)
+        ]
         schema = model.features.schema
-        for feature in model.ranked_terms([output]):
-            for item in ranges_of(schema, model.term(feature).for_outputs([output])):
-                yield row(schema.name(feature), item)
+        self._spellings = {
+            schema.name(feature): spellings(categories.labels)
+            for feature, categories in schema.categories.items()
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_rows" in state:  # Version 1 pickled a list of rows.
+            scale = Scale(state["_classes"], "sigmoid", state["_scale"], state["_points"])
+            terms = groupby(state["_rows"], lambda row: (row.label, row.feature))
+            state = {"_scale": scale, "_terms": [list(own) for _, own in terms], "_spellings": {}}
+        vars(self).update(state)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        """Where each term's lines start, and then how many there are in all."""
+        return [0, *accumulate(map(len, self._terms))]
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[Row]:
+        return chain.from_iterable(self._terms)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._rows[index]
-
-    def to_frame(self, library: str = "pandas") -> Any:
-        """The rows as a "pandas", "polars" or "pyarrow" table, with categories as lists of text."""
-        columns = {f.name: [getattr(row, f.name) for row in self._rows] for f in fields(Row)}
-        # A column of lists has one type, and features differ in the type of their labels.
-        columns["categories"] = [
-            None if own is None else list(map(str, own)) for own in columns["categories"]
-        ]
-        return nw.from_dict(columns, backend=library).to_native()  # type: ignore[arg-type]
+        place = range(len(self))[index]
+        if isinstance(place, range):
+            return [self[own] for own in place]
+        term = bisect_right(self._starts, place) - 1
+        return self._terms[term][place - self._starts[term]]
 
     def __repr__(self) -> str:
-        parts = []
-        for caption, heading, groups in self._tables():
-            lines = [heading, *(line for group in groups for line in group)]
-            widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-            style = "{{:<{}}}  {{:>{}}}  {{:>{}}}  {{:>{}}}".format(*widths)
-            groups[0].insert(0, heading)
-            parts.append("\n".join(caption))
-            parts += ["\n".join(style.format(*line) for line in group) for group in groups]
-        return "\n\n".join(parts)
+        return as_text(self._scale, self._terms)
 
     def _repr_html_(self) -> str:
-        parts = []
-        for caption, heading, groups in self._tables():
-            parts += [f"<p>{'<br/>'.join(map(_escape, caption))}</p>", "<table>"]
-            parts.append(f"<thead>{_html_line('th', heading)}</thead>")
-            for group in groups:
-                lines = "\n".join(_html_line("td", line) for line in group)
-                parts.append(f'<tbody style="border-top: 1px solid #999">{lines}</tbody>')
-            parts.append("</table>")
-        # The classes tell MathJax 2 and 3 that dollar signs are not mathematics.
-        return '<div class="tex2jax_ignore mathjax_ignore">\n{}\n</div>'.format("\n".join(parts))
+        return as_html(self._scale, self._terms)
 
-    def _tables(self) -> Iterator[tuple[list[str], list[str], list[list[list[str]]]]]:
-        """For each class: the caption's lines, the heading's cells, and each feature's lines."""
-        for label, own_rows in groupby(self._rows, lambda row: row.label):
-            rows = list(own_rows)
-            unit = "score" if self._points is None else "points"
-            heading = ["", "rows", f"share {printable(repr(label))}", unit]
-            groups = groupby(rows, lambda row: row.feature)
-            yield (
-                self._caption(label, rows),
-                heading,
-                [list(map(self._cells, own)) for _, own in groups],
-            )
+    def to_frame(self, library: str = "pandas") -> Any:
+        """The rows as a "pandas", "polars" or "pyarrow" table, with categories as lists of text.
 
-    def _cells(self, row: Row) -> list[str]:
-        digits = 4 if self._points is None else 1
-        score = f"{round(row.score, digits) + 0.0:+.{digits}f}"
-        count = f"{row.count:,.0f}" if row.count >= 1 else f"{row.count:.2g}"
-        return [printable(row.condition), count, f"{row.event_rate:.1%}", score]
+        `with_scorecard` makes a model of such a table, once it has been edited.
+        """
+        return nw.from_dict(self._columns(), backend=library).to_native()  # type: ignore[arg-type]
 
-    def _caption(self, label: Any, rows: list[Row]) -> list[str]:
-        this, first = printable(repr(label)), printable(repr(self._classes[0]))
-        other = first if len(self._classes) == 2 else "the other classes"
-        if (points := self._points) is None:
-            meaning = f"A high score means {this}, and a low one {other}."
-            odds = f"The log odds of {this} are {self._scale:.4g} times the score."
-        else:
-            high, low = (this, other) if points.doubling > 0 else (other, this)
-            meaning = f"A high score means {high}, and a low one {low}."
-            odds = (
-                f"The odds of {this} are {points.odds:g} to 1 at {points.base:g} points, and "
-                f"double with every {points.doubling:+g}."
-            )
-        usage = "Add one line of each feature to the base. What is not listed adds 0."
-        if any(row.categories == () for row in rows):
-            usage = (
-                "Add one line of each feature to the base. A category that is not listed is rare "
-                "if its feature has that line. Anything else adds 0."
-            )
-        return [meaning, odds, usage]
+    def to_csv(self, path: str | os.PathLike[str] | None = None) -> str | None:
+        """Write the same table for a spreadsheet, or with no path return its text.
 
+        No cell is a formula. The file is replaced in one step.
+        """
+        text = as_csv(self._columns())
+        if path is None:
+            return text
+        with replacing(Path(path)) as file:
+            # Without the mark of UTF-8, Excel would misread other letters than English ones.
+            file.write(text.encode("ascii" if text.isascii() else "utf-8-sig"))
+        return None
 
-def _escape(text: str) -> str:
-    # JupyterLab pairs dollar signs whatever the class, but never across elements.
-    return html.escape(text).replace("$", "<span>$</span>")
+    def _columns(self) -> dict[str, list[Any]]:
+        firsts = [lines[0] for lines in self._terms]
 
+        def is_filled(name: str) -> bool:
+            return any(getattr(row, name) is not None for row in firsts)
 
-def _html_line(tag: str, cells: list[str]) -> str:
-    first = f'<{tag} style="text-align: left">{_escape(cells[0])}</{tag}>'
-    rest = (f'<{tag} style="text-align: right">{_escape(cell)}</{tag}>' for cell in cells[1:])
-    return f"<tr>{first}{''.join(rest)}</tr>"
+        names = [*_ALWAYS, *filter(is_filled, ["factor"]), *_VALUES]
+        names += _OF_PAIRS if is_filled("feature_2") else ()
+        names += filter(is_filled, _MONITORED)
+        rows = list(self)
+        columns = {name: [getattr(row, name) for row in rows] for name in names}
+        for suffix in ("", "_2") if "feature_2" in columns else ("",):
+            both = columns[f"feature{suffix}"], columns[f"categories{suffix}"]
+            columns[f"categories{suffix}"] = list(map(self._spelled, *both))
+        if (points := self._scale.points) is not None:
+            scale = {f"points_{name}": value for name, value in points._asdict().items()}
+            if self._scale.good is not None:
+                scale["good"] = self._scale.good
+            columns |= {name: [value] * len(rows) for name, value in scale.items()}
+        if self._scale.classes:
+            return columns
+        return {_FOR_NUMBERS.get(name, name): values for name, values in columns.items()}
+
+    def _spelled(self, feature: Any, labels: tuple[Any, ...] | None) -> list[str] | None:
+        """A column of lists has one type, and features differ in the type of their labels."""
+        if labels is None:
+            return None
+        own = self._spellings.get(feature, {})
+        return [own.get(label, str(label)) for label in labels]

@@ -137,8 +137,10 @@ def describe(
         return Split(
             None, None, (Branch("always", None, True, weights[0], outputs[0]),), error, signed
         )
-    column = ColumnWords(features.schema, feature, features.edges[feature])
-    occupied = features.sizes[features.edges.bins(feature)] > 0
+    column = ColumnWords.of(features, feature)
+    stand_ins = features.stand_ins(feature)  # An empty range goes where its neighbour does.
+    branch_of_bin = branch_of_bin[stand_ins]
+    occupied = features.sizes[features.edges.bins(feature)][stand_ins] > 0
     bins = [np.flatnonzero((branch_of_bin == b) & occupied) for b in range(len(outputs))]
     branches = [
         Branch(column.condition(own), column.labels(own), column.missing_bin in own, *rest)

@@ -7,6 +7,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 from gpustump import AdaBoostClassifier
+from tests.support.cards import KINDS, fitted
 
 matplotlib = pytest.importorskip("matplotlib")
 matplotlib.use("agg")
@@ -214,3 +215,49 @@ def test_a_missing_matplotlib_names_the_extra(loans, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r"\[plot\]"):
         loans[-1].plot()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_model_is_drawn(kind):
+    X, y, model = fitted(kind)
+    assert {"-999", "0"} <= drawn_text(model.plot(features=["debt", model.terms_[-1]]))
+    assert drawn_text(model.plot("calibration", X, y))
+    bars = model.plot("contributions", X[:1], features=model.terms_[-1:]).axes[0]
+    assert ticks(bars.yaxis)[0].count(" & ") == (kind != "adaboost")
+
+
+def test_a_heat_map_has_the_pairs_scores():
+    X, _, model = fitted("log")
+    axes, _ = model.plot(features=[("income", "home")]).axes
+    assert (axes.get_xlabel(), ticks(axes.yaxis)) == ("income", ["boat", "own", "rent"])
+    scores = model.contributions(X, features=[("income", "home")])
+    assert set(scores.ravel()) <= set(axes.collections[0].get_array().ravel())
+
+
+def test_the_band_is_the_spread_of_the_bags():
+    model = fitted("binary")[-1]
+    [band] = model.plot(features="income").axes[0].collections
+    term = model.model_.term(0)
+    heights = band.get_paths()[0].vertices[:, 1]
+    assert heights.max() == (term.scores + term.spread)[:-1].max()
+    assert heights.min() == (term.scores - term.spread)[:-1].min()
+
+
+def test_calibration_has_each_groups_mean_prediction_and_outcome():
+    X, y, model = fitted("identity")
+    predicted = model.predict(X)
+    groups = pd.qcut(predicted, 10)
+    expected = pd.DataFrame({"predicted": predicted, "y": y}).groupby(groups, observed=True).mean()
+    drawn = model.plot("calibration", X, y).axes[0].lines[0].get_xydata()
+    np.testing.assert_allclose(drawn, expected)
+
+
+def test_a_cut_point_beyond_the_training_rows_is_drawn(loans):
+    model = loans[-1]
+    frame = model.scorecard().to_frame()
+    last = frame[frame["high"] == np.inf]
+    frame.loc[last.index, "high"] = 50
+    edited = model.with_scorecard(pd.concat([frame, last.assign(low=50, score=9)]))
+    line = edited.plot(features="years").axes[0].lines[1]
+    assert line.get_xydata()[-2].tolist() == [50, 9]
+    assert (np.diff(line.get_xdata()) > 0).all()

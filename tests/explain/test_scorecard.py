@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
 
-from gpustump import AdaBoostClassifier
+from gpustump import AdaBoostClassifier, AdditiveRegressor
 
 
 def fit(X, y, rounds=30, sample_weight=None):
@@ -54,12 +54,11 @@ def test_the_forty_loans_print_as_worked_by_hand():
     lines = str(fit(X, y, rounds=1).scorecard()).splitlines()
     assert lines[0] == "A high score means 'safe', and a low one 'risky'."
     assert lines[4:] == [
-        "                    rows  share 'safe'    score",
-        "base                  40         55.0%  +0.0693",
+        "                             rows  share 'safe'    score",
+        "base                           40         55.0%  +0.0693",
         "",
-        "credit = excellent     9        100.0%  +0.6238",
-        "credit = fair         13         69.2%  +0.6238",
-        "credit = poor         18         22.2%  -0.7625",
+        "credit = poor                  18         22.2%  -0.7625",
+        "credit in {excellent, fair}    22         81.8%  +0.6238",
     ]
 
 
@@ -89,7 +88,9 @@ def test_features_come_by_importance_with_equal_neighbours_joined(loans):
 
 def test_categories_sort_as_people_count_with_the_rare_ones_last():
     terms = ["10 years", "9 years", "1 year"] * 20 + [f"0 days {i}" for i in range(10)]
-    model = fit(pd.DataFrame({"term": terms}), [term[0] in "09" for term in terms])
+    terms += terms[:60] * 2
+    model = AdditiveRegressor(backend="numpy", n_bags=2, max_rounds=20)
+    model.fit(pd.DataFrame({"term": terms}), [len(term) ** 2 for term in terms])
     *common, rare = (row.categories for row in model.scorecard()[1:])
     assert common == [("1 year",), ("9 years",), ("10 years",)]
     assert rare == ()
@@ -152,6 +153,6 @@ def test_the_users_text_stays_text():
     page = ElementTree.fromstring(card._repr_html_())
     assert not {"b", "i", "script"} & {element.tag for element in page.iter()}
     cells = ["".join(line[0].itertext()) for line in page.iter("tr")]
-    assert cells[2:] == ["<b>& = $1 to $2", "<b>& = <script>", r"<b>& = a\n\x1b[2J"]
+    assert cells[2:] == ["<b>& = <script>", r"<b>& in {$1 to $2, a\n\x1b[2J}"]
     assert max(text.count("$") for text in page.itertext()) == 1
     assert cells[-1] in str(card)

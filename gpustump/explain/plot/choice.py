@@ -23,17 +23,20 @@ def check_plot_arguments(kind: Any, **arguments: Any) -> None:
         "steps": [set(), {"features"}],
         "error": [set(), {"X", "y"}],
         "contributions": [{"X"}, {"X", "features"}],
+        "calibration": [{"X", "y", *(given & {"sample_weight", "offset"})}],
     }
     if not isinstance(kind, str) or given not in allowed.get(kind, []):
         raise ValueError(
-            "call plot(), plot(features=[...]), plot('error'), plot('error', X, y) or "
-            "plot('contributions', row)"
+            "call plot(), plot(features=[...]), plot('error'), plot('error', X, y), "
+            "plot('contributions', row) or plot('calibration', X, y)"
         )
 
 
 def find_outputs(model: AdditiveModel, classes: Any) -> list[int]:
     """The outputs of the classes that a user lists. None means those of the largest classes."""
     known = model.output_labels
+    if model.classes is None and classes is not None:
+        raise ValueError("this model predicts a number, so it has no classes to pick")
     if classes is None:
         class_sizes = model.features.class_sizes
         sizes = class_sizes[scored_classes(len(class_sizes))]

@@ -1,0 +1,195 @@
+"""The lines of a scorecard."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from gpustump.data.arrays import Floats
+from gpustump.explain.monitoring import Observed, information_value, stability_index
+from gpustump.explain.ranges import Range, add_up, pick, ranges_of
+from gpustump.model.additive import AdditiveModel
+from gpustump.model.term import Term
+
+
+@dataclass(frozen=True, repr=False)
+class Row:
+    """One line of a scorecard.
+
+    Attributes
+    ----------
+    label
+        The class that `event_rate` and `score` are about. None for a model of numbers.
+    feature : str, int or None
+        The column's name, else its index. None for the base, which every row gets.
+    condition : str
+        The values that get this score, in words.
+    count : float
+        The training rows with those values, counted by sample weight.
+    event_rate : float
+        The share of them that have the class `label`, or their mean outcome. NaN if there are none.
+    score : float
+        What those values add to the score, or to the points on a scorecard of points.
+    low, high : float or None
+        The exact range, `low < x <= high`; dates and durations are in seconds. A special value is
+        both, and belongs to no other line.
+    categories : tuple or None
+        All the categories, however few `condition` lists. Empty for the line of the rare ones,
+        which applies to every category that has no other line.
+    feature_2, low_2, high_2, categories_2
+        The same for the second feature of a pair.
+    factor : float or None
+        With a log link, what those values multiply the prediction by.
+    share, new_count, new_share, new_event_rate, predicted : float or None
+        Given new rows: the line's share of the training rows; its count, share and event rate
+        among the new ones; and the mean of what the model predicts for those.
+    psi, iv, new_iv : float or None
+        Given new rows: the stability index of the line's whole feature or pair, and its
+        information value in training and on the new rows.
+    """
+
+    label: Any
+    feature: str | int | None
+    condition: str
+    count: float
+    event_rate: float
+    score: float
+    low: float | None = None
+    high: float | None = None
+    categories: tuple[Any, ...] | None = None
+    feature_2: str | int | None = None
+    low_2: float | None = None
+    high_2: float | None = None
+    categories_2: tuple[Any, ...] | None = None
+    factor: float | None = None
+    share: float | None = None
+    new_count: float | None = None
+    new_share: float | None = None
+    new_event_rate: float | None = None
+    predicted: float | None = None
+    psi: float | None = None
+    iv: float | None = None
+    new_iv: float | None = None
+
+    @property
+    def mean_outcome(self) -> float:
+        """`event_rate`, by the name that suits a model of numbers."""
+        return self.event_rate
+
+    def __repr__(self) -> str:
+        names = [field.name for field in fields(self)]
+        always = list(takewhile("feature_2".__ne__, names))
+        shown = [name for name in names if name in always or getattr(self, name) is not None]
+        return f"Row({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+
+class Lines(Sequence[Row]):
+    """The lines that one term has for one output. A pair has many, so each is made on demand.
+
+    The base is a term with no features. Lines with no rows that score 0 are left out.
+    """
+
+    def __init__(
+        self, model: AdditiveModel, term: Term, output: int, observed: Observed | None
+    ) -> None:
+        term = term.for_outputs([output])
+        self._label = model.output_labels[output]
+        self._names = [model.features.schema.name(feature) for feature in term.features]
+        self._axes = [ranges_of(model.features, term, axis) for axis in range(len(term.features))]
+        sizes, totals = self._by_line(term.sizes), self._by_line(term.totals)
+        scores = np.ravel(pick(term.scores, self._axes))
+        numbers = {"count": sizes, "event_rate": _mean(totals, sizes), "score": scores}
+        if model.link.name == "log":
+            with np.errstate(over="ignore"):
+                numbers["factor"] = np.exp(scores)
+        is_listed = (sizes > 0) | (scores != 0)
+        if observed is not None:
+            numbers |= self._monitored(observed, output, sizes, totals)
+            is_listed |= numbers["new_count"] > 0
+        self._cells = np.flatnonzero(is_listed)
+        self._numbers = {name: values[self._cells] for name, values in numbers.items()}
+
+    def _by_line(self, by_cell: Floats) -> Floats:
+        return np.ravel(add_up(by_cell, self._axes))
+
+    def _monitored(
+        self, observed: Observed, output: int, sizes: Floats, totals: Floats
+    ) -> dict[str, Floats]:
+        new_sizes = self._by_line(observed.sizes)
+        numbers = {
+            "share": sizes / sizes.sum(),
+            "new_count": new_sizes,
+            "new_share": new_sizes / new_sizes.sum(),
+            "predicted": _mean(self._by_line(observed.predicted[..., output]), new_sizes),
+        }
+        of_term = {"psi": stability_index(sizes, new_sizes)}
+        if self._label is not None:
+            of_term["iv"] = information_value(sizes, totals)
+        if observed.totals is not None:
+            new_totals = self._by_line(observed.totals[..., output])
+            numbers["new_event_rate"] = _mean(new_totals, new_sizes)
+            if self._label is not None:
+                of_term["new_iv"] = information_value(new_sizes, new_totals)
+        if self._axes:
+            numbers |= {name: np.full(len(sizes), value) for name, value in of_term.items()}
+        return numbers
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def __getitem__(self, index: Any) -> Any:
+        values: dict[str, Any] = {name: float(own[index]) for name, own in self._numbers.items()}
+        places = np.unravel_index(self._cells[index], [len(ranges) for ranges in self._axes])
+        ranges = [own[place] for own, place in zip(self._axes, places, strict=True)]
+        values["feature"] = None
+        for name, item, suffix in zip(self._names, ranges, ("", "_2"), strict=False):
+            values |= {field + suffix: x for field, x in _values_of(name, item).items()}
+        condition = " & ".join(item.condition for item in ranges) or "base"
+        return Row(self._label, condition=condition, **values)
+
+    def groups_in_full(self) -> list[str]:
+        """The groups of categories that the lines' conditions cut short."""
+        groups = (item.words.in_full(item.bins) for ranges in self._axes for item in ranges)
+        return [group for group in groups if group is not None]
+
+    def unlisted_codes(self) -> list[str]:
+        """A feature's special values that have no line, since they had no rows and score 0."""
+        if len(self._axes) != 1:
+            return []
+        unlisted = np.delete(np.arange(len(self._axes[0])), self._cells)
+        ranges = (self._axes[0][place] for place in unlisted)
+        return [item.condition for item in ranges if item.special]
+
+    def weightiest(self, n: int) -> list[Row]:
+        """The n lines that move the training rows' scores most, in the card's order."""
+        weights = self._numbers["count"] * np.abs(self._numbers["score"])
+        return [self[index] for index in np.sort(np.argsort(-weights, kind="stable")[:n])]
+
+
+def _values_of(name: str | int, item: Range) -> dict[str, Any]:
+    categories = () if item.n_pooled else item.labels
+    return {"feature": name, "low": item.low, "high": item.high, "categories": categories}
+
+
+def _mean(totals: Floats, sizes: Floats) -> Floats:
+    return np.divide(totals, sizes, out=np.full(len(sizes), math.nan), where=sizes > 0)
+
+
+def lines_of(
+    model: AdditiveModel, output: int, observed: dict[int, Observed] | None
+) -> list[Lines]:
+    """One output's base, and then each term that moves it, most important first."""
+    size, totals = model.features.class_sizes.sum(), model.features.totals(0).sum(axis=0)
+    base = Term((), (), model.intercept, np.array(size), totals)
+    terms = {Observed.ALL_ROWS: base}
+    importances = model.term_importances([output])
+    for number in sorted(model.numbered_terms, key=lambda number: -importances[number]):
+        if model.term(number).scores[..., output].any():
+            terms[number] = model.term(number)
+    return [
+        Lines(model, term, output, None if observed is None else observed[number])
+        for number, term in terms.items()
+    ]

@@ -1,0 +1,150 @@
+"""A scorecard as text and as HTML."""
+
+import html
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from gpustump.explain.captions import Scale
+from gpustump.explain.lines import Lines, Row
+from gpustump.explain.words import figure_of
+from gpustump.text import printable
+
+_LONGEST_WHOLE_TABLE = 200  # In a table with more lines, long pairs are cut short.
+_LONGEST_PAIR = 50
+_LINES_OF_A_LONG_PAIR = 5
+_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class _Group:
+    """One term's lines."""
+
+    cells: list[list[str]]
+    notes: list[str]  # printed under them
+
+
+@dataclass(frozen=True)
+class _Table:
+    """One class's part of the card."""
+
+    caption: list[str]
+    heading: list[str]
+    groups: list[_Group]
+
+
+def as_text(scale: Scale, terms: Sequence[Sequence[Row]]) -> str:
+    """Each class's caption and table, in columns of spaces."""
+    parts = []
+    for table in _tables(scale, terms):
+        lines = [table.heading, *(line for group in table.groups for line in group.cells)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        parts.append("\n".join(table.caption))
+        table.groups[0].cells.insert(0, table.heading)
+        for group in table.groups:
+            parts.append("\n".join([_padded(line, widths) for line in group.cells] + group.notes))
+    return "\n\n".join(parts)
+
+
+def as_html(scale: Scale, terms: Sequence[Sequence[Row]]) -> str:
+    """The same for a notebook."""
+    parts = []
+    for table in _tables(scale, terms):
+        parts += [f"<p>{'<br/>'.join(map(_escape, table.caption))}</p>", "<table>"]
+        parts.append(f"<thead>{_html_line('th', table.heading)}</thead>")
+        wide_cell = f'<td colspan="{len(table.heading)}" style="text-align: left">'
+        for group in table.groups:
+            lines = [_html_line("td", line) for line in group.cells]
+            lines += [f"<tr>{wide_cell}<em>{_escape(note)}</em></td></tr>" for note in group.notes]
+            parts.append(
+                '<tbody style="border-top: 1px solid #999">{}</tbody>'.format("\n".join(lines))
+            )
+        parts.append("</table>")
+    # The classes tell MathJax 2 and 3 that dollar signs are not mathematics.
+    return '<div class="tex2jax_ignore mathjax_ignore">\n{}\n</div>'.format("\n".join(parts))
+
+
+def _tables(scale: Scale, terms: Sequence[Sequence[Row]]) -> Iterator[_Table]:
+    for label, of_label in groupby(terms, lambda lines: lines[0].label):
+        own_terms = list(of_label)
+        is_long = sum(map(len, own_terms)) > _LONGEST_WHOLE_TABLE
+        groups, rows = [], []
+        for lines in own_terms:
+            shown = _shown(lines) if is_long else list(lines)
+            groups.append(_Group([_cells(scale, row) for row in shown], _notes(shown, lines)))
+            rows += shown
+        usage = scale.usage(
+            has_pairs=any(row.feature_2 is not None for row in rows),
+            has_rare=any(() in (row.categories, row.categories_2) and row.count for row in rows),
+            has_special=any(row.low is not None and row.low == row.high for row in rows),
+        )
+        yield _Table(scale.meaning(label) + usage, _heading(scale, rows[0]), groups)
+
+
+def _shown(lines: Sequence[Row]) -> list[Row]:
+    if isinstance(lines, Lines) and lines[0].feature_2 is not None and len(lines) > _LONGEST_PAIR:
+        return lines.weightiest(_LINES_OF_A_LONG_PAIR)
+    return list(lines)
+
+
+def _heading(scale: Scale, base: Row) -> list[str]:
+    outcome = f"share {printable(repr(base.label))}" if scale.classes else "mean outcome"
+    heading = ["", "rows", outcome, scale.unit]
+    if base.new_share is not None:
+        heading += ["of training", "of new", "predicted"]
+    return heading if base.new_event_rate is None else [*heading, "actual"]
+
+
+def _cells(scale: Scale, row: Row) -> list[str]:
+    outcome = _percent if scale.classes else figure_of
+    count = f"{row.count:,.0f}" if row.count >= 1 else f"{row.count:.2g}"
+    cells = [printable(row.condition), count, outcome(row.event_rate), _score(scale, row)]
+    if row.new_share is not None:
+        cells += [_percent(row.share), _percent(row.new_share), outcome(row.predicted)]
+    return cells if row.new_event_rate is None else [*cells, outcome(row.new_event_rate)]
+
+
+def _score(scale: Scale, row: Row) -> str:
+    if row.factor is not None:
+        return figure_of(row.factor)
+    if not scale.classes:
+        return figure_of(row.score, sign="+")
+    digits = 4 if scale.points is None else 0 if scale.whole else 1
+    return f"{round(row.score, digits) + 0.0:+.{digits}f}"
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None or math.isnan(share) else f"{share:.1%}"
+
+
+def _notes(shown: list[Row], lines: Sequence[Row]) -> list[str]:
+    notes, row = [], shown[0]
+    if n_hidden := len(lines) - len(shown):
+        notes.append(f"and {n_hidden:,} more lines that matter less; to_frame() has them all")
+    elif isinstance(lines, Lines):
+        for group in lines.groups_in_full():
+            notes += textwrap.wrap(f"in full: {printable(group)}", _WIDTH, subsequent_indent="  ")
+        notes += [f"{printable(code)} had no rows, and scores 0" for code in lines.unlisted_codes()]
+    figures = {"PSI": row.psi, "IV in training": row.iv, "IV on the new rows": row.new_iv}
+    known = [
+        f"{name} {x:.3f}" for name, x in figures.items() if x is not None and not math.isnan(x)
+    ]
+    return [*notes, ", ".join(known)] if known else notes
+
+
+def _padded(cells: list[str], widths: list[int]) -> str:
+    rest = (cell.rjust(width) for cell, width in zip(cells[1:], widths[1:], strict=True))
+    return "  ".join([cells[0].ljust(widths[0]), *rest]).rstrip()
+
+
+def _escape(text: str) -> str:
+    # JupyterLab pairs dollar signs whatever the class, but never across elements.
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
+def _html_line(tag: str, cells: list[str]) -> str:
+    first = f'<{tag} style="text-align: left">{_escape(cells[0])}</{tag}>'
+    rest = (f'<{tag} style="text-align: right">{_escape(cell)}</{tag}>' for cell in cells[1:])
+    return f"<tr>{first}{''.join(rest)}</tr>"

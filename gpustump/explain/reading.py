@@ -1,0 +1,208 @@
+"""Reading an edited scorecard: from the cells of a table to the lines of a model."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import narwhals.stable.v2 as nw
+
+from gpustump.explain.points import Points, find_good
+from gpustump.explain.spreadsheet import Names, is_empty, read_csv, read_list, read_number
+from gpustump.export.format.numbers import LARGEST_SCORE
+from gpustump.model.additive import AdditiveModel
+from gpustump.model.editing import edited
+from gpustump.model.editing_lines import Group, Interval, Line, Values
+
+_VALUES = "low", "high", "categories"
+_POINTS = [f"points_{name}" for name in Points._fields]
+_LONGEST_CONDITION = 80
+
+Cells = dict[str, Any]
+"""One line of the table, by column."""
+
+
+def read_scorecard(model: AdditiveModel, table: Any) -> AdditiveModel:
+    """The model that a frame describes, or the CSV file at a path."""
+    columns, places = _open(table)
+    has_factors = model.link.name == "log" and "factor" in columns
+    needed = ["feature", *_VALUES, *(() if has_factors else ["score"])]
+    needed += ["label"] if model.n_outputs > 1 else []
+    needed += [f"{name}_2" for name in ("feature", *_VALUES) if "feature_2" in columns]
+    if absent := [name for name in needed if name not in columns]:
+        raise ValueError(
+            f"the scorecard lacks the columns {absent}; keep those of scorecard().to_frame()"
+        )
+    rows = {}
+    for place, *own in zip(places, *columns.values(), strict=True):
+        if not all(map(is_empty, own)):
+            cells = dict(zip(columns, own, strict=True))
+            rows[_name_of(place, cells)] = cells
+    reader = _Reader(model, rows, has_factors)
+    lines = [reader.line(name, cells) for name, cells in rows.items()]
+    return edited(model, lines, reader.negligible)
+
+
+def _open(table: Any) -> tuple[dict[str, list[Any]], list[str]]:
+    """The columns, and where each row is, in words."""
+    if isinstance(table, str | os.PathLike):
+        columns, numbers = read_csv(Path(table))
+        return columns, [f"line {number} of {Path(table).name}" for number in numbers]
+    frame = nw.from_native(table, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError(
+            "with_scorecard takes an edited scorecard().to_frame(), or the path of a CSV file; "
+            f"got {type(table).__name__}"
+        )
+    columns = {name: frame[name].to_list() for name in frame.columns}
+    return columns, [f"line {number}" for number in range(len(frame))]
+
+
+def _name_of(place: str, cells: Cells) -> str:
+    known = (cells.get(name) for name in ("condition", "feature"))
+    words = next((str(cell) for cell in known if not is_empty(cell)), None)
+    return place if words is None else f"{place} ({words[:_LONGEST_CONDITION]!r})"
+
+
+def _number(name: str, cells: Cells, column: str) -> float | None:
+    try:
+        number = read_number(cells.get(column))
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} has {cells[column]!r} as its {column}; give a number") from None
+    return None if number is None or math.isnan(number) else number
+
+
+class _Reader:
+    """Turns the rows of a table into lines."""
+
+    def __init__(self, model: AdditiveModel, rows: dict[str, Cells], has_factors: bool) -> None:
+        self._model, self._schema, self._has_factors = model, model.features.schema, has_factors
+        self._features = Names(self._schema.names or range(self._schema.n_features))
+        self._classes = Names(model.labels)
+        self._labels = {f: Names(own.labels) for f, own in self._schema.categories.items()}
+        self._at_zero, self._per_score, self.negligible = 0.0, 1.0, 0.0
+        if any(column in cells for cells in rows.values() for column in _POINTS):
+            self._read_points(rows)
+
+    def _read_points(self, rows: dict[str, Cells]) -> None:
+        if self._model.classes is None:
+            raise ValueError("the scorecard has points, and this model predicts a number")
+        numbers = [
+            _the_one(column, {name: _number(name, cells, column) for name, cells in rows.items()})
+            for column in _POINTS
+        ]
+        good = None
+        if self._model.n_outputs == 1:
+            places = {
+                name: self._class(name, cells, "good")
+                for name, cells in rows.items()
+                if not is_empty(cells.get("good"))
+            }
+            place = _the_one("good", places or {"": self._classes.find(None)})
+            good = self._model.labels[place]
+        points, sign = Points.read(numbers), find_good(self._model, good).sign
+        self._at_zero, self._per_score = points.at_zero, points.per_score(self._model, sign)
+        self.negligible = 0.5 / abs(self._per_score)  # Whole points round it to 0.
+
+    def line(self, name: str, cells: Cells) -> Line:
+        """The line that one row of the table describes."""
+        output = self._class(name, cells, "label") if self._model.n_outputs > 1 else 0
+        values: dict[int, Values] = {}
+        for suffix in ("", "_2"):
+            if (feature := self._feature(name, cells, suffix)) is None:
+                continue
+            if feature in values:
+                raise ValueError(f"{name} pairs a column with itself; clear its feature_2")
+            values[feature] = self._values(name, cells, feature, suffix)
+        log_factor = self._log_factor(name, cells)
+        score = _number(name, cells, "score") if "score" in cells else log_factor
+        if score is not None:
+            score = (score - (0.0 if values else self._at_zero)) / self._per_score
+        if score is None or not abs(score) <= LARGEST_SCORE:
+            column = "score" if "score" in cells else "factor"
+            raise ValueError(
+                f"{name} has {cells[column]!r} as its {column}; give a finite number, below "
+                f"{LARGEST_SCORE:g} in size"
+            )
+        return Line(name, output, values, score + 0.0, log_factor)
+
+    def _log_factor(self, name: str, cells: Cells) -> float | None:
+        if not self._has_factors or (factor := _number(name, cells, "factor")) is None:
+            return None
+        if not 0 < factor < math.inf:
+            raise ValueError(f"{name} has the factor {factor}; give a finite number above 0")
+        return math.log(factor)
+
+    def _class(self, name: str, cells: Cells, column: str) -> int:
+        if (place := self._classes.find(cells[column])) is None:
+            raise ValueError(
+                f"{name} has {cells[column]!r} as its {column}; give one of the classes, "
+                f"{self._model.labels[:30]}"
+            )
+        return place
+
+    def _feature(self, name: str, cells: Cells, suffix: str) -> int | None:
+        """None for the base, and for the second feature of a line that has one."""
+        cell = cells.get(f"feature{suffix}")
+        if is_empty(cell) and all(is_empty(cells.get(own + suffix)) for own in _VALUES):
+            # Such a line is also what a reader of CSV makes of "NA is missing".
+            words = str(cells.get("condition")).split(" & ")[len(suffix) // 2 :]
+            if not words or not words[0].endswith(" is missing"):
+                return None
+            return self._features.find(cell)
+        if (feature := self._features.find(cell)) is None:
+            raise ValueError(
+                f"{name} has {cell!r} as its feature{suffix}, which is an unknown column; give "
+                "one of those that the model was fitted on"
+            )
+        return feature
+
+    def _values(self, name: str, cells: Cells, feature: int, suffix: str) -> Values:
+        column = f"column {self._schema.name(feature)!r}"
+        low, high = (_number(name, cells, end + suffix) for end in ("low", "high"))
+        has_range, listed = (low, high) != (None, None), cells[f"categories{suffix}"]
+        if feature not in self._schema.categories:
+            if not is_empty(listed):
+                raise ValueError(f"{name} lists categories, but {column} needs a low and a high")
+            if not has_range:
+                return None
+            return Interval(-math.inf if low is None else low, math.inf if high is None else high)
+        if has_range:
+            raise ValueError(f"{name} has a low or a high, but {column} needs a list of categories")
+        if self._schema.categories[feature].n_hidden_bins:
+            raise ValueError(
+                f"{name} is for {column}, whose categories the model does not keep, because it "
+                "does not use them; delete the line, or edit a model that uses the column"
+            )
+        return None if is_empty(listed) else self._group(name, listed, feature)
+
+    def _group(self, name: str, cell: Any, feature: int) -> Group:
+        try:
+            labels = read_list(cell) or []
+        except ValueError:
+            raise ValueError(
+                f'{name} has {cell!r} as its categories; write a list such as ["own", "rent"]'
+            ) from None
+        places: set[int] = set()
+        for label in labels:
+            if (place := self._labels[feature].find(label)) is None:
+                raise ValueError(
+                    f"{name} has {label!r}, which is an unknown category of column "
+                    f"{self._schema.name(feature)!r}; give those that the scorecard lists"
+                )
+            if place in places:
+                raise ValueError(f"{name} repeats the category {label!r}; list it once")
+            places.add(place)
+        return Group(frozenset(places))
+
+
+def _the_one(column: str, by_line: dict[str, Any]) -> Any:
+    """The value of a column that is the same on every line. An added line may leave it empty."""
+    given = [(name, value) for name, value in by_line.items() if value is not None]
+    if not given:
+        raise ValueError(f"the scorecard of points lacks its {column}; keep that column")
+    first_name, first = given[0]
+    for name, value in given:
+        if value != first:
+            raise ValueError(f"{first_name} and {name} differ in {column}; a card has one scale")
+    return first
