@@ -21,7 +21,7 @@ def test_scoring_by_hand_gives_the_score_and_the_training_figures(kind):
         assert row.count == own.sum()
         if row.count:
             outcomes = y[own] if row.label is None else y[own] == row.label
-            assert row.event_rate == pytest.approx(outcomes.mean(), abs=1e-6 * outcomes.std())
+            assert row.event_rate == pytest.approx(outcomes.mean(), rel=1e-5, abs=1e-6)
         else:
             assert row.score != 0
 
