@@ -15,14 +15,14 @@ from gpustump.boosting.gradient.fit import Settings, fit_gradient
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.pairs import default_pair_count
 from gpustump.boosting.training import Training
-from gpustump.data.arrays import Array, is_dask, to_host
+from gpustump.data.arrays import Array, Floats, is_dask, to_host
 from gpustump.data.categories import Binning
 from gpustump.data.dataset import Dataset
 from gpustump.data.drawing import DrawnRows
 from gpustump.data.partition import Inputs, Partition
 from gpustump.data.row_values import read_numbers, read_weights
 from gpustump.data.sample import SAMPLE_ROWS, spread
-from gpustump.model.additive import AdditiveModel
+from gpustump.data.totals import ClassTotals
 from gpustump.model.link import drop_single_output, likeliest
 from gpustump.parameters import (
     check_parameters,
@@ -47,9 +47,13 @@ class AdditiveEstimator(BoostedEstimator):
     max_bins: int
     min_samples_leaf: int
     categorical_features: Any
+    bins: Any
+    special_values: Any
     monotonic_cst: Any
     random_state: Any
     verbose: bool
+
+    _weights_are_repeats = False
 
     def fit(
         self,
@@ -85,7 +89,7 @@ class AdditiveEstimator(BoostedEstimator):
         validation = Inputs(X_val, y_val, sample_weight_val, offset_val)
         _check_validation(inputs, validation)
         name, has_classes = type(self).__name__, isinstance(self, Classifier)
-        with Training.open(inputs, self.n_jobs, has_classes, weights_are_repeats=False) as training:
+        with Training.open(inputs, self.n_jobs, has_classes, self._weights_are_repeats) as training:
             dataset = training.dataset
             loss = self._loss(dataset)
             _check_target(dataset, loss, "y")
@@ -99,20 +103,29 @@ class AdditiveEstimator(BoostedEstimator):
                 with training.open_validation(validation, name) as rows:
                     _check_target(rows, loss, "y_val")
                     watched = rows.draw(partial(spread, size=SAMPLE_ROWS))
-            model = self._fit_model(training, self._settings(dataset, loss, inputs, watched))
+            shift = self._class_weight_shift(dataset.totals)
+            model = fit_gradient(training, self._settings(dataset, loss, inputs, watched))
+        model = replace(model, intercept=model.intercept + shift)
+        if self.bins or self.special_values:
+            terms = list(map(model.features.with_empty_bins_filled, model.terms))
+            model = replace(model, terms=terms)
         self._finish_fit(model, training.backend_name)
         return self
 
     def _loss(self, dataset: Dataset) -> Loss:
         raise NotImplementedError
 
-    def _fit_model(self, training: Training, settings: Settings) -> AdditiveModel:
-        return fit_gradient(training, settings)
+    def _class_weight_shift(self, totals: ClassTotals) -> Floats | float:
+        return 0.0
 
     def _binning(self) -> Binning:
-        keeps_levels = self.monotonic_cst is not None
         return Binning(
-            self.categorical_features, self.max_bins, keeps_levels, self.min_samples_leaf
+            self.categorical_features,
+            self.max_bins,
+            keeps_levels=self.monotonic_cst is not None,
+            min_leaf=self.min_samples_leaf,
+            bins=self.bins,
+            special_values=self.special_values,
         )
 
     def _settings(
@@ -175,6 +188,13 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
     categorical_features : "auto" or list, default="auto"
         Text and categorical columns always have a branch per category. A list of names, indices
         or flags names other columns that should.
+    bins : dict, default=None
+        Fixes some columns' cut points or groups of categories, as in
+        `{"age": [25, 40], "home": [["own", "mortgage"], ["rent"]]}`. A value equal to a cut point
+        is in the lower bin. Unlisted categories share a bin. An empty list leaves a column out.
+    special_values : dict, default=None
+        Codes that each get a score of their own, outside a column's order and any constraint, as
+        in `{"dti": [-999]}`.
     handle_unknown : {"warn", "error", "ignore"}, default="warn"
         What scoring does about categories that training did not have, in a column that is used.
     monotonic_cst : list or dict, default=None
@@ -211,6 +231,8 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
         max_bins: int = 255,
         min_samples_leaf: int = 4,
         categorical_features: Any = "auto",
+        bins: Any = None,
+        special_values: Any = None,
         handle_unknown: str = "warn",
         monotonic_cst: Any = None,
         class_weight: Any = None,
@@ -226,6 +248,8 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
         self.max_bins = max_bins
         self.min_samples_leaf = min_samples_leaf
         self.categorical_features = categorical_features
+        self.bins = bins
+        self.special_values = special_values
         self.handle_unknown = handle_unknown
         self.monotonic_cst = monotonic_cst
         self.class_weight = class_weight
@@ -255,14 +279,12 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
     def _loss(self, dataset: Dataset) -> Loss:
         return Loss.for_classes(len(dataset.totals.classes))
 
-    def _fit_model(self, training: Training, settings: Settings) -> AdditiveModel:
-        class_weights = resolve_class_weights(self.class_weight, training.dataset.totals)
-        model = fit_gradient(training, settings)
+    def _class_weight_shift(self, totals: ClassTotals) -> Floats | float:
+        class_weights = resolve_class_weights(self.class_weight, totals)
         if class_weights is None:
-            return model
+            return 0.0
         logs = np.log(class_weights)
-        shift = logs[1] - logs[0] if len(logs) == 2 else logs
-        return replace(model, intercept=model.intercept + shift)
+        return logs[1] - logs[0] if len(logs) == 2 else logs
 
 
 class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
@@ -297,6 +319,8 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         max_bins: int = 255,
         min_samples_leaf: int = 4,
         categorical_features: Any = "auto",
+        bins: Any = None,
+        special_values: Any = None,
         handle_unknown: str = "warn",
         monotonic_cst: Any = None,
         backend: str = "auto",
@@ -313,6 +337,8 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         self.max_bins = max_bins
         self.min_samples_leaf = min_samples_leaf
         self.categorical_features = categorical_features
+        self.bins = bins
+        self.special_values = special_values
         self.handle_unknown = handle_unknown
         self.monotonic_cst = monotonic_cst
         self.backend = backend

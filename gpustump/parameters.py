@@ -20,6 +20,7 @@ from gpustump.model.history import MAX_ROUNDS
 MAX_LEARNING_RATE = 1e6
 MAX_THREADS = 1024
 MAX_PAIRS = 1000
+MAX_LINES = 1_000_000
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -86,6 +87,14 @@ _ACCEPTS = {
         "'auto', or a list of column names, indices or flags",
         lambda x: x is None or _is_collection(x) or _is_auto(x),
     ),
+    "bins": _Accepts(
+        "None, or a dict with a list of cut points or of groups of categories for some columns",
+        lambda x: x is None or isinstance(x, Mapping),
+    ),
+    "special_values": _Accepts(
+        "None, or a dict with a list of values for some columns",
+        lambda x: x is None or isinstance(x, Mapping),
+    ),
     "handle_unknown": _one_of("warn", "error", "ignore"),
     "monotonic_cst": _Accepts(
         "None, a list with -1, 0 or 1 for each column, or a dict of those by column",
@@ -109,6 +118,10 @@ _ACCEPTS = {
         lambda x: x is None or _is_integer(x, 0, 2**32 - 1) or isinstance(x, np.random.RandomState),
     ),
     "verbose": _Accepts("True or False", lambda x: isinstance(x, Integral | np.bool_)),
+    "max_lines": _integer(1, MAX_LINES),
+    "min_share": _Accepts(
+        "a number from 0 to 0.5", lambda x: _is_between(x, -1, 1) and 0 <= x <= 0.5
+    ),
     "repeats": _integer(1, 10_000),
 }
 
