@@ -2,17 +2,17 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpustump.data.arrays import Floats
 from gpustump.data.categories import Categories
 from gpustump.data.columns import EXACT_INTEGERS, Label
 from gpustump.data.schema import Schema
 from gpustump.data.vocabulary import meaning, tidy, to_float32
-from gpustump.export.sql.literals import Case, as_double, as_trimmed_text, number, text
+from gpustump.export.sql.expressions import Case
+from gpustump.export.sql.literals import as_double, as_trimmed_text, number, text
 
 
 def check_categories(schema: Schema, feature: int) -> None:
@@ -31,18 +31,17 @@ def check_categories(schema: Schema, feature: int) -> None:
         )
 
 
-def category_cases(column: str, categories: Categories, scores: Floats) -> list[Case]:
-    """The cases for the model's labels and their likely other spellings. `scores` is by bin."""
+def category_cases(column: str, categories: Categories, results: Sequence[str]) -> list[Case]:
+    """The cases for the model's labels and their likely other spellings. `results` is by bin."""
 
     def cases(value: str, spellings: Iterable[Label], literal: Callable[[Any], str]) -> list[Case]:
-        """The model scores each spelling itself, so SQL matches none that the model would not."""
-        by_score = defaultdict(list)
+        """The model bins each spelling itself, so SQL matches none that the model would not."""
+        by_result = defaultdict(list)
         for spelling in dict.fromkeys(spellings):
             found = categories.bin_of(spelling)
             if found != categories.unseen_bin:
-                by_score[scores[-1 if found is None else found]].append(literal(spelling))
-        groups = sorted(by_score.items())
-        return [(f"{value} IN ({', '.join(own)})", number(score)) for score, own in groups]
+                by_result[results[-1 if found is None else found]].append(literal(spelling))
+        return [(f"{value} IN ({', '.join(own)})", result) for result, own in by_result.items()]
 
     if not categories.holds_text:
         huge = [x for x in categories.labels if isinstance(x, int) and abs(x) >= EXACT_INTEGERS]

@@ -3,13 +3,13 @@
 import bisect
 import math
 from fractions import Fraction
-from typing import TypeAlias
 
 import numpy as np
 
-Case: TypeAlias = tuple[str, str]  # a test and its result
-
 _TINY = 2.0**-900
+# SQLite reads 'inf' as 0, and PostgreSQL refuses 1e999.
+_INFINITY = "CASE WHEN CAST('inf' AS DOUBLE PRECISION) > 0 THEN 'inf' ELSE '1e999' END"
+_BACKSLASH = r"SUBSTR('\\', 1, 1)"  # One backslash, whether or not backslashes escape.
 
 
 def identifier(name: str) -> str:
@@ -20,8 +20,11 @@ def identifier(name: str) -> str:
 
 
 def text(value: str) -> str:
-    """A quoted string."""
-    return _quoted(value, "'")
+    """A quoted string. PostgreSQL has a setting under which a lone backslash would escape."""
+    if "\\" not in value:
+        return _quoted(value, "'")
+    doubled = _quoted(value, "'").replace("\\", "\\\\")
+    return rf"REPLACE({doubled}, '\\', {_BACKSLASH})"
 
 
 def _quoted(value: str, mark: str) -> str:
@@ -31,26 +34,32 @@ def _quoted(value: str, mark: str) -> str:
 
 
 def number(value: float) -> str:
-    """A double. Without an exponent it would be a decimal, and be compared in another type.
+    """A number that is exactly this double, once it meets another double.
 
     >>> number(2.5), number(-1e-7)
     ('2.5e0', '-1e-07')
     """
     value = float(value)
     if math.isinf(value):
-        return "1e999" if value > 0 else "-1e999"
+        return as_double(_INFINITY) if value > 0 else f"-{as_double(_INFINITY)}"
     if 0 < abs(value) < _TINY:  # SQLite misreads these, and scaling by a power of two is exact.
-        return f"({number(value / _TINY)} * {number(_TINY)})"
-    digits = repr(value)
+        return f"({as_double(number(value / _TINY))} * {number(_TINY)})"
+    written = digits(value)
+    return written if "e" in written else f"{written}e0"  # DuckDB would else read a decimal.
+
+
+def digits(value: float) -> str:
+    """A finite double in few digits, but enough for every database."""
+    shortest = repr(value)
     # The shortest digits may lie almost halfway to the next float, where SQLite can round wrongly.
     gap = Fraction(math.ulp(math.nextafter(value, 0)))
-    if abs(Fraction(digits) - Fraction(value)) > gap * Fraction(48, 100):
-        digits = f"{value:.18g}"
-    return digits if "e" in digits else f"{digits}e0"
+    if abs(Fraction(shortest) - Fraction(value)) > gap * Fraction(48, 100):
+        return f"{value:.18g}"
+    return shortest
 
 
 def as_double(column: str) -> str:
-    """Booleans, integers, decimals and 32-bit floats all compare as they do in the model."""
+    """Integers, decimals and 32-bit floats all compare as they do in the model."""
     return f"CAST({column} AS DOUBLE PRECISION)"
 
 
@@ -72,12 +81,12 @@ def last_tick(seconds: float, per_second: int) -> int:
     return ticks[bisect.bisect_right(ticks, seconds, key=as_float) - 1]
 
 
-def last_moment(seconds: float) -> str:
-    """The date and the UTC time of the last nanosecond that is at most `seconds` after 1970.
+def moment(nanoseconds: int) -> str:
+    """The date and the UTC time this long after 1970.
 
-    >>> last_moment(86400.5)
+    >>> moment(86_400_500_000_000)
     '1970-01-02 00:00:00.500000000'
     """
-    whole, rest = divmod(last_tick(seconds, 10**9), 10**9)
+    whole, rest = divmod(nanoseconds, 10**9)
     date, time = str(np.datetime64(whole, "s")).split("T")
     return f"{date} {time}.{rest:09}"

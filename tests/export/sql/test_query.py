@@ -1,4 +1,4 @@
-"""The query is run in SQLite and DuckDB, and must give the model's own scores."""
+"""The query is run in SQLite, DuckDB and PostgreSQL, and must give the model's own scores."""
 
 import datetime
 from dataclasses import replace
@@ -145,7 +145,7 @@ def test_a_model_fitted_on_text_dates_scores_text_or_dates(database, as_dates):
 def test_text_dates_with_offsets_are_scored_rightly_or_not_at_all(database):
     times = [f"2024-03-09T{hour:02}:00:00+09:00" for hour in range(6)]
     model = fit_alternating(times)
-    if database.name == "duckdb":
+    if database.name != "sqlite":
         assert_scores_match(database, model, [*times, "2024-03-08 12:00:00-05:00"])
     else:
         database.load(pd.DataFrame({"x": times}))
@@ -170,8 +170,10 @@ def test_timestamps_on_and_beside_a_threshold(database, unit, zone, separator):
     probes = pd.Series(np.append(at[:, None] + ticks, np.array("NaT", at.dtype)))
     if zone is not None:
         probes = probes.dt.tz_localize("UTC").dt.tz_convert(zone)
+    if database.name == "postgres" and unit == "ns":
+        probes = probes.dt.floor("us")
     database.separator = separator
-    if database.name == "duckdb":
+    if database.name != "sqlite":
         database.connection.execute("SET TimeZone = 'America/Lima'")
     assert_scores_match(database, model, probes)
 
@@ -246,7 +248,7 @@ def test_durations_are_scored_or_refused_but_never_guessed(database):
     model = fit_alternating(pd.to_timedelta([-5, 0.1, 0.5, 86400 * 40.001], "s"))
     at = np.rint(around_thresholds(model) * 1e6).astype("m8[us]")
     probes = pd.Series((at[:, None] + np.arange(-1, 2).astype("m8[us]")).ravel())
-    if database.name == "duckdb":
+    if database.name != "sqlite":
         assert_scores_match(database, model, probes)
         return
     database.load(pd.DataFrame({"x": probes.astype("int64")}))
@@ -267,6 +269,7 @@ def test_probabilities_even_where_exp_would_overflow(database, n_classes, scale)
 
 def test_more_features_than_an_expression_may_be_deep(database):
     X = pd.DataFrame(np.random.default_rng(0).integers(0, 2, (20, 1100))).add_prefix("c")
+    X = (2 * X).astype(np.float32)  # A row must fit on one of PostgreSQL's pages.
     model = fit(X, X["c0"])
     scores = np.array([[-1.0], [1.0], [0.0]])
     terms = [model.model_.features.term(f, scores * f / 1e4) for f in range(1100)]
@@ -312,7 +315,10 @@ def test_it_says_which_class_a_high_score_means(database):
     ],
 )
 def test_table_names(database, table, created):
-    database.connection.execute("ATTACH ':memory:' AS other")
+    is_postgres = database.name == "postgres"
+    database.connection.execute(
+        "CREATE SCHEMA other" if is_postgres else "ATTACH ':memory:' AS other"
+    )
     database.load(pd.DataFrame({"x0": [0, 1], "id": [7, 8]}), created)
     query = fit([[0], [1]], [0, 1]).to_sql(table, keep=["id"])
     assert run(database, query)["id"].tolist() == [7, 8]
@@ -320,7 +326,9 @@ def test_table_names(database, table, created):
 
 def test_an_absent_column_is_an_error_and_not_a_string(database):
     database.load(pd.DataFrame({"y": [0, 1]}))
-    with pytest.raises(Exception, match=r"no such column|does not have a column"):
+    with pytest.raises(
+        Exception, match=r"no such column|does not have a column|t.x does not exist"
+    ):
         run(database, fit_alternating([0, 1]).to_sql("t"))
 
 
