@@ -1,10 +1,104 @@
-"""The whole graph."""
+"""The whole graph: each column is binned once, and each term looks its score up by those bins."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from gpustump.data.arrays import Floats, Integers
+from gpustump.data.schema import Schema
+from gpustump.export.onnx.bins import number_bins, number_category_bins, time_category_bins
+from gpustump.export.onnx.builder import Builder, Port
+from gpustump.export.onnx.links import add_outputs, output_names
+from gpustump.export.onnx.text import text_bins
 from gpustump.model.additive import AdditiveModel
+from gpustump.model.term import Term
+
+_UNITS = {"date": "seconds since 1970-01-01 00:00 UTC", "duration": "seconds"}
+
+
+class _Binned(NamedTuple):
+    """A column as bins that are fine enough for every term that reads it."""
+
+    bins: str  # (rows,)
+    edges: Floats
+
+    def bins_among(self, edges: Floats) -> Integers:
+        """For each of these bins, the bin among a term's own edges that holds it."""
+        highest, missing = len(edges), len(edges) + 1
+        return np.append(edges.searchsorted(self.edges), [highest, missing])
 
 
 def to_onnx(model: AdditiveModel) -> Any:
-    """An `onnx.ModelProto`."""
-    raise NotImplementedError
+    """An `onnx.ModelProto` with an input for each column that the model uses."""
+    schema = model.features.schema
+    # A model with no terms still needs one column, to tell it how many rows there are.
+    terms = [term.joined() for term in model.terms or [model.term(0)]]
+    edges: dict[int, Floats] = {}
+    for term in terms:
+        for feature, own in zip(term.features, term.edges, strict=True):
+            edges[feature] = np.union1d(edges.get(feature, own), own)
+
+    inputs = _inputs(schema, sorted(edges), output_names(model))
+    graph = Builder(taken={port.name for port in inputs.values()})
+    columns = {f: _binned(graph, schema, f, port, edges[f]) for f, port in inputs.items()}
+    first, *others = terms
+    scores = _term_scores(graph, first, [columns[feature] for feature in first.features])
+    scores = graph.apply("Add", model.intercept, scores)
+    for term in others:
+        axes = [_after(graph, scores, columns[feature]) for feature in term.features]
+        scores = graph.apply("Add", scores, _term_scores(graph, term, axes))
+    return graph.model(list(inputs.values()), add_outputs(graph, model, scores))
+
+
+def _inputs(schema: Schema, features: list[int], outputs: Sequence[str]) -> dict[int, Port]:
+    """An input is named as its column, unless that name is empty or is an output's."""
+    names = schema.names or [f"x{feature}" for feature in range(schema.n_features)]
+    inputs = {}
+    for feature in features:
+        name = names[feature]
+        if name in ("", *outputs):
+            while name in names:
+                name = f"input_{name}"
+        categories, unit = schema.categories.get(feature), schema.units.get(feature)
+        is_text = categories is not None and categories.holds_text and unit is None
+        description = "" if unit is None else _UNITS[unit]
+        inputs[feature] = Port(name, object if is_text else np.float64, (1,), description)
+    return inputs
+
+
+def _binned(graph: Builder, schema: Schema, feature: int, port: Port, edges: Floats) -> _Binned:
+    values = graph.apply("Squeeze", port.name, [1])
+    categories, name = schema.categories.get(feature), schema.name(feature)
+    if categories is None:
+        return _Binned(number_bins(graph, values, edges), edges)
+    if feature in schema.units:
+        bins = time_category_bins(graph, values, categories, name, schema.units[feature])
+    elif categories.holds_text:
+        bins = text_bins(graph, values, categories)
+    else:
+        bins = number_category_bins(graph, values, categories, name)
+    return _Binned(bins, categories.edges())
+
+
+def _after(graph: Builder, scores: str, column: _Binned) -> _Binned:
+    """The same column, made to wait for the sum so far by a reshape that changes nothing.
+
+    A runtime could else look up every term before adding any, and hold them all in memory.
+    """
+    n_rows = graph.apply("Shape", scores, end=1)
+    return _Binned(graph.apply("Reshape", column.bins, n_rows), column.edges)
+
+
+def _term_scores(graph: Builder, term: Term, axes: list[_Binned]) -> str:
+    """(rows, outputs), from the column of each of the term's features."""
+    first = axes[0]
+    first_bins = first.bins_among(term.edges[0])
+    if not term.is_pair:
+        return graph.apply("Gather", term.scores[first_bins], first.bins)
+    second = axes[1]
+    _, n_across, n_outputs = term.scores.shape
+    line_starts = graph.apply("GatherElements", first_bins * n_across, first.bins)
+    across = graph.apply("GatherElements", second.bins_among(term.edges[1]), second.bins)
+    cells = graph.apply("Add", line_starts, across)
+    return graph.apply("Gather", term.scores.reshape(-1, n_outputs), cells)
