@@ -64,7 +64,10 @@ def compare_fits(n_rows):
         make = partial(tables.dense, n_features=N_FEATURES, regression=regression)
         rows = make(n_rows), make(200_000, seed=1)
         for title, (parameters, depth) in cases.items():
-            fits = partial(fit_ours, regression, parameters), partial(fit_xgboost, regression, depth)
+            fits = (
+                partial(fit_ours, regression, parameters),
+                partial(fit_xgboost, regression, depth),
+            )
             ours, theirs = (in_new_process(partial(measure, f, regression, *rows)) for f in fits)
             times = f"{ours[0]:.3g}", f"{theirs[0]:.3g}", f"{theirs[0] / ours[0]:.1f}"
             loss = "squared error" if regression else "logistic"

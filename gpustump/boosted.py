@@ -218,6 +218,7 @@ class BoostedEstimator(Estimator):
         """One SELECT that gives the `keep` columns of a table, `score` and `probability`.
 
         With more than two classes it gives `score_<class>` and `probability_<class>` for each.
+        A regressor gives `score` and `prediction`.
 
         Parameters
         ----------

@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -10,8 +11,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OPTIONAL = {
-    "dask", "distributed", "duckdb", "jax", "matplotlib", "pandas", "polars", "pyarrow", "shap",
-    "torch", "xgboost",
+    "dask", "distributed", "duckdb", "jax", "matplotlib", "onnx", "onnxruntime", "pandas", "polars",
+    "pyarrow", "shap", "torch", "xgboost",
 }  # fmt: skip
 BLOCK = re.compile(
     r"(?P<skip><!-- not run -->\s*?)?^(?P<indent> *)```python\n(?P<code>.*?)^ *```",
@@ -59,6 +60,7 @@ def missing_library(error):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_of_a_page_work(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     try:

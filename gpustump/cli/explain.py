@@ -5,9 +5,9 @@ from itertools import chain
 from pathlib import Path
 
 from gpustump.adaboost import AdaBoostClassifier
+from gpustump.atomic import replacing
 from gpustump.cli.output import check_destination
 from gpustump.explain.rules import tree_rules
-from gpustump.export.atomic import replacing
 from gpustump.storage import load
 from gpustump.text import printable
 from gpustump.tree import TreeClassifier

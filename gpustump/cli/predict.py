@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 from tqdm import tqdm
 
+from gpustump.atomic import replacing
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.output import check_destination, write_csv_rows
 from gpustump.cli.tables.cells import Cells
@@ -17,7 +18,6 @@ from gpustump.cli.tables.names import numbered_names
 from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.scoring import ScoringTable
 from gpustump.cli.terminal import listing
-from gpustump.export.atomic import replacing
 from gpustump.export.format.saved import read_saved
 from gpustump.storage import build_estimator
 

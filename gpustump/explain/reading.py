@@ -9,14 +9,15 @@ import narwhals.stable.v2 as nw
 
 from gpustump.explain.points import Points, find_good
 from gpustump.explain.spreadsheet import Names, is_empty, read_csv, read_list, read_number
-from gpustump.export.format.numbers import LARGEST_SCORE
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.editing import edited
 from gpustump.model.editing_lines import Group, Interval, Line, Values
+from gpustump.model.term import LARGEST_SCORE
 
 _VALUES = "low", "high", "categories"
 _POINTS = [f"points_{name}" for name in Points._fields]
 _LONGEST_CONDITION = 80
+_LARGEST_BASE_CHANGE = 30.0  # in log odds
 
 Cells = dict[str, Any]
 """One line of the table, by column."""
@@ -81,7 +82,8 @@ class _Reader:
         self._classes = Names(model.labels)
         self._labels = {f: Names(own.labels) for f, own in self._schema.categories.items()}
         self._at_zero, self._per_score, self.negligible = 0.0, 1.0, 0.0
-        if any(column in cells for cells in rows.values() for column in _POINTS):
+        self._has_points = any(column in cells for cells in rows.values() for column in _POINTS)
+        if self._has_points:
             self._read_points(rows)
 
     def _read_points(self, rows: dict[str, Cells]) -> None:
@@ -124,7 +126,19 @@ class _Reader:
                 f"{name} has {cells[column]!r} as its {column}; give a finite number, below "
                 f"{LARGEST_SCORE:g} in size"
             )
+        if not values and not self._has_points:
+            self._refuse_points(name, output, score)
         return Line(name, output, values, score + 0.0, log_factor)
+
+    def _refuse_points(self, name: str, output: int, base: float) -> None:
+        """Points that have lost their scale would be read as scores, and make every row certain."""
+        model = self._model
+        change = abs(base - model.intercept[output]) * model.link.scale
+        if model.classes is not None and change > _LARGEST_BASE_CHANGE:
+            raise ValueError(
+                f"{name} has the score {base:g}, which looks like points; keep the columns "
+                f"{_POINTS} and 'good', which say what the points mean"
+            )
 
     def _log_factor(self, name: str, cells: Cells) -> float | None:
         if not self._has_factors or (factor := _number(name, cells, "factor")) is None:

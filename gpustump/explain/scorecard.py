@@ -10,13 +10,13 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
+from gpustump.atomic import replacing
 from gpustump.explain.captions import Scale
 from gpustump.explain.lines import Row, lines_of
 from gpustump.explain.monitoring import NewRows, observe
 from gpustump.explain.points import Points, find_good, in_points
 from gpustump.explain.printing import as_html, as_text
 from gpustump.explain.spreadsheet import as_csv, spellings
-from gpustump.export.atomic import replacing
 from gpustump.model.additive import AdditiveModel
 
 __all__ = ["Points", "Row", "Scorecard"]  # Pickles name all three in this module.

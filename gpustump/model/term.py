@@ -7,6 +7,9 @@ import numpy as np
 
 from gpustump.data.arrays import Floats, Integers
 
+LARGEST_SCORE = 1e200
+"""Far above any fitted figure, and low enough that no sum of scores can overflow."""
+
 
 @dataclass(frozen=True, eq=False)
 class Term:

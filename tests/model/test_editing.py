@@ -267,3 +267,11 @@ def test_a_file_with_semicolons_and_decimal_commas_is_read_and_its_lines_are_nam
     frame.assign(score=frame["score"].mask(frame.index == 1)).to_csv(path, index=False)
     with pytest.raises(ValueError, match=r"line 3 of card\.csv"):
         model.with_scorecard(path)
+
+
+def test_points_without_their_scale_are_refused():
+    X, y = [[0], [1]] * 50, [0, 1, 0, 1, 1] * 20
+    model = AdaBoostClassifier(3).fit(X, y)
+    frame = model.scorecard(POINTS).to_frame()[["feature", "low", "high", "categories", "score"]]
+    with pytest.raises(ValueError, match=r"line 0 .* looks like points"):
+        model.with_scorecard(frame)

@@ -9,7 +9,6 @@ from gpustump.data.labels import scored_classes
 from gpustump.export.format.history import read_history, write_history
 from gpustump.export.format.numbers import (
     FLOAT,
-    LARGEST_SCORE,
     read_numbers,
     require,
     write_numbers,
@@ -19,6 +18,7 @@ from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
 from gpustump.model.history import History, add_up
 from gpustump.model.link import Link
+from gpustump.model.term import LARGEST_SCORE
 
 
 def write_additive(model: AdditiveModel) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from gpustump.export.atomic import replacing
+from gpustump.atomic import replacing
 
 VERSION = 2
 MAX_FILE_BYTES = 2**29

@@ -11,9 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 
 BYTE, INTEGER, FLOAT = np.dtype("u1"), np.dtype("<i8"), np.dtype("<f8")
 
-LARGEST_SCORE = 1e200
-"""Far above any fitted figure, and low enough that no sum of scores can overflow."""
-
 _LONGEST_LIST = 1024
 _MOST_BYTES = 2**31  # of one array once unpacked
 _MOST_PACKING = 300  # `write_numbers` packs even an array of zeros only 230 times smaller.

@@ -12,14 +12,13 @@ from gpustump.export.format.numbers import (
     BYTE,
     FLOAT,
     INTEGER,
-    LARGEST_SCORE,
     read_count,
     read_numbers,
     require,
     write_numbers,
 )
 from gpustump.model.features import Features
-from gpustump.model.term import Term
+from gpustump.model.term import LARGEST_SCORE, Term
 
 _MOST_PAIRS = 2**16
 

@@ -36,7 +36,7 @@ def to_sql(
     sums = {f"score_{output}": Sum.of(model, output) for output in range(model.n_outputs)}
     sums |= point_sums
     if reasons:
-        sums |= reason_sums(model, grouped, favoured)
+        sums |= reason_sums(model, grouped, good)
     kept_columns = {f"kept_{place}": table_column(name) for place, name in enumerate(kept)}
     add_sums(stages, model, kept_columns, sums)
     worst = []

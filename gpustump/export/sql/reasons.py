@@ -5,9 +5,9 @@ every group with every other would make the query grow as the square of their nu
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gpustump.explain.points import Good
+from gpustump.explain.reasons import shortfalls
 from gpustump.export.sql.expressions import batches, case, chain
 from gpustump.export.sql.literals import text
 from gpustump.export.sql.stages import Stages
@@ -22,13 +22,11 @@ class _Candidate(NamedTuple):
     size: str  # the column that holds its sum, which is negative if it counts against the row
 
 
-def reason_sums(
-    model: AdditiveModel, groups: Mapping[str, list[int]], good: Good
-) -> dict[str, Sum]:
+def reason_sums(model: AdditiveModel, groups: Mapping[str, list[int]], good: Any) -> dict[str, Sum]:
     """The columns that `add_reasons` reads: what each group adds in favour of `good`."""
-    terms = model.numbered_terms
+    terms = shortfalls(model, good).numbered_terms
     return {
-        f"size_{place}": Sum(0.0, {n: good.sign * terms[n].scores[..., good.output] for n in own})
+        f"size_{place}": Sum(0.0, {number: -terms[number].scores[..., 0] for number in own})
         for place, own in enumerate(groups.values())
     }
 

@@ -208,13 +208,22 @@ def test_reasons_with_groups(database, fitted, kind, good, sign):
     assert_matches(result, model, X)
 
 
+def test_an_edited_model_gives_pythons_points_and_reasons(database, fitted):
+    frame = fitted["additive"].scorecard(POINTS, whole=True).to_frame()
+    frame.loc[(frame["feature"] == "income") & frame["feature_2"].isna(), "score"] += 30
+    model, X = fitted["additive"].with_scorecard(frame), new_rows()
+    result = score(database, model, X, points=POINTS, whole=True, reasons=3)
+    assert_array_equal(result["points"], model.points(X, POINTS, whole=True))
+    assert reasons_in(result) == model.reasons(X, 3)[0].tolist()
+
+
 @pytest.mark.parametrize(("n_columns", "n"), [(1, 2), (17, 1), (70, 4)])
 def test_tied_reasons_keep_the_order_of_their_columns(database, n_columns, n):
     values = np.random.default_rng(0).choice(
         [-2, -1, 0, 1], (60, n_columns), p=[0.03, 0.07, 0.5, 0.4]
     )
     X = pd.DataFrame(values).add_prefix("x")
-    same = {"scores": [-2, -1, 0, 1, 0]}  # Each column contributes its own value.
+    same = {"scores": [-2, -1, 0, 1, 2]}  # Each column contributes its own value, and averages 0.
     terms = [made_up_term({f: [-2, -1, 0]}, **same) for f in range(n_columns)]
     model = with_model(fit(X, X["x0"] > 0), terms=terms)
     assert reasons_in(score(database, model, X, reasons=n)) == worst(X, n)

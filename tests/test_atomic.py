@@ -5,7 +5,7 @@ import os
 import pytest
 
 from gpustump import AdaBoostClassifier, load
-from gpustump.export.atomic import replacing
+from gpustump.atomic import replacing
 
 
 @pytest.fixture
