@@ -2,7 +2,8 @@
 
     python -m benchmarks.scorecard DATA_FOLDER
 
-Times are CPU seconds on one thread. OptBinning's results are kept in `--cache` between runs.
+Times are CPU seconds on one thread. OptBinning's results are kept in `--cache` between runs. The
+constants of `simplify` were chosen on the splits from seed 0, so the default seed is another.
 """
 
 import argparse
@@ -43,7 +44,7 @@ def run_optbinning(train, test, codes):
     binning = BinningProcess(list(X), categorical_variables=text, special_codes=codes)
     card = Scorecard(binning, LogisticRegression())
     start = time.process_time()
-    card.fit(X, train.y)
+    card.fit(X, train.y, metric_special="empirical" if codes else 0)  # Else codes would score 0.
     seconds = time.process_time() - start
     n_lines = int((card.table(style="detailed")["Count"] > 0).sum())
     return Result(card.decision_function(X_test), n_lines, seconds)
@@ -55,8 +56,8 @@ def run_gpustump(make, train, test, codes):
     start = time.process_time()
     short = model.fit(train.X, train.y).simplify(train.X, train.y, max_lines=MAX_LINES)
     seconds = time.process_time() - start
-    bad, good = short.predict_log_proba(test.X).T
-    return Result(good - bad, count_lines(short), seconds)
+    log_zero, log_one = short.predict_log_proba(test.X).T
+    return Result(log_one - log_zero, count_lines(short), seconds)
 
 
 def count_lines(model):
@@ -88,20 +89,21 @@ def split_rows(rows, seed):
     return rows.take(order[:n_train]), rows.take(order[n_train:])
 
 
-def measure(method, table, rows, n_bootstraps, cache):
+def measure(method, table, rows, first_seed, n_bootstraps, cache):
     """Means over the splits, and the spread of points over bootstraps of the first split."""
     measures = []
-    for seed in range(SMALL_TABLE_SPLITS if len(rows.y) < SMALL_TABLE_ROWS else SPLITS):
+    n_splits = SMALL_TABLE_SPLITS if len(rows.y) < SMALL_TABLE_ROWS else SPLITS
+    for seed in range(first_seed, first_seed + n_splits):
         train, test = split_rows(rows, seed)
         result = run(method, table, f"split{seed}", train, test, cache)
         measures.append([roc_auc_score(test.y, result.log_odds), result.n_lines, result.seconds])
     found = dict(zip(["test AUC", "lines", "CPU seconds"], np.mean(measures, axis=0), strict=True))
 
-    train, test = split_rows(rows, 0)
+    train, test = split_rows(rows, first_seed)
     points = []
     for seed in range(n_bootstraps):
         drawn = train.take(np.random.default_rng(seed).integers(len(train.y), size=len(train.y)))
-        result = run(method, table, f"bootstrap{seed}", drawn, test, cache)
+        result = run(method, table, f"split{first_seed}-bootstrap{seed}", drawn, test, cache)
         points.append(result.log_odds * POINTS_PER_LOG_ODDS)
     if n_bootstraps > 1:
         found["SD of an applicant's points"] = np.std(points, axis=0, ddof=1).mean()
@@ -113,6 +115,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="holds a Parquet file for each table")
     parser.add_argument("--cache", type=Path, default=Path("build/scorecard"))
+    parser.add_argument("--seed", type=int, default=100, help="of the first split")
     parser.add_argument("--bootstraps", type=int, default=5)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     arguments = parser.parse_args()
@@ -125,7 +128,9 @@ def main():
         METHODS[method](*split_rows(tables[TABLES[0]], 0), None)  # Imports and compiles.
         with threadpool_limits(1):
             for table, rows in tables.items():
-                own = measure(method, table, rows, arguments.bootstraps, arguments.cache)
+                own = measure(
+                    method, table, rows, arguments.seed, arguments.bootstraps, arguments.cache
+                )
                 found[table, method] = own
 
     for name, column in pd.DataFrame(found).T.items():

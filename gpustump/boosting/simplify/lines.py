@@ -24,6 +24,7 @@ from gpustump.model.term import Term
 _LOWEST_PRICE = 2.0
 _TERM_FEE = 10.0
 _TURN_FEE = 6.0
+_CATEGORY_FEE = 1.0
 _PRICE_OF_WEAK_LINES = 0.1
 
 _SIGNIFICANCE = 0.05
@@ -64,12 +65,13 @@ def choose_lines(
     if (rows.weights == 1).all():
         min_size = max(total * rules.min_share, 1)
     noise = max(guide.noise, _LEAST_SHARE_OF_GAIN * search.whole_gain, TINY)
-    fees = _LOWEST_PRICE * noise, _TERM_FEE * noise, _TURN_FEE * noise
+    fees = _LOWEST_PRICE * noise, _TERM_FEE * noise, _TURN_FEE * noise, _CATEGORY_FEE * noise
     limits = Limits(rules.max_lines, min_size, *fees)
     chosen = search.run(limits)
     if search.n_spare(limits) > 0 and _weak_columns_matter(search, guide):
         search.restart()
-        chosen = search.run(limits._replace(price=_PRICE_OF_WEAK_LINES * noise, term_fee=0.0))
+        price = _PRICE_OF_WEAK_LINES * noise
+        chosen = search.run(limits._replace(price=price, term_fee=0.0, category_fee=0.0))
 
     card: list[Fitted] = []
     shared: dict[int, Any] = {}  # the cuts of each feature's strongest term
@@ -125,7 +127,7 @@ def _drafts(
         divisions = [finest[feature] for feature in term.features]
         shape = shape_of(divisions)
         cells = cells_of([lines[feature] for feature in term.features], shape)
-        sizes = np.bincount(cells, rows.weights, math.prod(shape)).reshape(shape)
+        sizes = sum_by_cell(cells, rows.weights[None], math.prod(shape)).reshape(shape)
         scores = scores_by_line(term, divisions) / guide.unit
         direction = rules.directions.get(term.features[0], 0)
         drafts.append(Draft(divisions, direction, sizes, cells[guide.places], scores))

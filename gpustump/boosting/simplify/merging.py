@@ -35,6 +35,7 @@ class Limits(NamedTuple):
     price: float  # the gain that a line must bring
     term_fee: float = 0.0  # the gain that a term must bring besides
     turn_fee: float = 0.0  # likewise each turn of a term's scores, from rising to falling or back
+    category_fee: float = 0.0  # and each unordered category, since grouping them fits noise well
 
 
 class Merging(NamedTuple):

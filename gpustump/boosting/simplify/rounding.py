@@ -15,7 +15,7 @@ from gpustump.data.columns import Unit
 from gpustump.data.vocabulary import to_float32
 
 # Rounding may cost a part of a line's lowest price, but between these shares of the cut's own gain.
-_OF_PRICE = 0.25
+_OF_PRICE = 1.0
 _TOLERANCES = 0.02, 0.2
 
 

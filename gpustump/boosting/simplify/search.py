@@ -57,6 +57,11 @@ class Draft:
         """What its lines cost, as a multiple of the price."""
         return _PAIR_SURCHARGE if len(self.divisions) == 2 else 1.0
 
+    def fee(self, limits: Limits) -> float:
+        """The gain that the term must bring, beyond the price of its lines."""
+        n_categories = sum(own.n_ordinary for own in self.divisions if not own.is_ordered)
+        return limits.term_fee + n_categories * limits.category_fee
+
     def mergings(self, gradients: Floats, hessians: Floats, limits: Limits) -> list[Merging]:
         """The ways to merge that are worth a look, given (outputs, cells) sums."""
         # A trace of the model's scores tells where a category belongs that the sample lacks.
@@ -134,7 +139,9 @@ class Search:
         """Give a draft the lines that gain most beyond their price."""
 
         def profit(merging: Merging) -> float:
-            return merging.gain - limits.term_fee - merging.n_lines * limits.price * draft.surcharge
+            return (
+                merging.gain - draft.fee(limits) - merging.n_lines * limits.price * draft.surcharge
+            )
 
         gradients = self._sum_gradients(draft)
         mergings = draft.mergings(gradients, self._cell_hessians[draft], limits)
@@ -173,7 +180,7 @@ class Search:
         gradients, hessians = self._sum_gradients(draft), self._cell_hessians[draft]
         gain = float((draft.scores * (2 * gradients - hessians * draft.scores)).sum())
         if draft.merging is None:
-            gain += limits.term_fee
+            gain += draft.fee(limits)
         return [
             ((merging.gain - gain) / (merging.n_lines - draft.n_lines) / draft.surcharge, merging)
             for merging in draft.mergings(gradients, hessians, limits)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.boosting.simplify.divisions import bins_of_values, cells_of, shape_of
+from gpustump.boosting.simplify.divisions import bins_of_values, cells_of, shape_of, sum_by_cell
 from gpustump.boosting.simplify.refit import Fitted
 from gpustump.boosting.simplify.rows import Columns
 from gpustump.data.arrays import Floats, Integers
@@ -43,10 +43,12 @@ class Counter:
         """`count`, for rows whose cells are known."""
         n_cells = math.prod(shape)
         slots = self.codes.astype(np.intp) * n_cells + cells
-        counts = np.bincount(slots, self.weights, self.n_classes * n_cells).reshape(-1, *shape)
+        counts = sum_by_cell(slots, self.weights[None], self.n_classes * n_cells).reshape(
+            -1, *shape
+        )
         if self.values is None:
             return counts, None
-        return counts, np.bincount(cells, self.weights * self.values, n_cells).reshape(shape)
+        return counts, sum_by_cell(cells, self.weights[None] * self.values, n_cells).reshape(shape)
 
 
 def make_terms(card: Sequence[Fitted], counter: Counter, unit: float) -> tuple[list[Term], Floats]:
