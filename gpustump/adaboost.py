@@ -13,8 +13,9 @@ from sklearn.utils import check_random_state
 from gpustump.base import Classifier
 from gpustump.boosted import BoostedEstimator
 from gpustump.boosting.adaboost.calibration import class_weight_shift
-from gpustump.boosting.adaboost.fit import Settings, Validation, fit_adaboost
+from gpustump.boosting.adaboost.fit import Settings, Validation
 from gpustump.boosting.adaboost.sample import ClassSample, draw_by_class, hold_out
+from gpustump.boosting.adaboost.special import fit_with_special_values
 from gpustump.boosting.adaboost.staged import (
     history_of,
     staged_accuracies,
@@ -195,7 +196,7 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
                 validation_inputs = Inputs(X_val, y_val, sample_weight_val)
                 with training.open_validation(validation_inputs, name) as validation:
                     watched = draw_by_class(validation)
-            model = fit_adaboost(training, self._settings(training.dataset, watched))
+            model = fit_with_special_values(training, self._settings(training.dataset, watched))
         if self.bins or self.special_values:
             terms = list(map(model.features.with_empty_bins_filled, model.terms))
             model = replace(model, terms=terms)

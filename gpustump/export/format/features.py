@@ -14,7 +14,7 @@ from gpustump.data.columns import Label
 from gpustump.data.edges import MAX_BINS, Edges
 from gpustump.data.schema import Schema
 from gpustump.data.source import MAX_FEATURES
-from gpustump.data.special import MAX_CODES, with_bins_for
+from gpustump.data.special import MAX_CODES, outside_order, with_bins_for
 from gpustump.export.format.numbers import (
     BYTE,
     FLOAT,
@@ -163,17 +163,22 @@ def read_splits(record: Mapping[str, Any], features: Features) -> list[StoredSpl
     tables = read_numbers(record, "branches", BYTE, (starts[-1],))
     constant = StoredSplit(None, np.zeros(n_bins[0], np.uint8), 1)
     return [
-        constant if feature == _CONSTANT else _split(features.schema, feature, tables[start:stop])
+        constant if feature == _CONSTANT else _split(features, feature, tables[start:stop])
         for feature, (start, stop) in zip(used.tolist(), pairwise(starts.tolist()), strict=True)
     ]
 
 
-def _split(schema: Schema, feature: int, branch_of_bin: Bytes) -> StoredSplit:
+def _split(features: Features, feature: int, branch_of_bin: Bytes) -> StoredSplit:
+    schema = features.schema
     table, categories = branch_of_bin.tobytes(), schema.categories.get(feature)
     require(not (categories and categories.n_hidden_bins), "a split's column has no labels")
     branches = set(table) - {NO_BRANCH}
     require(2 <= len(branches) == max(branches, default=0) + 1, "a split skips a branch")
     if categories is None or categories.ordered:
         values = table[: -1 if categories is None else -2]
+        if codes := schema.special_values(feature):
+            values = branch_of_bin[~outside_order(codes, features.edges[feature])].tobytes()
+            if len(set(values)) == 1:  # It parts the special values from the others.
+                return StoredSplit(feature, branch_of_bin, len(branches))
         require(len(branches) == 2 and _LOW_THEN_HIGH.fullmatch(values), "a split has no threshold")
     return StoredSplit(feature, branch_of_bin, len(branches))
