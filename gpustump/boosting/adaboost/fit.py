@@ -132,7 +132,9 @@ def _earlier_stumps(
         earlier.classes is not None
         and np.array_equal(earlier.classes, totals.classes)
         and np.array_equal(before.edges.values, features.edges.values)
-        and np.array_equal(before.counts, features.counts)
+        and before.counts.shape == features.counts.shape
+        # The counts of a column with special values were added up again, and so rounded.
+        and np.allclose(before.counts, features.counts, rtol=1e-13, atol=0)
     ):
         raise ValueError(
             "warm_start carries on with the rows, labels, weights and binning of the previous "

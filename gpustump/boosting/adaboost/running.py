@@ -44,9 +44,10 @@ class RunningScores:
                 continue
             bins, any_unseen = self._columns.get(stump.feature) or self._read(stump.feature)
             by_bin = stump.bin_scores()
-            if any_unseen:  # A bin that was empty in training scores the training mean.
+            if any_unseen:  # An empty bin scores the training mean, or as its neighbour does.
                 sizes = self._sizes(stump.feature)
                 by_bin[sizes == 0] = (by_bin * (sizes / sizes.sum())).sum()
+                by_bin = by_bin[self._features.stand_ins(stump.feature)]
             scores += self._xp.take(self._xp.asarray(by_bin, scores.dtype), bins)
 
     def _read(self, feature: int) -> tuple[Array, bool]:
