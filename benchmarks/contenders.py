@@ -3,7 +3,6 @@
 from importlib.util import find_spec
 
 from scipy import sparse
-from sklearn.ensemble import AdaBoostClassifier as ScikitAdaBoost
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from gpustump import AdaBoostClassifier
@@ -55,10 +54,6 @@ def hist_gradient_boosting(rounds, X):
     return HistGradientBoostingClassifier(max_iter=rounds, max_depth=1, early_stopping=False)
 
 
-def scikit_adaboost(rounds, X):
-    return ScikitAdaBoost(n_estimators=rounds)
-
-
 def gpustump(algorithm, backend):
     return lambda rounds, X: AdaBoostClassifier(rounds, algorithm=algorithm, backend=backend)
 
@@ -66,8 +61,7 @@ def gpustump(algorithm, backend):
 OURS = {
     "discrete": gpustump("discrete", "numba"),
     "real": gpustump("real", "numba"),
-    "NumPy discrete": gpustump("discrete", "numpy"),
-    "NumPy real": gpustump("real", "numpy"),
+    "NumPy": gpustump("discrete", "numpy"),
 }
 PEERS = {
     name: make

@@ -1,7 +1,7 @@
-"""Whole fits beside depth-1 XGBoost, LightGBM, CatBoost, HistGradientBoosting and AdaBoost.
+"""AdaBoost's whole fits beside depth-1 XGBoost, LightGBM, CatBoost and HistGradientBoosting.
 
-Run as `python -m benchmarks.cpu [--data FOLDER] [--only WORD ...] [--chart FILE]`. Every library
-uses all the cores. Tables that come from files are left out without `--data`.
+Run as `python -m benchmarks.cpu [--data FOLDER] [--only WORD ...]`. Every library uses all the
+cores. Tables that come from files are left out without `--data`.
 """
 
 import argparse
@@ -16,9 +16,11 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from benchmarks import tables
-from benchmarks.contenders import OURS, PEERS, scikit_adaboost, text_columns
+from benchmarks.contenders import OURS, PEERS, text_columns
 from benchmarks.timing import (
     in_new_process,
+    interleaved_ratios,
+    median_and_range,
     print_header,
     print_row,
     processor,
@@ -28,7 +30,7 @@ from benchmarks.timing import (
 )
 
 TIME_LIMIT = 120  # seconds, after which a fit is stopped and shown as "inf"
-SLOW_ROUNDS, SLOW_CELLS = 5, 2_000_000  # what scikit-learn's AdaBoost is extrapolated from
+QUICK_FIT = 1.0  # seconds, below which a fit is repeated
 
 
 class Problem(NamedTuple):
@@ -79,9 +81,10 @@ def cases(folder):
     ]
     read = [
         ("adult", 500, real("adult")),
-        ("adult, text", 500, real("adult", keep_text=True)),
         ("lending_club", 500, real("lending_club")),
         ("lending_club, text", 500, real("lending_club", keep_text=True)),
+        ("give_me_some_credit", 500, real("give_me_some_credit")),
+        ("german_credit", 500, real("german_credit")),
         ("skin", 500, real("skin")),
         ("letter", 200, real("letter")),
         ("mnist_5k", 200, real("mnist_5k")),
@@ -90,87 +93,62 @@ def cases(folder):
     return made + (read if folder else [])
 
 
-def measure(make, rounds, problem, convert):
-    """`convert` is part of the fit: the peers take categories, but not text."""
-    X, y, X_test, y_test = problem
+def prepare_fit(name, rounds, problem):
+    """A function that fits and returns the model. The peers must first turn text to categories."""
+    make, X, y = (OURS | PEERS)[name], problem.X, problem.y
+    convert = as_categories if name in PEERS else lambda X: X
     make(2, X).fit(convert(X[:2000]), y[:2000])  # Loads the library, and any compiled code.
-    model = make(rounds, X)
-    taken, peak = with_peak_bytes(lambda: typical_seconds(lambda: model.fit(convert(X), y)))
-    return Result(taken, peak, np.mean(model.predict(convert(X_test)).ravel() == y_test))
+    return lambda: make(rounds, X).fit(convert(X), y)
 
 
-def extrapolate_adaboost(rounds, problem):
-    """A few rounds on a part of the rows, scaled up in proportion."""
-    X, y = problem.X, problem.y
-    if hasattr(X, "columns"):
-        X = pd.get_dummies(X).fillna(0).to_numpy(np.float32)
-    n_rows = min(len(y), len(y) * SLOW_CELLS // X.size)
-    X, model = X[:n_rows], scikit_adaboost(SLOW_ROUNDS, X)
-    return seconds(lambda: model.fit(X, y[:n_rows])) * rounds / SLOW_ROUNDS * len(y) / n_rows
+def measure(name, rounds, problem):
+    fit, models = prepare_fit(name, rounds, problem), []
+    taken, peak = with_peak_bytes(lambda: seconds(lambda: models.append(fit())))
+    if taken < QUICK_FIT:
+        taken = typical_seconds(fit, budget=QUICK_FIT)
+    predicted = models[0].predict(as_categories(problem.X_test)).ravel()
+    return Result(taken, peak, np.mean(predicted == problem.y_test))
 
 
-def run_case(rounds, problem):
-    takes_sparse = ("XGBoost", "LightGBM")
-    peers = {n: m for n, m in PEERS.items() if n in takes_sparse or not sparse.issparse(problem.X)}
+def measure_all(rounds, problem):
+    """Each contender's result, from a process of its own."""
+    peers = ["XGBoost", "LightGBM"] if sparse.issparse(problem.X) else PEERS
     results = {}
-    for name, make in (OURS | peers).items():
-        convert = as_categories if name in peers else lambda X: X
-        result = in_new_process(partial(measure, make, rounds, problem, convert), TIME_LIMIT)
+    for name in [*OURS, *peers]:
+        result = in_new_process(partial(measure, name, rounds, problem), TIME_LIMIT)
         results[name] = result or Result(np.inf, np.nan, np.nan)
     return results
 
 
-def fastest_peer(results):
-    return min(results[name].seconds for name in PEERS if name in results)
-
-
-def draw(all_results, path):
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7, 1.2 + 0.36 * len(all_results)), layout="constrained")
-    axes, places = figure.subplots(), np.arange(len(all_results))
-    for shift, name in (-0.2, "discrete"), (0.2, "real"):
-        ratios = [fastest_peer(results) / results[name].seconds for results in all_results.values()]
-        bars = axes.barh(places + shift, ratios, 0.4, label=name)
-        axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_yticks(places, all_results)
-    axes.invert_yaxis()
-    axes.set(title=processor(), xlabel="whole fit: times as fast as the fastest peer")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
-    figure.savefig(path, dpi=110)
+def lead_over(peer, rounds, problem):
+    """The peer's time over the default algorithm's, for fits made in turn."""
+    ours, theirs = (prepare_fit(name, rounds, problem) for name in ("discrete", peer))
+    return interleaved_ratios(ours, theirs)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder of real tables, as Parquet")
     parser.add_argument("--only", nargs="+", default=[""], help="words in the tables' names")
-    parser.add_argument("--chart", type=Path, help="where to draw the ratios")
     options = parser.parse_args()
 
     print(processor(), *(f"{name} {version(name)}" for name in ("numpy", "numba")), sep="; ")
     names, all_results = [*OURS, *PEERS], {}
-    print_header("seconds", "rounds", *names, "AdaBoost, extrapolated")
+    print_header("seconds", "rounds", *names, "times as fast as the fastest peer")
     for case, rounds, load in cases(options.data):
         if not any(word in case for word in options.only):
             continue
         problem = load()
-        all_results[case] = results = run_case(rounds, problem)
-        cells = {name: f"{result.seconds:.3g}" for name, result in results.items()}
-        for name in OURS:
-            cells[name] += f" ({fastest_peer(results) / results[name].seconds:.1f}x)"
-        slow = in_new_process(partial(extrapolate_adaboost, rounds, problem))
-        print_row(
-            case, rounds, *(cells.get(name, "") for name in names), f"{float(f'{slow:.2g}'):g}"
-        )
+        all_results[case] = results = measure_all(rounds, problem)
+        fastest = min(results.keys() & PEERS, key=lambda name: results[name].seconds)
+        ratios = in_new_process(partial(lead_over, fastest, rounds, problem))
+        cells = [f"{results[name].seconds:.3g}" if name in results else "" for name in names]
+        print_row(case, rounds, *cells, median_and_range(ratios))
 
     print_header("test accuracy, %; peak extra MB", *names)
     for case, results in all_results.items():
         cells = {n: f"{100 * r.accuracy:.1f}; {r.peak_bytes / 1e6:.0f}" for n, r in results.items()}
         print_row(case, *(cells.get(name, "") for name in names))
-    if options.chart:
-        draw(all_results, options.chart)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ from gpustump.model.scoring import warn_of_new_gaps
 from gpustump.model.tree import Tree
 from gpustump.parameters import check_parameters
 from gpustump.trees.descent import descend
-from gpustump.trees.growth import TrainingRows, grow_tree
+from gpustump.trees.growth import TreeTable, grow_tree
 from gpustump.trees.pruning import is_large, prune
 from gpustump.trees.root import Root, class_units, stored_weights
 from gpustump.trees.routes import routes_of
@@ -121,7 +121,7 @@ class TreeClassifier(Classifier):
 @contextmanager
 def training_rows(
     estimator: TreeClassifier, X: Any, y: Any, sample_weight: Any
-) -> Iterator[TrainingRows]:
+) -> Iterator[TreeTable]:
     """The training rows, binned and counted on the estimator's backend."""
     check_parameters(estimator.get_params(deep=False))
     refuse_dask(X)
@@ -143,7 +143,7 @@ def training_rows(
         class_runs = Runs.end_to_end(np.diff(by_class.bounds))
         sums = rows.add_up(class_runs)
         root = Root(by_class.classes, Features(schema, edges, sums / units[:, None]), units, sums)
-        yield TrainingRows(root, rows, class_runs, training.backend_name)
+        yield TreeTable(root, rows, class_runs, training.backend_name)
 
 
 class DecisionStumpClassifier(TreeClassifier):

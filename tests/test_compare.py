@@ -21,13 +21,14 @@ def test_every_backend_is_timed_and_the_models_agree(cupy):
 
 
 def test_a_difference_between_backends_is_reported(monkeypatch):
-    right = NumpyBackend._add_steps
+    right = NumpyBackend.predict
 
-    def off_by_one_bit(self, block, columns, steps, slots, out, saw_missing):
-        right(self, block, columns, steps, slots, out, saw_missing)
-        out[0] = np.nextafter(out[0], np.inf)
+    def off_by_one_bit(*arguments):
+        scores = right(*arguments)
+        scores.values[0] = np.nextafter(scores.values[0], np.inf)
+        return scores
 
-    monkeypatch.setattr(NumpyBackend, "_add_steps", off_by_one_bit)
+    monkeypatch.setattr(NumpyBackend, "predict", off_by_one_bit)
     result = compare_backends(X, Y, SHORT, backends=["numba", "numpy"], repeats=1)
     assert not result.identical
     assert "identical: NO" in str(result)

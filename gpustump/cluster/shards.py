@@ -34,7 +34,7 @@ _MOST_ATTEMPTS = 8  # at one call. A death can cost two, if the scheduler is slo
 _CLOSING_SECONDS = 2.0
 
 
-class _Link:
+class Connection:
     """The client's end of one shard."""
 
     def __init__(
@@ -116,7 +116,7 @@ class ClusterShards:
 
     def __init__(self, client: Client, pieces: list[Piece], n_jobs: int | None) -> None:
         self._client, self._n_jobs = client, n_jobs
-        self._links: list[_Link] = []
+        self._connections: list[Connection] = []
         self._homeless = pieces
         self._journal: list[Request] = []
 
@@ -138,8 +138,8 @@ class ClusterShards:
                     raise copy_to_raise(reply.error)
             if not failures:
                 return [reply.answer for reply in replies]
-            for link in failures:
-                self._recover(link)
+            for connection in failures:
+                self._recover(connection)
         raise RuntimeError(
             f"Dask's workers were lost {_MOST_ATTEMPTS} times in a row. If their logs show that "
             "memory ran out, add workers or raise memory_limit"
@@ -153,32 +153,34 @@ class ClusterShards:
 
     def close(self) -> None:
         """Take the shards off the workers."""
-        while self._links:
-            self._links.pop().close()
+        while self._connections:
+            self._connections.pop().close()
 
-    def _call(self, question: Request) -> tuple[list[Reply], dict[_Link, Exception]]:
+    def _call(self, question: Request) -> tuple[list[Reply], dict[Connection, Exception]]:
         """Dask reports a lost actor by many kinds of error. The shards' own come as replies."""
         replies, failures = [], {}
-        for link in self._links:
+        for connection in self._connections:
             try:
-                link.send(self._journal, question)
+                connection.send(self._journal, question)
             except Exception as error:
-                failures[link] = _drop_traceback(error)
-        for link in (link for link in self._links if link not in failures):
+                failures[connection] = _drop_traceback(error)
+        reached = [connection for connection in self._connections if connection not in failures]
+        for connection in reached:
             try:
-                replies.append(link.receive())
-                link.n_steps = len(self._journal)
+                replies.append(connection.receive())
+                connection.n_steps = len(self._journal)
             except Exception as error:
-                failures[link] = _drop_traceback(error)
+                failures[connection] = _drop_traceback(error)
         return replies, failures
 
-    def _recover(self, link: _Link) -> None:
-        if link.is_alive():
-            link.n_steps = 0  # There is no telling what arrived, and it skips what it has taken.
+    def _recover(self, connection: Connection) -> None:
+        if connection.is_alive():
+            # There is no telling what arrived. The shard skips the steps that it has taken.
+            connection.n_steps = 0
         else:
-            self._links.remove(link)
-            self._homeless = self._homeless + link.pieces
-            link.close()
+            self._connections.remove(connection)
+            self._homeless = self._homeless + connection.pieces
+            connection.close()
 
     def _settle(self) -> None:
         """Give the pieces that are in no shard to new ones."""
@@ -187,13 +189,13 @@ class ClusterShards:
         tables = [piece.X for piece in self._homeless]
         lengths_of(self._client, tables)
         loads = dict.fromkeys(live_workers(self._client), 0)
-        for link in self._links:
-            if link.worker in loads:
-                loads[link.worker] += sum(piece.n_rows for piece in link.pieces)
+        for connection in self._connections:
+            if connection.worker in loads:
+                loads[connection.worker] += sum(piece.n_rows for piece in connection.pieces)
         who_has = self._client.who_has(tables)
         holders = [who_has.get(table.key, ()) for table in tables]
         for worker, pieces in share_out(self._homeless, holders, loads).items():
-            self._links.append(_Link(self._client, worker, pieces, self._n_jobs))
+            self._connections.append(Connection(self._client, worker, pieces, self._n_jobs))
         self._homeless = []
 
 

@@ -17,7 +17,7 @@ _BATCH_BINS = 1 << 18  # in all the histograms of the nodes that are searched to
 
 
 @dataclass(frozen=True, eq=False)
-class TrainingRows:
+class TreeTable:
     """The rows that a tree is grown on, sorted by class."""
 
     root: Root
@@ -36,7 +36,7 @@ class _Level:
     known_sums: dict[int, Integers]  # by run, for those whose rows have been added up
 
 
-def grow_tree(training: TrainingRows, rules: SplitRules, max_depth: int | None) -> Tree:
+def grow_tree(training: TreeTable, rules: SplitRules, max_depth: int | None) -> Tree:
     """Split every node that is impure, has a candidate, and is less than `max_depth` deep."""
     root, rows = training.root, training.rows
     offsets, classes = root.features.edges.offsets, np.arange(len(root.classes))

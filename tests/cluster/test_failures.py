@@ -19,18 +19,18 @@ MODEL = {"n_estimators": 12, "backend": "numpy"}
 
 @pytest.fixture
 def before_call(monkeypatch):
-    """Has `act(link)` run before the client's nth call to any shard."""
-    from gpustump.cluster.shards import _Link
+    """Has `act(connection)` run before the client's nth call to any shard."""
+    from gpustump.cluster.shards import Connection
 
     def arrange(nth, act):
-        send, calls = _Link.send, count(1)
+        send, calls = Connection.send, count(1)
 
-        def interrupted(link, *arguments):
+        def interrupted(connection, *arguments):
             if next(calls) == nth:
-                act(link)
-            send(link, *arguments)
+                act(connection)
+            send(connection, *arguments)
 
-        monkeypatch.setattr(_Link, "send", interrupted)
+        monkeypatch.setattr(Connection, "send", interrupted)
 
     return arrange
 
@@ -38,7 +38,7 @@ def before_call(monkeypatch):
 @pytest.fixture
 def kill(client):
     """Kills the process of a shard's worker, which is one that this module started."""
-    return lambda link: os.kill(client.run(os.getpid)[link.worker], signal.SIGKILL)
+    return lambda connection: os.kill(client.run(os.getpid)[connection.worker], signal.SIGKILL)
 
 
 def test_workers_killed_while_binning_and_while_boosting(client, before_call, kill):
@@ -68,17 +68,17 @@ def test_data_that_is_different_when_computed_again(before_call, kill):
 
 
 def test_an_update_whose_reply_was_lost_is_not_applied_twice(monkeypatch):
-    from gpustump.cluster.shards import _Link
+    from gpustump.cluster.shards import Connection
 
-    receive, calls = _Link.receive, count()
+    receive, calls = Connection.receive, count()
 
-    def unreliable(link):
-        reply = receive(link)
+    def unreliable(connection):
+        reply = receive(connection)
         if next(calls) % 5 == 0:
             raise OSError("the connection was reset")
         return reply
 
-    monkeypatch.setattr(_Link, "receive", unreliable)
+    monkeypatch.setattr(Connection, "receive", unreliable)
     model = AdaBoostClassifier(**MODEL).fit(divided(X, CUTS), divided(Y, CUTS))
     assert_same_model(model, AdaBoostClassifier(**MODEL).fit(X, Y))
 
@@ -87,7 +87,7 @@ def test_a_call_that_always_fails_ends_the_fit(monkeypatch):
     def unreachable(*arguments):
         raise OSError("no route")
 
-    monkeypatch.setattr("gpustump.cluster.shards._Link.send", unreachable)
+    monkeypatch.setattr("gpustump.cluster.shards.Connection.send", unreachable)
     with pytest.raises(RuntimeError, match="lost 8 times in a row") as caught:
         AdaBoostClassifier(**MODEL).fit(divided(X, CUTS), Y)
     assert str(caught.value.__cause__) == "no route"
@@ -95,7 +95,7 @@ def test_a_call_that_always_fails_ends_the_fit(monkeypatch):
 
 @pytest.mark.parametrize("nth", [1, 26])
 def test_ctrl_c_leaves_nothing_though_its_traceback_is_kept(client, before_call, nth, request):
-    before_call(nth, lambda link: signal.raise_signal(signal.SIGINT))
+    before_call(nth, lambda connection: signal.raise_signal(signal.SIGINT))
     model = AdaBoostClassifier(**MODEL, n_jobs=2)
     with pytest.raises(KeyboardInterrupt) as request.node.kept_until_the_workers_are_checked:
         model.fit(divided(X, CUTS), divided(Y, CUTS))

@@ -46,17 +46,17 @@ def test_after_waiting_for_slow_workers(client, monkeypatch):
 
 
 def test_after_recovering_from_a_failed_call(client, monkeypatch):
-    from gpustump.cluster.shards import _Link
+    from gpustump.cluster.shards import Connection
 
-    send, has_failed = _Link.send, []
+    send, has_failed = Connection.send, []
 
-    def send_a_bad_call_once(link, journal, question):
-        send(link, journal, question)
+    def send_a_bad_call_once(connection, journal, question):
+        send(connection, journal, question)
         if not has_failed:
             has_failed.append(True)
-            link._reply = link._actor.answer(None)
+            connection._reply = connection._actor.answer(None)
 
-    monkeypatch.setattr(_Link, "send", send_a_bad_call_once)
+    monkeypatch.setattr(Connection, "send", send_a_bad_call_once)
     assert_freed_after(fit, client)
 
 

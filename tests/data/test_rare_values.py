@@ -9,7 +9,7 @@ from gpustump import AdaBoostClassifier
 from gpustump.data import tails
 from gpustump.data.binning import draw_for_edges
 from gpustump.data.table import ArrayTable, ColumnTable, SparseTable
-from tests.data.test_binning import column_edges, edges_of
+from tests.support.edges import column_edges, edges_of
 from tests.support.emulator.hardware import card
 
 SIZES = [20_000, 100_000, 1_000_000]

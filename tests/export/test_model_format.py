@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
-from gpustump import AdaBoostClassifier, GreedyTreeClassifier, load
+from gpustump import AdaBoostClassifier, AdditiveClassifier, GreedyTreeClassifier, load
 from gpustump.data.source import open_source
 from gpustump.export.format import envelope, numbers
-from tests.export.test_storage import mixed_table
+from tests.support.awkward_table import awkward_table
 
 SAVED = Path(__file__).parent / "saved_models" / "v1"
 BOOSTED, STUMP, TREE = (SAVED / f"small-{name}.json" for name in ("adaboost", "stump", "tree"))
@@ -173,14 +174,28 @@ ODD_VALUES = [
 ]  # fmt: skip
 
 
+def describe(model):
+    if isinstance(model, GreedyTreeClassifier):
+        return str(model)
+    return str(model.scorecard()), repr(getattr(model, "stumps_", None))
+
+
 @pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::UserWarning")
-@pytest.mark.parametrize("kind", [AdaBoostClassifier, GreedyTreeClassifier])
-def test_any_content_is_refused_or_gives_a_working_model(kind, path, monkeypatch):
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        AdaBoostClassifier(4),
+        AdditiveClassifier(interactions=[("amount", "grade")], n_bags=2, max_rounds=20),
+        GreedyTreeClassifier(4),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_any_content_is_refused_or_gives_a_working_model(estimator, path, monkeypatch):
     """The NumPy backend checks every index that a kernel would take on trust."""
     monkeypatch.setattr(numbers, "_LONGEST_LIST", math.inf)
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    X, y = mixed_table(3, n_rows=40)
-    kind(4, max_bins=6, backend="numpy").fit(X, y).save(path)
+    X, y = awkward_table(3, n_rows=40)
+    clone(estimator).set_params(max_bins=6, backend="numpy").fit(X, y).save(path)
     content, random = envelope.read_file(path), np.random.default_rng(0)
     n_loaded = 0
     for _ in range(600):
@@ -195,6 +210,6 @@ def test_any_content_is_refused_or_gives_a_working_model(kind, path, monkeypatch
         n_loaded += 1
         assert_allclose(model.predict_proba(X).sum(axis=1), 1)
         assert np.isfinite(model.feature_importances_).all()
-        assert repr(getattr(model, "stumps_", model))
-        assert str(model)
+        model.save(path)
+        assert describe(load(path)) == describe(model)
     assert 20 < n_loaded < 300

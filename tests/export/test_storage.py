@@ -21,6 +21,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from gpustump import AdaBoostClassifier, DecisionStumpClassifier, GreedyTreeClassifier, load
+from tests.support.awkward_table import awkward_table
 
 ESTIMATORS = [
     AdaBoostClassifier(30, backend="numpy"),
@@ -29,26 +30,6 @@ ESTIMATORS = [
     GreedyTreeClassifier(None, backend="numpy"),
 ]
 LINE = np.arange(6.0)[:, None]
-
-
-def mixed_table(n_classes, n_rows=300):
-    """A column of every kind, each with a say in the label."""
-    random = np.random.default_rng(0)
-    codes = random.integers(4, size=(6, n_rows))
-    X = pd.DataFrame(
-        {
-            "amount": random.normal(size=n_rows),
-            "extreme": np.array([-np.inf, 5e-324, np.inf, np.nan])[codes[0]],
-            'a"; DROP\n': np.array(["O'Brien", "=1+1", "\u00e9\U0001f600", None])[codes[1]],
-            "grade": pd.Categorical.from_codes(codes[2], list("dcba"), ordered=True),
-            "code": pd.Categorical(np.array([-np.inf, 0.1, 2, 1e300])[codes[3]]),
-            "day": np.datetime64("2020-01-01") + codes[4],
-            "wait": codes[5].astype("m8[s]"),
-            "id": [f"row {row}" for row in range(n_rows)],
-        }
-    )
-    score = (codes % 3).sum(axis=0) + X["amount"].to_numpy()
-    return X, score.argsort().argsort() * n_classes // n_rows
 
 
 def assert_same(loaded, original):
@@ -86,7 +67,7 @@ def reload(path):
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 def test_every_part_of_a_model_comes_back(estimator, n_classes, reload):
-    X, y = mixed_table(n_classes)
+    X, y = awkward_table(n_classes)
     model = clone(estimator).fit(X, y, np.linspace(0.1, 3, len(y)))
     loaded = reload(model)
     assert type(loaded) is type(model)
@@ -96,7 +77,7 @@ def test_every_part_of_a_model_comes_back(estimator, n_classes, reload):
 
 
 def test_the_file_is_strict_json_and_the_same_each_time(path, reload):
-    loaded = reload(AdaBoostClassifier(20).fit(*mixed_table(2)))
+    loaded = reload(AdaBoostClassifier(20).fit(*awkward_table(2)))
     first = path.read_bytes()
     assert json.loads(first, parse_constant=pytest.fail)["version"] == 2
     loaded.save(str(path))
@@ -114,7 +95,7 @@ def test_infinite_and_missing_values_stay_separated(estimator, values, reload):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_a_warm_start_from_a_file_equals_one_long_fit(n_classes, reload):
-    X, y = mixed_table(n_classes)
+    X, y = awkward_table(n_classes)
     loaded = reload(AdaBoostClassifier(10, warm_start=True, backend="numpy").fit(X, y))
     loaded.set_params(n_estimators=25).fit(X, y)
     assert_same(loaded.model_, AdaBoostClassifier(25, backend="numpy").fit(X, y).model_)
@@ -122,7 +103,7 @@ def test_a_warm_start_from_a_file_equals_one_long_fit(n_classes, reload):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_a_loaded_model_explains_itself_as_the_original_does(n_classes, reload):
-    X, y = mixed_table(n_classes)
+    X, y = awkward_table(n_classes)
     model = AdaBoostClassifier(30, early_stopping=True, backend="numpy").fit(X, y)
     loaded = reload(model)
     assert_same(loaded.contributions(X), model.contributions(X))

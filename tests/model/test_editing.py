@@ -270,7 +270,7 @@ def test_a_file_with_semicolons_and_decimal_commas_is_read_and_its_lines_are_nam
 
 
 def test_points_without_their_scale_are_refused():
-    X, y = [[0], [1]] * 50, [0, 1, 0, 1, 1] * 20
+    X, y = [[0], [1]] * 50, [0, 1, 0, 1, 1, 1, 0, 0, 0, 1] * 10
     model = AdaBoostClassifier(3).fit(X, y)
     frame = model.scorecard(POINTS).to_frame()[["feature", "low", "high", "categories", "score"]]
     with pytest.raises(ValueError, match=r"line 0 .* looks like points"):
