@@ -12,7 +12,8 @@ from gpustump.boosting.gradient.grids import Grid
 from gpustump.data.arrays import Floats, Integers
 
 _OFFERED_FOR_ONE = 128
-_OFFERED_FOR_PAIR = 256
+_OFFERED_FOR_PAIR = 256  # or more, for a pair with many cells
+_VISITS_TO_OFFER_ALL = 12
 _SHARE_SEEN = 0.2
 _FEW_REGIONS = 16  # Every bag sees all of so few.
 
@@ -31,7 +32,8 @@ class RegionPool:
         n_bags = grid.scores.shape[-1]
         if grid.is_pair:
             bounds = _quadrants(*grid.shape)
-            priorities, self._size = np.ones(len(bounds)), _OFFERED_FOR_PAIR
+            priorities = np.ones(len(bounds))
+            self._size = max(_OFFERED_FOR_PAIR, len(bounds) // _VISITS_TO_OFFER_ALL)
         else:
             thresholds = _thresholds(grid.axes[0].n_ordered, grid.axes[0].n_groups)
             intervals = _intervals(grid.axes[0].n_ordered, random)
