@@ -83,7 +83,7 @@ def test_the_parameter_is_kept_as_given(estimator, tmp_path):
     assert np.array_equal(clone(again).fit(X, y).contributions(X), model.contributions(X))
 
 
-def test_pandas_times_and_containers(tmp_path):
+def test_pandas_times_and_containers():
     X, y = table()
     X["day"] = X["day"].dt.tz_localize("Europe/Paris")
     bins = {
