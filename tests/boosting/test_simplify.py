@@ -202,6 +202,11 @@ def test_a_model_with_nothing_to_say():
     assert AdditiveRegressor().fit(X, y).simplify(X, y).predict([[1]]) == pytest.approx(9.5)
 
 
+def test_huge_weights():
+    X, y, model = fitted("adaboost")
+    assert model.simplify(X, y, np.full(len(y), 1e200)).score(X, y) > model.score(X, y) - 0.03
+
+
 def test_errors():
     X, y, model = fitted("softmax")
     for arguments, message in [

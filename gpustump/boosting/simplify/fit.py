@@ -30,8 +30,9 @@ from gpustump.parameters import check_parameters, resolve_directions
 __all__ = ["bins_of", "simplify"]
 
 _SAMPLE_ROWS = 2**13
+_MOST_REPEATS = 1e9  # of an average row; more would change nothing, and their squares overflow
 _INTERCEPT_STEPS = 30
-_DOUBT = 0.25
+_DOUBT = 0.25  # how far off the rough scores may be, as a share of their usual size
 _LEAST_PENALTY = 1e-8  # as a share of all the rows' hessian; terms overlap in their means
 
 
@@ -130,7 +131,8 @@ def _rows(counter: Counter, offset: Any, loss: Loss, scaling: Scaling) -> Rows:
     else:
         targets = scaling.targets(counter.values, counter.codes, offset)[None]
     first_scores = scaling.first_scores(len(counter.weights), offset)
-    return Rows(counter.columns, loss, targets, counter.weights, first_scores)
+    weights = counter.weights / max(1.0, float(counter.weights.mean()) / _MOST_REPEATS)
+    return Rows(counter.columns, loss, targets, weights, first_scores)
 
 
 def _rules(estimator: Any, model: AdditiveModel, max_lines: int, min_share: float) -> Rules:
