@@ -11,13 +11,17 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from gpustump.adaboost import AdaBoostClassifier
+from gpustump.additive import AdditiveEstimator
 from gpustump.backends.choice import NAMES, require_usable, why_unusable
 from gpustump.backends.shard import Shard
 from gpustump.base import Estimator
+from gpustump.boosted import BoostedEstimator
 from gpustump.boosting.training import Training
 from gpustump.data.arrays import namespace, to_host
 from gpustump.data.partition import Inputs
 from gpustump.data.source import refuse_dask
+from gpustump.export.format.saved import write_model
+from gpustump.model.link import drop_single_output
 from gpustump.parameters import check_parameters
 
 
@@ -27,7 +31,7 @@ class Timing(NamedTuple):
     compile: float  # starting the backend, and what the first run took beyond a warm one
     bin: float  # reading the table, moving it to the device, and binning it
     boost: float  # the rest of the fit
-    predict: float  # predict_proba of the same rows
+    predict: float  # predict_proba of the same rows, or a regressor's predict
 
     @property
     def fit(self) -> float:
@@ -44,7 +48,7 @@ class Comparison:
     timings : dict of str to Timing
         By backend: `compile`, `bin`, `boost`, `fit` and `predict`, in seconds.
     identical : bool
-        Whether every backend gave the same splits and the same scores, bit for bit.
+        Whether every backend gave the same model and the same scores, bit for bit.
     unusable : dict of str to str
         Why each backend that was left out cannot run here.
     """
@@ -74,13 +78,15 @@ def compare_backends(
     *,
     backends: Sequence[str] | None = None,
     repeats: int = 3,
+    sample_weight: Any = None,
+    offset: Any = None,
 ) -> Comparison:
     """Fit and predict on each backend, timing every phase and checking that the models agree.
 
     Parameters
     ----------
-    X, y
-        As for `fit`.
+    X, y, sample_weight, offset
+        As for `fit`. Only the additive estimators take an offset.
     estimator : a gpustump estimator, default=None
         Copies of it are fitted. None means `AdaBoostClassifier()`.
     backends : list of str, default=None
@@ -94,8 +100,11 @@ def compare_backends(
         raise TypeError(f"estimator must be a gpustump estimator, not {type(estimator).__name__}")
     if backends is not None and not (len(backends) and set(backends) <= set(NAMES)):
         raise ValueError(f"backends must be a list drawn from {list(NAMES)}, not {backends!r}")
+    if offset is not None and not isinstance(estimator, AdditiveEstimator):
+        raise ValueError(f"offset must be None for {type(estimator).__name__}, which takes none")
 
     refuse_dask(X)  # Its phases happen on its workers.
+    inputs = Inputs(X, y, sample_weight, offset)
     timings, unusable, results = {}, {}, []
     for name in NAMES if backends is None else backends:
         began = perf_counter()
@@ -104,26 +113,32 @@ def compare_backends(
             continue
         require_usable(name)
         model = clone(estimator).set_params(backend=name)
-        _predict(model.fit(X, y), X)
+        _fit(model, inputs)
+        _predict(model, X)
         first_run = perf_counter() - began
-        runs = [_time(clone(model), X, y) for _ in range(repeats)]
+        runs = [_time(clone(model), inputs) for _ in range(repeats)]
         warm = [median(phase) for phase in zip(*runs, strict=True)]
         timings[name] = Timing(max(0.0, first_run - sum(warm)), *warm)
         results.append(_fingerprint(model, X))
     return Comparison(timings, all(result == results[0] for result in results), unusable)
 
 
-def _time(model: Estimator, X: Any, y: Any) -> tuple[float, float, float]:
+def _time(model: Estimator, inputs: Inputs) -> tuple[float, float, float]:
     """The seconds taken to bin, to boost and to predict."""
     began = perf_counter()
-    _bin(model, X, y)
+    _bin(model, inputs)
     binned = perf_counter()
-    model.fit(X, y)
+    _fit(model, inputs)
     fitted = perf_counter()
-    _predict(model, X)
+    _predict(model, inputs.X)
     fitting = fitted - binned
     binning = min(binned - began, fitting)
     return binning, fitting - binning, perf_counter() - fitted
+
+
+def _fit(model: Estimator, inputs: Inputs) -> None:
+    offset = {} if inputs.offset is None else {"offset": inputs.offset}
+    model.fit(inputs.X, inputs.y, inputs.sample_weight, **offset)
 
 
 def _predict(model: Estimator, X: Any) -> None:
@@ -132,18 +147,23 @@ def _predict(model: Estimator, X: Any) -> None:
         xp.cuda.get_current_stream().synchronize()
 
 
-def _bin(model: Estimator, X: Any, y: Any) -> None:
+def _bin(model: Estimator, inputs: Inputs) -> None:
     """The first part of a fit, on its own."""
     has_classes = is_classifier(model)
-    with Training.open(
-        Inputs(X, y), model.n_jobs, has_classes, weights_are_repeats=True
-    ) as training:
+    weights_are_repeats = not isinstance(model, AdditiveEstimator)
+    with Training.open(inputs, model.n_jobs, has_classes, weights_are_repeats) as training:
         training.open_backends(model.backend, rounds=1)
         training.learn_bins(model._binning(), type(model).__name__)
         training.shards.ask(partial(Shard.bin, edges=training.dataset.edges))
 
 
-def _fingerprint(model: Estimator, X: Any) -> tuple[object, bytes]:
-    """Scores come before probabilities, whose last bit depends on the device's exp()."""
-    score: Any = getattr(model, "decision_function", model.predict_proba)
-    return getattr(model, "stumps_", None), to_host(score(X)).tobytes()
+def _fingerprint(model: Estimator, X: Any) -> tuple[dict[str, Any], bytes]:
+    """All that a model file would hold of the model, and the scores of the rows.
+
+    The scores are taken before the link, whose last bit depends on the device's exp().
+    """
+    if isinstance(model, BoostedEstimator):
+        scores = model._scorer().score(model.model_, drop_single_output, X)
+    else:
+        scores = model.predict_proba(X)
+    return write_model(model._stored_kind().__name__, model.model_), to_host(scores).tobytes()

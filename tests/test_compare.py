@@ -2,13 +2,23 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from gpustump import AdaBoostClassifier, compare_backends
+from gpustump import (
+    AdaBoostClassifier,
+    AdditiveClassifier,
+    AdditiveRegressor,
+    DecisionStumpClassifier,
+    GreedyTreeClassifier,
+    compare_backends,
+)
 from gpustump.backends import choice
 from gpustump.backends.numpy.backend import NumpyBackend
 
 X = np.random.default_rng(0).normal(size=(200, 4))
 Y = X.sum(axis=1) > 0
 SHORT = AdaBoostClassifier(4)
+BAGGED = {"n_bags": 1, "max_rounds": 8, "interactions": 1}
+BOOSTED = [SHORT, AdditiveClassifier(**BAGGED), AdditiveRegressor(loss="poisson", **BAGGED)]
+ON_THE_CPU = {"backends": ["numba", "numpy"], "repeats": 1}
 
 
 def test_every_backend_is_timed_and_the_models_agree(cupy):
@@ -20,7 +30,41 @@ def test_every_backend_is_timed_and_the_models_agree(cupy):
     assert not hasattr(SHORT, "model_")
 
 
-def test_a_difference_between_backends_is_reported(monkeypatch):
+@pytest.mark.parametrize(
+    "estimator", [*BOOSTED, DecisionStumpClassifier(), GreedyTreeClassifier(max_depth=2)], ids=repr
+)
+def test_every_estimator_can_be_compared(estimator):
+    weights = np.arange(len(X)) % 3
+    assert compare_backends(X, Y, estimator, sample_weight=weights, **ON_THE_CPU).identical
+
+
+def test_weights_and_offsets_reach_every_fit():
+    seen = []
+
+    class Watched(AdditiveRegressor):
+        def fit(self, X, y, sample_weight=None, *, offset=None):
+            seen.append(sample_weight is weights and offset is offsets)
+            return super().fit(X, y, sample_weight, offset=offset)
+
+    weights, offsets = np.arange(len(X)) % 3, X[:, 0]
+    estimator = Watched(**BAGGED)
+    compare_backends(X, Y, estimator, sample_weight=weights, offset=offsets, **ON_THE_CPU)
+    assert seen == [True] * 4
+
+
+def test_models_that_differ_only_away_from_the_rows_are_not_identical():
+    class Biased(AdditiveRegressor):
+        def fit(self, X, y, sample_weight=None):
+            super().fit(X, y, sample_weight)
+            if self.backend == "numba":
+                self.model_.terms[0].scores[-1] += 1  # for missing values, of which X has none
+            return self
+
+    assert not compare_backends(X, Y, Biased(**BAGGED), **ON_THE_CPU).identical
+
+
+@pytest.mark.parametrize("estimator", BOOSTED, ids=repr)
+def test_a_difference_in_scoring_is_reported(monkeypatch, estimator):
     right = NumpyBackend._add_steps
 
     def off_by_one_bit(self, block, columns, steps, slots, out, saw_missing):
@@ -28,7 +72,7 @@ def test_a_difference_between_backends_is_reported(monkeypatch):
         out[0] = np.nextafter(out[0], np.inf)
 
     monkeypatch.setattr(NumpyBackend, "_add_steps", off_by_one_bit)
-    result = compare_backends(X, Y, SHORT, backends=["numba", "numpy"], repeats=1)
+    result = compare_backends(X, Y, estimator, **ON_THE_CPU)
     assert not result.identical
     assert "identical: NO" in str(result)
 
@@ -47,6 +91,7 @@ def test_an_unusable_backend_is_explained_unless_it_was_asked_for(monkeypatch):
         ({"backends": "numpy"}, ValueError),
         ({"backends": []}, ValueError),
         ({"repeats": 0}, ValueError),
+        ({"offset": X[:, 0]}, ValueError),
         ({"estimator": LogisticRegression()}, TypeError),
     ],
 )

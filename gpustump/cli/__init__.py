@@ -9,8 +9,10 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from gpustump.cli.arguments import build_parser, with_flags
+from gpustump.cli.arguments import build_parser
+from gpustump.cli.parameters import with_flags
 from gpustump.cli.signals import cleaning_up_on_signals
+from gpustump.text import printable
 
 _USER_ERRORS = (ImportError, MemoryError, OSError, RuntimeError, ValueError)
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What shells report for SIGINT and SIGPIPE.
@@ -18,7 +20,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What shells report for SIGINT and SIGPI
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
-    arguments = build_parser().parse_args(argv)
+    options = build_parser().parse_args(argv)
     if argv is None:
         # The process is ours. Searching the libraries' objects for cycles, as they are imported
         # and again at exit, would take a fifth of a short command.
@@ -29,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with cleaning_up_on_signals(), warnings.catch_warnings():
             _show_each_warning_once()
-            import_module(f"gpustump.cli.{arguments.command}").run(arguments)
+            import_module(f"gpustump.cli.{options.command}").run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes again as it exits, and would complain.
@@ -46,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _show_each_warning_once() -> None:
     shown = set()
 
-    def show(message: Warning | str, *details: object, **options: object) -> None:
+    def show(message: Warning | str, *details: object, **more_details: object) -> None:
         # Each batch of rows reports its own count of a column's unseen categories.
         subject, _, _ = str(message).partition(" that training did not in ")
         if subject not in shown:
@@ -64,9 +66,5 @@ def _describe(error: Exception) -> str:
 
 
 def _report(level: str, message: str) -> None:
-    from gpustump.text import (
-        printable,  # It needs NumPy, which --help must not wait for.
-    )
-
     line = printable(" ".join(with_flags(message).splitlines()))
     print(f"gpustump: {level}: {line}", file=sys.stderr)

@@ -1,51 +1,105 @@
 """`gpustump explain`."""
 
+from __future__ import annotations
+
+import io
+import warnings
 from argparse import Namespace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from gpustump.adaboost import AdaBoostClassifier
-from gpustump.cli.output import check_destination
+from gpustump.boosted import BoostedEstimator
+from gpustump.cli.arguments import is_given, require_one_of
+from gpustump.cli.card_options import CardOptions, require_boosted
+from gpustump.cli.output import check_destinations, write_files
+from gpustump.cli.tables.new_rows import read_new_rows
+from gpustump.cli.tables.notes import Notes
 from gpustump.explain.rules import tree_rules
-from gpustump.export.atomic import replacing
 from gpustump.storage import load
 from gpustump.text import printable
-from gpustump.tree import TreeClassifier
 
 
 def run(options: Namespace) -> None:
-    """Print the scorecard, the SQL or a tree's rules, and draw the plot if asked."""
-    if options.keep and options.sql is None:
-        raise ValueError("--keep names columns for the SELECT, so it needs --sql TABLE")
-    if options.points and options.sql is not None:
-        raise ValueError("--points rescales the scorecard, which --sql replaces; give one of them")
-    check_destination(options.plot, options.model)
-    model = load(options.model)
-    if not isinstance(model, AdaBoostClassifier):
-        _print_rules(model, options)
+    """Print the scorecard, the SQL or a tree's rules, and write the files that were asked for."""
+    _check_options(options)
+    estimator = load(options.model)
+    require_boosted(estimator, options, ("csv", "plot", "onnx", "sql", "data", "edited"))
+    card_options = CardOptions.read(options, estimator)
+    if not isinstance(estimator, BoostedEstimator):
+        print("\n".join(map(printable, tree_rules(estimator.model_))))
         return
-    if options.sql is None:
-        text = str(model.scorecard(options.points))
-    else:
-        names = model.model_.features.schema.names or ()
-        parts = ([name] if name in names else name.split(",") for name in options.keep)
-        text = model.to_sql(options.sql, keep=filter(None, chain.from_iterable(parts)))
+    notes = Notes.from_json(estimator.notes_, options.model)
+    if options.edited is not None:
+        estimator = estimator.with_scorecard(options.edited)
+
+    # Everything is made before anything is written, so that a fault leaves no file.
+    contents: dict[Path, bytes] = {}
+    if options.sql is None or options.csv is not None:
+        card = _scorecard(estimator, card_options, notes, options)
+    text = str(card) if options.sql is None else _select(estimator, card_options, options)
+    if options.csv is not None:
+        contents[options.csv] = card.to_csv().encode()
     if options.plot is not None:
-        _save_plot(model, options.plot)
+        contents[options.plot] = _picture(estimator, options.plot)
+    if options.onnx is not None:
+        contents[options.onnx] = estimator.to_onnx().SerializeToString()
+    with write_files(contents):
+        if options.out is not None:
+            estimator.save(options.out)
+    _warn_of_exposure(notes, options)
     print(text)
 
 
-def _print_rules(model: TreeClassifier, options: Namespace) -> None:
-    if given := [name for name in ("points", "plot", "sql") if getattr(options, name) is not None]:
-        raise ValueError(
-            f"--{given[0]} needs boosted stumps, and {options.model} holds a "
-            f"{type(model).__name__}; leave the option out to print its rules"
-        )
-    for rule in tree_rules(model.model_):
-        print(printable(rule))
+def _check_options(options: Namespace) -> None:
+    require_one_of(options, "keep", "sql")
+    require_one_of(options, "reasons", "sql")
+    require_one_of(options, "target", "data")
+    require_one_of(options, "out", "edited")
+    if is_given(options, "sql") and not is_given(options, "csv"):
+        require_one_of(options, "good", "points", "reasons")
+        if is_given(options, "data"):
+            raise ValueError("--data adds to the scorecard, which --sql replaces; give one of them")
+    destinations = [options.csv, options.plot, options.onnx, options.out]
+    check_destinations(destinations, options.model, options.data, options.edited)
 
 
-def _save_plot(model: AdaBoostClassifier, path: Path) -> None:
-    figure = model.plot()
-    with replacing(path) as file:
-        figure.savefig(file, format=path.suffix.removeprefix(".") or "png")
+def _scorecard(estimator: Any, card: CardOptions, notes: Notes, options: Namespace) -> Any:
+    new_rows: dict[str, Any] = {}
+    if options.data is not None:
+        rows = read_new_rows(options.data, estimator, notes, options, options.target)
+        new_rows = {"X": rows.features, "y": rows.target, **rows.offset_argument()}
+    with warnings.catch_warnings():
+        # The table was matched by place with a model that has no names, and then given some.
+        warnings.filterwarnings("ignore", "X has feature names")
+        return estimator.scorecard(card.points, good=card.good, whole=card.whole, **new_rows)
+
+
+def _select(estimator: Any, card: CardOptions, options: Namespace) -> str:
+    names = estimator.model_.features.schema.names or ()
+    parts = ([name] if name in names else name.split(",") for name in options.keep)
+    return estimator.to_sql(
+        options.sql,
+        keep=[name for name in chain.from_iterable(parts) if name],
+        points=card.points,
+        good=card.good,
+        whole=card.whole,
+        reasons=card.reasons,
+        groups=card.groups,
+    )
+
+
+def _picture(estimator: Any, path: Path) -> bytes:
+    picture = io.BytesIO()
+    estimator.plot().savefig(picture, format=path.suffix.removeprefix(".") or "png")
+    return picture.getvalue()
+
+
+def _warn_of_exposure(notes: Notes, options: Namespace) -> None:
+    for option in ("sql", "onnx"):
+        if notes.exposure is not None and is_given(options, option):
+            warnings.warn(
+                f"the {option.upper()} predicts for an exposure of 1; multiply its prediction by "
+                f"column {notes.exposure!r} to get that of gpustump predict",
+                stacklevel=1,
+            )

@@ -5,60 +5,118 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 from time import perf_counter
+from typing import Any
 
-import numpy as np
-
-from gpustump.adaboost import AdaBoostClassifier
-from gpustump.boosting.by_class import RowsByClass
-from gpustump.cli.arguments import estimator_parameters
+from gpustump.cli.arguments import DEFAULT_HOLDOUT, is_given, require_one_of
 from gpustump.cli.constraints import Constraints
+from gpustump.cli.estimators import check_model_options, choose_model, new_estimator, target_rule
+from gpustump.cli.holdout import hold_out, sort_by_class
+from gpustump.cli.metrics import print_metrics
 from gpustump.cli.output import check_destination
-from gpustump.cli.report import print_columns, print_metrics, print_top_features
-from gpustump.cli.tables.training import TrainingFile, read_training
+from gpustump.cli.report import print_columns, print_model_choice, print_top_terms
+from gpustump.cli.tables.files import check_is_table
+from gpustump.cli.tables.new_rows import read_new_rows
+from gpustump.cli.tables.rows import Rows
+from gpustump.cli.tables.training import TrainingTable, read_training
 from gpustump.cli.terminal import counted
-from gpustump.data.arrays import Flags
-from gpustump.data.labels import read_labels
-from gpustump.export.format.saved import Saved, write_saved
-from gpustump.parameters import check_parameters
 from gpustump.text import printable
 
 
 def run(options: Namespace) -> None:
-    """Fit on most rows, score on the rest, and save the model."""
-    parameters = estimator_parameters(options)
-    check_parameters(parameters)
-    check_destination(options.out, options.table)
+    """Fit a model, score it on rows that it has not seen, and save it."""
+    _check_options(options)
     began = perf_counter()
-    everything = read_training(options)
-    examples = _group_by_class(everything)
-    constraints = Constraints.of(everything, options.positive)
-    reading = perf_counter() - began
-    print_columns(options.table, everything, examples)
+    table = read_training(options, target_rule(options))
+    model_name = choose_model(options, table.has_classes)
+    by_class = sort_by_class(table)
+    constraints = Constraints.of(table, options.positive)
+    reading_seconds = perf_counter() - began
+
+    of_columns = table.parameters() | {"monotonic_cst": constraints.monotonic_cst()}
+    fitter = _Fitter(new_estimator(model_name, options, of_columns), options)
+    print_columns(options.table, table, by_class)
+    print_model_choice(model_name, fitter.estimator, table, is_given(options, "model_name"))
     constraints.print()
 
-    began = perf_counter()
-    model = AdaBoostClassifier(**parameters, monotonic_cst=constraints.monotonic_cst())
-    n_rows = len(everything.labels)
-    held_out = _hold_out(n_rows, examples, options.holdout, options.random_state or 0)
-    n_fitted = n_rows - int(held_out.sum())
-    _fit(model, everything, ~held_out)
-    fitting = perf_counter() - began
-    if n_fitted < n_rows:
-        unseen = everything.where(held_out)
-        print_metrics(unseen, model.classes_, model.predict_proba(unseen.features), n_fitted)
-    if n_fitted < n_rows and options.refit:
-        began, n_fitted = perf_counter(), n_rows
-        _fit(model, everything, np.ones(n_rows, bool))
-        fitting += perf_counter() - began
+    n_rows = n_fitted = len(table.rows)
+    is_held_out = hold_out(n_rows, by_class, _holdout_share(options), options.random_state or 0)
+    if is_held_out.any():
+        n_held_out = int(is_held_out.sum())
+        n_fitted = n_rows - n_held_out
+        model = fitter.fit(table.rows.where(~is_held_out))
+        scored = f"{counted(n_held_out, 'held-out row')}, after fitting on the other {n_fitted:,}"
+        print_metrics(f"Scores on {scored}", model, table.rows.where(is_held_out))
+    if options.refit or not is_held_out.any():
+        model, n_fitted = fitter.fit(table.rows), n_rows
+    if options.test is not None:
+        _score_test_table(model, table, options)
     if options.out is not None:
-        estimator = type(model).__name__, model.get_params(), model.backend_, model.model_
-        write_saved(options.out, Saved(*estimator, everything.notes.to_json()))
+        model.notes_ = table.notes.to_json()
+        model.save(options.out)
 
-    print_top_features(model)
+    print_top_terms(model)
     print(
-        f"Backend: {model.backend_}. Read in {reading:.2f} s; "
-        f"fitted {counted(model.n_estimators_, 'round')} in {fitting:.2f} s."
+        f"Backend: {model.backend_}. Read in {reading_seconds:.2f} s; "
+        f"fitted {_size_of(model, options)} in {fitter.seconds:.2f} s."
     )
+    _print_what_was_saved(options, n_fitted, n_rows)
+
+
+class _Fitter:
+    """Fits, simplifies if the options say so, and adds up the time that this takes."""
+
+    def __init__(self, estimator: Any, options: Namespace) -> None:
+        self.estimator, self.seconds = estimator, 0.0
+        limits = ("max_lines", "min_share")
+        self._limits = {name: getattr(options, name) for name in limits if is_given(options, name)}
+
+    def fit(self, rows: Rows) -> Any:
+        began = perf_counter()
+        arguments, offset = (rows.features, rows.target, rows.weights), rows.offset_argument()
+        model = self.estimator.set_params(verbose=sys.stderr.isatty()).fit(*arguments, **offset)
+        model.set_params(verbose=False)  # So that the saved file is the same from a script.
+        if self._limits:
+            model = model.simplify(*arguments, **offset, **self._limits)
+        self.seconds += perf_counter() - began
+        return model
+
+
+def _check_options(options: Namespace) -> None:
+    check_model_options(options)
+    require_one_of(options, "min_share", "max_lines")
+    check_destination(options.out, options.table, options.test)
+    if options.test is not None:
+        if options.holdout or options.refit:
+            raise ValueError(
+                "--test takes the place of held-out rows, so the model is fitted on all of TABLE; "
+                "leave out --holdout and --refit"
+            )
+        check_is_table(options.test)
+
+
+def _holdout_share(options: Namespace) -> float:
+    if options.test is not None:
+        return 0.0
+    return DEFAULT_HOLDOUT if options.holdout is None else options.holdout
+
+
+def _score_test_table(model: Any, table: TrainingTable, options: Namespace) -> None:
+    rows = read_new_rows(
+        options.test, model, table.notes, options, table.target_name, table.weight_name
+    )
+    print_metrics(f"Scores on {counted(len(rows), 'row')} of {options.test}", model, rows)
+
+
+def _size_of(model: Any, options: Namespace) -> str:
+    if options.max_lines is not None:
+        n_lines = sum(line.feature is not None for line in model.scorecard())
+        return f"a scorecard of {counted(n_lines, 'line')}"
+    if model.model_.history is not None:
+        return counted(model.n_estimators_, "round")
+    return counted(len(model.model_.terms), "term")
+
+
+def _print_what_was_saved(options: Namespace, n_fitted: int, n_rows: int) -> None:
     rows = f"all {n_rows:,} rows"
     if n_fitted < n_rows:
         rows = f"{n_fitted:,} of the {n_rows:,} rows; --refit uses them all"
@@ -66,30 +124,3 @@ def run(options: Namespace) -> None:
         print(f"Not saved: give --out MODEL. The model was fitted on {rows}.")
     else:
         print(f"Saved {printable(options.out)}, fitted on {rows}.")
-
-
-def _group_by_class(rows: TrainingFile) -> RowsByClass:
-    weights = None if rows.weights is None else rows.weights.to_numpy()
-    labels = read_labels(rows.labels, len(rows.labels), f"the target {rows.target!r}")
-    examples = RowsByClass.sort(labels, weights)
-    if np.count_nonzero(np.diff(examples.bounds)) < 2:
-        raise ValueError(f"the target {rows.target!r} needs rows of at least two classes")
-    has_rows = np.diff(examples.bounds) > 0
-    bounds = np.append(0, examples.bounds[1:][has_rows])
-    return RowsByClass(examples.classes[has_rows], examples.rows, bounds, examples.weights)
-
-
-def _hold_out(n_rows: int, examples: RowsByClass, share: float, seed: int) -> Flags:
-    """Mark that share of each class, unless no class has a row to spare."""
-    held_out = np.zeros(n_rows, bool)
-    if share > 0 and len(examples.rows) > len(examples.classes):
-        held_out[examples.hold_out(share, np.random.RandomState(seed))[1].rows] = True
-    return held_out
-
-
-def _fit(model: AdaBoostClassifier, rows: TrainingFile, chosen: Flags) -> None:
-    """A weight of zero leaves a row out as removing it would, with no copy of the table."""
-    weights = chosen * (1.0 if rows.weights is None else rows.weights.to_numpy())
-    model.set_params(verbose=sys.stderr.isatty())
-    model.fit(rows.features, rows.labels, weights)
-    model.set_params(verbose=False)  # So that the saved file is the same from a script.

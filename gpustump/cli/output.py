@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from gpustump.cli.extras import pa, pc, pcsv
 from gpustump.cli.tables.notation import NUMBER, matches
+from gpustump.export.atomic import replacing
 
 _LIKE_A_FORMULA = r"^\s*[-+=@]."
 _NEEDS_QUOTES = '[,"\r\n]'
 
 
-def check_destination(path: Path | None, *inputs: Path) -> None:
+def check_destination(path: Path | None, *inputs: Path | None) -> None:
     """Refuse, before any work is done, a path that cannot be written or that is an input."""
     if path is None:
         return
@@ -21,8 +23,28 @@ def check_destination(path: Path | None, *inputs: Path) -> None:
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
     if path.exists() and not path.is_file():
         raise ValueError(f"cannot write {path}: it is a folder or a device, not a file")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+    existing = [source for source in inputs if source is not None and source.exists()]
+    if path.exists() and any(path.samefile(source) for source in existing):
         raise ValueError(f"writing {path} would overwrite an input; choose another name")
+
+
+def check_destinations(paths: Sequence[Path | None], *inputs: Path | None) -> None:
+    """The same for several paths, which must also differ from each other."""
+    seen = set()
+    for path in filter(None, paths):
+        check_destination(path, *inputs)
+        if path.resolve() in seen:
+            raise ValueError(f"two options would both write {path}; give each its own file")
+        seen.add(path.resolve())
+
+
+@contextmanager
+def write_files(contents: Mapping[Path, bytes]) -> Iterator[None]:
+    """Write drafts, which take the files' places only if all of them and the block succeed."""
+    with ExitStack() as drafts:
+        for path, content in contents.items():
+            drafts.enter_context(replacing(path)).write(content)
+        yield
 
 
 def write_csv_rows(file: BinaryIO, columns: Sequence[pa.Array]) -> None:

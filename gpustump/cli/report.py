@@ -1,4 +1,4 @@
-"""What `fit` prints: the table as it was read, and how good the model is."""
+"""What `fit` prints about the table as it was read, and about the model."""
 
 from __future__ import annotations
 
@@ -6,58 +6,57 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.metrics import log_loss, roc_auc_score
 
-from gpustump.adaboost import AdaBoostClassifier
 from gpustump.boosting.by_class import RowsByClass
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables.kinds import Kind
-from gpustump.cli.tables.training import TrainingFile
+from gpustump.cli.tables.training import TrainingTable
 from gpustump.cli.terminal import counted, listing, print_section
 from gpustump.data.arrays import Floats
-from gpustump.data.labels import read_labels
 
-_MOST_LINES = 50
-_TOP = 10
-_BAR = 40
+_MOST_COLUMNS_SHOWN = 50
+_MOST_CLASSES_SHOWN = 4
+_N_TOP = 10
+_FULL_BAR = 40  # characters
 
 
-def print_columns(path: Path, rows: TrainingFile, examples: RowsByClass) -> None:
+def print_columns(path: Path, table: TrainingTable, by_class: RowsByClass) -> None:
     """Print how the file was read, so that a misreading shows before the fit."""
-    names = list(rows.kinds)
+    kinds, rows = table.kinds, table.rows
     # In a wide table, the columns that are not plain numbers are the ones to check.
-    shown = sorted(names, key=lambda name: rows.kinds[name] == "number")[:_MOST_LINES]
-    lines = [
-        [name, _kind_and_unit(rows, name), *_describe(rows.features[name], rows.kinds[name])]
-        for name in names
-        if name in shown
-    ]
-    if hidden := sorted({rows.kinds[name] for name in names if name not in shown}):
-        lines.append([f"and {len(names) - len(shown):,} more", ", ".join(hidden), "", ""])
-    lines += [[name, "unused", "", reason] for name, reason in rows.unused.items()]
-
-    sizes = zip(examples.classes.tolist(), np.diff(examples.bounds).tolist(), strict=True)
-    classes = [f"{label!r} ({size:,})" for label, size in sizes]
-    summary = ", ".join(classes) if len(classes) <= 4 else f"{len(classes)} classes"
-    lines.append([rows.target, "target", "", summary])
-    print_section(f"Read {counted(len(rows.labels), 'row')} of {path} ({rows.reading})", lines)
+    shown = sorted(kinds, key=lambda name: kinds[name] == "number")[:_MOST_COLUMNS_SHOWN]
+    lines = [_feature_line(table, name) for name in kinds if name in shown]
+    if hidden_kinds := sorted({kinds[name] for name in kinds if name not in shown}):
+        lines.append([f"and {len(kinds) - len(shown):,} more", ", ".join(hidden_kinds), "", ""])
+    lines += [[name, "unused", "", reason] for name, reason in table.unused.items()]
+    if table.notes.exposure is not None and rows.exposures is not None:
+        lines.append([table.notes.exposure, "exposure", "", _range_and_mean(rows.exposures)])
+    target = _class_sizes(by_class) if table.has_classes else _range_and_mean(rows.target)
+    lines.append([table.target_name, "target", "", target])
+    print_section(f"Read {counted(len(rows), 'row')} of {path} ({table.file_format})", lines)
 
 
-def _kind_and_unit(rows: TrainingFile, name: str) -> str:
-    unit = rows.notes.units.get(name)
-    return f"{rows.kinds[name]} ({unit})" if unit else rows.kinds[name]
-
-
-def _describe(column: pa.ChunkedArray, kind: Kind) -> tuple[str, str]:
+def _feature_line(table: TrainingTable, name: str) -> list[str]:
+    column, kind, unit = table.rows.features[name], table.kinds[name], table.notes.units.get(name)
     n_missing = pc.sum(column.is_null(nan_is_null=True)).as_py()
+    if name in table.special_values:
+        values = _range_and_codes(column.to_numpy(), table.special_values[name])
+    else:
+        values = _describe_values(column, kind)
     missing = f"{n_missing:,} missing" if n_missing else ""
-    if kind in ("text", "code"):
+    return [name, f"{kind} ({unit})" if unit else kind, missing, values]
+
+
+def _describe_values(column: pa.ChunkedArray, kind: Kind) -> str:
+    if kind in ("text", "code", "ordered"):
         labels = column.chunk(0).dictionary
-        examples = listing([label.as_py() for label in labels[:3]], width=20)
-        return missing, f"{counted(len(labels), 'value')}: {examples}" + ", ..." * (len(labels) > 3)
+        if kind == "ordered":
+            lowest, highest = (listing([labels[end].as_py()], width=20) for end in (0, -1))
+            return f"{counted(len(labels), 'value')}, from {lowest} to {highest}"
+        first_few = listing(labels[:3].to_pylist(), width=20)
+        return f"{counted(len(labels), 'value')}: {first_few}" + ", ..." * (len(labels) > 3)
     if kind == "boolean":
-        return missing, ""
+        return ""
     if kind == "duration":
         ends = [end.cast(column.type) for end in pc.min_max(column.cast(pa.int64())).values()]
     elif pa.types.is_floating(column.type):  # NumPy is ten times as fast as Arrow here.
@@ -65,44 +64,56 @@ def _describe(column: pa.ChunkedArray, kind: Kind) -> tuple[str, str]:
     else:
         ends = list(pc.min_max(column).values())
     if kind == "date":
-        return missing, " to ".join(str(end.cast(pa.string()))[:10] for end in ends)
+        return " to ".join(str(end.cast(pa.string()))[:10] for end in ends)
     form = ".7g" if kind == "number" else ""
-    return missing, " to ".join(format(end.as_py(), form) for end in ends)
+    return " to ".join(format(end.as_py(), form) for end in ends)
 
 
-def print_metrics(
-    held_out: TrainingFile, classes: NDArray[Any], probabilities: Floats, n_fitted: int
-) -> None:
-    """Print accuracy, AUC and log loss, beside what the class shares alone would score."""
-    truth = read_labels(held_out.labels, len(probabilities)).recode(classes, "the target").codes
-    weights = None if held_out.weights is None else held_out.weights.to_numpy()
-    shares = np.bincount(truth, weights, len(classes))
-    shares = shares / shares.sum()
-    present = np.flatnonzero(shares)
-
-    accuracy = np.average(probabilities.argmax(axis=1) == truth, weights=weights)
-    loss = log_loss(truth, probabilities, sample_weight=weights, labels=range(len(classes)))
-    entropy = abs(shares[present] @ np.log(shares[present]))
-    auc = ["AUC", "none", "(it needs two classes among these rows)"]
-    if len(present) > 1:
-        areas = [
-            roc_auc_score(truth == code, probabilities[:, code], sample_weight=weights)
-            for code in (present[1:] if len(classes) == 2 else present)
-        ]
-        auc[1:] = f"{np.mean(areas):.4f}", "(mean over classes)" if len(classes) > 2 else ""
-    print_section(
-        f"Scores on {counted(len(truth), 'held-out row')}, after fitting on the other {n_fitted:,}",
-        [
-            ["accuracy", f"{accuracy:.4f}", f"({shares.max():.4f} with no model)"],
-            auc,
-            ["log loss", f"{loss:.4f}", f"({entropy:.4f} with no model)"],
-        ],
-    )
+def _range_and_codes(values: Any, codes: list[float]) -> str:
+    numbers = values.astype(np.float64)
+    is_special = np.isin(numbers, codes)
+    ordinary = numbers[~is_special & ~np.isnan(numbers)]
+    parts = [f"{ordinary.min():.7g} to {ordinary.max():.7g}"] if len(ordinary) else []
+    return ", ".join([*parts, f"{is_special.sum():,} special"])
 
 
-def print_top_features(model: AdaBoostClassifier) -> None:
-    """Print the features with the largest shares of importance."""
-    shares, names = model.feature_importances_, model.feature_names_in_
-    top = [feature for feature in np.argsort(-shares, kind="stable")[:_TOP] if shares[feature]]
-    lines = [[names[f], f"{shares[f]:6.1%}", "#" * round(_BAR * shares[f])] for f in top]
-    print_section("Top features", lines or [["none: no column tells the classes apart"]])
+def _range_and_mean(values: Any) -> str:
+    numbers = np.asarray(values)
+    return f"{numbers.min():.7g} to {numbers.max():.7g}, mean {numbers.mean():.7g}"
+
+
+def _class_sizes(by_class: RowsByClass) -> str:
+    if len(by_class.classes) > _MOST_CLASSES_SHOWN:
+        return f"{len(by_class.classes)} classes"
+    sizes = zip(by_class.classes.tolist(), np.diff(by_class.bounds).tolist(), strict=True)
+    return ", ".join(f"{label!r} ({size:,})" for label, size in sizes)
+
+
+def print_model_choice(name: str, estimator: Any, table: TrainingTable, is_named: bool) -> None:
+    """Print which model will be fitted, and if --model did not name it, what else could be."""
+    if not table.has_classes:
+        print(f"Model: regression, with the {estimator.loss} loss.\n")
+        return
+    hint = ""
+    if not is_named and pa.types.is_integer(table.rows.target.type):
+        n_classes = len(table.rows.target.unique())
+        if n_classes > 2:
+            hint = (
+                f" Each of the {n_classes} numbers is a class; --model regression predicts a mean."
+            )
+    print(f"Model: {name}.{hint}\n")
+
+
+def print_top_terms(estimator: Any) -> None:
+    """Print the features with the largest shares of importance, and then the pairs."""
+    names = estimator.feature_names_in_.tolist()
+    lines = _bars(names, estimator.feature_importances_)
+    print_section("Top features", lines or [["none: no column helps to predict the target"]])
+    pairs = [" & ".join(pair) for pair in estimator.terms_[len(names) :]]
+    if lines := _bars(pairs, estimator.term_importances_[len(names) :]):
+        print_section("Top pairs (each also counts towards its two features above)", lines)
+
+
+def _bars(names: list[str], shares: Floats) -> list[list[str]]:
+    top = [place for place in np.argsort(-shares, kind="stable")[:_N_TOP] if shares[place]]
+    return [[names[p], f"{shares[p]:6.1%}", "#" * round(_FULL_BAR * shares[p])] for p in top]

@@ -62,7 +62,6 @@ def test_explain_draws_a_plot(cli, model):
         ("explain loans.csv", "loans.csv is not a gpustump model"),
         ("explain absent.json", "absent.json: No such file or directory"),
         ("explain model.json --keep age", "needs --sql"),
-        ("explain model.json --sql t --points 600 50 20", "give one of them"),
         ("explain model.json --plot model.json", "would overwrite an input"),
         ("compare loans.csv", "give both TABLE and --target"),
         ("compare --repeats 0", "repeats must be an integer"),

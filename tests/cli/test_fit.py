@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from gpustump import AdaBoostClassifier, load
-from gpustump.cli.arguments import _PARAMETERS, with_flags
+from gpustump.cli.parameters import PARAMETERS, with_flags
 
 FIT = "fit loans.csv --target outcome --n-estimators 10 --out model.json"
 FIT_ALL = "fit --target y --holdout 0 --out model.json"
@@ -138,12 +138,10 @@ def test_flags_reach_the_estimator(cli, loans):
     assert load("model.json").get_params() == expected.get_params()
 
 
-@pytest.mark.parametrize(
-    "name", ["n_estimators", "learning_rate", "algorithm", "max_bins", "n_iter_no_change"]
-)
+@pytest.mark.parametrize("name", ["n_estimators", "algorithm", "max_bins", "n_iter_no_change"])
 def test_help_states_the_estimators_own_default(name):
     default = AdaBoostClassifier().get_params()[name]
-    assert f"(default: {str(default).removesuffix('.0')})" in _PARAMETERS[name]["help"]
+    assert f"(default: {str(default).removesuffix('.0')})" in PARAMETERS[name]["help"]
 
 
 def test_a_weight_counts_as_repeats(cli, write):
@@ -269,7 +267,9 @@ def test_the_class_of_the_constraints_is_shown_without_positive_too(cli, loans):
 
 
 def test_a_constraint_against_the_rows_points_to_positive():
-    warning = "monotonic_cst says that ..., but the rows show the opposite, so ..."
+    warning = (
+        "monotonic_cst says that a rise favours class 1, but the rows show the opposite, so ..."
+    )
     assert with_flags(warning).endswith("name it with --positive")
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -26,8 +26,22 @@ class CellError(ValueError):
         self.finding, self.remedy = finding, remedy
 
 
-def raise_together(errors: Sequence[CellError]) -> None:
-    """Raise one error that names every column at fault, if any is, and says each remedy once."""
+@contextmanager
+def collecting_cell_errors() -> Iterator[Callable[[], AbstractContextManager[None]]]:
+    """Gives `attempt`. A `CellError` ends only its own `with attempt()` block.
+
+    At the end, one error names every column at fault, if any is, and says each remedy once.
+    """
+    errors: list[CellError] = []
+
+    @contextmanager
+    def attempt() -> Iterator[None]:
+        try:
+            yield
+        except CellError as error:
+            errors.append(error)
+
+    yield attempt
     findings: dict[str, list[str]] = {}
     for error in errors:
         findings.setdefault(error.remedy, []).append(error.finding)

@@ -56,11 +56,11 @@ class TextFile:
     def describe(self) -> str:
         """How the file was read, for a person to check."""
         above = self._layout.first_row - self.has_header
-        notes = [f"separated by {_SEPARATOR_NAMES[self._layout.separator]}"]
-        notes += [f"{counted(above, 'title row')} skipped"] if above else []
+        parts = [f"separated by {_SEPARATOR_NAMES[self._layout.separator]}"]
+        parts += [f"{counted(above, 'title row')} skipped"] if above else []
         if self._footer:
-            notes.append(f"{counted(len(self._footer), 'footer line')} skipped")
-        return ", ".join(notes + ([] if self.has_header else ["no header"]))
+            parts.append(f"{counted(len(self._footer), 'footer line')} skipped")
+        return ", ".join(parts + ([] if self.has_header else ["no header"]))
 
     def batches(self, positions: Sequence[int]) -> Iterator[pa.RecordBatch]:
         """These columns, in this order."""
@@ -194,14 +194,19 @@ class ParquetFile:
 TableFile: TypeAlias = TextFile | ParquetFile
 
 
-@contextmanager
-def open_table(path: Path, encoding: str, wanted: Collection[str]) -> Iterator[TableFile]:
-    """Open a file. In a text file, the header is the row that names the wanted columns."""
+def check_is_table(path: Path) -> None:
+    """Refuse a path that cannot be a table, without reading it."""
     if not path.is_file():
         problem = "is not a regular file" if path.exists() else "does not exist"
         raise ValueError(f"{path} {problem}; give the path of one local CSV, TSV or Parquet file")
     if path.suffix.lower() in _SPREADSHEETS:
         raise ValueError(f"{path} is a spreadsheet; save the sheet as CSV")
+
+
+@contextmanager
+def open_table(path: Path, encoding: str, wanted: Collection[str]) -> Iterator[TableFile]:
+    """Open a file. In a text file, the header is the row that names the wanted columns."""
+    check_is_table(path)
     with path.open("rb") as file:
         signature = file.read(4)
     if signature == b"PAR1" and path.suffix.lower() not in (".csv", ".tsv"):

@@ -10,7 +10,7 @@ from gpustump.cli.tables import notation as written
 from gpustump.cli.tables.cells import Cells
 from gpustump.cli.tables.notation import count, matches
 
-Kind: TypeAlias = Literal["number", "boolean", "date", "duration", "text", "code"]
+Kind: TypeAlias = Literal["number", "boolean", "date", "duration", "text", "code", "ordered"]
 
 _MANY_VALUES = 20
 _NUMBER_AND_UNIT = r"^[-+]?\d[\d.,]* ?(?P<unit>[^\d\s.,]+)$"

@@ -21,6 +21,7 @@ class Notes:
     units: dict[str, str] = field(default_factory=dict)  # such as "%" or "$"
     first_years: dict[str, int] = field(default_factory=dict)  # of columns with two-digit years
     zoned: dict[str, bool] = field(default_factory=dict)  # of columns with dates and times
+    exposure: str | None = None  # the column that each prediction is multiplied by
 
     def to_json(self) -> dict[str, Any]:
         """The notes that differ from the defaults."""
@@ -65,4 +66,5 @@ _IS_VALID: dict[str, Callable[[object], bool]] = {
     "units": _are_units,
     "first_years": _are_years,
     "zoned": _are_flags,
+    "exposure": lambda name: isinstance(name, str),
 }

@@ -5,37 +5,80 @@ from __future__ import annotations
 import re
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from gpustump.cli.extras import pa
-from gpustump.cli.tables.cells import CellError, Cells, plain_label, raise_together
+from gpustump.cli.tables.cells import Cells, collecting_cell_errors
 from gpustump.cli.tables.dates import DateReader, refuse_other_centuries
-from gpustump.cli.tables.files import TableFile
+from gpustump.cli.tables.files import TableFile, open_table
+from gpustump.cli.tables.labels import label_or_missing
 from gpustump.cli.tables.names import numbered_names
 from gpustump.cli.tables.notation import Notation
 from gpustump.cli.tables.notes import Notes
+from gpustump.cli.tables.rows import Rows
+from gpustump.cli.tables.targets import read_exposures
 from gpustump.cli.tables.years import first_year_around
 from gpustump.cli.terminal import listing
-from gpustump.data.categories import Categories
+from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
+from gpustump.model.tree import Tree
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of a file."""
+
+    rows: Rows  # their features, and their exposures if the model has such a column
+    kept: list[Cells]
+    others: dict[str, Cells]  # by role, such as "target"
+    notation: Notation
+
+
+@contextmanager
+def open_scoring_table(
+    path: Path,
+    model: AdditiveModel | Tree,
+    notes: Notes,
+    options: Namespace,
+    keep: Sequence[str] = (),
+    others: Mapping[str, str] | None = None,
+) -> Iterator[ScoringTable]:
+    """Open a file for a model. `others` names more columns to fetch, by their roles."""
+    columns_by_role = dict(others or {})
+    if notes.exposure is not None:
+        columns_by_role["exposure"] = notes.exposure
+    with open_table(path, options.encoding, model.features.schema.names or []) as file:
+        yield ScoringTable(file, path, model, notes, options, keep, columns_by_role)
 
 
 class ScoringTable:
     """A file's rows in batches. No batch decides a type, so a row reads the same in any batch.
 
-    Only the `used` features are converted. The others must be there, and are passed on as missing.
+    Only the features that the model uses are converted. The others must be there, and are passed
+    on as missing.
     """
 
     def __init__(
-        self, file: TableFile, features: Features, used: list[int], notes: Notes, options: Namespace
+        self,
+        file: TableFile,
+        path: Path,
+        model: AdditiveModel | Tree,
+        notes: Notes,
+        options: Namespace,
+        keep: Sequence[str],
+        others: Mapping[str, str],
     ) -> None:
-        schema = features.schema
-        self._schema, self._path = schema, options.table
+        features, schema, used = model.features, model.features.schema, model.used_features.tolist()
+        self._schema, self._path = schema, path
         self._file, self._used, self._notes = file, used, notes
         self._names = schema.names or numbered_names(schema.n_features)
-        self._kept = self._file.header.find_all(options.keep, "--keep")
+        self._kept = self._file.header.find_all(keep, "--keep")
         self.kept_names = [self._file.header.names[position] for position in self._kept]
+        self._others = {role: self._locate_other(role, name) for role, name in others.items()}
         self._positions = self._locate_features()
         points_may_group = notes.decimal_commas or self._file.separator == ";"
         self._notation = Notation(
@@ -48,18 +91,23 @@ class ScoringTable:
             if schema.units.get(feature) == "date"
         }
 
-    def __iter__(self) -> Iterator[tuple[pa.Table, list[Cells]]]:
-        """Each batch's features, and its columns to keep."""
-        fetched = self._features_to_fetch()
-        names = [self._names[feature] for feature in fetched] + self.kept_names
-        positions = [self._positions[feature] for feature in fetched] + self._kept
+    def __iter__(self) -> Iterator[Batch]:
+        fetched, header = self._features_to_fetch(), self._file.header
+        feature_positions = [self._positions[feature] for feature in fetched]
+        positions = list(dict.fromkeys([*feature_positions, *self._kept, *self._others.values()]))
         start = 0
         for batch in self._file.batches(positions):
-            columns = [Cells(*column, start) for column in zip(names, batch.columns, strict=True)]
-            features = dict(zip(fetched, columns[: len(fetched)], strict=True))
+            values = dict(zip(positions, batch.columns, strict=True))
+            columns = {p: Cells(header.names[p], values[p], start) for p in positions}
+            features = {
+                feature: Cells(self._names[feature], values[position], start)
+                for feature, position in zip(fetched, feature_positions, strict=True)
+            }
+            others = {role: columns[position] for role, position in self._others.items()}
             if start == 0:
-                self._settle_notation(features)
-            yield self._convert(features, len(batch)), columns[len(fetched) :]
+                self._settle_notation(features, others)
+            rows = self._convert(features, others.get("exposure"), len(batch))
+            yield Batch(rows, [columns[p] for p in self._kept], others, self._notation)
             start += len(batch)
 
     def _features_to_fetch(self) -> list[int]:
@@ -68,16 +116,18 @@ class ScoringTable:
             return list(range(len(self._names)))
         return self._used or [0]  # One column at least, to count the rows by.
 
-    def _convert(self, features: dict[int, Cells], n_rows: int) -> pa.Table:
+    def _convert(self, features: dict[int, Cells], exposure: Cells | None, n_rows: int) -> Rows:
         values = [pa.nulls(n_rows, pa.float64())] * len(self._names)
-        errors = []
-        for feature in self._used:
-            try:
-                values[feature] = self._read(feature, features[feature])
-            except CellError as error:
-                errors.append(error)
-        raise_together(errors)
-        return pa.table(values, self._names)
+        exposures = None
+        with collecting_cell_errors() as attempt:
+            for feature in self._used:
+                with attempt():
+                    values[feature] = self._read(feature, features[feature])
+            if exposure is not None:
+                with attempt():
+                    unit = self._notes.units.get(self._notes.exposure or "", "")
+                    exposures = read_exposures(exposure, self._notation, unit)
+        return Rows(pa.table(values, self._names), exposures=exposures)
 
     def _date_reader(self, feature: int, features: Features, given: int | None) -> DateReader:
         """Two-digit years are read as in fitting, or else as the years around training's dates."""
@@ -88,6 +138,15 @@ class ScoringTable:
         if zoned is None and feature in self._schema.local_times:
             zoned = True
         return DateReader(first_year, zoned)
+
+    def _locate_other(self, role: str, column: str) -> int:
+        header = self._file.header
+        if role == "exposure" and header.position(column) is None:
+            raise ValueError(
+                f"{self._path} lacks column {column!r}, the exposure that the model multiplies its "
+                "predictions by; add it, with 1 in every row for predictions per unit"
+            )
+        return header.find(column, f"in {self._path}, --{role}")
 
     def _locate_features(self) -> list[int]:
         header, named = self._file.header, self._schema.names is not None
@@ -114,6 +173,7 @@ class ScoringTable:
     def _locate_by_place(self, as_fitted: list[int] | None, reason: str) -> list[int]:
         """The places that the features had in a file with no header, or else just their order."""
         every = [position for position, name in enumerate(self._file.header.names) if name]
+        every = [position for position in every if position not in self._others.values()]
         not_kept = [position for position in every if position not in self._kept]
         readings = {
             tuple(columns)
@@ -127,7 +187,7 @@ class ScoringTable:
             f"{len(self._names)}, because {reason}; give just those, in order"
         )
 
-    def _settle_notation(self, features: dict[int, Cells]) -> None:
+    def _settle_notation(self, features: dict[int, Cells], others: dict[str, Cells]) -> None:
         def samples(chosen: list[int], unit: str) -> Iterator[pa.Array]:
             for feature in chosen:
                 is_measured = features[feature].is_text and feature not in self._texts
@@ -136,13 +196,17 @@ class ScoringTable:
 
         # Nothing checks the cells of unused columns, so they count only if the others do not tell.
         unused = sorted(features.keys() - self._used - self._schema.categories.keys())
-        for chosen in (self._used, unused):
-            numbers, dates = samples(chosen, "number"), samples(chosen, "date")
-            self._notation = self._notation.settled_by(numbers, dates)
+        other_samples = [cells.sample for cells in others.values() if cells.is_text]
+        self._notation = (
+            self._notation.settled_by(samples(self._used, "number"), samples(self._used, "date"))
+            .settled_by(other_samples, dates=[])
+            .settled_by(samples(unused, "number"), samples(unused, "date"))
+        )
 
     def _read(self, feature: int, cells: Cells) -> pa.Array:
         if feature in self._texts:
-            return cells.labels(partial(_label, self._schema.categories[feature]))
+            known = self._schema.categories[feature].vocabulary
+            return cells.labels(partial(label_or_missing, known=known))
         if feature in self._schema.categories:
             return cells.exact_numbers(self._notation).dictionary_encode()
         if feature in self._date_readers:
@@ -154,8 +218,3 @@ class ScoringTable:
             return cells.durations(self._notation)
         unit = self._notes.units.get(cells.name, "")
         return cells.numbers(self._notation, ", as in the table that the model was fitted on", unit)
-
-
-def _label(categories: Categories, cell: str) -> str | None:
-    """A mark such as NA is a missing value, unless the model has it as a category."""
-    return cell if categories.vocabulary.find(cell) is not None else plain_label(cell)

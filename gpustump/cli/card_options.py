@@ -1,0 +1,84 @@
+"""The options for points and reasons, which `predict` and `explain` share."""
+
+from __future__ import annotations
+
+import difflib
+from argparse import Namespace
+from dataclasses import dataclass
+from typing import Any
+
+from gpustump.boosted import BoostedEstimator
+from gpustump.cli.arguments import is_given, require_one_of
+from gpustump.cli.classes import find_class
+from gpustump.cli.option_values import NamedList
+from gpustump.cli.parameters import flag
+from gpustump.cli.tables.names import Header, numbered_names
+from gpustump.cli.terminal import listing
+from gpustump.data.schema import Schema
+
+CARD_OPTIONS = ("points", "whole", "good", "reasons", "group")
+
+
+@dataclass(frozen=True)
+class CardOptions:
+    """Each field is the argument of that name for the estimator's methods."""
+
+    points: list[float] | None
+    whole: bool
+    good: Any
+    reasons: int
+    groups: dict[str, list[str | int]] | None
+
+    @classmethod
+    def read(cls, options: Namespace, estimator: Any) -> CardOptions:
+        """Check the options against the model's classes and columns."""
+        require_boosted(estimator, options, CARD_OPTIONS)
+        require_one_of(options, "whole", "points")
+        require_one_of(options, "group", "reasons")
+        model, good = estimator.model_, None
+        if options.points and model.classes is None:
+            raise ValueError(
+                f"--points stand for the odds of a class, and {options.model} predicts a number"
+            )
+        if options.good is not None:
+            outcomes = model.labels or ["low", "high"]
+            good = outcomes[find_class(options.good, outcomes, "--good")]
+        elif options.reasons and model.n_outputs > 1:
+            raise ValueError(
+                "with more than two classes, --reasons needs --good and one of "
+                + listing(model.labels)
+            )
+        groups = _find_groups(options.group, model.features.schema)
+        return cls(options.points, options.whole, good, options.reasons or 0, groups)
+
+
+def require_boosted(estimator: Any, options: Namespace, names: tuple[str, ...]) -> None:
+    """Refuse any of these options for a tree or a single stump, which have no scorecard."""
+    given = [name for name in names if is_given(options, name)]
+    if given and not isinstance(estimator, BoostedEstimator):
+        raise ValueError(
+            f"{flag(given[0])} needs boosted stumps, and {options.model} holds a "
+            f"{type(estimator).__name__}; leave the option out"
+        )
+
+
+def _find_groups(listed: list[NamedList], schema: Schema) -> dict[str, list[str | int]] | None:
+    header = Header(schema.names or numbered_names(schema.n_features))
+    groups: dict[str, list[str | int]] = {}
+    group_of: dict[int, str] = {}
+    for name, columns in listed:
+        for column in columns:
+            feature = _find_feature(header, column)
+            if group_of.setdefault(feature, name) != name:
+                raise ValueError(f"--group puts {column!r} in two groups; give it one")
+            groups.setdefault(name, []).append(schema.name(feature))
+    return groups or None
+
+
+def _find_feature(header: Header, column: str) -> int:
+    """Only by name, since a number might count the table's columns or the model's."""
+    if (feature := header.position(column)) is not None:
+        return feature
+    close = difflib.get_close_matches(column, header.names, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(header.names)}"
+    raise ValueError(f"--group {column!r} is not a column of the model; {hint}")

@@ -1,0 +1,50 @@
+"""Typed rows, as an estimator takes them."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpustump.cli.extras import pa
+from gpustump.cli.terminal import counted
+from gpustump.data.arrays import Flags, Floats
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table's features, and whichever other columns the command reads."""
+
+    features: pa.Table
+    target: pa.ChunkedArray | None = None
+    weights: Floats | None = None
+    exposures: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def offset_argument(self) -> dict[str, Floats]:
+        """The `offset=` for an estimator's methods, or nothing if there are no exposures."""
+        return {} if self.exposures is None else {"offset": np.log(self.exposures)}
+
+    def where(self, chosen: Flags) -> Rows:
+        """Only the chosen rows."""
+        return Rows(
+            self.features.filter(chosen),
+            None if self.target is None else self.target.filter(chosen),
+            None if self.weights is None else self.weights[chosen],
+            None if self.exposures is None else self.exposures[chosen],
+        )
+
+    def without_missing_targets(self, target: str, advice: str = "") -> Rows:
+        """Leave out the rows that have no target, with a warning. `target` describes it."""
+        if self.target is None or self.target.null_count == 0:
+            return self
+        if self.target.null_count == len(self):
+            raise ValueError(f"{target} has no values")
+        warnings.warn(
+            f"left out {counted(self.target.null_count, 'row')} where {target} is missing{advice}",
+            stacklevel=1,
+        )
+        return self.where(self.target.is_valid().to_numpy())

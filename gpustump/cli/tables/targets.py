@@ -1,0 +1,146 @@
+"""Reading the columns that are not features: the target, the weights and the exposures."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gpustump.boosting.gradient.losses import Loss
+from gpustump.cli.extras import pa, pc
+from gpustump.cli.tables.cells import CellError, Cells, plain_label
+from gpustump.cli.tables.kinds import Kind, are_codes
+from gpustump.cli.tables.labels import find_lookalikes, label_or_missing
+from gpustump.cli.tables.notation import Notation
+from gpustump.cli.terminal import listing
+from gpustump.data.arrays import Floats
+from gpustump.data.vocabulary import Vocabulary, tidy
+
+MOST_NUMBERS_AS_CLASSES = 100  # A target with more is a measurement, unless --model says not.
+
+_AS_CLASSES = ", or list the target in --categorical"
+
+
+@dataclass(frozen=True)
+class TargetRule:
+    """What the target may be. If it may be either classes or numbers, its cells decide."""
+
+    may_be_classes: bool
+    loss: Loss | None  # None if it may not be numbers
+
+
+@dataclass(frozen=True)
+class Target:
+    """A training table's target. It is null where it is missing."""
+
+    values: pa.Array
+    has_classes: bool
+    unit: str = ""
+
+
+def read_target(
+    cells: Cells, kind: Kind, notation: Notation, rule: TargetRule, as_written: bool
+) -> Target:
+    """Read classes or numbers. `as_written` makes a class of every distinct text."""
+    unit = cells.usual_unit() if kind == "number" else ""
+    if not rule.may_be_classes and as_written:
+        raise ValueError(
+            f"--categorical makes classes of the target {cells.name!r}, and a regression predicts "
+            "a number; leave the target out of --categorical"
+        )
+    if rule.loss is not None and (not rule.may_be_classes or (unit and not as_written)):
+        return Target(read_numbers(cells, notation, unit, rule.loss), False, unit)
+
+    classes = _read_classes(cells, kind, notation, as_written)
+    is_fraction = _is_fraction(classes)
+    if rule.loss is None:
+        remedy = f"give --model regression{_AS_CLASSES}"
+        cells.refuse(is_fraction, "and a fraction is not a class", remedy)
+    elif pc.any(is_fraction).as_py() or _are_many_numbers(classes):
+        return Target(read_numbers(cells, notation, unit, rule.loss), False)
+    return Target(classes, True)
+
+
+def read_numbers(cells: Cells, notation: Notation, unit: str, loss: Loss) -> pa.Array:
+    """A target of numbers, all of which the loss has a meaning for."""
+    numbers = _read_floats(cells, notation, unit, ", as a regression predicts a number")
+    numbers = pc.if_else(pc.is_nan(numbers), None, numbers)
+    cells.refuse(pc.is_inf(numbers), "which no model can predict", "correct it")
+    remedy = "correct it, or choose another --loss"
+    if loss.power == 2:
+        cells.refuse(pc.less_equal(numbers, 0), f"but {loss.name} needs numbers above 0", remedy)
+    elif loss.power > 0:
+        cells.refuse(pc.less(numbers, 0), f"but {loss.name} needs numbers of 0 or more", remedy)
+    return numbers
+
+
+def read_known_classes(cells: Cells, notation: Notation, classes: NDArray[Any]) -> pa.Array:
+    """A target whose cells are all missing, or classes that a model was fitted on."""
+    if classes.dtype.kind in "biuf":
+        vocabulary = Vocabulary(classes.tolist())
+        labels = cells.exact_numbers(notation).dictionary_encode()
+    else:
+        vocabulary = Vocabulary([str(label) for label in classes])
+        labels = cells.labels(lambda cell: label_or_missing(cell, vocabulary))
+    found = [vocabulary.find(label) for label in labels.dictionary.to_pylist()]
+    places = pa.array(found, pa.int64()).take(labels.indices)
+    cells.refuse(
+        pc.and_(labels.is_valid(), places.is_null()),
+        "which is not a class of the model",
+        f"its classes are {listing(classes.tolist())}",
+    )
+    return pa.array(classes).take(places)
+
+
+def read_weights(cells: Cells, notation: Notation) -> Floats:
+    """How much each row counts."""
+    weights = _read_floats(cells, notation, cells.usual_unit())
+    usable = pc.and_(pc.is_finite(weights), pc.greater_equal(weights, 0)).fill_null(False)
+    cells.refuse(pc.invert(usable), "which is no weight", "give every row a number of 0 or more")
+    return weights.to_numpy()
+
+
+def read_exposures(cells: Cells, notation: Notation, unit: str) -> Floats:
+    """What each row's prediction is in proportion to."""
+    exposures = _read_floats(cells, notation, unit)
+    usable = pc.and_(pc.is_finite(exposures), pc.greater(exposures, 0)).fill_null(False)
+    cells.refuse(pc.invert(usable), "which is no exposure", "give every row a number above 0")
+    return exposures.to_numpy()
+
+
+def _read_floats(cells: Cells, notation: Notation, unit: str, remedy: str = "") -> pa.Array:
+    if pa.types.is_temporal(cells.values.type):
+        cells.refuse(cells.values.is_valid(), "which is not a number", f"correct it{remedy}")
+    return cells.numbers(notation, remedy, unit).cast(pa.float64(), safe=False)
+
+
+def _read_classes(cells: Cells, kind: Kind, notation: Notation, as_written: bool) -> pa.Array:
+    if as_written:
+        return cells.labels(lambda label: tidy(label) or None)
+    if kind == "boolean":
+        return cells.numbers(notation).cast(pa.bool_())
+    if kind == "number":
+        try:
+            return cells.exact_numbers(notation, _AS_CLASSES)
+        except CellError:
+            if not are_codes(cells):
+                raise
+    labels = cells.labels(plain_label)
+    if alike := find_lookalikes(labels):
+        raise ValueError(
+            f"the target {cells.name!r} has {listing(alike)}, which look like one class; "
+            f"spell them alike{_AS_CLASSES} to keep them apart"
+        )
+    return labels
+
+
+def _is_fraction(values: pa.Array) -> pa.Array:
+    if not pa.types.is_floating(values.type):
+        return pa.repeat(False, len(values))
+    return pc.not_equal(values, pc.floor(values))
+
+
+def _are_many_numbers(values: pa.Array) -> bool:
+    are_numbers = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+    return are_numbers and pc.count_distinct(values).as_py() > MOST_NUMBERS_AS_CLASSES
