@@ -116,6 +116,7 @@ def _add_explain(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("monitoring").add_argument
     add("--data", **_TABLE, help="show how these rows fall into the scorecard's lines")
     add("--target", metavar="COLUMN", help="their outcome, to compare with the predictions")
+    add("--weight", metavar="COLUMN", help="how much each of them counts")
 
     add = parser.add_argument_group("editing").add_argument
     add("--edited", **_FILE, help="use this edited copy of what --csv wrote")

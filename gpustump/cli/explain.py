@@ -55,6 +55,7 @@ def _check_options(options: Namespace) -> None:
     require_one_of(options, "keep", "sql")
     require_one_of(options, "reasons", "sql")
     require_one_of(options, "target", "data")
+    require_one_of(options, "weight", "data")
     require_one_of(options, "out", "edited")
     if is_given(options, "sql") and not is_given(options, "csv"):
         require_one_of(options, "good", "points", "reasons")
@@ -67,8 +68,11 @@ def _check_options(options: Namespace) -> None:
 def _scorecard(estimator: Any, card: CardOptions, notes: Notes, options: Namespace) -> Any:
     new_rows: dict[str, Any] = {}
     if options.data is not None:
-        rows = read_new_rows(options.data, estimator, notes, options, options.target)
-        new_rows = {"X": rows.features, "y": rows.target, **rows.offset_argument()}
+        rows = read_new_rows(
+            options.data, estimator, notes, options, options.target, options.weight
+        )
+        new_rows = {"X": rows.features, "y": rows.target, "sample_weight": rows.weights}
+        new_rows |= rows.offset_argument()
     with warnings.catch_warnings():
         # The table was matched by place with a model that has no names, and then given some.
         warnings.filterwarnings("ignore", "X has feature names")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ class Rows:
     """A table's features, and whichever other columns the command reads."""
 
     features: pa.Table
-    target: pa.ChunkedArray | None = None
+    target: Any = None  # a pyarrow.ChunkedArray, if the rows have one
     weights: Floats | None = None
     exposures: Floats | None = None
 
