@@ -12,10 +12,11 @@ from typing import Any
 from gpustump.boosted import BoostedEstimator
 from gpustump.cli.arguments import is_given, require_one_of
 from gpustump.cli.card_options import CardOptions, require_boosted
-from gpustump.cli.output import check_destinations, write_files
+from gpustump.cli.output import check_destinations
 from gpustump.cli.tables.new_rows import read_new_rows
 from gpustump.cli.tables.notes import Notes
 from gpustump.explain.rules import tree_rules
+from gpustump.export.atomic import replacing
 from gpustump.storage import load
 from gpustump.text import printable
 
@@ -44,9 +45,11 @@ def run(options: Namespace) -> None:
         contents[options.plot] = _picture(estimator, options.plot)
     if options.onnx is not None:
         contents[options.onnx] = estimator.to_onnx().SerializeToString()
-    with write_files(contents):
-        if options.out is not None:
-            estimator.save(options.out)
+    if options.out is not None:
+        estimator.save(options.out)
+    for path, content in contents.items():
+        with replacing(path) as file:
+            file.write(content)
     _warn_of_exposure(notes, options)
     print(text)
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from gpustump.cli.extras import pa, pc, pcsv
 from gpustump.cli.tables.notation import NUMBER, matches
-from gpustump.export.atomic import replacing
 
 _LIKE_A_FORMULA = r"^\s*[-+=@]."
 _NEEDS_QUOTES = '[,"\r\n]'
@@ -36,15 +34,6 @@ def check_destinations(paths: Sequence[Path | None], *inputs: Path | None) -> No
         if path.resolve() in seen:
             raise ValueError(f"two options would both write {path}; give each its own file")
         seen.add(path.resolve())
-
-
-@contextmanager
-def write_files(contents: Mapping[Path, bytes]) -> Iterator[None]:
-    """Write drafts, which take the files' places only if all of them and the block succeed."""
-    with ExitStack() as drafts:
-        for path, content in contents.items():
-            drafts.enter_context(replacing(path)).write(content)
-        yield
 
 
 def write_csv_rows(file: BinaryIO, columns: Sequence[pa.Array]) -> None:

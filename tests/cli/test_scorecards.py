@@ -52,7 +52,7 @@ def test_the_commands_in_the_manual_run(cli, root, loans, write):
         "--target outcome",
         f"--target outcome --model additive {QUICK} --refit --increasing credit_score",
         f"--target credit_score --model regression {QUICK} --weight age",
-        f"--target amount --exposure age {QUICK}",
+        f"--target credit_score --exposure age {QUICK}",
     ],
 )
 def test_max_lines_shortens_the_saved_model(cli, loans, options):
@@ -147,7 +147,7 @@ def test_a_gap_in_an_edited_card_writes_nothing(cli, model):
     assert set(Path().iterdir()) == before
 
 
-def test_a_file_that_cannot_be_written_keeps_the_others_from_appearing(cli, model, write):
+def test_no_card_appears_for_a_model_that_could_not_be_saved(cli, model, write):
     cli("explain model.json --csv card.csv")
     write("locked.json", "old").chmod(0o444)
     before = set(Path().iterdir())
