@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from gpustump.atomic import replacing
 from gpustump.boosted import BoostedEstimator
 from gpustump.cli.arguments import is_given, require_one_of
 from gpustump.cli.card_options import CardOptions, require_boosted
@@ -16,7 +17,6 @@ from gpustump.cli.output import check_destinations
 from gpustump.cli.tables.new_rows import read_new_rows
 from gpustump.cli.tables.notes import Notes
 from gpustump.explain.rules import tree_rules
-from gpustump.export.atomic import replacing
 from gpustump.storage import load
 from gpustump.text import printable
 

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 from sklearn.base import is_classifier
 from tqdm import tqdm
 
+from gpustump.atomic import replacing
 from gpustump.cli.arguments import require_one_of
 from gpustump.cli.card_options import CardOptions
 from gpustump.cli.extras import pa, pc
@@ -20,7 +21,6 @@ from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.rows import Rows
 from gpustump.cli.tables.scoring import ScoringTable, open_scoring_table
 from gpustump.cli.terminal import listing
-from gpustump.export.atomic import replacing
 from gpustump.storage import load
 
 
