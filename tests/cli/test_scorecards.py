@@ -52,7 +52,6 @@ def test_the_commands_in_the_manual_run(cli, root, loans, write):
         "--target outcome",
         f"--target outcome --model additive {QUICK} --refit --increasing credit_score",
         f"--target credit_score --model regression {QUICK} --weight age",
-        f"--target credit_score --exposure age {QUICK}",
     ],
 )
 def test_max_lines_shortens_the_saved_model(cli, loans, options):
@@ -61,6 +60,13 @@ def test_max_lines_shortens_the_saved_model(cli, loans, options):
     assert 0 < len(lines) <= 6
     assert f"a scorecard of {len(lines)} lines" in result.line("Backend:")
     assert all(line.count >= 0.15 * base.count or "missing" in line.condition for line in lines)
+
+
+def test_a_short_model_is_refitted_with_the_exposure(cli, write):
+    write("t.csv", ["area,years,claims"] + ["town,1,6", "country,4,8"] * 100)
+    cli(f"fit t.csv --target claims --exposure years --max-lines 2 --out model.json {QUICK}")
+    predicted = numbers(cli("predict model.json t.csv"), "prediction")
+    assert predicted[:2] == pytest.approx([6, 8], rel=0.02)
 
 
 def test_the_scores_are_of_the_short_model(cli, loans):
