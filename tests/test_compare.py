@@ -65,13 +65,14 @@ def test_models_that_differ_only_away_from_the_rows_are_not_identical():
 
 @pytest.mark.parametrize("estimator", BOOSTED, ids=repr)
 def test_a_difference_in_scoring_is_reported(monkeypatch, estimator):
-    right = NumpyBackend._add_steps
+    right = NumpyBackend.predict
 
-    def off_by_one_bit(self, block, columns, steps, slots, out, saw_missing):
-        right(self, block, columns, steps, slots, out, saw_missing)
-        out[0] = np.nextafter(out[0], np.inf)
+    def off_by_one_bit(*arguments):
+        scores = right(*arguments)
+        scores.values[0] = np.nextafter(scores.values[0], np.inf)
+        return scores
 
-    monkeypatch.setattr(NumpyBackend, "_add_steps", off_by_one_bit)
+    monkeypatch.setattr(NumpyBackend, "predict", off_by_one_bit)
     result = compare_backends(X, Y, estimator, **ON_THE_CPU)
     assert not result.identical
     assert "identical: NO" in str(result)
