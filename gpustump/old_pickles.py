@@ -37,12 +37,6 @@ class OldObject:
         raise AttributeError(name)
 
 
-_GONE_CLASSES: dict[str, dict[str, type]] = {
-    "backends.interface": {"Criterion": int},
-    "boosting.splits": {"Cut": OldObject, "SplitSearch": OldObject},
-}
-
-
 class _GoneModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if not name[0].isupper():  # Tools that inspect modules ask for many other names.
@@ -53,8 +47,6 @@ class _GoneModule(ModuleType):
 
 
 def install() -> None:
-    """Register a stand-in for each module that has gone, and for each class of one that stays."""
+    """Register a stand-in for each module that has gone."""
     for name in _GONE:
         sys.modules.setdefault(f"gpustump.{name}", _GoneModule(f"gpustump.{name}"))
-    for name, stand_ins in _GONE_CLASSES.items():
-        vars(import_module(f"gpustump.{name}")).update(stand_ins)

@@ -158,3 +158,6 @@ class Backend(Protocol):
 
     def contribute(self, table: Table, columns: Integers, steps: Steps, n_features: int) -> Scores:
         """What each feature adds to each score, (rows, features, boosters); 0 if it is unused."""
+
+
+Criterion = int  # Pickles of version 1 name this class.

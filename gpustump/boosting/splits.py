@@ -2,6 +2,9 @@
 
 from gpustump.backends.portable import Cells, portable
 from gpustump.backends.rows import Candidate, WeightedRows
+from gpustump.old_pickles import OldObject
+
+Cut = SplitSearch = OldObject  # Pickles of version 1 name these classes.
 
 TOLERANCE = 1e-12
 """Costs this close are tied, the total weight being 1."""

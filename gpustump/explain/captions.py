@@ -30,9 +30,9 @@ class Scale:
         if self.link == "log":
             return ["The prediction is the base times the factors, and times any exposure."]
         label = label if self.good is None else self.good
-        this, other = printable(repr(label)), "the other classes"
+        this, other = _class_name(label), "the other classes"
         if len(self.classes) == 2:
-            other = printable(repr(self.classes[1 - self.classes.index(label)]))
+            other = _class_name(self.classes[1 - self.classes.index(label)])
         is_reversed = self.points is not None and self.points.doubling < 0
         high, low = (other, this) if is_reversed else (this, other)
         return [f"A high score means {high}, and a low one {low}.", self._odds(this)]
@@ -64,3 +64,8 @@ class Scale:
         text += f" {'Anything else' if has_rare else 'What is not listed'} {nothing}."
         special = "A value that has a line of its own is in no range."
         return [text, special] if has_special else [text]
+
+
+def _class_name(label: Any) -> str:
+    """A bare number would read as a score."""
+    return printable(repr(label) if isinstance(label, str) else f"class {label!r}")
