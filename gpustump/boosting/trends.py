@@ -18,7 +18,8 @@ def warn_of_opposite_trends(model: AdditiveModel, directions: Mapping[int, int])
     for feature, direction in directions.items():
         if model.classes is None or model.term_importances()[feature] >= _IDLE_IMPORTANCE:
             continue
-        counts = features.counts[:, features.edges.bins(feature)][:, :-1]
+        in_order = ~features.bins_outside_order(feature)
+        counts = features.counts[:, features.edges.bins(feature)][:, in_order]
         if direction * _trend(counts) < -_CLEAR_TREND:
             warn(
                 f"monotonic_cst says that a rise in column {features.schema.name(feature)!r} "

@@ -83,7 +83,7 @@ def test_the_parameter_is_kept_as_given(estimator, tmp_path):
     assert np.array_equal(clone(again).fit(X, y).contributions(X), model.contributions(X))
 
 
-def test_pandas_times_and_containers():
+def test_pandas_times_and_containers(tmp_path):
     X, y = table()
     X["day"] = X["day"].dt.tz_localize("Europe/Paris")
     bins = {
@@ -92,6 +92,9 @@ def test_pandas_times_and_containers():
         "age": pd.Series([30, 50]),
     }
     model = clone(ESTIMATORS[0]).set_params(bins=bins).fit(X, y)
+    model.save(tmp_path / "model.json")
+    again = clone(gpustump.load(tmp_path / "model.json")).fit(X, y)
+    assert np.array_equal(again.contributions(X), model.contributions(X))
     assert model.bins_["day"] == bins["day"]
 
 

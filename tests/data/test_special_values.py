@@ -106,7 +106,7 @@ def test_adaboost_is_the_same_on_every_backend_and_when_sparse(backend):
     X, y = table(400)
     X[::3, 1] = 0
     model = AdaBoostClassifier(12, special_values={0: [-9, -7], 1: [0]}, backend="numpy").fit(X, y)
-    for form in [X] if backend == "cupy" else [X, sparse.csr_array(X)]:
+    for form in X, sparse.csr_array(X):
         assert fingerprint(clone(model).set_params(backend=backend).fit(form, y)) == fingerprint(
             model
         )
@@ -135,6 +135,16 @@ def test_stages_and_warm_starts_agree_with_whole_fits(algorithm):
     assert max(len(stump.branches) for stump in whole.stumps_) == 4
     with pytest.raises(ValueError, match="warm_start carries on"):
         early.set_params(special_values={0: [-9]}).fit(X, y, weights)
+
+
+def test_a_pair_gives_each_code_cells_of_its_own():
+    X, _ = table()
+    y = np.where(X[:, 0] == -9, -1, X[:, 0] < 5) * (X[:, 1] - 5)
+    model = AdditiveRegressor(interactions=[(0, 1)], special_values={0: [-99, -9]}, n_bags=2)
+    model.set_params(max_rounds=300, backend="numpy").fit(np.where(X == -7, 1, X), y)
+    rows = [[value, 9] for value in (-9, -99, -200, -50, -5, 0)]
+    code, unseen, *ordinary = model.contributions(rows)[:, 2]
+    assert code < unseen == 0 < min(ordinary) == max(ordinary)
 
 
 def test_early_stopping_and_many_classes():

@@ -131,20 +131,27 @@ scan(const Plan* __restrict__ plans, int64* histograms, const int64* __restrict_
         if (direction * rise(left, total - left, scales, smoothing) < 0.0) return infinity();
         return branch_cost(left, scales, criterion) + branch_cost(total - left, scales, criterion);
     };
-    const Sums mine = inside ? sums_at(offset + bin) : Sums{}, missing = sums_at(offset + n_bins - 1);
+    Sums mine = inside ? sums_at(offset + bin) : Sums{};
+    const Sums missing = sums_at(offset + n_bins - 1);
     const bool allows[2] = {inside && allowed[2 * (offset + bin)], inside && allowed[2 * (offset + bin) + 1]};
     const bool is_nominal = nominal[feature];
     double cost[2] = {infinity(), infinity()};
 
-    if (is_nominal) branch_costs[bin] = allows[0] ? branch_cost(mine, scales, criterion) : 0.0;
     Sums total;
-    Sums below = running_sum(is_nominal && allows[0] ? Sums{} : mine, total);
+    Sums below = running_sum(mine, total);
     if (zero_bins) {  // Whatever the bins lack of the total belongs to rows with no entry.
         const Sums absent = sums_at(all_bins) - total;
         total = total + absent;
         if (bin >= zero_bins[feature]) below = below + absent;
-        if (bin == zero_bins[feature])
-            negatives[offset + bin] += absent.negative, positives[offset + bin] += absent.positive;
+        if (bin == zero_bins[feature]) {
+            mine = mine + absent;
+            negatives[offset + bin] = mine.negative, positives[offset + bin] = mine.positive;
+        }
+    }
+    if (is_nominal) {  // `total` becomes that of the categories that share a branch.
+        branch_costs[bin] = allows[0] ? branch_cost(mine, scales, criterion) : 0.0;
+        __syncthreads();  // Every thread has finished with the first running sum.
+        running_sum(allows[0] ? Sums{} : mine, total);
     }
     if (!is_nominal) {
         if (allows[0]) cost[0] = split_cost(below, total);

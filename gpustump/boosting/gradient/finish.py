@@ -87,11 +87,12 @@ class TermBuilder:
 def _runs_of_bins(features: Features, axis: Axis) -> tuple[Axis, Integers]:
     """A pair's axis as its term stores it, and the first bin of each of that axis's groups.
 
-    Neighbouring numbers of one group share a bin. Categories and missing values keep their own.
+    Neighbouring numbers of one group share a bin. Categories, missing and special values do not.
     """
     starts_run = np.ones(len(axis.group_of_bin), bool)
     if axis.feature not in features.schema.categories:
-        starts_run[1:-1] = np.diff(axis.group_of_bin[:-1]) != 0
+        alone = features.bins_outside_order(axis.feature)
+        starts_run[1:] = (np.diff(axis.group_of_bin) != 0) | alone[1:] | alone[:-1]
     n_runs = int(starts_run.sum())
     return Axis(axis.feature, np.cumsum(starts_run) - 1, n_runs, n_runs), np.flatnonzero(starts_run)
 

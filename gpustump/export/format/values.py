@@ -34,10 +34,24 @@ def write_value(value: Any) -> Any:
 
 
 def write_parameter(value: Any) -> Any:
-    """As `write_value`, but another library's container counts as the dict or list it acts as."""
+    """As `write_value`, but another library's container or time counts as what it acts as."""
+    return write_value(_plain(value))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(map(_plain, value))
+    if type(value) is np.ndarray and value.ndim > 1:
+        return list(map(_plain, value))
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        return datetime.datetime.fromisoformat(value.isoformat())  # A named zone has no ISO form.
+    if isinstance(value, datetime.datetime | datetime.timedelta) and hasattr(value, "to_numpy"):
+        return value.to_numpy()
     if type(value) not in _CODECS and isinstance(value, Collection) and not isinstance(value, str):
-        value = dict(value) if isinstance(value, Mapping) else list(value)
-    return write_value(value)
+        return list(map(_plain, value))
+    return value
 
 
 def read_value(stored: Any) -> Any:
