@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 
 from gpustump.base import Classifier
 from gpustump.boosted import BoostedEstimator
-from gpustump.boosting.gradient.fit import Settings, fit_gradient
+from gpustump.boosting.gradient.fit import GradientSettings, fit_gradient
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.pairs import default_pair_count
 from gpustump.boosting.training import Training
@@ -112,12 +112,6 @@ class AdditiveEstimator(BoostedEstimator):
         self._finish_fit(model, training.backend_name)
         return self
 
-    def _loss(self, dataset: Dataset) -> Loss:
-        raise NotImplementedError
-
-    def _class_weight_shift(self, totals: ClassTotals) -> Floats | float:
-        return 0.0
-
     def _binning(self) -> Binning:
         return Binning(
             self.categorical_features,
@@ -130,11 +124,11 @@ class AdditiveEstimator(BoostedEstimator):
 
     def _settings(
         self, dataset: Dataset, loss: Loss, inputs: Inputs, watched: DrawnRows | None
-    ) -> Settings:
+    ) -> GradientSettings:
         schema = dataset.schema
         directions = resolve_directions(self.monotonic_cst, schema, len(dataset.totals.classes))
         pairs = resolve_pairs(self.interactions, schema, directions)
-        return Settings(
+        return GradientSettings(
             loss=loss,
             pairs=default_pair_count(schema.n_features) if pairs is None else pairs,
             n_bags=None if isinstance(self.n_bags, str) else int(self.n_bags),

@@ -1,6 +1,6 @@
 """The methods of every estimator whose model is additive. Each hands over to a function."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -8,9 +8,13 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 
 from gpustump.base import Estimator
-from gpustump.boosting.simplify.fit import bins_of, simplify
+from gpustump.boosting.gradient.losses import Loss
+from gpustump.boosting.simplify.bins import bins_of
+from gpustump.boosting.simplify.fit import SimplifySettings, simplify
 from gpustump.data.arrays import Array, Floats
+from gpustump.data.dataset import Dataset
 from gpustump.data.partition import Inputs
+from gpustump.data.totals import ClassTotals
 from gpustump.explain.contributions import contributions, find_terms
 from gpustump.explain.monitoring import NewRows
 from gpustump.explain.plot.calibration import draw_calibration
@@ -25,13 +29,15 @@ from gpustump.export.sql.query import to_sql
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.editing import warn_of_broken_constraints
 from gpustump.model.link import drop_single_output
-from gpustump.parameters import resolve_directions
+from gpustump.parameters import check_parameters, resolve_directions
 
 
 class BoostedEstimator(Estimator):
     """An estimator whose score is an intercept plus terms. Its target may be classes or numbers."""
 
+    bins: Any
     monotonic_cst: Any
+    _weights_are_repeats: bool
 
     @property
     def terms_(self) -> list[tuple[str | int, ...]]:
@@ -158,9 +164,7 @@ class BoostedEstimator(Estimator):
             changes to `score`, `factor`, `low`, `high` or `categories`, or to which lines it has.
         """
         model = read_scorecard(self._model(), frame)
-        schema = model.features.schema
-        directions = resolve_directions(self.monotonic_cst, schema, len(model.labels))
-        warn_of_broken_constraints(model, directions)
+        warn_of_broken_constraints(model, self._directions(model))
         return self._with_model(model)
 
     def plot(
@@ -259,8 +263,20 @@ class BoostedEstimator(Estimator):
         min_share : float, default=0.01
             The least share of the rows in a line, unless it is for missing or special values.
         """
-        inputs = Inputs(X, y, sample_weight, offset)
-        return self._with_model(simplify(self, inputs, max_lines, min_share))
+        model = self._model()
+        check_parameters({"max_lines": max_lines, "min_share": min_share})
+        check_parameters(self.get_params(deep=False))
+        settings = SimplifySettings(
+            max_lines=int(max_lines),
+            min_share=float(min_share),
+            directions=self._directions(model),
+            bins=self.bins,
+            scorer=self._scorer(),
+            weights_are_repeats=self._weights_are_repeats,
+            loss=self._loss,
+            class_weight_shift=self._class_weight_shift,
+        )
+        return self._with_model(simplify(model, Inputs(X, y, sample_weight, offset), settings))
 
     @property
     def bins_(self) -> dict[Any, Any]:
@@ -277,6 +293,18 @@ class BoostedEstimator(Estimator):
 
     def _model(self) -> AdditiveModel:
         return self._fitted()
+
+    def _directions(self, model: AdditiveModel) -> Mapping[int, int]:
+        features = model.features
+        return resolve_directions(self.monotonic_cst, features.schema, len(features.counts))
+
+    def _loss(self, dataset: Dataset) -> Loss:
+        """What `simplify` refits the scores to. Each estimator has its own."""
+        raise NotImplementedError
+
+    def _class_weight_shift(self, totals: ClassTotals) -> Floats | float:
+        """What `class_weight` adds to the log odds."""
+        return 0.0
 
     def _plot_errors(self, X: Any, y: Any, outputs: list[int]) -> Any:
         raise ValueError(

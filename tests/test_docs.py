@@ -1,9 +1,11 @@
 """The Python examples in the README and the manual run, and print what the pages say."""
 
 import doctest
+import io
 import re
 import shutil
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -15,13 +17,17 @@ OPTIONAL = {
     "pyarrow", "shap", "torch", "xgboost",
 }  # fmt: skip
 BLOCK = re.compile(
-    r"(?P<skip><!-- not run -->\s*?)?^(?P<indent> *)```python\n(?P<code>.*?)^ *```",
+    r"(?P<skip><!-- not run -->\s*?)?^(?P<indent> *)```python\n(?P<code>.*?)^ *```"
+    r"(\n\n```text\n(?P<output>.*?)^```)?",
     re.MULTILINE | re.DOTALL,
 )
 
 
 def run_page(page):
-    """Run a page's blocks in order, in one namespace. Those with `>>>` are doctests."""
+    """Run a page's blocks in order, in one namespace. Those with `>>>` are doctests.
+
+    A block of text that follows a block of code must be what the code prints.
+    """
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "page"}
     for block in BLOCK.finditer(text):
         if block["skip"]:
@@ -29,7 +35,9 @@ def run_page(page):
         code = re.sub(f"(?m)^{block['indent']}", "", block["code"])
         line = text.count("\n", 0, block.start("code"))
         if ">>>" not in code:
-            exec(compile("\n" * line + code, page, "exec"), namespace)
+            with redirect_stdout(io.StringIO()) as printed:
+                exec(compile("\n" * line + code, page, "exec"), namespace)
+            assert block["output"] in (None, printed.getvalue()), f"{page.name}:{line}"
             continue
         test = doctest.DocTestParser().get_doctest(code, {}, page.name, str(page), line)
         test.globs = namespace

@@ -1,7 +1,7 @@
 """Portable functions: plain scalar code, which the interpreter runs and Numba can also compile.
 
-Such a function uses only numbers, named tuples, `Cells` and other portable functions, and it
-allocates nothing. Cells are indexed as `cells[i][j]`. They are nested lists for the interpreter,
+Such a function uses only numbers, named tuples, `Numbers` and other portable functions, and it
+allocates nothing. Numbers are indexed as `cells[i][j]`. They are nested lists for the interpreter,
 which reads those fastest, and an array for Numba. Importing this module does not import Numba.
 """
 
@@ -10,8 +10,8 @@ from typing import Any, TypeAlias, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-Cells: TypeAlias = Any
-"""Nested lists or an array, as `WeightedRows.cells` makes them."""
+Numbers: TypeAlias = Any
+"""Nested lists or an array, as `WeightedRows.to_numbers` makes them."""
 
 PORTABLE_FUNCTIONS: list[Callable[..., Any]] = []
 
@@ -22,7 +22,7 @@ def portable(function: Function) -> Function:
     return function
 
 
-def commonest(values: Cells, counts: Cells, length: int) -> float:
+def commonest(values: Numbers, counts: Numbers, length: int) -> float:
     """The value with the highest total count, or the first such, among the first `length`.
 
     Portable functions may call this: numba/rows.py has a form of it that needs no dict.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpustump.backends.branching import Branchings
 from gpustump.backends.interface import Scanner, StumpCriterion, Weights
-from gpustump.backends.portable import Cells
+from gpustump.backends.portable import Numbers
 from gpustump.data.arrays import Integers
 
 Result = TypeVar("Result")
@@ -36,9 +36,9 @@ class WeightedRows:
         self.weights, self.scanner, self.branchings = weights, scanner, branchings
         self.first_histograms = first_histograms
         # A stored weight times scales[booster][label] is a true weight.
-        self.scales = self.cells(np.zeros((len(first_histograms), 2)))
+        self.scales = self.to_numbers(np.zeros((len(first_histograms), 2)))
 
-    def cells(self, array: NDArray[Any]) -> Cells:
+    def to_numbers(self, array: NDArray[Any]) -> Numbers:
         """A copy of the array that portable functions can read and write."""
         return array.tolist()
 
@@ -59,7 +59,7 @@ class WeightedRows:
         costs = self._costs[booster]
         return costs.item(costs.argmin())
 
-    def first_within(self, booster: int, limit: float, sums: Cells, sizes: Cells) -> Candidate:
+    def first_within(self, booster: int, limit: float, sums: Numbers, sizes: Numbers) -> Candidate:
         """The lowest-numbered candidate that costs no more than `limit`.
 
         Writes its stored weights to sums[label][branch], and its first ones to `sizes`.
@@ -76,7 +76,7 @@ class WeightedRows:
         sizes[0][:n_branches], sizes[1][:n_branches] = branching.sums(first_histogram)
         return Candidate(feature, number, n_branches, costs.item(place))
 
-    def reweight(self, booster: int, split: Candidate, factors: Cells) -> None:
+    def reweight(self, booster: int, split: Candidate, factors: Numbers) -> None:
         """Multiply each row's stored weight by factors[label][branch]."""
         by_branch = np.array((factors[0][: split.n_branches], factors[1][: split.n_branches]))
         branch_of_bin = self.branchings.of(split.feature, split.number).branch_of_bin

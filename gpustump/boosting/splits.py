@@ -1,6 +1,6 @@
 """Choosing a split from the costs that a backend has measured. Ties are settled only here."""
 
-from gpustump.backends.portable import Cells, portable
+from gpustump.backends.portable import Numbers, portable
 from gpustump.backends.rows import Candidate, WeightedRows
 from gpustump.old_pickles import OldObject
 
@@ -11,7 +11,7 @@ TOLERANCE = 1e-12
 
 
 @portable
-def best_split(rows: WeightedRows, booster: int, sums: Cells, sizes: Cells) -> Candidate:
+def best_split(rows: WeightedRows, booster: int, sums: Numbers, sizes: Numbers) -> Candidate:
     """Among costs within `TOLERANCE` of the lowest, the lowest feature's lowest threshold.
 
     Writes `sums` and `sizes` as `first_within` does. If no split is allowed, the cost is infinite.

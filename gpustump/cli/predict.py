@@ -15,7 +15,7 @@ from gpustump.cli.arguments import require_one_of
 from gpustump.cli.card_options import CardOptions
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.output import check_destination, write_csv_rows
-from gpustump.cli.tables.cells import Cells
+from gpustump.cli.tables.cells import FileColumn
 from gpustump.cli.tables.names import numbered_names
 from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.rows import Rows
@@ -108,7 +108,7 @@ def _write_predictions(
         write_csv_rows(file, header)
 
 
-def _as_written(cells: Cells) -> pa.Array:
+def _as_written(cells: FileColumn) -> pa.Array:
     """Text stays as it is written, so that an ID keeps its leading zeros and all its digits."""
     if cells.is_text:
         return pc.utf8_trim_whitespace(cells.values).cast(pa.large_string())

@@ -5,7 +5,7 @@ import datetime
 import pytest
 
 from gpustump.cli.tables import files
-from gpustump.cli.tables.cells import Cells
+from gpustump.cli.tables.cells import FileColumn
 from gpustump.cli.tables.dates import DateReader
 from gpustump.cli.tables.notation import Notation
 
@@ -88,7 +88,7 @@ def test_a_model_fitted_with_years_first_takes_no_year_for_a_day(cli, write):
 def test_a_time_has_a_zone_only_if_its_cell_does(cell, expected):
     pa = pytest.importorskip("pyarrow")
     pytest.importorskip("duckdb")
-    cells = Cells("at", pa.array(["2024-01-01", cell]))
+    cells = FileColumn("at", pa.array(["2024-01-01", cell]))
     instants = DateReader(None).read(cells, Notation(None, None, False))
     assert instants[1].as_py().isoformat() == expected
 

@@ -12,7 +12,7 @@ from gpustump.backends.numba import crew
 from gpustump.backends.numba.compiler import run_compiled
 from gpustump.backends.numba.rows import CompiledRows, describe, register_portable_functions
 from gpustump.backends.numba.scan import make_search
-from gpustump.backends.portable import Cells
+from gpustump.backends.portable import Numbers
 from gpustump.backends.rows import Result, WeightedRows
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Floats, Integers
@@ -103,7 +103,7 @@ class NumbaRows(WeightedRows):
             np.empty(2 * MAX_BINS),
         )
 
-    def cells(self, array: NDArray[Any]) -> Cells:
+    def to_numbers(self, array: NDArray[Any]) -> Numbers:
         return array.copy()
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:

@@ -41,18 +41,18 @@ class Boosters:
     ) -> None:
         n_boosters, most_branches = len(first.units), branchings.most_branches
         self._rows = rows = open_rows(first.weights, branchings, rule.criterion, first.histograms)
-        rows.scales[:] = rows.cells(first.scales())
+        rows.scales[:] = rows.to_numbers(first.scales())
         self._n_rounds = n_rounds
         self._n_played = 0
         self._largest_batch = min(n_rounds, 1 + _BATCH_BRANCHES // (n_boosters * most_branches))
         self._batch_size = 1  # until it is known how long a round takes
 
         self.stumps: list[list[Stump]] = [[] for _ in range(n_boosters)]
-        self.endings = rows.cells(np.full(n_boosters, NOT_ENDED, np.int64))
+        self.endings = rows.to_numbers(np.full(n_boosters, NOT_ENDED, np.int64))
         self._state = State(
             rule=rule,
             endings=self.endings,
-            first_rounds=rows.cells(np.zeros(n_boosters, np.int64)),
+            first_rounds=rows.to_numbers(np.zeros(n_boosters, np.int64)),
             branches=Branches.empty(rows, most_branches),
             monotone=MonotoneSteps.start(rows),
             record=Record.empty(rows, self._largest_batch * n_boosters, most_branches),

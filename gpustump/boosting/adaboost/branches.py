@@ -4,29 +4,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpustump.backends.portable import Cells, portable
+from gpustump.backends.portable import Numbers, portable
 from gpustump.backends.rows import WeightedRows
 
 
 class Branches(NamedTuple):
     """Room for the branches of one stump, which every round overwrites."""
 
-    sums: Cells  # [label][branch]: the stored weight
-    sizes: Cells  # [label][branch]: the stored weight before the first round
-    weights: Cells  # [label][branch]: the true weight, which sums to 1
-    outputs: Cells  # [branch]
-    factors: Cells  # [label][branch]: what the stored weights are to be multiplied by
+    sums: Numbers  # [label][branch]: the stored weight
+    sizes: Numbers  # [label][branch]: the stored weight before the first round
+    weights: Numbers  # [label][branch]: the true weight, which sums to 1
+    outputs: Numbers  # [branch]
+    factors: Numbers  # [label][branch]: what the stored weights are to be multiplied by
 
     @classmethod
     def empty(cls, rows: WeightedRows, most_branches: int) -> "Branches":
         """Room for a stump with up to this many branches."""
         integers, floats = np.zeros((2, most_branches), np.int64), np.zeros((2, most_branches))
         return cls(
-            sums=rows.cells(integers),
-            sizes=rows.cells(integers),
-            weights=rows.cells(floats),
-            outputs=rows.cells(floats[0]),
-            factors=rows.cells(floats),
+            sums=rows.to_numbers(integers),
+            sizes=rows.to_numbers(integers),
+            weights=rows.to_numbers(floats),
+            outputs=rows.to_numbers(floats[0]),
+            factors=rows.to_numbers(floats),
         )
 
 
@@ -42,7 +42,7 @@ def label_totals(branches: Branches, n_branches: int) -> tuple[int, int]:
 
 
 @portable
-def normalise(branches: Branches, n_branches: int, scales: Cells) -> None:
+def normalise(branches: Branches, n_branches: int, scales: Numbers) -> None:
     """Rescale so that the true weights sum to 1, and write them.
 
     The previous round only estimated the total, since it could not know how rows would round.

@@ -6,7 +6,7 @@ that most of a label's rows need can go into the scale, leaving those rows a fac
 
 import math
 
-from gpustump.backends.portable import Cells, commonest, portable
+from gpustump.backends.portable import Numbers, commonest, portable
 from gpustump.boosting.adaboost.branches import Branches
 
 # Each label's stored total stays in this range: far above the rounding of single rows to
@@ -25,7 +25,7 @@ def unit_for(total: float) -> float:
 
 
 @portable
-def plan_update(branches: Branches, n_branches: int, weight: float, scales: Cells) -> bool:
+def plan_update(branches: Branches, n_branches: int, weight: float, scales: Numbers) -> bool:
     """Write a stump's factors, and the scales that will then make the true weights sum to 1.
 
     Returns False, and leaves the scales alone, if the stump would raise the exponential loss.

@@ -7,7 +7,7 @@ backend. Python sees their stumps a batch at a time, in boosters.py.
 from typing import NamedTuple
 
 from gpustump.backends.branching import WHOLE
-from gpustump.backends.portable import Cells, portable
+from gpustump.backends.portable import Numbers, portable
 from gpustump.backends.rows import Candidate, WeightedRows
 from gpustump.boosting.adaboost.branches import Branches, label_totals, normalise
 from gpustump.boosting.adaboost.factors import plan_update
@@ -35,8 +35,8 @@ class State(NamedTuple):
     """All that the rounds read and write, apart from the rows."""
 
     rule: Rule
-    endings: Cells  # by booster
-    first_rounds: Cells  # by booster: how many rounds a warm start has already played
+    endings: Numbers  # by booster
+    first_rounds: Numbers  # by booster: how many rounds a warm start has already played
     branches: Branches
     monotone: MonotoneSteps
     record: Record
@@ -107,7 +107,7 @@ def _reweight(
 
 @portable
 def plan_reweighting(
-    state: State, booster: int, split: Candidate, weight: float, error: float, scales: Cells
+    state: State, booster: int, split: Candidate, weight: float, error: float, scales: Numbers
 ) -> bool:
     """Write the stump's factors. Returns False, with the booster ended, if it cannot go on."""
     if state.endings[booster] != NOT_ENDED:
@@ -130,7 +130,7 @@ def is_kept(ending: int, round: int) -> bool:
 
 
 @portable
-def _have_all_ended(endings: Cells) -> bool:
+def _have_all_ended(endings: Numbers) -> bool:
     for ending in endings:  # noqa: SIM110 (Numba compiles no generators)
         if ending == NOT_ENDED:
             return False

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpustump.backends.branching import WHOLE
-from gpustump.backends.portable import Cells, portable
+from gpustump.backends.portable import Numbers, portable
 from gpustump.backends.rows import Candidate, WeightedRows
 from gpustump.data.arrays import Integers
 from gpustump.model.term import Term
@@ -33,8 +33,8 @@ def threshold_directions(directions: Mapping[int, int], offsets: Integers) -> In
 class MonotoneSteps(NamedTuple):
     """By bin, for the threshold above it. Both are empty if no feature is constrained."""
 
-    directions: Cells
-    steps: Cells  # how far the stumps so far move the score the allowed way
+    directions: Numbers
+    steps: Numbers  # how far the stumps so far move the score the allowed way
 
     @classmethod
     def start(cls, rows: WeightedRows) -> "MonotoneSteps":
@@ -42,11 +42,13 @@ class MonotoneSteps(NamedTuple):
         directions = rows.branchings.candidates.directions
         if directions is None:
             directions = np.zeros(0, np.int64)
-        return cls(rows.cells(directions), rows.cells(np.zeros(len(directions))))
+        return cls(rows.to_numbers(directions), rows.to_numbers(np.zeros(len(directions))))
 
 
 @portable
-def limit_weight(monotone: MonotoneSteps, split: Candidate, weight: float, outputs: Cells) -> float:
+def limit_weight(
+    monotone: MonotoneSteps, split: Candidate, weight: float, outputs: Numbers
+) -> float:
     """A stump's weight, made lighter if the stump would otherwise reverse a step."""
     rise = _rise(monotone, split, weight, outputs)
     if rise == 0:
@@ -57,7 +59,7 @@ def limit_weight(monotone: MonotoneSteps, split: Candidate, weight: float, outpu
 
 @portable
 def add_step(
-    monotone: MonotoneSteps, rows: WeightedRows, split: Candidate, weight: float, outputs: Cells
+    monotone: MonotoneSteps, rows: WeightedRows, split: Candidate, weight: float, outputs: Numbers
 ) -> None:
     """Count a stump, and tell the rows whether its threshold may now go either way."""
     rise = _rise(monotone, split, weight, outputs)
@@ -72,7 +74,7 @@ def add_step(
 
 
 @portable
-def _rise(monotone: MonotoneSteps, split: Candidate, weight: float, outputs: Cells) -> float:
+def _rise(monotone: MonotoneSteps, split: Candidate, weight: float, outputs: Numbers) -> float:
     """How far a stump moves the score the allowed way. It is 0 where there is no constraint."""
     if len(monotone.directions) == 0 or split.number == WHOLE:
         return 0.0

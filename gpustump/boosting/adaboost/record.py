@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpustump.backends.branching import WHOLE, Branchings
-from gpustump.backends.portable import Cells, portable
+from gpustump.backends.portable import Numbers, portable
 from gpustump.backends.rows import Candidate, WeightedRows
 from gpustump.boosting.adaboost.branches import Branches
 from gpustump.model.history import Stump
@@ -16,16 +16,16 @@ class Record(NamedTuple):
     """The stumps of one batch, in the order that they were made."""
 
     # By stump.
-    boosters: Cells
-    features: Cells
-    numbers: Cells  # of the candidate
-    weights: Cells
-    errors: Cells
-    starts: Cells  # where its branches start; one more says where the last stump's end
+    boosters: Numbers
+    features: Numbers
+    numbers: Numbers  # of the candidate
+    weights: Numbers
+    errors: Numbers
+    starts: Numbers  # where its branches start; one more says where the last stump's end
     # By branch, one stump after another.
-    negatives: Cells
-    positives: Cells
-    outputs: Cells
+    negatives: Numbers
+    positives: Numbers
+    outputs: Numbers
 
     @classmethod
     def empty(cls, rows: WeightedRows, n_stumps: int, most_branches: int) -> "Record":
@@ -33,15 +33,15 @@ class Record(NamedTuple):
         integers, floats = np.zeros(n_stumps + 1, np.int64), np.zeros(n_stumps)
         by_branch = np.zeros(n_stumps * most_branches)
         return cls(
-            boosters=rows.cells(integers),
-            features=rows.cells(integers),
-            numbers=rows.cells(integers),
-            weights=rows.cells(floats),
-            errors=rows.cells(floats),
-            starts=rows.cells(integers),
-            negatives=rows.cells(by_branch),
-            positives=rows.cells(by_branch),
-            outputs=rows.cells(by_branch),
+            boosters=rows.to_numbers(integers),
+            features=rows.to_numbers(integers),
+            numbers=rows.to_numbers(integers),
+            weights=rows.to_numbers(floats),
+            errors=rows.to_numbers(floats),
+            starts=rows.to_numbers(integers),
+            negatives=rows.to_numbers(by_branch),
+            positives=rows.to_numbers(by_branch),
+            outputs=rows.to_numbers(by_branch),
         )
 
 
@@ -89,6 +89,6 @@ def read_stumps(
         yield booster, Stump(feature, branch_of_bin, class_weights, outputs[own], weight, error)
 
 
-def _first(cells: Cells, count: int) -> tuple[Any, ...]:
+def _first(cells: Numbers, count: int) -> tuple[Any, ...]:
     """The first cells, as Python's own numbers."""
     return tuple(cells[:count] if isinstance(cells, list) else cells[:count].tolist())

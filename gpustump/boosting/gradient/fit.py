@@ -36,7 +36,7 @@ _LARGEST_LOG_STEP = 0.5  # The parabola stands in for a loss on a log scale only
 
 
 @dataclass(frozen=True, eq=False)
-class Settings:
+class GradientSettings:
     """The estimator's parameters, checked, and resolved against the table."""
 
     loss: Loss
@@ -53,7 +53,7 @@ class Settings:
     verbose: bool
 
 
-def fit_gradient(training: Training, settings: Settings) -> AdditiveModel:
+def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveModel:
     """Boost stumps on a table whose bins are known."""
     dataset, loss = training.dataset, settings.loss
     n_outputs = len(dataset.totals.scored_classes)
@@ -107,7 +107,7 @@ def _bag_count(given: int | None, n_rows: int, n_outputs: int) -> int:
     return n_bags
 
 
-def _pace(rows: TrainingRows, dataset: Dataset, settings: Settings) -> Pace:
+def _pace(rows: TrainingRows, dataset: Dataset, settings: GradientSettings) -> Pace:
     rows.refresh()
     mean_hessian = float(rows.dispersions()[1].mean()) / dataset.totals.n_rows
     largest_step = np.inf if settings.loss.family == Family.SQUARED else _LARGEST_LOG_STEP

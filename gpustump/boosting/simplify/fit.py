@@ -1,7 +1,7 @@
 """A short model from a fitted one: choose its lines, and fit their scores again."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,25 +9,22 @@ import numpy as np
 from gpustump.backends.gradient import Family
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.scaling import Scaling, find_scaling
-from gpustump.boosting.simplify.bins import bins_of
 from gpustump.boosting.simplify.candidates import strongest_terms
 from gpustump.boosting.simplify.lines import Guide, Rules, choose_lines
 from gpustump.boosting.simplify.merging import TINY
 from gpustump.boosting.simplify.refit import Fitted, refit
-from gpustump.boosting.simplify.rows import Columns, Rows, class_indicators
+from gpustump.boosting.simplify.rows import EncodedColumns, RefitRows, class_indicators
 from gpustump.boosting.simplify.terms import Counter, make_features, make_terms
 from gpustump.boosting.training import open_shards
-from gpustump.data.arrays import is_dask, to_host
+from gpustump.data.arrays import Floats, is_dask, to_host
 from gpustump.data.dataset import Dataset
 from gpustump.data.own_bins import lists_by_feature, read_cuts
 from gpustump.data.partition import Inputs, Partition
+from gpustump.data.totals import ClassTotals
 from gpustump.data.warning import warn
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.scoring import Scorer
 from gpustump.model.term import Term
-from gpustump.parameters import check_parameters, resolve_directions
-
-__all__ = ["bins_of", "simplify"]
 
 _SAMPLE_ROWS = 2**13
 _MOST_REPEATS = 1e9  # of an average row; more would change nothing, and their squares overflow
@@ -36,22 +33,33 @@ _DOUBT = 0.25  # how far off the rough scores may be, as a share of their usual 
 _LEAST_PENALTY = 1e-8  # as a share of all the rows' hessian; terms overlap in their means
 
 
-def simplify(estimator: Any, inputs: Inputs, max_lines: int, min_share: float) -> AdditiveModel:
-    """The estimator's model in at most `max_lines` lines, refitted on these rows."""
-    model: AdditiveModel = estimator._model()
-    check_parameters({"max_lines": max_lines, "min_share": min_share})
-    check_parameters(estimator.get_params(deep=False))
+@dataclass(frozen=True, eq=False)
+class SimplifySettings:
+    """How short the card is to be, and how the estimator reads and fits rows."""
+
+    max_lines: int
+    min_share: float
+    directions: Mapping[int, int]
+    bins: Any  # the estimator's parameter
+    scorer: Scorer
+    weights_are_repeats: bool
+    loss: Callable[[Dataset], Loss]
+    class_weight_shift: Callable[[ClassTotals], Floats | float]
+
+
+def simplify(model: AdditiveModel, inputs: Inputs, settings: SimplifySettings) -> AdditiveModel:
+    """The model in at most `max_lines` lines, refitted on these rows."""
     if is_dask(inputs.X):
         raise TypeError("simplify needs X in memory; call compute() on it, or on a sample of it")
-    terms, scorer = strongest_terms(model, int(max_lines)), estimator._scorer()
+    terms, scorer = strongest_terms(model, settings.max_lines), settings.scorer
 
-    with open_shards(inputs, estimator.n_jobs) as shards:
+    with open_shards(inputs, scorer.n_jobs) as shards:
         assert shards.local is not None
         [partition] = shards.local.partitions
         dataset = Dataset(shards, has_classes=model.classes is not None)
         columns = _read_columns(model, scorer, partition, terms)
-        _read_target(model, dataset, estimator._weights_are_repeats)
-        loss = estimator._loss(dataset)
+        _read_target(model, dataset, settings.weights_are_repeats)
+        loss = settings.loss(dataset)
         if partition.values is not None:
             loss.check_target(partition.values, "y")
         scaling = _find_scaling(dataset, loss)
@@ -60,26 +68,26 @@ def simplify(estimator: Any, inputs: Inputs, max_lines: int, min_share: float) -
 
     unit = scaling.score_unit / model.link.scale
     guide = _guide(model, scorer, rows, unit)
-    rules = _rules(estimator, model, int(max_lines), float(min_share))
+    rules = _rules(model, settings)
     card = choose_lines(model, terms, rows, guide, rules)
     card, intercept = refit(card, rows, rules.directions, _penalty(card, guide))
 
     new_terms, shift = make_terms(card, counter, unit)
     features = make_features(model.features.schema, new_terms, counter)
     intercept = scaling.model_intercept / model.link.scale + intercept * unit + shift
-    intercept += estimator._class_weight_shift(dataset.totals) / model.link.scale
+    intercept += settings.class_weight_shift(dataset.totals) / model.link.scale
     short = AdditiveModel(features, model.classes, new_terms, intercept, model.link)
     return short.without_unused_labels()
 
 
 def _read_columns(
     model: AdditiveModel, scorer: Scorer, partition: Partition, terms: Sequence[Term]
-) -> Columns:
+) -> EncodedColumns:
     """The model's columns. Rows with a category that no line could hold are left out."""
     schema, used = model.features.schema, model.used_features
     quiet = scorer if scorer.handle_unknown == "error" else replace(scorer, handle_unknown="ignore")
     table, places = quiet.read(schema, partition.inputs.X, used)
-    columns = Columns(table, dict(zip(used.tolist(), places.tolist(), strict=True)), None)
+    columns = EncodedColumns(table, dict(zip(used.tolist(), places.tolist(), strict=True)), None)
     for feature in sorted({f for term in terms for f in term.features} & schema.categories.keys()):
         unseen = np.flatnonzero(columns[feature] == schema.categories[feature].n_bins)
         if len(unseen) == 0:
@@ -118,36 +126,35 @@ def _find_scaling(dataset: Dataset, loss: Loss) -> Scaling:
     return Scaling(log_shares - np.log1p(-np.exp(log_shares)))  # each class against the rest
 
 
-def _counter(partition: Partition, columns: Columns) -> Counter:
+def _counter(partition: Partition, columns: EncodedColumns) -> Counter:
     own, n_rows = partition.in_training, partition.n_training_rows
     weights = np.ones(n_rows) if partition.weights is None else own(partition.weights)
     labels = partition.labels
     return Counter(columns, weights, own(labels.codes), len(labels.classes), own(partition.values))
 
 
-def _rows(counter: Counter, offset: Any, loss: Loss, scaling: Scaling) -> Rows:
+def _rows(counter: Counter, offset: Any, loss: Loss, scaling: Scaling) -> RefitRows:
     if counter.values is None:
         targets = class_indicators(counter.codes, counter.n_classes)
     else:
         targets = scaling.targets(counter.values, counter.codes, offset)[None]
     first_scores = scaling.first_scores(len(counter.weights), offset)
     weights = counter.weights / max(1.0, float(counter.weights.mean()) / _MOST_REPEATS)
-    return Rows(counter.columns, loss, targets, weights, first_scores)
+    return RefitRows(counter.columns, loss, targets, weights, first_scores)
 
 
-def _rules(estimator: Any, model: AdditiveModel, max_lines: int, min_share: float) -> Rules:
+def _rules(model: AdditiveModel, settings: SimplifySettings) -> Rules:
     schema = model.features.schema
-    directions = resolve_directions(estimator.monotonic_cst, schema, len(model.features.counts))
-    own_bins = lists_by_feature(estimator.bins, schema.names, schema.n_features, "bins")
+    own_bins = lists_by_feature(settings.bins, schema.names, schema.n_features, "bins")
     own_cuts = {
         feature: read_cuts(schema, feature, items)
         for feature, items in own_bins.items()
         if feature not in schema.categories
     }
-    return Rules(max_lines, min_share, directions, own_cuts)
+    return Rules(settings.max_lines, settings.min_share, settings.directions, own_cuts)
 
 
-def _guide(model: AdditiveModel, scorer: Scorer, rows: Rows, unit: float) -> Guide:
+def _guide(model: AdditiveModel, scorer: Scorer, rows: RefitRows, unit: float) -> Guide:
     """Score a sample. The model's own intercept is no use, as it may include class weights."""
     places, sample = rows.sample(_SAMPLE_ROWS)
     sample = replace(sample, columns=sample.columns.on_host())

@@ -10,11 +10,11 @@ from scipy.special import chdtrc
 
 from gpustump.boosting.simplify.candidates import finest_divisions, scores_by_line
 from gpustump.boosting.simplify.divisions import Division, cells_of, shape_of, sum_by_cell
-from gpustump.boosting.simplify.merging import TINY, Limits, gains_of
+from gpustump.boosting.simplify.merging import TINY, RunLimits, gains_of
 from gpustump.boosting.simplify.refit import Fitted
 from gpustump.boosting.simplify.rounding import Rounder
-from gpustump.boosting.simplify.rows import Rows
-from gpustump.boosting.simplify.search import Draft, Search
+from gpustump.boosting.simplify.rows import RefitRows
+from gpustump.boosting.simplify.search import Draft, LineSearch
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.quantiles import quantile_cuts
 from gpustump.model.additive import AdditiveModel
@@ -47,7 +47,7 @@ class Guide:
     """A sample of the rows, and what the model makes of it, on the scale that is fitted."""
 
     places: Integers  # of the sample among all rows
-    sample: Rows
+    sample: RefitRows
     scores: Floats  # (outputs, rows), without the first scores
     hessians: Floats
     noise: float  # the gain that chance gives a line
@@ -55,10 +55,10 @@ class Guide:
 
 
 def choose_lines(
-    model: AdditiveModel, terms: Sequence[Term], rows: Rows, guide: Guide, rules: Rules
+    model: AdditiveModel, terms: Sequence[Term], rows: RefitRows, guide: Guide, rules: Rules
 ) -> list[Fitted]:
     """The card that these terms of the model come down to, with rough scores."""
-    search = Search(_drafts(model, terms, rows, guide, rules), guide.scores, guide.hessians)
+    search = LineSearch(_drafts(model, terms, rows, guide, rules), guide.scores, guide.hessians)
     total = float(rows.weights.sum())
     # Sums of weights are rounded, and a line must be large enough however it is added up.
     min_size = total * max(rules.min_share, TINY) * (1 + TINY)
@@ -66,7 +66,7 @@ def choose_lines(
         min_size = max(total * rules.min_share, 1)
     noise = max(guide.noise, _LEAST_SHARE_OF_GAIN * search.whole_gain, TINY)
     fees = _LOWEST_PRICE * noise, _TERM_FEE * noise, _TURN_FEE * noise, _CATEGORY_FEE * noise
-    limits = Limits(rules.max_lines, min_size, *fees)
+    limits = RunLimits(rules.max_lines, min_size, *fees)
     chosen = search.run(limits)
     if search.n_spare(limits) > 0 and _weak_columns_matter(search, guide):
         search.restart()
@@ -91,7 +91,7 @@ def choose_lines(
     return card
 
 
-def _weak_columns_matter(search: Search, guide: Guide) -> bool:
+def _weak_columns_matter(search: LineSearch, guide: Guide) -> bool:
     """Whether the columns that the card lacks together explain more of y than chance would.
 
     This is a score test. It takes their quartiles, since the model chose its own cuts to suit y.
@@ -116,7 +116,7 @@ def _weak_columns_matter(search: Search, guide: Guide) -> bool:
 
 
 def _drafts(
-    model: AdditiveModel, terms: Sequence[Term], rows: Rows, guide: Guide, rules: Rules
+    model: AdditiveModel, terms: Sequence[Term], rows: RefitRows, guide: Guide, rules: Rules
 ) -> list[Draft]:
     finest = finest_divisions(model, terms, rules.own_cuts)
     lines = {f: own.lines_of(rows.columns[f]).astype(np.uint16) for f, own in finest.items()}
@@ -135,7 +135,7 @@ def _drafts(
 
 
 def _roughly_fitted(
-    divisions: Sequence[Division], sample: Rows, gradients: Floats, hessians: Floats
+    divisions: Sequence[Division], sample: RefitRows, gradients: Floats, hessians: Floats
 ) -> Fitted:
     cells, n_cells = sample.cells(divisions), math.prod(shape_of(divisions))
     sums = sum_by_cell(cells, gradients, n_cells)

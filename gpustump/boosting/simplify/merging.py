@@ -27,7 +27,7 @@ class Sums(NamedTuple):
     sizes: Floats  # (lines...), the weight of all rows, which the other two may only sample
 
 
-class Limits(NamedTuple):
+class RunLimits(NamedTuple):
     """What is worth trying."""
 
     max_lines: int
@@ -46,7 +46,7 @@ class Merging(NamedTuple):
     groups: tuple[Integers, ...]  # for each axis, the group of each ordinary line
 
 
-class Runs(NamedTuple):
+class MergedLines(NamedTuple):
     """Lines that are merged with their neighbours."""
 
     gain: float
@@ -65,7 +65,9 @@ def order_by_likeness(profiles: Floats) -> Integers:
     return leaves_list(linkage(profiles, "ward"))
 
 
-def merge_single(sums: Sums, division: Division, direction: int, limits: Limits) -> list[Merging]:
+def merge_single(
+    sums: Sums, division: Division, direction: int, limits: RunLimits
+) -> list[Merging]:
     """For each number of runs, the runs that gain most, by dynamic programming."""
     n = division.n_ordinary
     alone_gain = float(gains_of(sums.gradients[:, n:], sums.hessians[:, n:]).sum())
@@ -105,7 +107,7 @@ def _monotone(sums: Sums, direction: int) -> Sums:
     return sums._replace(gradients=sums.hessians * scores.x)
 
 
-def _runs_with_few_turns(sums: Sums, most_runs: int, limits: Limits) -> list[Runs]:
+def _runs_with_few_turns(sums: Sums, most_runs: int, limits: RunLimits) -> list[MergedLines]:
     """`_best_runs` less the fees for their turns, or runs with no turn where those do better."""
     best, turns_at_all = [], False
     for gain, starts in _best_runs(sums, most_runs, limits):
@@ -113,7 +115,7 @@ def _runs_with_few_turns(sums: Sums, most_runs: int, limits: Limits) -> list[Run
         rises = np.diff(gradients / (hessians + TINY)) > 0
         n_turns = np.count_nonzero(rises[1:] != rises[:-1])
         turns_at_all |= bool(n_turns)
-        best.append(Runs(gain - n_turns * limits.turn_fee, starts))
+        best.append(MergedLines(gain - n_turns * limits.turn_fee, starts))
     if turns_at_all:
         trends = _monotone(sums, 1), _monotone(sums, -1)
         trend = max(trends, key=lambda own: gains_of(own.gradients, own.hessians).sum())
@@ -122,7 +124,7 @@ def _runs_with_few_turns(sums: Sums, most_runs: int, limits: Limits) -> list[Run
     return best
 
 
-def _best_runs(sums: Sums, most_runs: int, limits: Limits) -> Iterator[Runs]:
+def _best_runs(sums: Sums, most_runs: int, limits: RunLimits) -> Iterator[MergedLines]:
     """The highest gain of one run, of two, and so on, and where those runs start."""
     gradients, hessians, sizes = map(_sums_of_runs, sums)
     gains = np.where(sizes >= limits.min_size, gains_of(gradients, np.abs(hessians)), -np.inf)
@@ -137,7 +139,7 @@ def _best_runs(sums: Sums, most_runs: int, limits: Limits) -> Iterator[Runs]:
         starts = [len(gains) - 1]
         for by_stop in reversed(last_starts):
             starts.append(int(by_stop[starts[-1]]))
-        yield Runs(float(best[-1]), [0, *starts[:0:-1]])
+        yield MergedLines(float(best[-1]), [0, *starts[:0:-1]])
 
         # A peak gains nothing from one more run and much from two, so look a little further.
         profit = best[-1] - n_runs * limits.price
@@ -169,7 +171,7 @@ def _groups(order: Integers, starts: Sequence[int]) -> Integers:
 
 
 def merge_pair(
-    sums: Sums, divisions: Sequence[Division], orders: Sequence[Integers], limits: Limits
+    sums: Sums, divisions: Sequence[Division], orders: Sequence[Integers], limits: RunLimits
 ) -> list[Merging]:
     """Grids that grow from the best cross of four cells, one cut at a time.
 

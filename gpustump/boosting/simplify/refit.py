@@ -9,7 +9,7 @@ import numpy as np
 
 from gpustump.boosting.simplify.divisions import Division, shape_of, sum_by_cell
 from gpustump.boosting.simplify.merging import TINY
-from gpustump.boosting.simplify.rows import Rows
+from gpustump.boosting.simplify.rows import RefitRows
 from gpustump.data.arrays import Floats, Integers, starts_of
 
 _MOST_STEPS = 50
@@ -26,7 +26,7 @@ class Fitted(NamedTuple):
 
 
 def refit(
-    terms: Sequence[Fitted], rows: Rows, directions: Mapping[int, int], penalty: float
+    terms: Sequence[Fitted], rows: RefitRows, directions: Mapping[int, int], penalty: float
 ) -> tuple[list[Fitted], Floats]:
     """Better scores than the terms', and the intercept. Lines that break a constraint are merged.
 
@@ -61,7 +61,7 @@ def _without_step(term: Fitted, line: int | None) -> Fitted:
 class _Newton:
     """The values to find are (outputs, lines of all terms), with the intercept as a last line."""
 
-    def __init__(self, terms: Sequence[Fitted], rows: Rows, penalty: float) -> None:
+    def __init__(self, terms: Sequence[Fitted], rows: RefitRows, penalty: float) -> None:
         self._terms, self._rows = terms, rows
         self._cells = [rows.cells(term.divisions) for term in terms] + [np.zeros(len(rows), int)]
         self._lengths = [math.prod(shape_of(term.divisions)) for term in terms] + [1]

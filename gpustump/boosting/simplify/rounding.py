@@ -7,9 +7,9 @@ from itertools import chain
 import numpy as np
 
 from gpustump.boosting.simplify.divisions import Division, ordinary_cells, shape_of, sum_by_cell
-from gpustump.boosting.simplify.merging import Limits, gains_of
+from gpustump.boosting.simplify.merging import RunLimits, gains_of
 from gpustump.boosting.simplify.round_numbers import round_values_near
-from gpustump.boosting.simplify.rows import Rows
+from gpustump.boosting.simplify.rows import RefitRows
 from gpustump.data.arrays import Floats
 from gpustump.data.columns import Unit
 from gpustump.data.vocabulary import to_float32
@@ -25,10 +25,10 @@ class Rounder:
     def __init__(
         self,
         divisions: Sequence[Division],
-        rows: Rows,
-        sample: Rows,
+        rows: RefitRows,
+        sample: RefitRows,
         derivatives: tuple[Floats, Floats],
-        limits: Limits,
+        limits: RunLimits,
     ) -> None:
         """`derivatives` are the sample's, of what the other terms leave."""
         self.divisions = list(divisions)

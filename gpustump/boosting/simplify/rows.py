@@ -19,7 +19,7 @@ from gpustump.data.table import ColumnTable, SparseTable, Table
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class EncodedColumns:
     """Some rows of an encoded table. A column is read only when it is asked for."""
 
     table: Table
@@ -30,28 +30,28 @@ class Columns:
         rows = slice(0, self.table.n_rows) if self.rows is None else self.rows
         return self.table.columns(np.array([self.places[feature]]), rows)[0]
 
-    def take(self, places: Integers) -> "Columns":
+    def take(self, places: Integers) -> "EncodedColumns":
         """The rows at these places."""
         return replace(self, rows=places if self.rows is None else self.rows[places])
 
-    def on_host(self) -> "Columns":
+    def on_host(self) -> "EncodedColumns":
         """The same rows as a table of their own, which is quick to read again and again."""
         rows = np.arange(self.table.n_rows) if self.rows is None else self.rows
         if isinstance(self.table, SparseTable):
-            return Columns(self.table.excerpt(rows), self.places, None)
+            return EncodedColumns(self.table.excerpt(rows), self.places, None)
         columns = self.table.columns(np.array(list(self.places.values()), np.int64), rows)
         places = {feature: place for place, feature in enumerate(self.places)}
-        return Columns(ColumnTable(columns, len(rows)), places, None)
+        return EncodedColumns(ColumnTable(columns, len(rows)), places, None)
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class RefitRows:
     """Targets and scores are on the scale that gradient boosting fits. Scores are (outputs, rows).
 
     With several outputs, the logistic loss sets each class against the rest, as AdaBoost does.
     """
 
-    columns: Columns
+    columns: EncodedColumns
     loss: Loss
     targets: Floats  # (outputs, rows): y, or 1 where a row is of the output's class
     weights: Floats
@@ -60,14 +60,14 @@ class Rows:
     def __len__(self) -> int:
         return len(self.weights)
 
-    def take(self, places: Integers) -> "Rows":
+    def take(self, places: Integers) -> "RefitRows":
         """The rows at these places."""
         targets, first_scores = self.targets[:, places], self.first_scores[:, places]
-        return Rows(
+        return RefitRows(
             self.columns.take(places), self.loss, targets, self.weights[places], first_scores
         )
 
-    def sample(self, size: int) -> tuple[Integers, "Rows"]:
+    def sample(self, size: int) -> tuple[Integers, "RefitRows"]:
         """The places of at most this many rows, and those rows, weighted to stand for all."""
         total = float(self.weights.sum())
         tickets = Tickets(self.weights, ticket_price(len(self), total, size))

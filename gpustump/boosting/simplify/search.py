@@ -13,8 +13,8 @@ import numpy as np
 from gpustump.boosting.simplify.divisions import Division, cells_of, shape_of, sum_by_cell
 from gpustump.boosting.simplify.merging import (
     TINY,
-    Limits,
     Merging,
+    RunLimits,
     Sums,
     merge_pair,
     merge_single,
@@ -57,12 +57,12 @@ class Draft:
         """What its lines cost, as a multiple of the price."""
         return _PAIR_SURCHARGE if len(self.divisions) == 2 else 1.0
 
-    def fee(self, limits: Limits) -> float:
+    def fee(self, limits: RunLimits) -> float:
         """The gain that the term must bring, beyond the price of its lines."""
         n_categories = sum(own.n_ordinary for own in self.divisions if not own.is_ordered)
         return limits.term_fee + n_categories * limits.category_fee
 
-    def mergings(self, gradients: Floats, hessians: Floats, limits: Limits) -> list[Merging]:
+    def mergings(self, gradients: Floats, hessians: Floats, limits: RunLimits) -> list[Merging]:
         """The ways to merge that are worth a look, given (outputs, cells) sums."""
         # A trace of the model's scores tells where a category belongs that the sample lacks.
         gradients, hessians = gradients + _TRACE * self._model_scores, hessians + _TRACE
@@ -93,7 +93,7 @@ def _order(scores: Floats, axis: int, division: Division) -> Integers:
     return order_by_likeness(by_line.reshape(len(by_line), -1))
 
 
-class Search:
+class LineSearch:
     """Fits drafts to `wanted`, the (outputs, rows) scores of the sample, weighted by `hessians`."""
 
     def __init__(self, drafts: Sequence[Draft], wanted: Floats, hessians: Floats) -> None:
@@ -116,7 +116,7 @@ class Search:
         for draft, scores in zip(self.drafts, self._first_scores, strict=True):
             draft.merging, draft.scores = None, scores
 
-    def run(self, limits: Limits) -> list[Draft]:
+    def run(self, limits: RunLimits) -> list[Draft]:
         """The drafts that make the card. `limits.price` is the lowest price."""
         price, drafts = limits.price, list(self.drafts)
         while True:
@@ -135,7 +135,7 @@ class Search:
                     self._buy(draft, limits._replace(max_lines=draft.n_lines))
         return [draft for draft in self.drafts if draft.merging is not None]
 
-    def _buy(self, draft: Draft, limits: Limits) -> None:
+    def _buy(self, draft: Draft, limits: RunLimits) -> None:
         """Give a draft the lines that gain most beyond their price."""
 
         def profit(merging: Merging) -> float:
@@ -148,7 +148,7 @@ class Search:
         best = max(mergings, key=profit, default=None)
         self._take(draft, best if best is not None and profit(best) > 0 else None, gradients)
 
-    def _spend_spare_lines(self, limits: Limits) -> None:
+    def _spend_spare_lines(self, limits: RunLimits) -> None:
         """The last rise of the price may have left lines over. Give each where it gains most."""
         if self.n_spare(limits) == 0:
             return
@@ -170,11 +170,11 @@ class Search:
                     offers[draft] = self._offers(draft, limits)
                     break
 
-    def n_spare(self, limits: Limits) -> int:
+    def n_spare(self, limits: RunLimits) -> int:
         """The lines that no draft takes."""
         return limits.max_lines - sum(draft.n_lines for draft in self.drafts)
 
-    def _offers(self, draft: Draft, limits: Limits) -> list[tuple[float, Merging]]:
+    def _offers(self, draft: Draft, limits: RunLimits) -> list[tuple[float, Merging]]:
         """The longer mergings that the spare lines allow, after their gain for each added line."""
         limits = limits._replace(max_lines=draft.n_lines + self.n_spare(limits))
         gradients, hessians = self._sum_gradients(draft), self._cell_hessians[draft]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpustump.boosting.simplify.divisions import bins_of_values, cells_of, shape_of, sum_by_cell
 from gpustump.boosting.simplify.refit import Fitted
-from gpustump.boosting.simplify.rows import Columns
+from gpustump.boosting.simplify.rows import EncodedColumns
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import MAX_BINS, Edges
 from gpustump.data.labels import scored_classes
@@ -23,7 +23,7 @@ from gpustump.model.term import Term
 class Counter:
     """Counts the rows, as the user gave them, by bin."""
 
-    columns: Columns
+    columns: EncodedColumns
     weights: Floats
     codes: NDArray[Any]  # of the classes; a target of numbers has one
     n_classes: int

@@ -56,7 +56,7 @@ def plain_label(label: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Cells:
+class FileColumn:
     """A column, or a stretch of one, as the file has it. Only text needs converting."""
 
     name: str

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables import notation as written
-from gpustump.cli.tables.cells import Cells
+from gpustump.cli.tables.cells import FileColumn
 from gpustump.cli.tables.database import evaluate
 from gpustump.cli.tables.notation import Notation, matches
 from gpustump.cli.tables.years import REAL_YEARS, choose_first_year
@@ -32,7 +32,7 @@ class DateReader:
         self.zoned = zoned  # Whether times have a zone. If None, the first time settles it.
         self._others = "the times above it" if zoned is None else "the times in training"
 
-    def read(self, cells: Cells, notation: Notation, remedy: str = "") -> pa.Array:
+    def read(self, cells: FileColumn, notation: Notation, remedy: str = "") -> pa.Array:
         """The cells as timestamps."""
         if not cells.is_text:
             if pa.types.is_timestamp(cells.values.type):
@@ -63,7 +63,7 @@ class DateReader:
         zone = "UTC" if self.zoned else None
         return instants.cast(pa.timestamp("us", zone)).take(encoded.indices)
 
-    def _check_zones(self, cells: Cells, has_time: pa.Array, has_zone: pa.Array) -> None:
+    def _check_zones(self, cells: FileColumn, has_time: pa.Array, has_zone: pa.Array) -> None:
         """A time with no zone may be hours away from the same time with one."""
         if not pc.any(has_time).as_py():
             return
@@ -76,7 +76,7 @@ class DateReader:
         cells.refuse(differs, problem, "give every time its offset, or none")
 
 
-def short_years(cells: Cells, notation: Notation) -> list[int]:
+def short_years(cells: FileColumn, notation: Notation) -> list[int]:
     """The distinct two-digit years in a column."""
     if not cells.is_text:
         return []
@@ -86,13 +86,13 @@ def short_years(cells: Cells, notation: Notation) -> list[int]:
     return years.unique().cast(pa.int64()).to_pylist()
 
 
-def first_year_of(cells: Cells, notation: Notation, given: int | None) -> int | None:
+def first_year_of(cells: FileColumn, notation: Notation, given: int | None) -> int | None:
     """Where a training column's two-digit years start. None if it has none, or that is unclear."""
     years = short_years(cells, notation)
     return (given or choose_first_year(years)) if years else None
 
 
-def refuse_other_centuries(cells: Cells, dates: pa.Array, first_year: int) -> None:
+def refuse_other_centuries(cells: FileColumn, dates: pa.Array, first_year: int) -> None:
     """A full year outside the hundred that were chosen for two-digit ones may show them wrong."""
     if not pa.types.is_temporal(dates.type):
         return

@@ -6,7 +6,7 @@ import warnings
 from dataclasses import dataclass
 
 from gpustump.cli.extras import pa
-from gpustump.cli.tables.cells import CellError, Cells, plain_label
+from gpustump.cli.tables.cells import CellError, FileColumn, plain_label
 from gpustump.cli.tables.dates import DateReader, first_year_of, refuse_other_centuries
 from gpustump.cli.tables.identifiers import counts_rows, looks_like_an_id
 from gpustump.cli.tables.kinds import Kind, are_codes
@@ -39,7 +39,7 @@ class FeatureReader:
     first_year: int | None
     verbatim: bool  # Labels that Parquet stores are kept so, for Python and SQL to find again.
 
-    def read(self, position: int, cells: Cells, kind: Kind) -> Feature:
+    def read(self, position: int, cells: FileColumn, kind: Kind) -> Feature:
         """Convert a column, or raise a `CellError`."""
         if position in self.roles.levels:
             return self._ordered(cells, kind, self.roles.levels[position])
@@ -75,7 +75,7 @@ class FeatureReader:
             )
         return None
 
-    def _labels(self, cells: Cells) -> pa.Array:
+    def _labels(self, cells: FileColumn) -> pa.Array:
         labels = cells.labels(str if self.verbatim else plain_label)
         if alike := find_lookalikes(labels):
             warnings.warn(
@@ -84,7 +84,7 @@ class FeatureReader:
             )
         return labels
 
-    def _ordered(self, cells: Cells, kind: Kind, levels: list[str]) -> Feature:
+    def _ordered(self, cells: FileColumn, kind: Kind, levels: list[str]) -> Feature:
         def label(cell: str) -> str | None:
             if self.verbatim:
                 return cell
@@ -96,7 +96,7 @@ class FeatureReader:
             labels = cells.labels(label)
         return Feature(put_in_order(cells, labels, levels), "ordered")
 
-    def _dates(self, cells: Cells) -> Feature:
+    def _dates(self, cells: FileColumn) -> Feature:
         first_year = first_year_of(cells, self.notation, self.first_year)
         reader = DateReader(first_year)
         dates = reader.read(cells, self.notation, _REMEDY)

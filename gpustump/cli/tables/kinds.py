@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables import notation as written
-from gpustump.cli.tables.cells import Cells
+from gpustump.cli.tables.cells import FileColumn
 from gpustump.cli.tables.notation import count, matches
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "duration", "text", "code", "ordered"]
@@ -24,7 +24,7 @@ _FEWEST_IDENTIFIERS = 3
 _SHARE_OF_IDENTIFIERS = 0.05
 
 
-def infer_kind(cells: Cells) -> Kind:
+def infer_kind(cells: FileColumn) -> Kind:
     """The kind of most cells. Converting then names any other, so no typo makes numbers text."""
     if not cells.is_text:
         if pa.types.is_boolean(cells.values.type):
@@ -57,7 +57,7 @@ def infer_kind(cells: Cells) -> Kind:
     return "number" if _is_measurement(distinct) else "text"
 
 
-def are_codes(cells: Cells) -> bool:
+def are_codes(cells: FileColumn) -> bool:
     """Whether a column of mostly numbers is labels, rather than numbers with stray cells."""
     if not cells.is_text:
         return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 
 from gpustump.cli.extras import pa, pc
-from gpustump.cli.tables.cells import CellError, Cells, plain_label
+from gpustump.cli.tables.cells import CellError, FileColumn, plain_label
 from gpustump.data.columns import Label
 from gpustump.data.vocabulary import Vocabulary, is_blank, number_in
 
@@ -27,7 +27,7 @@ def find_lookalikes(labels: pa.Array) -> list[str]:
     return []
 
 
-def put_in_order(cells: Cells, labels: pa.Array, levels: list[str]) -> pa.Array:
+def put_in_order(cells: FileColumn, labels: pa.Array, levels: list[str]) -> pa.Array:
     """The cells' labels as ordered categories. A level that occurs keeps the file's spelling."""
     are_text = pa.types.is_large_string(labels.dictionary.type)
     spellings: list[Label] = list(levels) if are_text else _as_numbers(cells.name, levels)

@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 
 from gpustump.cli.estimators import loss_of
 from gpustump.cli.extras import pa
-from gpustump.cli.tables.cells import Cells
+from gpustump.cli.tables.cells import FileColumn
 from gpustump.cli.tables.notation import Notation
 from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.rows import Rows
@@ -55,7 +55,7 @@ def _with_target(batch: Batch, estimator: Any, notes: Notes) -> Rows:
     return rows
 
 
-def _read_target(cells: Cells, notation: Notation, estimator: Any, notes: Notes) -> pa.Array:
+def _read_target(cells: FileColumn, notation: Notation, estimator: Any, notes: Notes) -> pa.Array:
     if is_classifier(estimator):
         return read_known_classes(cells, notation, estimator.classes_)
     return read_numbers(cells, notation, notes.units.get(cells.name, ""), loss_of(estimator))

@@ -7,7 +7,7 @@ from collections import Counter
 
 from gpustump.cli.extras import pa
 from gpustump.cli.tables import notation as written
-from gpustump.cli.tables.cells import Cells, plain_label
+from gpustump.cli.tables.cells import FileColumn, plain_label
 from gpustump.cli.tables.files import TableFile
 from gpustump.cli.tables.kinds import Kind, infer_kind
 from gpustump.cli.terminal import listing
@@ -66,7 +66,7 @@ class Roles:
         self.directions = dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
         self.meant_as_numbers = {*self._numeric, *self.directions, *self.special_codes}
 
-    def kind(self, position: int, cells: Cells) -> Kind:
+    def kind(self, position: int, cells: FileColumn) -> Kind:
         """The kind that a column is read as. An ordered one is first read as any categories."""
         if position in self._numeric or position in (self.weight, self.exposure):
             return "number"
@@ -141,7 +141,7 @@ class Roles:
             raise ValueError(f"{listing(both)} cannot be both {option} and {other}")
 
 
-def _are_plain_numbers(cells: Cells) -> bool:
+def _are_plain_numbers(cells: FileColumn) -> bool:
     """Whether every cell is a short plain number, which is then the same label as 1 or as 1.0."""
     if not cells.is_text:
         return True

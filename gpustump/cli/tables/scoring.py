@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from gpustump.cli.extras import pa
-from gpustump.cli.tables.cells import Cells, collecting_cell_errors
+from gpustump.cli.tables.cells import FileColumn, collecting_cell_errors
 from gpustump.cli.tables.dates import DateReader, refuse_other_centuries
 from gpustump.cli.tables.files import TableFile, open_table
 from gpustump.cli.tables.labels import label_or_missing
@@ -33,8 +33,8 @@ class Batch:
     """Some rows of a file."""
 
     rows: Rows  # their features, and their exposures if the model has such a column
-    kept: list[Cells]
-    others: dict[str, Cells]  # by role, such as "target"
+    kept: list[FileColumn]
+    others: dict[str, FileColumn]  # by role, such as "target"
     notation: Notation
 
 
@@ -98,9 +98,9 @@ class ScoringTable:
         start = 0
         for batch in self._file.batches(positions):
             values = dict(zip(positions, batch.columns, strict=True))
-            columns = {p: Cells(header.names[p], values[p], start) for p in positions}
+            columns = {p: FileColumn(header.names[p], values[p], start) for p in positions}
             features = {
-                feature: Cells(self._names[feature], values[position], start)
+                feature: FileColumn(self._names[feature], values[position], start)
                 for feature, position in zip(fetched, feature_positions, strict=True)
             }
             others = {role: columns[position] for role, position in self._others.items()}
@@ -116,7 +116,9 @@ class ScoringTable:
             return list(range(len(self._names)))
         return self._used or [0]  # One column at least, to count the rows by.
 
-    def _convert(self, features: dict[int, Cells], exposure: Cells | None, n_rows: int) -> Rows:
+    def _convert(
+        self, features: dict[int, FileColumn], exposure: FileColumn | None, n_rows: int
+    ) -> Rows:
         values = [pa.nulls(n_rows, pa.float64())] * len(self._names)
         exposures = None
         with collecting_cell_errors() as attempt:
@@ -187,7 +189,9 @@ class ScoringTable:
             f"{len(self._names)}, because {reason}; give just those, in order"
         )
 
-    def _settle_notation(self, features: dict[int, Cells], others: dict[str, Cells]) -> None:
+    def _settle_notation(
+        self, features: dict[int, FileColumn], others: dict[str, FileColumn]
+    ) -> None:
         def samples(chosen: list[int], unit: str) -> Iterator[pa.Array]:
             for feature in chosen:
                 is_measured = features[feature].is_text and feature not in self._texts
@@ -203,7 +207,7 @@ class ScoringTable:
             .settled_by(samples(unused, "number"), samples(unused, "date"))
         )
 
-    def _read(self, feature: int, cells: Cells) -> pa.Array:
+    def _read(self, feature: int, cells: FileColumn) -> pa.Array:
         if feature in self._texts:
             known = self._schema.categories[feature].vocabulary
             return cells.labels(partial(label_or_missing, known=known))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.cli.extras import pa, pc
-from gpustump.cli.tables.cells import CellError, Cells, plain_label
+from gpustump.cli.tables.cells import CellError, FileColumn, plain_label
 from gpustump.cli.tables.kinds import Kind, are_codes
 from gpustump.cli.tables.labels import find_lookalikes, label_or_missing
 from gpustump.cli.tables.notation import Notation
@@ -40,7 +40,7 @@ class Target:
 
 
 def read_target(
-    cells: Cells, kind: Kind, notation: Notation, rule: TargetRule, as_written: bool
+    cells: FileColumn, kind: Kind, notation: Notation, rule: TargetRule, as_written: bool
 ) -> Target:
     """Read classes or numbers. `as_written` makes a class of every distinct text."""
     unit = cells.usual_unit() if kind == "number" else ""
@@ -62,7 +62,7 @@ def read_target(
     return Target(classes, True)
 
 
-def read_numbers(cells: Cells, notation: Notation, unit: str, loss: Loss) -> pa.Array:
+def read_numbers(cells: FileColumn, notation: Notation, unit: str, loss: Loss) -> pa.Array:
     """A target of numbers, all of which the loss has a meaning for."""
     numbers = _read_floats(cells, notation, unit, ", as a regression predicts a number")
     numbers = pc.if_else(pc.is_nan(numbers), None, numbers)
@@ -75,7 +75,7 @@ def read_numbers(cells: Cells, notation: Notation, unit: str, loss: Loss) -> pa.
     return numbers
 
 
-def read_known_classes(cells: Cells, notation: Notation, classes: NDArray[Any]) -> pa.Array:
+def read_known_classes(cells: FileColumn, notation: Notation, classes: NDArray[Any]) -> pa.Array:
     """A target whose cells are all missing, or classes that a model was fitted on."""
     if classes.dtype.kind in "biuf":
         vocabulary = Vocabulary(classes.tolist())
@@ -93,7 +93,7 @@ def read_known_classes(cells: Cells, notation: Notation, classes: NDArray[Any]) 
     return pa.array(classes).take(places)
 
 
-def read_weights(cells: Cells, notation: Notation) -> Floats:
+def read_weights(cells: FileColumn, notation: Notation) -> Floats:
     """How much each row counts."""
     weights = _read_floats(cells, notation, cells.usual_unit())
     usable = pc.and_(pc.is_finite(weights), pc.greater_equal(weights, 0)).fill_null(False)
@@ -101,7 +101,7 @@ def read_weights(cells: Cells, notation: Notation) -> Floats:
     return weights.to_numpy()
 
 
-def read_exposures(cells: Cells, notation: Notation, unit: str) -> Floats:
+def read_exposures(cells: FileColumn, notation: Notation, unit: str) -> Floats:
     """What each row's prediction is in proportion to."""
     exposures = _read_floats(cells, notation, unit)
     usable = pc.and_(pc.is_finite(exposures), pc.greater(exposures, 0)).fill_null(False)
@@ -109,13 +109,13 @@ def read_exposures(cells: Cells, notation: Notation, unit: str) -> Floats:
     return exposures.to_numpy()
 
 
-def _read_floats(cells: Cells, notation: Notation, unit: str, remedy: str = "") -> pa.Array:
+def _read_floats(cells: FileColumn, notation: Notation, unit: str, remedy: str = "") -> pa.Array:
     if pa.types.is_temporal(cells.values.type):
         cells.refuse(cells.values.is_valid(), "which is not a number", f"correct it{remedy}")
     return cells.numbers(notation, remedy, unit).cast(pa.float64(), safe=False)
 
 
-def _read_classes(cells: Cells, kind: Kind, notation: Notation, as_written: bool) -> pa.Array:
+def _read_classes(cells: FileColumn, kind: Kind, notation: Notation, as_written: bool) -> pa.Array:
     if as_written:
         return cells.labels(lambda label: tidy(label) or None)
     if kind == "boolean":

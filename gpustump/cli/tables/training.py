@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpustump.cli.extras import pa
-from gpustump.cli.tables.cells import Cells, collecting_cell_errors
+from gpustump.cli.tables.cells import FileColumn, collecting_cell_errors
 from gpustump.cli.tables.features import Feature, FeatureReader
 from gpustump.cli.tables.files import TableFile, open_table
 from gpustump.cli.tables.kinds import Kind
@@ -108,14 +108,18 @@ def read_training(options: Namespace, rule: TargetRule) -> TrainingTable:
     )
 
 
-def _read_columns(file: TableFile, positions: list[int], options: Namespace) -> dict[int, Cells]:
+def _read_columns(
+    file: TableFile, positions: list[int], options: Namespace
+) -> dict[int, FileColumn]:
     if not (columns := file.columns(positions)):
         raise ValueError(f"{options.table} has no data rows")
     names = file.header.names
-    return {p: Cells(names[p], column) for p, column in zip(positions, columns, strict=True)}
+    return {p: FileColumn(names[p], column) for p, column in zip(positions, columns, strict=True)}
 
 
-def _samples(columns: dict[int, Cells], kinds: dict[int, Kind], kind: Kind) -> Iterator[pa.Array]:
+def _samples(
+    columns: dict[int, FileColumn], kinds: dict[int, Kind], kind: Kind
+) -> Iterator[pa.Array]:
     for position, cells in columns.items():
         if cells.is_text and kinds[position] == kind:
             yield cells.sample
