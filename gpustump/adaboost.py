@@ -32,6 +32,7 @@ from gpustump.data.partition import Inputs
 from gpustump.data.totals import ClassTotals
 from gpustump.explain.plot.errors import draw_errors
 from gpustump.explain.splits import Split, describe_history
+from gpustump.model.additive import AdditiveModel
 from gpustump.model.link import drop_single_output, likeliest
 from gpustump.parameters import (
     check_parameters,
@@ -189,7 +190,11 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
             training.shards.tell(check_weight_count)
             n_boosters = len(training.dataset.totals.scored_classes)
             training.open_backends(self.backend, self.n_estimators * n_boosters)
-            training.learn_bins(self._binning(), name)
+            earlier = self._earlier_model()
+            if earlier is not None and earlier.features.schema.has_old_bins:
+                training.use_bins(earlier.features, name)  # Today's rules would choose others.
+            else:
+                training.learn_bins(self._binning(), name)
 
             watched = None if held_out is None else held_out()
             if given:
@@ -202,6 +207,9 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
             model = replace(model, terms=terms)
         self._finish_fit(model, training.backend_name)
         return self
+
+    def _earlier_model(self) -> AdditiveModel | None:
+        return vars(self).get("model_") if self.warm_start else None
 
     def _random_state(self) -> np.random.RandomState:
         random = check_random_state(self.random_state or 0)
@@ -227,7 +235,7 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
         )
 
     def _settings(self, dataset: Dataset, watched: ClassSample | None) -> Settings:
-        earlier = vars(self).get("model_") if self.warm_start else None
+        earlier = self._earlier_model()
         if earlier is not None and self.n_estimators_ > self.n_estimators:
             raise ValueError(
                 f"n_estimators={self.n_estimators} is below the {self.n_estimators_} rounds "

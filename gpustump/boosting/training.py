@@ -12,6 +12,7 @@ from gpustump.data.arrays import is_dask
 from gpustump.data.categories import Binning
 from gpustump.data.dataset import Dataset
 from gpustump.data.partition import Inputs
+from gpustump.model.features import Features
 
 
 @contextmanager
@@ -78,6 +79,11 @@ class Training:
         """Decide what each column is, convert the rows to numbers, and choose the bin edges."""
         self.dataset.encode(self.dataset.learn_schema(binning), estimator)
         self.dataset.learn_edges(binning, self.backend.threads.map)
+
+    def use_bins(self, features: Features, estimator: str) -> None:
+        """Convert the rows to numbers, with an earlier model's columns and bin edges."""
+        self.dataset.encode(features.schema, estimator)
+        self.dataset.edges = features.edges
 
     @contextmanager
     def open_validation(self, inputs: Inputs, estimator: str) -> Iterator[Dataset]:

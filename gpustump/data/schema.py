@@ -46,6 +46,7 @@ class Schema:
     naive_times: frozenset[int] = frozenset()  # the dates that had no time zone
     text_dates: frozenset[int] = frozenset()  # the dates that were written as text
     special: Mapping[int, tuple[float, ...]] | None = None  # the columns that have special values
+    has_old_bins: bool = False  # chosen by version 1's rules; loading such a model sets this
 
     @classmethod
     def of(

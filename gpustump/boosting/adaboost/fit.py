@@ -80,7 +80,8 @@ def fit_adaboost(training: Training, settings: Settings) -> AdditiveModel:
     history = History(stumps, shift / scale)
     link = Link("sigmoid", scale)
     model = replace(model, intercept=intercept + history.shift, link=link, history=history)
-    return model.without_unused_labels()
+    # Old bins cannot be learnt again, so the next warm start needs all their labels.
+    return model if features.schema.has_old_bins else model.without_unused_labels()
 
 
 def _branchings_and_rule(features: Features, settings: Settings) -> tuple[Branchings, Rule]:

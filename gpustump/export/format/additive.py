@@ -1,6 +1,7 @@
 """The stored form of an additive model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -59,6 +60,7 @@ def from_version_1(
     classes: NDArray[Any] | None, features: Features, history: History, scale: float
 ) -> AdditiveModel:
     """Version 1 stored only the stumps, so add them up."""
+    features = replace(features, schema=replace(features.schema, has_old_bins=True))
     terms, intercept = add_up(features, history.stumps)
     link = Link("sigmoid", scale)
     return AdditiveModel(features, classes, terms, intercept + history.shift, link, history)

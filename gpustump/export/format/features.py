@@ -46,6 +46,7 @@ def write_features(features: Features) -> dict[str, Any]:
         **{key: sorted(getattr(schema, key)) for key in _DATE_KEYS},
         "special_values": [[f, list(codes)] for f, codes in sorted((schema.special or {}).items())],
         "categories": [_write_categories(*item) for item in sorted(schema.categories.items())],
+        "has_old_bins": schema.has_old_bins,
         "n_edges": write_numbers(np.diff(features.edges.starts), BYTE),
         "edges": write_numbers(features.edges.values, FLOAT),
         "counts": write_numbers(features.counts, FLOAT),
@@ -99,7 +100,15 @@ def _read_schema(record: Mapping[str, Any]) -> Schema:
         are_numbers = 0 < len(codes) <= MAX_CODES and all(type(x) is float for x in codes)
         rise = are_numbers and np.isfinite(codes).all() and (np.diff(codes) > 0).all()
         require(rise, "special values are not rising numbers")
-    return Schema(n_features, names, categories, units, **dates, special=special or None)
+    return Schema(
+        n_features,
+        names,
+        categories,
+        units,
+        **dates,
+        special=special or None,
+        has_old_bins=record.get("has_old_bins") is True,
+    )
 
 
 def _write_categories(feature: int, categories: Categories) -> dict[str, Any]:

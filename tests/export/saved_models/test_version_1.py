@@ -8,7 +8,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpustump import AdaBoostClassifier, load
-from tests.export.saved_models.write_v1 import FOLDER, estimators, rows_to_score
+from tests.export.saved_models.write_v1 import (
+    FOLDER,
+    estimators,
+    labels,
+    made_up_table,
+    rows_to_score,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:column")
 
@@ -53,6 +59,22 @@ def test_a_stored_model_gives_its_stored_results(name, suffix, stored, tmp_path)
     else:
         assert_array_equal(model.apply(rows), expected["nodes"])
         assert str(model) == expected["text"]
+
+
+@pytest.mark.parametrize("suffix", OPENERS)
+@pytest.mark.parametrize(
+    "name", ["adaboost-two-classes", "adaboost-real", "adaboost-three-classes"]
+)
+def test_a_stored_model_can_be_warm_started_again_and_again(name, suffix, tmp_path):
+    model = OPENERS[suffix](FOLDER / f"{name}{suffix}").set_params(warm_start=True)
+    first_weights, (X, signal) = model.estimator_weights_, made_up_table()
+    y = labels(signal, len(model.classes_))
+    for n_rounds in (20, 30):
+        model = saved_again(model.set_params(n_estimators=n_rounds).fit(X, y), tmp_path)
+        assert model.n_estimators_ == n_rounds
+        assert_array_equal(model.estimator_weights_[: len(first_weights)], first_weights)
+    with pytest.raises(ValueError, match="these differ"):
+        model.fit(X[1:], y[1:])
 
 
 def test_pickled_splits_rankings_scorecards_and_unfitted_estimators_open():
