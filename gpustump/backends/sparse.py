@@ -85,8 +85,16 @@ class SparseBins:
             bins[entries] = locate(matrix.data[entries].astype(np.float64), features, edges)
 
         threads.map(bin_block, row_slices(matrix.nnz, 1, _BLOCK_ENTRIES))
+        return cls.beside(table, bins, edges, threads, make_weights)
+
+    @classmethod
+    def beside(
+        cls, table: SparseTable, bins: Bytes, edges: Edges, threads: Threads, make_weights: Weigh
+    ) -> "SparseBins":
+        """From the bin of each of the table's stored entries."""
+        matrix = table.matrix
         by_row = sparse.csr_array((bins, matrix.indices[: matrix.nnz], matrix.indptr), matrix.shape)
-        zero_bins = locate(np.zeros(len(edges)), np.arange(len(edges)), edges)
+        zero_bins = locate_entries(np.zeros(len(edges)), np.arange(len(edges)), edges)
         return cls(by_row, zero_bins, edges.offsets, threads, make_weights)
 
     @cached_property

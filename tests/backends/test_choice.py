@@ -36,8 +36,11 @@ def test_a_named_backend_never_falls_back(no_gpu):
         AdaBoostClassifier(backend="cupy").fit(X, Y)
 
 
-def test_a_model_from_a_gpu_scores_without_one(no_gpu):
-    model = AdaBoostClassifier().fit(X, Y).set_params(backend="cupy")
+def test_a_model_from_a_gpu_scores_without_one(cupy, request, monkeypatch):
+    model = AdaBoostClassifier(backend="cupy").fit(X, Y)
+    assert model.backend_ == "cupy"
+    request.getfixturevalue("no_gpu")
+    monkeypatch.delattr("gpustump.backends.cupy.backend.CupyBackend")
     assert model.score(X, Y) == 1
 
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from functools import cache
+from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -40,13 +41,16 @@ extern "C" __global__ void __launch_bounds__(1024) reverse(volatile double* valu
     for (int i = 0; i < 48; ++i) values[i] = held[47 - i];
 }"""
 
-every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES, ids="sm_{}".format)
-
 
 def checked(result: tuple):
     status, *values = result
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, status
     return values[0] if values else None
+
+
+# An old NVRTC does not know the newest architectures.
+SUPPORTED = [own for own in ARCHITECTURES if own <= max(checked(nvrtc.nvrtcGetSupportedArchs()))]
+every_architecture = pytest.mark.parametrize("architecture", SUPPORTED, ids="sm_{}".format)
 
 
 def compile_cubin(code: str, architecture: int) -> bytes:
@@ -99,6 +103,11 @@ def test_compiles_without_compare_and_swap_or_local_memory(source, architecture)
     sass = machine_code(source.code(), architecture)
     assert not COMPARE_AND_SWAP.findall(sass), "an atomic became a compare-and-swap loop"
     assert not LOCAL_MEMORY.findall(sass), "registers spill, or an array is indexed at run time"
+
+
+def test_every_file_of_kernels_is_compiled():
+    names = {file.name for file in files("gpustump.backends.cupy").iterdir()}
+    assert {source.file for source in all_sources()} == {n for n in names if n.endswith(".cu")}
 
 
 def test_a_compile_error_is_seen():

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.cupy.device import kernel, to_device
-from gpustump.backends.cupy.kernels import SCAN, SCORE_GROUPS, locate_source
+from gpustump.backends.cupy.kernels import SCAN, SCORE_GROUPS, locate_source, sort_keys
+from gpustump.backends.cupy.sparse import BYTES_PER_ENTRY, bin_entries
 from gpustump.backends.cupy.upload import for_each_block
 from gpustump.backends.cupy.weights import CupyWeights, Updater
 from gpustump.backends.dense import sum_dense_rows
@@ -84,7 +85,9 @@ class CupyBackend:
 
     def bin(self, table: Table, edges: Edges) -> Bins:
         if isinstance(table, SparseTable):
-            return SparseBins.of(table, edges, self.threads, self._weigh_sparse)
+            self._need(table.matrix.nnz)
+            bins = bin_entries(table, edges)
+            return SparseBins.beside(table, bins, edges, self.threads, self._weigh_sparse)
         if table.n_rows > MOST_ROWS:
             raise ValueError(f"a GPU takes up to {MOST_ROWS:,} rows; use Dask or backend='numba'")
         n_tiles = -(-table.n_features // _TILE_BYTES)
@@ -145,7 +148,8 @@ class CupyBackend:
     def _weigh_sparse(
         self, bins: SparseBins, spans: Sequence[Span], weights: Floats | None, units: Floats
     ) -> CupyWeights:
-        self.need_boosters(9 * bins.by_row.nnz + 8 * sum(bins.by_row.shape), bins.offsets, spans)
+        bin_bytes = BYTES_PER_ENTRY * bins.by_row.nnz + 8 * sum(bins.by_row.shape)
+        self.need_boosters(bin_bytes, bins.offsets, spans)
         updater = Updater.sparse(bins, spans)
         return CupyWeights(updater, bins.offsets, spans, weights, units, self.holders)
 
@@ -157,13 +161,10 @@ class _Locator:
         self, table: Table, columns: Integers, edges: Edges, name: str, group: int
     ) -> None:
         self._kernel = kernel(locate_source(table.dtype.itemsize, group), name)
-        # Read as sign and magnitude, a float's bits sort as the float does.
-        bits = edges.comparable_to(table.dtype).view(f"i{table.dtype.itemsize}")
-        keys = np.where(bits < 0, -(bits & np.iinfo(bits.dtype).max), bits)
         self._features = (
             to_device(columns.astype(np.int64)),
             np.int64(len(columns)),
-            to_device(keys),
+            to_device(sort_keys(edges, table.dtype)),
             to_device(edges.starts),
         )
 
@@ -197,28 +198,28 @@ class CupyBins:
 
     def __init__(self, backend: CupyBackend, by_row: Array, offsets: Integers) -> None:
         self._backend = backend
-        self._by_row = by_row
+        self.by_row = by_row
         self._offsets = offsets
         backend.holders.add(self)
 
     def take(self, rows: Integers) -> "CupyBins":
         # Moving sixteen bytes at a time, as one complex number, is several times quicker.
-        taken = self._by_row.view(np.complex128).take(to_device(rows), axis=0)
+        taken = self.by_row.view(np.complex128).take(to_device(rows), axis=0)
         cupy.cuda.get_current_stream().synchronize()
         return CupyBins(self._backend, taken.view(np.uint8), self._offsets)
 
     def column(self, feature: int) -> Bytes:
-        return self._by_row[:, feature].get()
+        return self.by_row[:, feature].get()
 
     def device_column(self, feature: int) -> Array:
         """Every row's bin of one feature, on the device."""
-        return cupy.ascontiguousarray(self._by_row[:, feature])
+        return cupy.ascontiguousarray(self.by_row[:, feature])
 
     def sum_by_row(self, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-        by_row = self._by_row.get()[:, : len(self._offsets) - 1]
+        by_row = self.by_row.get()[:, : len(self._offsets) - 1]
         return sum_dense_rows(by_row, self._offsets, values)
 
     def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> CupyWeights:
-        self._backend.need_boosters(2 * self._by_row.nbytes, self._offsets, spans)
-        updater = Updater.dense(self._by_row, self._offsets, spans)
+        self._backend.need_boosters(2 * self.by_row.nbytes, self._offsets, spans)
+        updater = Updater.dense(self.by_row, self._offsets, spans)
         return CupyWeights(updater, self._offsets, spans, weights, units, self._backend.holders)

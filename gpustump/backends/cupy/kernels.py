@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 from importlib.resources import files
+from typing import Any
 
-from gpustump.data.edges import MAX_BINS
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.data.edges import MAX_BINS, Edges
 
 OPTIONS = ("--std=c++17", "--fmad=false")  # A fused multiply-add would round unlike the CPU.
 WARP = 32
@@ -47,6 +51,7 @@ UPDATE_SHAPES = (UpdateShape(32, 1024), UpdateShape(16, 1024), UpdateShape(16, 5
 UPDATE_SPARSE = KernelSource("update_sparse.cu")
 GRADIENT = KernelSource("gradient.cu")
 SCAN = KernelSource("scan.cu")
+TREE_ROWS = KernelSource("tree_rows.cu")
 SCORE_GROUPS = (1, 8)
 
 
@@ -64,7 +69,15 @@ def locate_source(value_bytes: int, group: int) -> KernelSource:
     return KernelSource("locate.cu", (("VALUE_BITS", 8 * value_bytes), ("GROUP", group)))
 
 
+def sort_keys(edges: Edges, dtype: np.dtype[Any]) -> NDArray[np.signedinteger[Any]]:
+    """The edges as the integers that locate.cu compares floats of this type with."""
+    # Read as sign and magnitude, a float's bits sort as the float does.
+    bits = edges.comparable_to(dtype).view(f"i{dtype.itemsize}")
+    return np.where(bits < 0, -(bits & np.iinfo(bits.dtype).max), bits)
+
+
 def all_sources() -> list[KernelSource]:
     """Everything that the backend may compile."""
     locate = [locate_source(width, group) for width in (4, 8) for group in SCORE_GROUPS]
-    return [*locate, *(shape.source for shape in UPDATE_SHAPES), UPDATE_SPARSE, SCAN, GRADIENT]
+    update = [shape.source for shape in UPDATE_SHAPES]
+    return [*locate, *update, UPDATE_SPARSE, SCAN, GRADIENT, TREE_ROWS]

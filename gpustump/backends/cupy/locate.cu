@@ -22,17 +22,15 @@ constexpr int WIDTH = 32;  // features per tile
 using Tile = Bits[ROWS][WIDTH + 1];  // The spare column spreads a feature over all banks.
 
 // The number of edges below the value, or the last bin if it is NaN. Edges are sort keys.
-// The first probe leaves a power of two of answers, so that the others need no bounds check.
 __device__ inline int locate(Bits value, const Bits* __restrict__ edges, int n_edges) {
     const Bits magnitude = value & MAGNITUDE;
     const Bits key = value < 0 ? -magnitude : magnitude;
-    const int window = (1 << (32 - __clz(n_edges))) >> 1;
-    const Bits* rest = edges;
-    if (window && edges[window - 1] < key) rest += n_edges + 1 - window;
-#pragma unroll 1
-    for (int step = window >> 1; step > 0; step >>= 1)
-        if (rest[step - 1] < key) rest += step;
-    return magnitude > INFINITE ? n_edges + 1 : int(rest - edges);
+    int below = 0;
+    for (int step = (1 << (32 - __clz(n_edges))) >> 1; step > 0; step >>= 1) {
+        const int next = below + step;
+        if (next <= n_edges && edges[next - 1] < key) below = next;
+    }
+    return magnitude > INFINITE ? n_edges + 1 : below;
 }
 
 // Copies this block's rows of `width` columns into the tile, reading along the shorter stride.
@@ -85,6 +83,17 @@ bin_rows(const Bits* __restrict__ table, int64 n_rows, int64 row_stride, int64 c
         out[0] = {words[0], words[1], words[2], words[3]};
         out[1] = {words[4], words[5], words[6], words[7]};
     }
+}
+
+// Writes the bin of each stored entry of a sparse table. A thread takes one entry.
+extern "C" __global__ void __launch_bounds__(ROWS)
+bin_entries(const Bits* __restrict__ values, const int* __restrict__ features, int64 n_entries,
+            const Bits* __restrict__ edges, const int64* __restrict__ starts,
+            byte* __restrict__ bins) {
+    const int64 entry = int64(blockIdx.x) * ROWS + threadIdx.x;
+    if (entry >= n_entries) return;
+    const int64 start = starts[features[entry]], stop = starts[features[entry] + 1];
+    bins[entry] = locate(values[entry], edges + start, stop - start);
 }
 
 // Writes scores[row][booster], adding the features in order, and flags features that held a NaN.

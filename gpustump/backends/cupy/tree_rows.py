@@ -5,12 +5,11 @@ import numpy as np
 
 from gpustump.backends.cupy.backend import CupyBackend, CupyBins
 from gpustump.backends.cupy.device import kernel, to_device
-from gpustump.backends.cupy.kernels import KernelSource
+from gpustump.backends.cupy.kernels import TREE_ROWS
+from gpustump.backends.cupy.sparse import upload_rows
 from gpustump.backends.sparse import SparseBins, with_zero_bins
 from gpustump.backends.tree_rows import Runs, TreeRows, dense_bins_at, sparse_bins_at
 from gpustump.data.arrays import Array, Integers
-
-TREE_ROWS = KernelSource("tree_rows.cu")
 
 _THREADS, _TILE = 256, 16  # as in tree_rows.cu
 _PIECE_ROWS = 4096
@@ -42,8 +41,8 @@ class _SparseRows(TreeRows):
     def __init__(self, bins: SparseBins, weights: Integers) -> None:
         super().__init__(cupy, len(weights), bins.by_row.nnz, bins.offsets[-1])
         self._bins, self._weights = bins, to_device(weights)
-        self._row_starts = to_device(bins.by_row.indptr.astype(np.int64))
-        self._cells = to_device(bins.cells())
+        rows = upload_rows(bins)
+        self._row_starts, self._cells = rows.starts, rows.cells
         self._offsets, self._zero_bins = to_device(bins.offsets), to_device(bins.zero_bins)
 
     def add_up(self, runs: Runs) -> Integers:
@@ -77,10 +76,10 @@ def open_rows(
     """See `open_tree_rows`. The backend frees their memory when it is left."""
     rows: TreeRows
     if isinstance(bins, SparseBins):
-        backend.needed_bytes = max(backend.needed_bytes, 4 * bins.by_row.nnz + 96 * len(weights))
+        backend.needed_bytes = max(backend.needed_bytes, 13 * bins.by_row.nnz + 96 * len(weights))
         rows = _SparseRows(bins, weights)
     else:
-        backend.needed_bytes = max(backend.needed_bytes, bins._by_row.nbytes + 72 * len(weights))
-        rows = _DenseRows(bins._by_row, offsets, weights)
+        backend.needed_bytes = max(backend.needed_bytes, bins.by_row.nbytes + 72 * len(weights))
+        rows = _DenseRows(bins.by_row, offsets, weights)
     backend.holders.add(rows)
     return rows

@@ -10,6 +10,7 @@ import numpy as np
 from gpustump.backends.cupy.device import device_attribute, kernel, pinned, to_device
 from gpustump.backends.cupy.kernels import UPDATE_SPARSE, update_shape
 from gpustump.backends.cupy.scanner import CupyScanner
+from gpustump.backends.cupy.sparse import upload_entries
 from gpustump.backends.interface import Candidates, Span, StumpCriterion
 from gpustump.backends.plans import PLAN, Plans, lay_out_weights
 from gpustump.backends.sparse import SparseBins, with_zero_bins
@@ -47,10 +48,10 @@ class Updater(NamedTuple):
     @classmethod
     def sparse(cls, bins: SparseBins, spans: Sequence[Span]) -> "Updater":
         """For the stored entries of a sparse table."""
-        entries = [to_device(array) for array in bins.entries()]
+        entries = upload_entries(bins)
         grid = (-(-_longest(spans) // _SPARSE_THREADS) or 1, len(spans))
         update, arguments = kernel(UPDATE_SPARSE, "update_sparse"), (*entries, bins.offsets[-1])
-        return cls(update, grid, _SPARSE_THREADS, 0, arguments, zero_bins=entries[-1])
+        return cls(update, grid, _SPARSE_THREADS, 0, arguments, entries.zero_bins)
 
 
 class CupyWeights:
