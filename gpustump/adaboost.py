@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from sklearn.utils import check_random_state
 
 from gpustump.base import Classifier
 from gpustump.boosted import BoostedEstimator
+from gpustump.boosting.adaboost.calibration import class_weight_shift
 from gpustump.boosting.adaboost.fit import Settings, Validation, fit_adaboost
 from gpustump.boosting.adaboost.sample import ClassSample, draw_by_class, hold_out
 from gpustump.boosting.adaboost.staged import (
@@ -20,11 +22,13 @@ from gpustump.boosting.adaboost.staged import (
     staged_weights,
 )
 from gpustump.boosting.by_class import check_weight_count
+from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.training import Training
 from gpustump.data.arrays import Array, Floats
 from gpustump.data.categories import Binning
 from gpustump.data.dataset import Dataset
 from gpustump.data.partition import Inputs
+from gpustump.data.totals import ClassTotals
 from gpustump.explain.plot.errors import draw_errors
 from gpustump.explain.splits import Split, describe_history
 from gpustump.model.link import drop_single_output, likeliest
@@ -55,6 +59,13 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
     categorical_features : "auto" or list, default="auto"
         Text and categorical columns always have a branch per category. A list of names, indices
         or flags names other columns that should.
+    bins : dict, default=None
+        Fixes some columns' cut points or groups of categories, as in
+        `{"age": [25, 40], "home": [["own", "mortgage"], ["rent"]]}`. A value equal to a cut point
+        is in the lower bin. Unlisted categories share a bin. An empty list leaves a column out.
+    special_values : dict, default=None
+        Codes that each get a score of their own, outside a column's order and any constraint, as
+        in `{"dti": [-999]}`.
     handle_unknown : {"warn", "error", "ignore"}, default="warn"
         What scoring does about categories that training did not have, in a column that is used.
     monotonic_cst : list or dict, default=None
@@ -89,6 +100,8 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
     ['safe']
     """
 
+    _weights_are_repeats = True
+
     @without_base_estimator(TypeError)
     def __init__(
         self,
@@ -99,6 +112,8 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
         max_bins: int = 255,
         min_samples_leaf: int | None = None,
         categorical_features: Any = "auto",
+        bins: Any = None,
+        special_values: Any = None,
         handle_unknown: str = "warn",
         monotonic_cst: Any = None,
         class_weight: Any = None,
@@ -117,6 +132,8 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
         self.max_bins = max_bins
         self.min_samples_leaf = min_samples_leaf
         self.categorical_features = categorical_features
+        self.bins = bins
+        self.special_values = special_values
         self.handle_unknown = handle_unknown
         self.monotonic_cst = monotonic_cst
         self.class_weight = class_weight
@@ -163,7 +180,7 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
 
         name, inputs = type(self).__name__, Inputs(X, y, sample_weight)
         with Training.open(
-            inputs, self.n_jobs, has_classes=True, weights_are_repeats=True
+            inputs, self.n_jobs, has_classes=True, weights_are_repeats=self._weights_are_repeats
         ) as training:
             held_out = None
             if self.early_stopping and not given:
@@ -179,6 +196,9 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
                 with training.open_validation(validation_inputs, name) as validation:
                     watched = draw_by_class(validation)
             model = fit_adaboost(training, self._settings(training.dataset, watched))
+        if self.bins or self.special_values:
+            terms = list(map(model.features.with_empty_bins_filled, model.terms))
+            model = replace(model, terms=terms)
         self._finish_fit(model, training.backend_name)
         return self
 
@@ -187,10 +207,22 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
         # With a warm start, every fit must hold out the same rows.
         return deepcopy(random) if self.warm_start else random
 
+    def _loss(self, dataset: Dataset) -> Loss:
+        """The loss that `simplify` refits by: each class against the rest, as in boosting."""
+        return Loss.for_classes(2)
+
+    def _class_weight_shift(self, totals: ClassTotals) -> Floats | float:
+        weights = resolve_class_weights(self.class_weight, totals)
+        return 0.0 if weights is None else class_weight_shift(weights, totals.weights())
+
     def _binning(self) -> Binning:
-        keeps_levels = self.monotonic_cst is not None
         return Binning(
-            self.categorical_features, self.max_bins, keeps_levels, self.min_samples_leaf
+            self.categorical_features,
+            self.max_bins,
+            keeps_levels=self.monotonic_cst is not None,
+            min_leaf=self.min_samples_leaf,
+            bins=self.bins,
+            special_values=self.special_values,
         )
 
     def _settings(self, dataset: Dataset, watched: ClassSample | None) -> Settings:
