@@ -45,6 +45,17 @@ def to_device(array: NDArray[Any]) -> Array:
     return copy
 
 
+def upload_together(*arrays: NDArray[Any]) -> list[Array]:
+    """Flat copies on the device, made in one transfer. All items must be of the same size."""
+    word = f"i{arrays[0].itemsize}"
+    words = to_device(np.concatenate([array.ravel().view(word) for array in arrays]))
+    copies, start = [], 0
+    for array in arrays:
+        copies.append(words[start : start + array.size].view(array.dtype))
+        start += array.size
+    return copies
+
+
 def address(array: NDArray[Any]) -> np.uint64:
     """A pinned array as a kernel argument."""
     return np.uint64(array.ctypes.data)

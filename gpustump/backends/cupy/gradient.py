@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.cupy.backend import CupyBins
-from gpustump.backends.cupy.device import device_attribute, kernel, to_device
+from gpustump.backends.cupy.device import device_attribute, kernel, to_device, upload_together
 from gpustump.backends.cupy.kernels import GRADIENT
 from gpustump.backends.gradient import Cells, Derivatives, Step, Targets
 from gpustump.backends.interface import Bins
@@ -57,7 +57,7 @@ class Loops:
         if step is not None:
             places[0, step.outputs] = np.arange(len(step.outputs))
             step_cells, step_values = step.cells, step.values
-        places_there, step_maps, values_there, maps = _upload_together(
+        places_there, step_maps, values_there, maps = upload_together(
             places, _both_maps(step_cells), step_values, _both_maps(cells)
         )
 
@@ -85,13 +85,3 @@ def _both_maps(cells: Cells | None) -> NDArray[np.int32]:
     if cells is not None:
         maps[: len(cells.maps)] = cells.maps
     return maps
-
-
-def _upload_together(*arrays: NDArray[Any]) -> list[Array]:
-    """Flat copies on the device of arrays of four-byte numbers, made in one transfer."""
-    words = to_device(np.concatenate([array.ravel().view(np.int32) for array in arrays]))
-    copies, start = [], 0
-    for array in arrays:
-        copies.append(words[start : start + array.size].view(array.dtype))
-        start += array.size
-    return copies

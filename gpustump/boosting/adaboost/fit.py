@@ -19,8 +19,9 @@ from gpustump.boosting.adaboost.shards import weigh_shards
 from gpustump.boosting.adaboost.staged import history_of
 from gpustump.boosting.adaboost.start import FirstWeights
 from gpustump.boosting.adaboost.stopping import (
+    ErrorWatch,
+    LossWatch,
     Play,
-    Watch,
     best_round_count,
     play_all,
     with_progress,
@@ -152,9 +153,9 @@ def _follow(play: Play, training: Training, features: Features, settings: Settin
     """Play the rounds, and return how many to keep."""
     with ExitStack() as stack:
         if settings.verbose:
-            watch = Watch(training.backend, features, draw_by_class(training.dataset))
-            play = stack.enter_context(with_progress(play, watch, settings.n_rounds))
+            errors = ErrorWatch(training.backend, features, draw_by_class(training.dataset))
+            play = stack.enter_context(with_progress(play, errors, settings.n_rounds))
         if settings.validation is None:
             return play_all(play)
-        watch = Watch(training.backend, features, settings.validation.sample)
-        return best_round_count(play, watch, settings.validation.patience)
+        losses = LossWatch(training.backend, features, settings.validation.sample)
+        return best_round_count(play, losses, settings.validation.patience)

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
-from typing import Protocol, TypeAlias
+from functools import cache, partial
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpustump.backends.interface import Backend
+from gpustump.backends.validation import TOTAL_WEIGHT, LabelledRows, open_validation_rows
 from gpustump.boosting.adaboost.boosters import Round
 from gpustump.boosting.adaboost.running import RunningScores
 from gpustump.boosting.adaboost.sample import ClassSample
-from gpustump.data.arrays import Integers
+from gpustump.data.arrays import Floats, Integers
+from gpustump.data.edges import MAX_BINS
 from gpustump.data.labels import scored_classes
 from gpustump.model.features import Features
 from gpustump.model.history import MAX_ROUNDS
@@ -22,23 +23,55 @@ Play: TypeAlias = Callable[[int], list[Round]]
 """As `Boosters.play`."""
 
 _NOMINAL_SCALE = 2.0  # A score estimates half the log odds.
-_LARGEST_LOG_ODDS = 36.0  # Beyond this a probability is within rounding of 0 or 1.
-_LEAST_GAIN = 1e-6  # Well above the rounding of a float32 loss.
-_BATCH_CELLS = 1 << 16  # Enough to repay NumPy's calls, and few enough to stay in cache.
+_LEAST_GAIN = 1e-6
 
 
-class LossWatch(Protocol):
-    """All that early stopping asks of the validation rows, wherever they are kept."""
+class LossWatch:
+    """The log loss of the validation rows, which stay with the backend."""
+
+    def __init__(self, backend: Backend, features: Features, watched: ClassSample) -> None:
+        table, sample = watched
+        assert sample.weights is not None
+        rows = LabelledRows(
+            bins=backend.bin(table, features.edges),
+            codes=sample.codes(),
+            weights=sample.weights / sample.weights.sum() * TOTAL_WEIGHT,
+            n_boosters=len(scored_classes(len(sample.classes))),
+        )
+        self._rows = open_validation_rows(backend, rows)
+        self._bin_shares = cache(partial(_bin_shares, features))
 
     def log_losses(self, rounds: Sequence[Round]) -> list[float]:
         """Take in the next rounds, and return the rows' mean log loss after each."""
+        features = np.zeros((len(rounds), len(rounds[0])), np.int64)
+        scores = np.zeros((*features.shape, MAX_BINS))
+        for round, stumps in enumerate(rounds):
+            for booster, stump in enumerate(stumps):
+                if stump is None:
+                    continue
+                if stump.feature is None:
+                    scores[round, booster] = stump.weight * stump.outputs[0]
+                else:
+                    features[round, booster] = stump.feature
+                    scores[round, booster, : len(stump.branch_of_bin)] = stump.bin_scores()
+
+        # A bin that was empty in training scores the training mean.
+        shares = np.array([[self._bin_shares(f) for f in own] for own in features.tolist()])
+        means = (scores * shares).sum(axis=2, keepdims=True)
+        steps = _NOMINAL_SCALE * np.where(shares > 0, scores, means)
+        return (self._rows.add_rounds(features, steps) / TOTAL_WEIGHT).tolist()
 
 
-class Watch:
-    """The running scores of a sample of rows, on the host.
+def _bin_shares(features: Features, feature: int) -> Floats:
+    """Each bin's share of the training weight, padded with zeros to `MAX_BINS`."""
+    sizes = features.sizes[features.edges.bins(feature)]
+    shares = np.zeros(MAX_BINS)
+    shares[: len(sizes)] = sizes / sizes.sum()
+    return shares
 
-    They are float32, for which every CPU has vector logarithms and exponentials.
-    """
+
+class ErrorWatch:
+    """The error of a sample of rows, on the host."""
 
     def __init__(self, backend: Backend, features: Features, watched: ClassSample) -> None:
         table, sample = watched
@@ -52,12 +85,7 @@ class Watch:
         scores = np.zeros((n_boosters, len(sample.rows)), np.float32)
         self._running = RunningScores(features, read_bins, scores)
         self._codes = sample.codes()
-        self._class_rows = [slice(*bounds) for bounds in pairwise(sample.bounds.tolist())]
-        self._shares = (sample.weights / sample.weights.sum()).astype(np.float32)
-        # Scores times these are log odds against a class: with two classes, the row's own.
-        signs = 2 * self._codes - 1 if n_boosters == 1 else 1
-        self._against = np.asarray(-_NOMINAL_SCALE * signs, np.float32)
-        self._batch = np.empty((max(1, _BATCH_CELLS // scores.size), *scores.shape), np.float32)
+        self._shares = sample.weights / sample.weights.sum()
 
     def add(self, stumps: Round) -> None:
         """Take in one round."""
@@ -67,30 +95,6 @@ class Watch:
         """The weighted share of rows that the rounds so far get wrong."""
         wrong = winners(self._running.scores.T) != self._codes
         return float((self._shares * wrong).sum())
-
-    def log_losses(self, rounds: Sequence[Round]) -> list[float]:
-        means: list[float] = []
-        for first in range(0, len(rounds), len(self._batch)):
-            batch = rounds[first : first + len(self._batch)]
-            log_odds = self._batch[: len(batch)]
-            for stumps, own_log_odds in zip(batch, log_odds, strict=True):
-                self.add(stumps)
-                np.multiply(self._running.scores, self._against, out=own_log_odds)
-            losses = self._row_losses(log_odds)
-            losses *= self._shares
-            means += losses.sum(axis=1).tolist()
-        return means
-
-    def _row_losses(self, log_odds: NDArray[np.float32]) -> NDArray[np.float32]:
-        """(rounds, rows) from (rounds, boosters, rows), which it overwrites."""
-        log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS, out=log_odds)
-        inverses = np.exp(log_odds, out=log_odds)
-        inverses += 1  # Each is now one over a sigmoid.
-        if inverses.shape[1] == 1:
-            return np.log(inverses[:, 0], out=inverses[:, 0])
-        own = np.hstack([inverses[:, code, rows] for code, rows in enumerate(self._class_rows)])
-        own *= np.divide(1, inverses, out=inverses).sum(axis=1)
-        return np.log(own, out=own)
 
 
 def best_round_count(play: Play, watch: LossWatch, patience: int) -> int:
@@ -117,7 +121,7 @@ def play_all(play: Play) -> int:
 
 
 @contextmanager
-def with_progress(play: Play, watch: Watch, n_rounds: int) -> Iterator[Play]:
+def with_progress(play: Play, watch: ErrorWatch, n_rounds: int) -> Iterator[Play]:
     """The same rounds, shown as a bar with the training error until the context ends."""
     from tqdm.auto import tqdm
 
