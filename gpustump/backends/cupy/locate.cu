@@ -25,12 +25,13 @@ using Tile = Bits[ROWS][WIDTH + 1];  // The spare column spreads a feature over 
 __device__ inline int locate(Bits value, const Bits* __restrict__ edges, int n_edges) {
     const Bits magnitude = value & MAGNITUDE;
     const Bits key = value < 0 ? -magnitude : magnitude;
-    int below = 0;
-    for (int step = (1 << (32 - __clz(n_edges))) >> 1; step > 0; step >>= 1) {
-        const int next = below + step;
-        if (next <= n_edges && edges[next - 1] < key) below = next;
+    int low = 0, high = n_edges;
+    while (low < high) {
+        const int middle = (low + high) / 2;
+        if (edges[middle] < key) low = middle + 1;
+        else high = middle;
     }
-    return magnitude > INFINITE ? n_edges + 1 : below;
+    return magnitude > INFINITE ? n_edges + 1 : low;
 }
 
 // Copies this block's rows of `width` columns into the tile, reading along the shorter stride.
