@@ -3,21 +3,25 @@
 Run as `python -m benchmarks.gpu`.
 """
 
+import argparse
+from bisect import bisect_left
 from importlib.util import find_spec
 from time import perf_counter
 from unittest.mock import patch
 
 import cupy
 import numpy as np
+from sklearn.metrics import log_loss
 
 from benchmarks import tables
 from benchmarks.timing import median_seconds, processor
-from gpustump import AdaBoostClassifier, compare_backends
+from gpustump import AdaBoostClassifier, AdditiveClassifier, compare_backends
 from gpustump.backends.cupy.scanner import CupyScanner
 from gpustump.backends.plans import Plans
 
 N_FEATURES, N_ROUNDS = 28, 500
 BYTES_PER_CHANGED_ROW = 32 + 8 + 8  # its padded bins, and its weight read and written
+TEST_ROWS = 200_000
 
 
 def device_seconds(call, repeats=5):
@@ -70,15 +74,15 @@ def time_plain_round(X, y):
     return device_seconds(play_round, repeats=10)
 
 
-def report_size(n_rows, bandwidth):
+def report_size(n_rows, n_rounds, bandwidth):
     X, y = tables.dense(n_rows, N_FEATURES)
     on_device = cupy.asarray(X), cupy.asarray(y)
     plain = time_plain_round(*on_device)
     print(
-        f"\n{n_rows:,} x {N_FEATURES}, {N_ROUNDS} rounds; a plain CuPy round: {plain * 1e6:,.0f} us"
+        f"\n{n_rows:,} x {N_FEATURES}, {n_rounds} rounds; a plain CuPy round: {plain * 1e6:,.0f} us"
     )
     for algorithm in ("discrete", "real"):
-        model = AdaBoostClassifier(N_ROUNDS, algorithm=algorithm, backend="cupy")
+        model = AdaBoostClassifier(n_rounds, algorithm=algorithm, backend="cupy")
         round, changed = time_rounds(model, *on_device)
         floor = (n_rows + changed * BYTES_PER_CHANGED_ROW) / bandwidth
         from_device = device_seconds(lambda model=model: model.fit(*on_device))
@@ -91,26 +95,76 @@ def report_size(n_rows, bandwidth):
             f"predict_proba {predict * 1e3:.2f} ms"
         )
     backends = ["cupy", "numba", "numpy"][: 2 + (n_rows <= 100_000)]
-    print(compare_backends(X, y, AdaBoostClassifier(N_ROUNDS), backends=backends, repeats=1))
-    report_xgboost(*on_device)
+    print(compare_backends(X, y, AdaBoostClassifier(n_rounds), backends=backends, repeats=1))
+    report_adaboost(*on_device, n_rounds)
+    report_additive(*on_device)
 
 
-def report_xgboost(X, y):
+def xgboost(**parameters):
+    """XGBoost's classifier on the card, or None if it is not installed for CUDA."""
     if not (find_spec("xgboost") and __import__("xgboost").build_info()["USE_CUDA"]):
         print("XGBoost for CUDA is not installed")
-        return
+        return None
     from xgboost import XGBClassifier
 
-    peer = XGBClassifier(n_estimators=N_ROUNDS, max_depth=1, max_bin=255, device="cuda")
-    print(f"XGBoost on the GPU: fit {device_seconds(lambda: peer.fit(X, y), repeats=1):.3f} s")
+    return XGBClassifier(max_bin=255, device="cuda", **parameters)
+
+
+def report_adaboost(X, y, n_rounds):
+    """A plain fit, against one that validates each of as many rounds, and against XGBoost."""
+    plain = AdaBoostClassifier(n_rounds, backend="cupy")
+    ours = device_seconds(lambda: plain.fit(X, y))
+    stopping = AdaBoostClassifier(
+        n_rounds, early_stopping=True, n_iter_no_change=n_rounds, backend="cupy"
+    )
+    watched = device_seconds(lambda: stopping.fit(X, y))
+    print(f"early stopping: {watched:.3f} s, {watched / ours:.2f}x a plain fit of {ours:.3f} s")
+    if (peer := xgboost(n_estimators=n_rounds, max_depth=1)) is not None:
+        theirs = device_seconds(lambda: peer.fit(X, y), repeats=3)
+        print(f"XGBoost, depth 1: {theirs:.3f} s, {theirs / ours:.1f}x ours")
+
+
+def report_additive(X, y):
+    """The default additive fit against depth-2 XGBoost: stopped early, and at an equal loss."""
+    X_test, y_test = tables.dense(min(len(X), TEST_ROWS), N_FEATURES, seed=1)
+    model = AdditiveClassifier(backend="cupy")
+    ours = device_seconds(lambda: model.fit(X, y), repeats=1)
+    our_loss = log_loss(y_test, model.predict_proba(X_test))
+    print(f"AdditiveClassifier(): {ours:.3f} s, test log loss {our_loss:.5f}")
+
+    if (peer := xgboost(n_estimators=5000, max_depth=2, early_stopping_rounds=50)) is None:
+        return
+    n_train = len(X) * 9 // 10
+    train, watched = (X[:n_train], y[:n_train]), [(X[n_train:], y[n_train:])]
+
+    def loss_after(n_trees):
+        return log_loss(y_test, peer.predict_proba(X_test, iteration_range=(0, n_trees)))
+
+    theirs = device_seconds(lambda: peer.fit(*train, eval_set=watched, verbose=False), repeats=1)
+    n_best = peer.best_iteration + 1
+    print(
+        f"XGBoost, depth 2, stopped early at {n_best} trees: {theirs:.3f} s, "
+        f"{theirs / ours:.1f}x ours, test log loss {loss_after(n_best):.5f}"
+    )
+    if loss_after(n_best) > our_loss:
+        print("  which is above ours")
+        return
+    n_equal = 1 + bisect_left(range(1, n_best), True, key=lambda n: loss_after(n) <= our_loss)
+    peer.set_params(n_estimators=n_equal)
+    theirs = device_seconds(lambda: peer.fit(*train, eval_set=watched, verbose=False), repeats=1)
+    print(f"  to an equal loss, at {n_equal} trees: {theirs:.3f} s, {theirs / ours:.1f}x ours")
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000, 10_000_000])
+    parser.add_argument("--rounds", type=int, default=N_ROUNDS)
+    options = parser.parse_args()
     card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
     bandwidth = copy_bandwidth()
     print(f"{card}, copying at {bandwidth / 1e12:.2f} TB/s; CuPy {cupy.__version__}; {processor()}")
-    for n_rows in (100_000, 1_000_000, 10_000_000):
-        report_size(n_rows, bandwidth)
+    for n_rows in options.rows:
+        report_size(n_rows, options.rounds, bandwidth)
 
 
 if __name__ == "__main__":

@@ -18,16 +18,6 @@ def fit(X, y, n_estimators=6, backend="cupy"):
 
 
 @pytest.fixture
-def emulated(cupy):
-    """The emulated card, whose work can be counted."""
-    from tests.support.emulator import card
-
-    card.reset()
-    yield card
-    card.reset()
-
-
-@pytest.fixture
 def pool(cupy):
     pool = cupy.get_default_memory_pool()
     pool.free_all_blocks()
@@ -36,11 +26,10 @@ def pool(cupy):
 
 @pytest.mark.parametrize("kib", [48, 64, 99, 227])
 def test_any_shared_memory_limit_gives_the_same_model(cupy, monkeypatch, kib):
-    from gpustump.backends.cupy import device
-
-    limits, key = device._attributes(0), "MaxSharedMemoryPerBlockOptin"
-    monkeypatch.setitem(limits, key, min(limits[key], kib << 10))
-    assert update_shape(kib << 10, 40).shared_bytes <= kib << 10
+    limit = min(cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"], kib << 10)
+    shape = update_shape(limit, 40)
+    assert shape.shared_bytes <= limit
+    monkeypatch.setattr("gpustump.backends.cupy.weights.update_shape", lambda *_: shape)
     assert fit(*make_problem()).stumps_ == fit(*make_problem(), backend="numpy").stumps_
 
 
@@ -71,13 +60,10 @@ def test_a_table_on_the_device_is_not_copied_to_the_host(emulated, cupy):
 
 @pytest.mark.emulator
 def test_the_card_holds_under_80_bytes_a_row_of_28_features(emulated, monkeypatch):
-    from gpustump.backends.cupy import upload
-
     X, y = make_problem(100_000, 28)
-    monkeypatch.setattr(upload, "_HOST_BLOCK_BYTES", 1 << 16)
     monkeypatch.setattr("gpustump.boosting.adaboost.sample.SAMPLE_ROWS", 1000)
     emulated.memory_limit = emulated.bytes_in_use + 80 * len(X)  # so 250M rows take under 20 GB
-    assert fit(X, y, 1).n_estimators_ == 1
+    assert AdaBoostClassifier(1, backend="cupy", n_jobs=1).fit(X, y).n_estimators_ == 1
 
 
 @pytest.mark.emulator

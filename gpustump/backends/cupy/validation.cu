@@ -40,7 +40,8 @@ __device__ inline int sparse_bin(const uint32* cells, int64 low, int64 high, int
 }
 
 // Adds steps[round][booster][bin] to log_odds[booster][row], and each row's loss to sums[round].
-extern "C" __global__ void __launch_bounds__(THREADS)
+// Without the bound of one block, the compiler spills registers to make room for more blocks.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 add_rounds(
 #if SPARSE
     const int64* __restrict__ row_starts, const uint32* __restrict__ cells,

@@ -1,0 +1,96 @@
+"""What each kind of work costs the emulated card: launches, waits, and bytes sent to the host."""
+
+import re
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from gpustump import AdaBoostClassifier, AdditiveClassifier
+from gpustump.backends.choice import open_backend
+from gpustump.backends.cupy.kernels import all_sources
+from gpustump.backends.gradient import Cells, Derivatives, Step, open_row_loops
+from gpustump.backends.interface import Span
+from gpustump.backends.validation import LabelledRows, open_validation_rows
+from gpustump.data.edges import MAX_BINS, Edges
+from gpustump.data.table import ArrayTable, SparseTable
+
+pytestmark = pytest.mark.emulator
+
+X = np.random.default_rng(0).normal(size=(500, 4)).round(1)
+Y = (X.sum(axis=1) + np.random.default_rng(1).normal(size=500) > 0).astype(np.int64)
+EDGES = Edges.join([np.arange(-1.5, 2)] * 4)
+
+
+def traffic(card):
+    """The launches, waits and bytes to the host since the last call."""
+    counts = card.kernel_launches, card.synchronisations, card.bytes_to_host
+    card.reset_counters()
+    return counts
+
+
+def test_the_sanitizers_script_launches_every_kernel(emulated):
+    from ci.every_kernel import run_every_kernel
+
+    run_every_kernel(n_rows=131, n_features=4)
+    code = "".join(source.code() for source in all_sources())
+    kernels = re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(", code)
+    assert len(kernels) == code.count("__global__")
+    assert {launch.name for launch in emulated.launches} == set(kernels)
+
+
+def test_sparse_binning_is_one_launch_and_returns_a_byte_an_entry(emulated):
+    matrix = sparse.csr_array(X)
+    with open_backend("cupy", 1) as backend:
+        traffic(emulated)
+        bins = backend.bin(SparseTable(matrix), EDGES)
+        assert traffic(emulated) == (1, 1, matrix.nnz)
+        bins.weigh([Span(0, 200, 500, 500)], None, np.ones((1, 2)))
+        assert traffic(emulated) == (0, 0, 0)  # The entries are sorted by feature on the card.
+
+
+@pytest.mark.parametrize("table", [ArrayTable(X), SparseTable(sparse.csr_array(X))])
+@pytest.mark.parametrize("n_boosters", [1, 3])
+def test_validating_a_batch_is_one_upload_one_launch_and_one_wait(emulated, table, n_boosters):
+    with open_backend("cupy", 1) as backend:
+        labelled = LabelledRows(backend.bin(table, EDGES), Y, np.ones(500), n_boosters)
+        rows = open_validation_rows(backend, labelled)
+        traffic(emulated)
+        rows.add_rounds(np.zeros((9, n_boosters), np.int64), np.ones((9, n_boosters, MAX_BINS)))
+        assert emulated.array_operations == 1
+        assert traffic(emulated) == (1, 1, 9 * 8)
+
+
+def test_early_stopping_brings_one_number_a_round_to_the_host(emulated):
+    def bytes_to_host(**validation):
+        model = AdaBoostClassifier(6, early_stopping=bool(validation), backend="cupy")
+        assert model.fit(X, Y, **validation).n_estimators_ == 6
+        return traffic(emulated)[2]
+
+    bytes_to_host()  # The first fit also probes the card.
+    assert bytes_to_host(X_val=X, y_val=Y) - bytes_to_host() == 6 * 8
+
+
+def test_an_additive_pass_is_one_launch_and_returns_only_its_sums(emulated):
+    cells = Cells((0,), np.arange(MAX_BINS, dtype=np.uint16)[None], 6)
+    outputs, n_bags = np.arange(2), 3
+    step = Step(cells, outputs, np.ones((2, 6, n_bags), np.float32))
+    with open_backend("cupy", 1) as backend:
+        loops = open_row_loops(backend, backend.bin(ArrayTable(X), EDGES))
+        derivatives = Derivatives(*(loops.zeros((2, 500, n_bags), np.float32) for _ in range(3)))
+        traffic(emulated)
+        sums = loops.add_and_sum(derivatives, step, cells, outputs)
+        assert traffic(emulated) == (1, 1, sums.nbytes)
+        loops.add_and_sum(derivatives, step, None, outputs[:0])
+        assert traffic(emulated) == (1, 0, 0)
+
+
+def test_an_additive_fit_leaves_a_device_table_on_the_device(emulated, cupy):
+    def bytes_to_host(n_rows):
+        table = np.random.default_rng(0).normal(size=(n_rows, 12))
+        model = AdditiveClassifier(interactions=0, n_bags=1, max_rounds=1)
+        assert model.fit(cupy.asarray(table), table[:, 0] > 0).backend_ == "cupy"
+        return traffic(emulated)[2]
+
+    # Beyond a sample of a fixed size, a few numbers come back for a row, but not its 96 bytes.
+    assert (bytes_to_host(70_000) - bytes_to_host(40_000)) / 30_000 < 40
