@@ -1,5 +1,6 @@
-"""The bins of a sparse table, which every backend keeps on the host until it weighs them."""
+"""The bins of a sparse table, and what the host does with them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,6 +36,11 @@ def locate_entries(values: NDArray[Any], features: Integers, edges: Edges) -> By
     return (np.where(np.isnan(values), stop + 1, position) - first).astype(np.uint8)
 
 
+def zero_bins_of(edges: Edges) -> Bytes:
+    """Each feature's bin for a zero."""
+    return locate_entries(np.zeros(len(edges)), np.arange(len(edges)), edges)
+
+
 def with_zero_bins(sums: Integers, offsets: Integers, zero_bins: Bytes) -> Integers:
     """Complete histograms from sums[..., bin] of the stored entries, followed by their total."""
     histograms = sums[..., :-1].copy()
@@ -55,28 +61,26 @@ class Entries(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class SparseBins:
+class SparseBins(ABC):
     """A bin for each stored entry. The rest of a feature's rows are in its zero bin.
 
     Updates add only the stored entries. The zero bin is then the total minus the other bins.
     """
 
-    by_row: Any  # CSR of uint8
     zero_bins: Bytes  # (features,)
     offsets: Integers
     threads: Threads
     make_weights: Weigh
 
-    @classmethod
+    @staticmethod
     def of(
-        cls,
         table: SparseTable,
         edges: Edges,
         threads: Threads,
         make_weights: Weigh,
         locate: LocateEntries = locate_entries,
     ) -> "SparseBins":
-        """Bin the table's stored entries."""
+        """Bin the table's stored entries on the host."""
         matrix = table.matrix
         bins = np.empty(matrix.nnz, np.uint8)
 
@@ -85,17 +89,13 @@ class SparseBins:
             bins[entries] = locate(matrix.data[entries].astype(np.float64), features, edges)
 
         threads.map(bin_block, row_slices(matrix.nnz, 1, _BLOCK_ENTRIES))
-        return cls.beside(table, bins, edges, threads, make_weights)
-
-    @classmethod
-    def beside(
-        cls, table: SparseTable, bins: Bytes, edges: Edges, threads: Threads, make_weights: Weigh
-    ) -> "SparseBins":
-        """From the bin of each of the table's stored entries."""
-        matrix = table.matrix
         by_row = sparse.csr_array((bins, matrix.indices[: matrix.nnz], matrix.indptr), matrix.shape)
-        zero_bins = locate_entries(np.zeros(len(edges)), np.arange(len(edges)), edges)
-        return cls(by_row, zero_bins, edges.offsets, threads, make_weights)
+        return _HostSparseBins(zero_bins_of(edges), edges.offsets, threads, make_weights, by_row)
+
+    @property
+    @abstractmethod
+    def by_row(self) -> Any:
+        """The bins as a CSR matrix of uint8, on the host."""
 
     @cached_property
     def by_feature(self) -> Any:
@@ -137,8 +137,9 @@ class SparseBins:
             self.zero_bins,
         )
 
+    @abstractmethod
     def take(self, rows: Integers) -> "SparseBins":
-        return replace(self, by_row=self.by_row[rows])
+        """These rows, in this order."""
 
     def column(self, feature: int) -> Bytes:
         entries = slice(*self.by_feature.indptr[feature : feature + 2])
@@ -155,3 +156,15 @@ class SparseBins:
 
     def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> Weights:
         return self.make_weights(self, spans, weights, units)
+
+
+@dataclass(frozen=True, eq=False)
+class _HostSparseBins(SparseBins):
+    matrix: Any
+
+    @property
+    def by_row(self) -> Any:
+        return self.matrix
+
+    def take(self, rows: Integers) -> SparseBins:
+        return replace(self, matrix=self.matrix[rows])

@@ -18,6 +18,16 @@ def fit(X, y, n_estimators=6, backend="cupy"):
 
 
 @pytest.fixture
+def emulated(cupy):
+    """The emulated card, whose work can be counted."""
+    from tests.support.emulator import card
+
+    card.reset()
+    yield card
+    card.reset()
+
+
+@pytest.fixture
 def pool(cupy):
     pool = cupy.get_default_memory_pool()
     pool.free_all_blocks()

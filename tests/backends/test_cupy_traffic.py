@@ -22,6 +22,14 @@ Y = (X.sum(axis=1) + np.random.default_rng(1).normal(size=500) > 0).astype(np.in
 EDGES = Edges.join([np.arange(-1.5, 2)] * 4)
 
 
+@pytest.fixture
+def emulated(cupy):
+    from tests.support.emulator import card
+
+    card.reset_counters()
+    return card
+
+
 def traffic(card):
     """The launches, waits and bytes to the host since the last call."""
     counts = card.kernel_launches, card.synchronisations, card.bytes_to_host
@@ -39,14 +47,14 @@ def test_the_sanitizers_script_launches_every_kernel(emulated):
     assert {launch.name for launch in emulated.launches} == set(kernels)
 
 
-def test_sparse_binning_is_one_launch_and_returns_a_byte_an_entry(emulated):
+def test_sparse_binning_is_one_launch_and_nothing_comes_back(emulated):
     matrix = sparse.csr_array(X)
     with open_backend("cupy", 1) as backend:
         traffic(emulated)
         bins = backend.bin(SparseTable(matrix), EDGES)
-        assert traffic(emulated) == (1, 1, matrix.nnz)
-        bins.weigh([Span(0, 200, 500, 500)], None, np.ones((1, 2)))
-        assert traffic(emulated) == (0, 0, 0)  # The entries are sorted by feature on the card.
+        assert traffic(emulated) == (1, 1, 0)
+        bins.take(np.arange(500)[::-1]).weigh([Span(0, 200, 500, 500)], None, np.ones((1, 2)))
+        assert traffic(emulated) == (0, 0, 0)  # The entries are reordered on the card.
 
 
 @pytest.mark.parametrize("table", [ArrayTable(X), SparseTable(sparse.csr_array(X))])

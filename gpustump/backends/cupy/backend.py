@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpustump.backends.cupy.device import kernel, to_device
 from gpustump.backends.cupy.kernels import SCAN, SCORE_GROUPS, locate_source, sort_keys
-from gpustump.backends.cupy.sparse import BYTES_PER_ENTRY, bin_entries
+from gpustump.backends.cupy.sparse import BYTES_PER_ENTRY, CupySparseBins, bin_entries
 from gpustump.backends.cupy.upload import for_each_block
 from gpustump.backends.cupy.weights import CupyWeights, Updater
 from gpustump.backends.dense import sum_dense_rows
@@ -85,9 +85,8 @@ class CupyBackend:
 
     def bin(self, table: Table, edges: Edges) -> Bins:
         if isinstance(table, SparseTable):
-            self._need(table.matrix.nnz)
-            bins = bin_entries(table, edges)
-            return SparseBins.beside(table, bins, edges, self.threads, self._weigh_sparse)
+            self._need(BYTES_PER_ENTRY * table.matrix.nnz)
+            return bin_entries(table, edges, self.threads, self._weigh_sparse, self.holders)
         if table.n_rows > MOST_ROWS:
             raise ValueError(f"a GPU takes up to {MOST_ROWS:,} rows; use Dask or backend='numba'")
         n_tiles = -(-table.n_features // _TILE_BYTES)
@@ -148,7 +147,8 @@ class CupyBackend:
     def _weigh_sparse(
         self, bins: SparseBins, spans: Sequence[Span], weights: Floats | None, units: Floats
     ) -> CupyWeights:
-        bin_bytes = BYTES_PER_ENTRY * bins.by_row.nnz + 8 * sum(bins.by_row.shape)
+        assert isinstance(bins, CupySparseBins)
+        bin_bytes = BYTES_PER_ENTRY * len(bins.bins) + bins.row_starts.nbytes
         self.need_boosters(bin_bytes, bins.offsets, spans)
         updater = Updater.sparse(bins, spans)
         return CupyWeights(updater, bins.offsets, spans, weights, units, self.holders)

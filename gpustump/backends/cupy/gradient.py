@@ -29,7 +29,7 @@ class Loops:
         def read(feature: int) -> Array:
             if isinstance(bins, CupyBins):
                 return bins.device_column(feature)
-            return to_device(bins.column(feature))  # A sparse table's bins are on the host.
+            return to_device(bins.column(feature))  # The host fills in a sparse column.
 
         self._column = cached_columns(bins, read)
 

@@ -1,68 +1,89 @@
 """A sparse table on the device: binning its stored entries, and sorting them by feature."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+from weakref import WeakSet
 
 import cupy
 import numpy as np
+from scipy import sparse
 
 from gpustump.backends.cupy.device import kernel, to_device
 from gpustump.backends.cupy.kernels import SCORE_GROUPS, locate_source, sort_keys
-from gpustump.backends.sparse import Entries, SparseBins
-from gpustump.data.arrays import Array, Bytes
+from gpustump.backends.sparse import Entries, SparseBins, Weigh, zero_bins_of
+from gpustump.backends.threads import Threads
+from gpustump.backends.tree_rows import Runs
+from gpustump.data.arrays import Array, Integers, starts_of
 from gpustump.data.edges import Edges
 from gpustump.data.table import SparseTable, row_slices
 
 BYTES_PER_ENTRY = 40
-"""Roughly the most that `upload_entries` holds, which is while it sorts. It keeps 9."""
+"""Roughly the most that a fit holds, which is while it reorders the entries. The rounds need 9."""
 
 _THREADS = 128  # ROWS in locate.cu
 _BLOCK_ENTRIES = 1 << 22
 
 
-class SparseRows(NamedTuple):
-    """The stored entries on the device, row by row."""
+@dataclass(frozen=True, eq=False)
+class CupySparseBins(SparseBins):
+    """The stored entries on the device, row by row. They come to the host only if it asks."""
 
-    starts: Array  # int64, (rows + 1,)
-    features: Array  # int32
-    bins: Array  # uint8
-    cells: Array  # uint32: the entry's place among the bins of all features
+    row_starts: Integers  # (rows + 1,), on the host
+    features: Array  # int32, of each entry
+    bins: Array  # uint8, of each entry
+    holders: WeakSet[object]  # whose memory the backend frees when it is left
+
+    def __post_init__(self) -> None:
+        self.holders.add(self)
+
+    @cached_property
+    def by_row(self) -> Any:
+        shape = len(self.row_starts) - 1, len(self.zero_bins)
+        return sparse.csr_array((self.bins.get(), self.features.get(), self.row_starts), shape)
+
+    def take(self, rows: Integers) -> "CupySparseBins":
+        sizes = np.diff(self.row_starts)[rows]
+        _, entries = Runs(self.row_starts[rows], sizes).places(cupy)
+        features, bins = self.features.take(entries), self.bins.take(entries)
+        return replace(self, row_starts=starts_of(sizes), features=features, bins=bins)
+
+    def device_cells(self) -> Array:
+        """`cells`, on the device."""
+        return to_device(self.offsets.astype(np.uint32)).take(self.features) + self.bins
+
+    def device_entries(self) -> Entries:
+        """`entries`, on the device."""
+        if len(self.bins) == 0:  # There is nothing to sort.
+            return Entries(*(to_device(array) for array in self.entries()))
+        row_starts = to_device(self.row_starts)
+        by_feature = cupy.argsort(self.features, kind="stable")  # So each feature's rows rise.
+        numbers = cupy.arange(len(self.offsets), dtype=np.int32)
+        return Entries(
+            row_starts=row_starts,
+            cells=self.device_cells(),
+            feature_starts=cupy.searchsorted(self.features.take(by_feature), numbers),
+            rows=cupy.searchsorted(row_starts[1:], by_feature, side="right").astype(np.uint32),
+            bins=self.bins.take(by_feature),
+            zero_bins=to_device(self.zero_bins),
+        )
 
 
-def bin_entries(table: SparseTable, edges: Edges) -> Bytes:
-    """The bin of each stored entry, on the host. The floats go to the device a block at a time."""
+def bin_entries(
+    table: SparseTable, edges: Edges, threads: Threads, weigh: Weigh, holders: WeakSet[object]
+) -> CupySparseBins:
+    """Bin the table's stored entries. Their floats go to the device a block at a time."""
     matrix, width = table.matrix, table.dtype.itemsize
     launch = kernel(locate_source(width, SCORE_GROUPS[0]), "bin_entries")
     keys, starts = to_device(sort_keys(edges, table.dtype)), to_device(edges.starts)
+    features = to_device(matrix.indices[: matrix.nnz].astype(np.int32, copy=False))
     bins = cupy.empty(matrix.nnz, np.uint8)
     for block in row_slices(matrix.nnz, 1, _BLOCK_ENTRIES):
         values = to_device(matrix.data[block].astype(table.dtype, copy=False).view(f"i{width}"))
-        features = to_device(matrix.indices[block].astype(np.int32, copy=False))
-        arguments = values, features, np.int64(len(values)), keys, starts, bins[block]
+        arguments = values, features[block], np.int64(len(values)), keys, starts, bins[block]
         launch((-(-len(values) // _THREADS),), (_THREADS,), arguments)
-    return bins.get()
-
-
-def upload_rows(bins: SparseBins) -> SparseRows:
-    """Send five bytes for each entry, and work out its cell on the device."""
-    starts = to_device(bins.by_row.indptr.astype(np.int64))
-    features = to_device(bins.by_row.indices.astype(np.int32, copy=False))
-    entry_bins = to_device(bins.by_row.data)
-    cells = to_device(bins.offsets.astype(np.uint32)).take(features) + entry_bins
-    return SparseRows(starts, features, entry_bins, cells)
-
-
-def upload_entries(bins: SparseBins) -> Entries:
-    """`SparseBins.entries`, made on the device."""
-    if bins.by_row.nnz == 0:  # There is nothing to sort.
-        return Entries(*(to_device(array) for array in bins.entries()))
-    rows = upload_rows(bins)
-    by_feature = cupy.argsort(rows.features, kind="stable")  # So each feature's rows rise.
-    numbers = cupy.arange(len(bins.offsets), dtype=np.int32)
-    return Entries(
-        row_starts=rows.starts,
-        cells=rows.cells,
-        feature_starts=cupy.searchsorted(rows.features.take(by_feature), numbers),
-        rows=cupy.searchsorted(rows.starts[1:], by_feature, side="right").astype(np.uint32),
-        bins=rows.bins.take(by_feature),
-        zero_bins=to_device(bins.zero_bins),
+    cupy.cuda.get_current_stream().synchronize()
+    row_starts = matrix.indptr.astype(np.int64)
+    return CupySparseBins(
+        zero_bins_of(edges), edges.offsets, threads, weigh, row_starts, features, bins, holders
     )

@@ -6,8 +6,8 @@ import numpy as np
 from gpustump.backends.cupy.backend import CupyBackend, CupyBins
 from gpustump.backends.cupy.device import kernel, to_device
 from gpustump.backends.cupy.kernels import TREE_ROWS
-from gpustump.backends.cupy.sparse import upload_rows
-from gpustump.backends.sparse import SparseBins, with_zero_bins
+from gpustump.backends.cupy.sparse import BYTES_PER_ENTRY, CupySparseBins
+from gpustump.backends.sparse import with_zero_bins
 from gpustump.backends.tree_rows import Runs, TreeRows, dense_bins_at, sparse_bins_at
 from gpustump.data.arrays import Array, Integers
 
@@ -38,11 +38,10 @@ class _DenseRows(TreeRows):
 
 
 class _SparseRows(TreeRows):
-    def __init__(self, bins: SparseBins, weights: Integers) -> None:
-        super().__init__(cupy, len(weights), bins.by_row.nnz, bins.offsets[-1])
+    def __init__(self, bins: CupySparseBins, weights: Integers) -> None:
+        super().__init__(cupy, len(weights), len(bins.bins), bins.offsets[-1])
         self._bins, self._weights = bins, to_device(weights)
-        rows = upload_rows(bins)
-        self._row_starts, self._cells = rows.starts, rows.cells
+        self._row_starts, self._cells = to_device(bins.row_starts), bins.device_cells()
         self._offsets, self._zero_bins = to_device(bins.offsets), to_device(bins.zero_bins)
 
     def add_up(self, runs: Runs) -> Integers:
@@ -71,12 +70,13 @@ def _pieces(runs: Runs) -> Array:
 
 
 def open_rows(
-    backend: CupyBackend, bins: CupyBins | SparseBins, offsets: Integers, weights: Integers
+    backend: CupyBackend, bins: CupyBins | CupySparseBins, offsets: Integers, weights: Integers
 ) -> TreeRows:
     """See `open_tree_rows`. The backend frees their memory when it is left."""
     rows: TreeRows
-    if isinstance(bins, SparseBins):
-        backend.needed_bytes = max(backend.needed_bytes, 13 * bins.by_row.nnz + 96 * len(weights))
+    if isinstance(bins, CupySparseBins):
+        needed_bytes = BYTES_PER_ENTRY * len(bins.bins) + 96 * len(weights)
+        backend.needed_bytes = max(backend.needed_bytes, needed_bytes)
         rows = _SparseRows(bins, weights)
     else:
         backend.needed_bytes = max(backend.needed_bytes, bins.by_row.nbytes + 72 * len(weights))

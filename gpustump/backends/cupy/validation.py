@@ -8,8 +8,7 @@ import numpy as np
 from gpustump.backends.cupy.backend import CupyBackend, CupyBins
 from gpustump.backends.cupy.device import kernel, to_device, upload_together
 from gpustump.backends.cupy.kernels import VALIDATION, VALIDATION_SPARSE
-from gpustump.backends.cupy.sparse import upload_rows
-from gpustump.backends.sparse import SparseBins
+from gpustump.backends.cupy.sparse import CupySparseBins
 from gpustump.backends.validation import LabelledRows, ValidationRows, loss_tables
 from gpustump.data.arrays import Floats, Integers
 
@@ -43,9 +42,9 @@ def _kernel_and_bins(rows: LabelledRows) -> tuple[Any, tuple[Any, ...]]:
     bins = rows.bins
     if isinstance(bins, CupyBins):
         return kernel(VALIDATION, "add_rounds"), (bins.by_row, np.int64(bins.by_row.shape[1]))
-    assert isinstance(bins, SparseBins)
-    entries = upload_rows(bins)
-    arguments = entries.starts, entries.cells, to_device(bins.offsets), to_device(bins.zero_bins)
+    assert isinstance(bins, CupySparseBins)
+    entries = to_device(bins.row_starts), bins.device_cells()
+    arguments = *entries, to_device(bins.offsets), to_device(bins.zero_bins)
     return kernel(VALIDATION_SPARSE, "add_rounds"), arguments
 
 

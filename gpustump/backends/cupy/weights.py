@@ -10,10 +10,10 @@ import numpy as np
 from gpustump.backends.cupy.device import device_attribute, kernel, pinned, to_device
 from gpustump.backends.cupy.kernels import UPDATE_SPARSE, update_shape
 from gpustump.backends.cupy.scanner import CupyScanner
-from gpustump.backends.cupy.sparse import upload_entries
+from gpustump.backends.cupy.sparse import CupySparseBins
 from gpustump.backends.interface import Candidates, Span, StumpCriterion
 from gpustump.backends.plans import PLAN, Plans, lay_out_weights
-from gpustump.backends.sparse import SparseBins, with_zero_bins
+from gpustump.backends.sparse import with_zero_bins
 from gpustump.data.arrays import Array, Floats, Integers
 
 _FEWEST_SLICE_ROWS = 2048  # A shorter slice would not repay clearing and flushing its histogram.
@@ -46,9 +46,9 @@ class Updater(NamedTuple):
         )
 
     @classmethod
-    def sparse(cls, bins: SparseBins, spans: Sequence[Span]) -> "Updater":
+    def sparse(cls, bins: CupySparseBins, spans: Sequence[Span]) -> "Updater":
         """For the stored entries of a sparse table."""
-        entries = upload_entries(bins)
+        entries = bins.device_entries()
         grid = (-(-_longest(spans) // _SPARSE_THREADS) or 1, len(spans))
         update, arguments = kernel(UPDATE_SPARSE, "update_sparse"), (*entries, bins.offsets[-1])
         return cls(update, grid, _SPARSE_THREADS, 0, arguments, entries.zero_bins)
