@@ -29,7 +29,7 @@ class Tables(NamedTuple):
 
     sigmoid: Floats
     log_loss: Floats  # -log(sigmoid)
-    log: Floats  # of a mantissa, from 0.5 to 1
+    log: Floats  # of a mantissa, from 1 to 2
 
 
 class LabelledRows(NamedTuple):
@@ -63,7 +63,7 @@ def loss_tables() -> Tables:
     """The tables that every backend reads."""
     n_points = int(2 * LARGEST_LOG_ODDS * POINTS_PER_UNIT) + 1
     odds_against = np.exp(-np.linspace(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS, n_points))
-    mantissas = np.linspace(0.5, 1, MANTISSA_POINTS + 1)
+    mantissas = np.linspace(1, 2, MANTISSA_POINTS + 1)
     functions = 1 / (1 + odds_against), np.log1p(odds_against), np.log(mantissas)
     return Tables(*(np.stack([own, np.diff(own, append=own[-1])]) for own in functions))
 
@@ -74,12 +74,14 @@ def interpolate(table: Floats, position: Any) -> Any:
     return table[0][point] + (position - point) * table[1][point]
 
 
-def at_log_odds(table: Floats, log_odds: Any) -> Any:
-    """Read the table of the sigmoid, or of the log loss."""
+def position_of(log_odds: Any) -> Any:
+    """Where to read the table of the sigmoid, or of the log loss."""
     bounded = np.minimum(np.maximum(log_odds, -LARGEST_LOG_ODDS), LARGEST_LOG_ODDS)
-    return interpolate(table, (bounded + LARGEST_LOG_ODDS) * POINTS_PER_UNIT)
+    return (bounded + LARGEST_LOG_ODDS) * POINTS_PER_UNIT
 
 
-def logarithm(table: Floats, mantissa: Any, exponent: Any) -> Any:
-    """The natural logarithm of a number, given the two parts that `frexp` splits it into."""
-    return interpolate(table, (mantissa - 0.5) * (2 * MANTISSA_POINTS)) + exponent * LOG_2
+def logarithm(table: Floats, number: Any) -> Any:
+    """The natural logarithm of (1 + fraction) x 2^exponent, which are read from its bits."""
+    bits = np.float64(number).view(np.int64)
+    exponent, fraction = (bits >> 52) - 1023, (bits & (2**52 - 1)) * 2.0**-52
+    return interpolate(table, fraction * MANTISSA_POINTS) + exponent * LOG_2

@@ -22,9 +22,9 @@ __device__ inline double at_log_odds(const double* table, double log_odds) {
 }
 
 __device__ inline double logarithm(const double* table, double number) {
-    int exponent;
-    const double position = (frexp(number, &exponent) - 0.5) * (2 * MANTISSA_POINTS);
-    return interpolate(table, MANTISSA_POINTS, position) + exponent * LOG_2;
+    const int64 bits = __double_as_longlong(number), exponent = (bits >> 52) - 1023;
+    const double fraction = (bits & ((1LL << 52) - 1)) * 0x1p-52;
+    return interpolate(table, MANTISSA_POINTS, fraction * MANTISSA_POINTS) + exponent * LOG_2;
 }
 
 // A row's bin of one feature, from the row's entries: `cells[low..high)` rise.

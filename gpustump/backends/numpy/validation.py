@@ -7,9 +7,10 @@ from gpustump.backends.interface import Backend
 from gpustump.backends.validation import (
     LabelledRows,
     ValidationRows,
-    at_log_odds,
+    interpolate,
     logarithm,
     loss_tables,
+    position_of,
 )
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.table import row_slices
@@ -48,12 +49,12 @@ class _Rows:
     def _losses(self, log_odds: Floats, rows: slice) -> Floats:
         """(rounds, rows), from the (boosters, rounds, rows) log odds of these rows."""
         if len(log_odds) == 1:
-            return at_log_odds(self._tables.log_loss, log_odds[0] * self._signs[rows])
-        sigmoids = at_log_odds(self._tables.sigmoid, log_odds)
+            return interpolate(self._tables.log_loss, position_of(log_odds[0] * self._signs[rows]))
+        sigmoids = interpolate(self._tables.sigmoid, position_of(log_odds))
         codes = self._rows.codes[rows]
         own = sigmoids[codes, :, np.arange(len(codes))].T
         total = sum(sigmoids)  # Python's sum keeps to the kernels' order, and NumPy's may not.
-        return logarithm(self._tables.log, *np.frexp(total / own))
+        return logarithm(self._tables.log, total / own)
 
 
 def open_rows(backend: Backend, rows: LabelledRows) -> ValidationRows:
