@@ -12,6 +12,7 @@ from gpustump.backends.validation import TOTAL_WEIGHT, LabelledRows, open_valida
 from gpustump.boosting.adaboost.boosters import Round
 from gpustump.boosting.adaboost.running import RunningScores
 from gpustump.boosting.adaboost.sample import ClassSample
+from gpustump.boosting.progress import progress_bar
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import MAX_BINS
 from gpustump.data.labels import scored_classes
@@ -123,10 +124,6 @@ def play_all(play: Play) -> int:
 @contextmanager
 def with_progress(play: Play, watch: ErrorWatch, n_rounds: int) -> Iterator[Play]:
     """The same rounds, shown as a bar with the training error until the context ends."""
-    from tqdm.auto import tqdm
-
-    class Bar(tqdm):
-        monitor_interval = 0  # tqdm's monitoring thread would outlive the fit.
 
     def show_error() -> None:
         bar.set_postfix_str(f"training error {watch.error():.4f}")
@@ -139,7 +136,7 @@ def with_progress(play: Play, watch: ErrorWatch, n_rounds: int) -> Iterator[Play
             show_error()
         return rounds
 
-    with Bar(total=n_rounds, desc="boosting", unit="round", miniters=1) as bar:
+    with progress_bar(True, total=n_rounds, desc="boosting", unit="round") as bar:
         try:
             yield play_and_show
         finally:
