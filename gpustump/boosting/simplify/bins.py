@@ -82,13 +82,15 @@ def _as_cell(schema: Schema, feature: int, cut: float) -> Any:
     unit = schema.units.get(feature, "number")
     if unit == "number" or not math.isfinite(cut):
         return cut
+    # Version 1 did not record time zones, and a cut in UTC suits a column with or without one.
+    needs_zone = feature in schema.local_times or schema.has_old_bins
     whole, fraction = math.floor(cut), cut % 1
     microseconds = round(fraction * 1e6)
     if whole + microseconds / 1e6 != cut and abs(cut) < 2**63 / _NANOSECONDS - 1:
         ticks = whole * _NANOSECONDS + round(fraction * _NANOSECONDS)
         if unit == "duration":
             return np.timedelta64(ticks, "ns")
-        if feature not in schema.local_times:
+        if not needs_zone:
             return np.datetime64(ticks, "ns")
     try:
         span = datetime.timedelta(seconds=whole, microseconds=microseconds)
@@ -97,4 +99,4 @@ def _as_cell(schema: Schema, feature: int, cut: float) -> Any:
         return np.timedelta64(whole, "s") if unit == "duration" else np.datetime64(whole, "s")
     if unit == "duration":
         return span
-    return moment.replace(tzinfo=datetime.UTC) if feature in schema.local_times else moment
+    return moment.replace(tzinfo=datetime.UTC) if needs_zone else moment

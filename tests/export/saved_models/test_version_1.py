@@ -6,6 +6,7 @@ import pickle
 import joblib
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 from gpustump import AdaBoostClassifier, load
 from tests.export.saved_models.write_v1 import (
@@ -81,3 +82,21 @@ def test_pickled_splits_rankings_scorecards_and_unfitted_estimators_open():
     objects, texts = pickle.loads((FOLDER / "others.pickle").read_bytes())
     assert {name: str(value) for name, value in objects.items()} == texts
     assert objects["unfitted"].get_params() == AdaBoostClassifier(7).get_params()
+
+
+@pytest.mark.parametrize("stored", [unchanged, saved_again])
+@pytest.mark.parametrize("has_zone", [True, False])
+def test_a_stored_model_is_simplified_and_its_bins_are_refitted(has_zone, stored, tmp_path):
+    X, signal = made_up_table()
+    if not has_zone:
+        X = X.assign(day=X["day"].dt.tz_convert(None))
+    y, model = labels(signal, 2), load(FOLDER / "adaboost-two-classes.json")
+    for source in (model, model.simplify(X, y, max_lines=30)):
+        source = stored(source, tmp_path)
+        refitted = clone(source).set_params(bins=source.bins_).fit(X, y)
+        cuts = [
+            {row.high for row in own.scorecard() if row.feature == "day"}
+            for own in (refitted, source)
+        ]
+        assert cuts[0]
+        assert cuts[0] <= cuts[1]
