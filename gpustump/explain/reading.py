@@ -8,7 +8,14 @@ from typing import Any
 import narwhals.stable.v2 as nw
 
 from gpustump.explain.points import Points, find_good
-from gpustump.explain.spreadsheet import Names, is_empty, read_csv, read_list, read_number
+from gpustump.explain.spreadsheet import (
+    Names,
+    find_headings,
+    is_empty,
+    read_csv,
+    read_list,
+    read_number,
+)
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.editing import edited
 from gpustump.model.editing_lines import Group, Interval, Line, Values
@@ -55,7 +62,8 @@ def _open(table: Any) -> tuple[dict[str, list[Any]], list[str]]:
             "with_scorecard takes an edited scorecard().to_frame(), or the path of a CSV file; "
             f"got {type(table).__name__}"
         )
-    columns = {name: frame[name].to_list() for name in frame.columns}
+    places = find_headings(frame.columns)
+    columns = {name: frame[frame.columns[place]].to_list() for name, place in places.items()}
     return columns, [f"line {number}" for number in range(len(frame))]
 
 

@@ -17,6 +17,10 @@ from gpustump.data.dates import is_gap_mark
 from gpustump.data.vocabulary import Vocabulary, is_blank, number_in
 
 _LIKE_A_FORMULA = re.compile(r"\s*[-+=@].", re.DOTALL)
+_TEXT_COLUMNS = "label", "good", "condition", "feature", "feature_2", "categories", "categories_2"
+_EDITABLE = *_TEXT_COLUMNS, "score", "factor", "low", "high", "low_2", "high_2"
+_DECIMAL = re.compile(r"\s*[-+]?\d*(?P<mark>[.,])\d+([eE][-+]?\d+)?\s*")
+_LIKE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
 
 def spellings(labels: Sequence[Label]) -> dict[Label, str]:
@@ -68,8 +72,8 @@ def read_csv(path: Path) -> tuple[dict[str, list[Any]], list[int]]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # A group may be very long.
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
     names = next(reader, [])
-    columns: dict[str, list[Any]] = {name: [] for name in names}
-    places = {name: names.index(name) for name in columns}
+    places = find_headings(names)
+    columns: dict[str, list[Any]] = {name: [] for name in places}
     line_numbers = []
     for row in reader:
         if any(row[len(names) :]):
@@ -79,12 +83,42 @@ def read_csv(path: Path) -> tuple[dict[str, list[Any]], list[int]]:
             )
         line_numbers.append(reader.line_num)
         for name, place in places.items():
-            cell = row[place] if place < len(row) else ""
-            # Spreadsheets that write decimal commas put semicolons between the cells.
-            if delimiter == ";" and re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", cell):
-                cell = cell.replace(",", ".")
-            columns[name].append(cell)
+            columns[name].append(row[place] if place < len(row) else "")
+    if delimiter != ",":  # Spreadsheets that write decimal commas separate cells otherwise.
+        numbers = {name: cells for name, cells in columns.items() if name not in _TEXT_COLUMNS}
+        _refuse_thousands(numbers, line_numbers, path)
+        columns |= {name: list(map(_with_point, cells)) for name, cells in numbers.items()}
     return columns, line_numbers
+
+
+def find_headings(headings: Sequence[Any]) -> dict[str, int]:
+    """The place of each column, by its heading in lower case and with underscores for spaces."""
+    places: dict[str, int] = {}
+    for place, heading in enumerate(headings):
+        name = "_".join(str(heading).lower().split())
+        if name in places and name in _EDITABLE:
+            raise ValueError(f"the scorecard has two columns named {name!r}; keep one")
+        places.setdefault(name, place)
+    return places
+
+
+def _refuse_thousands(numbers: dict[str, list[str]], line_numbers: list[int], path: Path) -> None:
+    """Beside decimal commas, 70.000 may be 70 or 70000, and so may 70,000 beside points."""
+    decimals = (_DECIMAL.fullmatch(cell) for cells in numbers.values() for cell in cells)
+    if len({decimal["mark"] for decimal in decimals if decimal}) < 2:
+        return
+    for name, cells in numbers.items():
+        for line_number, cell in zip(line_numbers, cells, strict=True):
+            if name in _EDITABLE and _LIKE_THOUSANDS.fullmatch(cell):
+                raise ValueError(
+                    f"line {line_number} of {path} has {cell!r} as its {name}, and the file has "
+                    "both points and commas in its numbers; use one decimal mark, and no "
+                    "separator of thousands"
+                )
+
+
+def _with_point(cell: str) -> str:
+    return cell.replace(",", ".") if _DECIMAL.fullmatch(cell) else cell
 
 
 def is_empty(cell: Any) -> bool:

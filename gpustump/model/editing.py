@@ -18,6 +18,9 @@ from gpustump.model.features import Features
 from gpustump.model.term import Term
 
 _NO_LINE = -1
+# A spreadsheet saves the digits that it shows, which may be six, so a score and the logarithm of
+# its factor can drift this far apart unedited.
+_SHOWN_DIGITS = 1e-5
 
 
 def edited(model: AdditiveModel, lines: Sequence[Line], negligible: float) -> AdditiveModel:
@@ -83,9 +86,9 @@ def _intercept(model: AdditiveModel, lines: list[Line]) -> Floats:
 def _score_of(line: Line, old_scores: Floats) -> float:
     """A line's score, given those that its values had. What a spreadsheet rounded is restored."""
     score = line.score
-    if line.log_factor is not None and not math.isclose(score, line.log_factor, abs_tol=1e-9):
-        score_is_old = np.isclose(old_scores, score, rtol=0, atol=1e-9).any()
-        factor_is_old = np.isclose(old_scores, line.log_factor, rtol=0, atol=1e-9).any()
+    if line.log_factor is not None and abs(score - line.log_factor) > _SHOWN_DIGITS:
+        score_is_old = np.isclose(old_scores, score, rtol=0, atol=_SHOWN_DIGITS).any()
+        factor_is_old = np.isclose(old_scores, line.log_factor, rtol=0, atol=_SHOWN_DIGITS).any()
         if score_is_old == factor_is_old:
             raise ValueError(
                 f"{line.name} has the score {score:.6g} and the factor "

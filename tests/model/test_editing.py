@@ -275,3 +275,48 @@ def test_points_without_their_scale_are_refused():
     frame = model.scorecard(POINTS).to_frame()[["feature", "low", "high", "categories", "score"]]
     with pytest.raises(ValueError, match=r"line 0 .* looks like points"):
         model.with_scorecard(frame)
+
+
+def saved_with_semicolons(frame, folder):
+    frame.to_csv(folder / "card.csv", sep=";", decimal=",", index=False)
+    return folder / "card.csv"
+
+
+def test_names_with_a_comma_between_digits_are_not_decimals(tmp_path):
+    X, y = pd.DataFrame({"1,5": [0, 1, 2] * 20}), ["0,5", "1,5", "2,5"] * 20
+    model = AdaBoostClassifier(4).fit(X, y)
+    path = saved_with_semicolons(model.scorecard().to_frame(), tmp_path)
+    np.testing.assert_array_equal(scores_of(model.with_scorecard(path), X), scores_of(model, X))
+
+
+@pytest.mark.parametrize(("decimal", "cut"), [(",", "70.000"), (".", "70,000")])
+def test_a_separator_of_thousands_is_not_read_as_a_decimal_mark(decimal, cut, tmp_path):
+    model = AdaBoostClassifier(1).fit([[60_000], [80_000]] * 5, [0, 1] * 5)
+    text = model.scorecard().to_frame().to_csv(sep=";", decimal=decimal, index=False)
+    path = tmp_path / "card.csv"
+    path.write_text(text.replace(f"70000{decimal}0", cut), newline="")
+    with pytest.raises(ValueError, match=f"line 4 .* '{cut}' as its low.* thousands"):
+        model.with_scorecard(path)
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_headings_match_in_any_case_and_may_not_repeat(as_file, tmp_path):
+    def read(frame):
+        return model.with_scorecard(saved_with_semicolons(frame, tmp_path) if as_file else frame)
+
+    X, _, model = fitted("log")
+    frame = model.scorecard().to_frame()
+    frame.loc[0, "factor"] *= 2
+    renamed = frame.rename(columns={"factor": "Factor ", "feature_2": "Feature 2"})
+    np.testing.assert_allclose(read(renamed).predict(X), 2 * model.predict(X))
+    with pytest.raises(ValueError, match="two columns named 'score'"):
+        read(frame.assign(Score=0.0))
+
+
+def test_factors_that_a_spreadsheet_shortened_still_agree_with_their_scores():
+    X, _, model = fitted("log")
+    frame = model.scorecard().to_frame()
+    frame[["score", "factor"]] = frame[["score", "factor"]].astype(float).round(7)
+    frame.loc[0, "factor"] *= 2
+    edited = model.with_scorecard(frame)
+    np.testing.assert_allclose(edited.predict(X), 2 * model.predict(X), rtol=1e-5)
