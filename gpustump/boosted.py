@@ -259,7 +259,7 @@ class BoostedEstimator(Estimator):
         Parameters
         ----------
         max_lines : int, default=40
-            The most lines, apart from the base.
+            The most lines, apart from the base; with more than two classes, for each.
         min_share : float, default=0.01
             The least share of the rows in a line, unless it is for missing or special values.
         """
