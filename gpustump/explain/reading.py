@@ -23,6 +23,11 @@ from gpustump.model.term import LARGEST_SCORE
 
 _VALUES = "low", "high", "categories"
 _POINTS = [f"points_{name}" for name in Points._fields]
+_NUMBER_FOR = {
+    "number": "a number",
+    "date": "a number of seconds since 1970-01-01 00:00 UTC",
+    "duration": "a number of seconds",
+}
 _LONGEST_CONDITION = 80
 _LARGEST_BASE_CHANGE = 30.0  # in log odds
 
@@ -73,11 +78,13 @@ def _name_of(place: str, cells: Cells) -> str:
     return place if words is None else f"{place} ({words[:_LONGEST_CONDITION]!r})"
 
 
-def _number(name: str, cells: Cells, column: str) -> float | None:
+def _number(name: str, cells: Cells, column: str, unit: str = "number") -> float | None:
     try:
         number = read_number(cells.get(column))
     except (TypeError, ValueError):
-        raise ValueError(f"{name} has {cells[column]!r} as its {column}; give a number") from None
+        raise ValueError(
+            f"{name} has {cells[column]!r} as its {column}; give {_NUMBER_FOR[unit]}"
+        ) from None
     return None if number is None or math.isnan(number) else number
 
 
@@ -181,7 +188,8 @@ class _Reader:
 
     def _values(self, name: str, cells: Cells, feature: int, suffix: str) -> Values:
         column = f"column {self._schema.name(feature)!r}"
-        low, high = (_number(name, cells, end + suffix) for end in ("low", "high"))
+        unit = self._schema.units.get(feature, "number")
+        low, high = (_number(name, cells, end + suffix, unit) for end in ("low", "high"))
         has_range, listed = (low, high) != (None, None), cells[f"categories{suffix}"]
         if feature not in self._schema.categories:
             if not is_empty(listed):

@@ -320,3 +320,12 @@ def test_factors_that_a_spreadsheet_shortened_still_agree_with_their_scores():
     frame.loc[0, "factor"] *= 2
     edited = model.with_scorecard(frame)
     np.testing.assert_allclose(edited.predict(X), 2 * model.predict(X), rtol=1e-5)
+
+
+def test_a_date_typed_as_a_cut_point_asks_for_seconds():
+    X = pd.DataFrame({"day": pd.to_datetime(["2024-01-01", "2024-03-01"] * 5)})
+    model = AdaBoostClassifier(1).fit(X, [0, 1] * 5)
+    frame = model.scorecard().to_frame().astype({"high": object})
+    frame.loc[1, "high"] = "2024-02-01"
+    with pytest.raises(ValueError, match=r"line 1 .* seconds since 1970"):
+        model.with_scorecard(frame)
