@@ -38,7 +38,7 @@ class Shard:
             is_sparse = isinstance(table, SparseTable)
             cells += table.matrix.nnz if is_sparse else source.n_rows * source.n_features  # type: ignore[union-attr]
             devices.append(None if table is None else table.device)
-        device = None if any(own is None for own in devices) else devices[0]
+        device = devices[0] if devices and all(own is not None for own in devices) else None
         name = fitting_backend(name, device, cells, rounds, upload)
         self._threads.close()
         self.backend = self.exits.enter_context(open_backend(name, self._n_jobs, device))

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Self
 
-from gpustump.backends.choice import open_backend
+from gpustump.backends.choice import open_backend, why_unusable
 from gpustump.backends.interface import Backend
 from gpustump.backends.shard import LocalShards, Shard, Shards
 from gpustump.data.arrays import is_dask
@@ -74,6 +74,19 @@ class Training:
             self.backend = self.shards.local.backend
         else:  # A client sees only samples, so it needs neither a compiler nor a GPU.
             self.backend = self._exits.enter_context(open_backend("numpy", None))
+
+    @property
+    def host_backend_name(self) -> str:
+        """The backend for the host's own work: Numba, unless the shards do without it."""
+        compiles = self.backend_name != "numpy" and why_unusable("numba") is None
+        return "numba" if compiles else "numpy"
+
+    def open_empty_shard(self) -> Shard:
+        """A shard in this process, with a backend but no rows, which lasts as long as the fit."""
+        shard = Shard({}, self._n_jobs)
+        self._exits.enter_context(shard.exits)
+        shard.open_backend(self.host_backend_name, rounds=0, upload=False)
+        return shard
 
     def learn_bins(self, binning: Binning, estimator: str) -> None:
         """Decide what each column is, convert the rows to numbers, and choose the bin edges."""

@@ -123,6 +123,8 @@ def _with_point(cell: str) -> str:
 
 def is_empty(cell: Any) -> bool:
     """Whether a cell has nothing in it. An empty list is something."""
+    if isinstance(cell, float):
+        return math.isnan(cell)
     return not isinstance(cell, list | tuple | np.ndarray) and (is_missing(cell) or is_blank(cell))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpustump.backends.gradient import NEVER_HELD_OUT, Cells, Step
-from gpustump.backends.shard import Shard
+from gpustump.backends.shard import LocalShards, Shard, Shards
 from gpustump.boosting.gradient.bags import Deal
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.rows import BaggedRows, RowValues
@@ -21,7 +21,11 @@ from gpustump.data.arrays import Floats, Integers, starts_of
 from gpustump.data.drawing import DrawnRows
 from gpustump.data.edges import Edges
 from gpustump.data.partition import Partition
+from gpustump.data.sample import SAMPLE_ROWS
 from gpustump.data.totals import rounded
+
+MOST_GATHERED_ROWS = SAMPLE_ROWS
+"""A cluster's client boosts so few rows itself, since messages would take nearly all the time."""
 
 _TOTAL_WEIGHT_BITS = 42  # This leaves sums of derivatives room below 2^53.
 
@@ -43,8 +47,11 @@ class TrainingRows:
         """What a row of weight 1 counts for in the sums."""
         holds_out = validation is None or deal.n_bags > 1  # Bags need it to differ.
         read = partial(_row_values, scaling=scaling, deal=deal, unit=self.unit, holds_out=holds_out)
-        start = partial(_start, edges=dataset.edges, read=read, loss=loss, n_bags=deal.n_bags)
-        self._shards.tell(start)
+        if self._shards.local is None and dataset.totals.n_rows <= MOST_GATHERED_ROWS:
+            self._shards = _gather(training, read, loss, deal.n_bags)
+        else:
+            start = partial(_start, edges=dataset.edges, read=read, loss=loss, n_bags=deal.n_bags)
+            self._shards.tell(start)
         self._validation = None
         if validation is not None:
             bins = training.backend.bin(validation.table, dataset.edges)
@@ -110,9 +117,29 @@ def _start(
             for partition, start in zip(partitions, starts[:-1], strict=True)
         ]
         bins = bins.take(np.concatenate(rows))
-    parts = [vars(read(partition)).values() for partition in partitions]
-    values = RowValues(*(np.concatenate(own, axis=-1) for own in zip(*parts, strict=True)))
+    values = _end_to_end([read(partition) for partition in partitions])
     shard.state = BaggedRows(shard.backend, bins, values, loss, n_bags)
+
+
+def _gather(
+    training: Training, read: Callable[[Partition], RowValues], loss: Loss, n_bags: int
+) -> Shards:
+    """All of a cluster's training rows, as one shard in this process."""
+    dataset, shard = training.dataset, training.open_empty_shard()
+    bins = shard.backend.bin(dataset.draw(np.arange).table, dataset.edges)
+    parts = dataset.partitions.ask_partitions(partial(_read_if_any, read=read))
+    values = _end_to_end([part for part in parts if part is not None])
+    shard.state = BaggedRows(shard.backend, bins, values, loss, n_bags)
+    return LocalShards(shard)
+
+
+def _read_if_any(partition: Partition, read: Callable[[Partition], RowValues]) -> RowValues | None:
+    return read(partition) if partition.n_training_rows else None
+
+
+def _end_to_end(parts: list[RowValues]) -> RowValues:
+    by_field = zip(*(vars(part).values() for part in parts), strict=True)
+    return RowValues(*(np.concatenate(own, axis=-1) for own in by_field))
 
 
 def _row_values(

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
@@ -52,8 +53,8 @@ def digits(value: float) -> str:
     """A finite double in few digits, but enough for every database."""
     shortest = repr(value)
     # The shortest digits may lie almost halfway to the next float, where SQLite can round wrongly.
-    gap = Fraction(math.ulp(math.nextafter(value, 0)))
-    if abs(Fraction(shortest) - Fraction(value)) > gap * Fraction(48, 100):
+    gap = Decimal.from_float(math.ulp(math.nextafter(value, 0)))
+    if abs(Decimal(shortest) - Decimal.from_float(value)) > gap * Decimal("0.48"):
         return f"{value:.18g}"
     return shortest
 
