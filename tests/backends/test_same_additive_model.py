@@ -65,6 +65,14 @@ def test_a_table_on_the_device_is_fitted_and_scored_there(cupy):
     assert_array_equal(on_host(predicted), on_cpu.predict(X, offset=y))
 
 
+def test_copies_and_totals_are_treated_alike_on_the_device(cupy):
+    X, y, _ = problem(150)
+    X, y = X.repeat(3, axis=0), np.exp(y / 4).repeat(3)
+    model = AdditiveRegressor(loss="gamma", max_rounds=50)
+    on_device = clone(model).fit(cupy.asarray(X), y)
+    assert fingerprint(on_device) == fingerprint(model.set_params(backend="numpy").fit(X, y))
+
+
 @pytest.mark.emulator
 def test_a_fit_leaves_nothing_on_the_device(cupy):
     from tests.support.emulator import card

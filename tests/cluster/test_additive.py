@@ -44,6 +44,15 @@ def test_counts_with_exposure_groups_and_validation_rows():
     assert on_cluster.score(lazy["X"], lazy["y"]) == pytest.approx(alone.score(X, y))
 
 
+def test_copied_rows_of_amounts():
+    random = np.random.default_rng(0)
+    rows = random.integers(300, size=600)
+    X = random.normal(size=(300, 3))
+    y = np.exp(X[:, 0] + random.normal(size=300))
+    weights = 1.0 * (np.arange(600) >= 100)
+    assert_fits_alike(AdditiveRegressor(loss="gamma", **QUICK), CUTS, X[rows], y[rows], weights)
+
+
 def test_an_array_is_scored_with_its_offsets():
     X, y = numbers(600)
     model, offset = AdditiveClassifier(**QUICK).fit(X, y), np.arange(600) / 600

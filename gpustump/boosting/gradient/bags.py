@@ -1,7 +1,7 @@
 """Dealing the rows into folds. Each bag holds one fold out, and trains on all the others.
 
 A row's fold depends on its place in the whole table, or on its group. So a cluster deals the rows
-as one machine does.
+as one machine does. Where no groups are given, a row and its copies may count as one.
 """
 
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.gradient import NEVER_HELD_OUT, Family
+from gpustump.boosting.gradient.copies import hash_rows
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.data.arrays import Bytes, Integers
 from gpustump.data.dataset import Dataset
@@ -43,11 +44,12 @@ class Deal:
     seed: int
     by_zeros: bool  # Rows are stratified by class, or else by whether y is zero.
     rows_before: Mapping[int, Integers]  # for each partition, by stratum
+    by_groups: bool
     few_groups: NDArray[np.uint64] | None  # the sorted keys of all groups, if they are few
 
     def held_out_by(self, partition: Partition) -> Bytes:
         """The bag that holds out each of the partition's training rows."""
-        if partition.inputs.groups is None:
+        if not self.by_groups:
             folds = self._folds_by_place(partition)
         else:
             keys = _group_keys(partition, self.seed)
@@ -68,7 +70,7 @@ class Deal:
         return folds
 
 
-def plan_deal(dataset: Dataset, loss: Loss, n_bags: int, seed: int, has_groups: bool) -> Deal:
+def plan_deal(dataset: Dataset, loss: Loss, n_bags: int, seed: int, by_groups: bool) -> Deal:
     """Gather what the partitions need."""
     n_rows = dataset.totals.n_rows
     n_folds = max(_FEWEST_FOLDS, n_bags, n_rows // _MOST_FOLD_ROWS)
@@ -81,12 +83,12 @@ def plan_deal(dataset: Dataset, loss: Loss, n_bags: int, seed: int, has_groups: 
     rows_before = dict(zip(numbers, sizes.cumsum(axis=0) - sizes, strict=True))
 
     few_groups = None
-    if has_groups:
+    if by_groups:
         keys = np.unique(np.concatenate(ask(partial(_some_groups, seed=seed))))
         if len(keys) < 2:
             raise ValueError("groups has only one group; at least two are needed, to hold one out")
         few_groups = keys if len(keys) <= _FEW_GROUPS else None
-    return Deal(n_bags, n_folds, seed, by_zeros, rows_before, few_groups)
+    return Deal(n_bags, n_folds, seed, by_zeros, rows_before, by_groups, few_groups)
 
 
 def _strata(partition: Partition, by_zeros: bool) -> NDArray[np.integer]:
@@ -101,6 +103,8 @@ def _count_strata(partition: Partition, by_zeros: bool) -> Integers:
 
 
 def _group_keys(partition: Partition, seed: int) -> NDArray[np.uint64]:
+    if partition.inputs.groups is None:
+        return mix(hash_rows(partition) ^ np.uint64(seed))
     hashes, n_rows = hash_values(partition.inputs.groups), partition.source.n_rows
     if len(hashes) != n_rows:
         raise ValueError(f"groups has {len(hashes):,} values; expected one per row, {n_rows:,}")

@@ -1,5 +1,7 @@
 """A whole fit: boost the columns, find pairs, boost both together, and average the bags."""
 
+import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,10 +12,12 @@ from gpustump.backends.choice import why_unusable
 from gpustump.backends.gradient import Cells, Family, stump_fitter
 from gpustump.boosting.gradient.bags import default_bag_count, plan_deal
 from gpustump.boosting.gradient.columns import Columns, ScreenedColumns, TermMaker
+from gpustump.boosting.gradient.copies import has_copies
 from gpustump.boosting.gradient.finish import TermBuilder
 from gpustump.boosting.gradient.grids import Axis, cells_of
 from gpustump.boosting.gradient.loop import Booster, Pace, Schedule
 from gpustump.boosting.gradient.losses import Loss
+from gpustump.boosting.gradient.outliers import warn_of_a_dominant_row
 from gpustump.boosting.gradient.pairs import Pair, choose_pairs, pair_learners
 from gpustump.boosting.gradient.scaling import Scaling, find_scaling
 from gpustump.boosting.gradient.shards import TrainingRows
@@ -23,6 +27,7 @@ from gpustump.boosting.trends import warn_of_opposite_trends
 from gpustump.data.arrays import Floats
 from gpustump.data.dataset import Dataset
 from gpustump.data.drawing import DrawnRows
+from gpustump.data.totals import rounded
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
 
@@ -33,6 +38,8 @@ _MANY_ROWS = 250_000
 _USEFUL_ROWS = 2.0  # A pair that was not asked for must save the loss of so many average rows.
 _SMOOTHING_ROWS = 15.0  # A branch's hessian is raised by that of so many average rows.
 _LARGEST_LOG_STEP = 0.5  # The parabola stands in for a loss on a log scale only so far.
+_FEWEST_BALANCED_ROWS = 20  # A total that rests on fewer rows than this is mostly noise.
+_OVERSHOOTING_RATE = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +66,10 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
     n_outputs = len(dataset.totals.scored_classes)
     n_bags = _bag_count(settings.n_bags, dataset.totals.n_rows, n_outputs)
     scaling = find_scaling(dataset, loss)
-    deal = plan_deal(dataset, loss, n_bags, settings.seed, settings.has_groups)
+    warn_of_a_dominant_row(dataset, loss, scaling)
+    _warn_of_overshooting(settings.learning_rate)
+    by_groups = settings.has_groups or (settings.validation is None and has_copies(dataset))
+    deal = plan_deal(dataset, loss, n_bags, settings.seed, by_groups)
     rows = TrainingRows(training, loss, scaling, deal, settings.validation)
     count_cells = partial(_count_cells, rows, dataset, scaling)
     features, counts = _count_bins(rows, dataset, scaling)
@@ -91,10 +101,32 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
 
     grids = [learner.grid for learner in [*columns.learners.values(), *pairs]]
     terms, shift = TermBuilder(maker, scaling.score_unit, count_cells).build(intercept, grids)
+    if loss.power > 1:
+        shift = shift + _balancing_shift(rows)
     classes = dataset.totals.classes if dataset.has_classes else None
     model = AdditiveModel(features, classes, terms, scaling.model_intercept + shift, loss.link)
     warn_of_opposite_trends(model, settings.directions)
     return model.without_unused_labels()
+
+
+def _warn_of_overshooting(learning_rate: float) -> None:
+    if learning_rate >= _OVERSHOOTING_RATE:
+        warnings.warn(
+            f"learning_rate={learning_rate:g} makes stumps overshoot, so the model may learn "
+            "nothing; use 1 or less",
+            stacklevel=4,
+        )
+
+
+def _balancing_shift(rows: TrainingRows) -> float:
+    """What the intercept needs for the training rows' predictions to add up to their targets.
+
+    Poisson's loss sees to that itself. Gamma's and Tweedie's leave skewed amounts well short.
+    """
+    rows.refresh()
+    actual, predicted, squares = map(rounded, rows.total("amounts"))
+    effective_rows = predicted**2 / squares
+    return math.log(actual / predicted) if effective_rows >= _FEWEST_BALANCED_ROWS else 0.0
 
 
 def _bag_count(given: int | None, n_rows: int, n_outputs: int) -> int:

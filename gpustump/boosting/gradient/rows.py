@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpustump.backends import formulas
 from gpustump.backends.gradient import (
     NEVER_HELD_OUT,
     Cells,
@@ -84,6 +85,18 @@ class BaggedRows:
         targets, weights = to_host(self._targets.values), to_host(self._targets.weights)
         by_bag = np.moveaxis(to_host(self._scores), 2, 0)
         return sum(exact_sum(self._loss.of_rows(targets, scores) * weights) for scores in by_bag)
+
+    def amounts(self) -> NDArray[Any]:
+        """For a log link, exact weighted sums: of the targets, the predictions, and their squares.
+
+        The predictions are those of the bags' mean score.
+        """
+        targets, weights = to_host(self._targets.values), to_host(self._targets.weights)
+        by_bag = to_host(self._scores[0])
+        # Unlike `mean`, this adds the bags in one order however many rows there are.
+        predicted = weights * formulas.exp(by_bag.cumsum(axis=1)[:, -1] / by_bag.shape[1])
+        summed = weights * targets, predicted, np.square(predicted)
+        return np.array([exact_sum(values) for values in summed], object)
 
     def noise(self) -> NDArray[Any]:
         """Exact sums of the first bag's squared gradients and of its hessians, (2, outputs)."""

@@ -1,5 +1,7 @@
 """Bad input is named, and extreme input gives the right model."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -70,8 +72,34 @@ def test_a_constant_target_is_predicted(loss, n_rows):
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_a_huge_outlier_leaves_predictions_within_the_targets(loss):
-    predicted = AdditiveRegressor(loss=loss).fit(X, changed(Y, 1e12)).predict(X)
+    with warnings.catch_warnings(action="ignore"):
+        predicted = AdditiveRegressor(loss=loss).fit(X, changed(Y, 1e12)).predict(X)
     assert 0 <= predicted.min() <= predicted.max() <= 1e12 / 100
+
+
+def test_a_row_that_drowns_out_the_others_is_named():
+    with pytest.warns(UserWarning, match="one row, whose y is 99999, has 100% of the loss"):
+        AdditiveRegressor().fit(X, changed(Y, 99_999))
+
+
+def test_a_rate_that_overshoots_is_warned_of():
+    with pytest.warns(UserWarning, match="learning_rate=3 makes stumps overshoot"):
+        AdditiveRegressor(learning_rate=3).fit(X, Y)
+
+
+@pytest.mark.parametrize("loss", ["gamma", "tweedie"])
+def test_skewed_amounts_add_up_to_the_actual_total(loss):
+    random = np.random.default_rng(0)
+    x, weights, offset = random.normal(size=(2000, 2)), random.random(2000), random.random(2000)
+    amounts = np.exp(x[:, 0] + offset + 2 * random.normal(size=2000))
+    model = AdditiveRegressor(loss=loss).fit(x, amounts, weights, offset=offset)
+    assert weights @ model.predict(x, offset=offset) == pytest.approx(weights @ amounts, rel=1e-5)
+
+
+def test_a_total_that_rests_on_one_row_does_not_move_the_others():
+    offset, amounts = changed(0 * Y, 20), changed(Y, 4 * Y[5] * np.exp(20))
+    model = AdditiveRegressor(loss="gamma").fit(X, amounts, offset=offset)
+    assert_allclose(model.predict(X[:4]), Y[:4], rtol=0.1)
 
 
 @pytest.mark.parametrize("n_rows", [2, 5, 30])

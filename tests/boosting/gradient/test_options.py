@@ -38,6 +38,7 @@ def test_groups_stop_repeated_rows_from_passing_for_signal(as_labels):
     random = np.random.default_rng(0)
     customers = np.arange(200).repeat(8)
     X, y = random.normal(size=(200, 3))[customers], random.normal(size=200)[customers]
+    y += random.normal(size=len(y)) / 10
     assert AdditiveRegressor(interactions=0).fit(X, y).predict(X).std() > 0.5
     assert AdditiveRegressor().fit(X, y, groups=as_labels(customers)).predict(X).std() < 0.25
 
@@ -154,7 +155,7 @@ def test_rare_defaults_are_calibrated(real_table):
 
 
 def test_predicted_claims_add_up_to_the_actual_ones(real_table):
-    policies = real_table("fremtpl2_freq")[:60_000]
+    policies = real_table("fremtpl2_freq")
     claims, offset = policies["target"], np.log(policies["exposure"])
     X = policies.drop(columns=["target", "exposure"])
     model = AdditiveRegressor(loss="poisson").fit(X, claims, offset=offset)
