@@ -17,7 +17,6 @@ _BLOCK_CELLS = 1 << 16
 _LEAST_REPEATED_SHARE = 0.25  # of some class's different rows; a bootstrap repeats 42%
 _FEWEST_REPEATED = 10
 _LEAST_AGREEMENT = 0.98
-_ROOM_FOR_EACH_ROW = 20  # With fewer combinations of bins than this, rows meet by chance.
 
 
 def has_copies(dataset: Dataset) -> bool:
@@ -42,7 +41,8 @@ def has_copies(dataset: Dataset) -> bool:
 def _repeats_are_natural(dataset: Dataset, n_different: int) -> bool:
     """Whether the columns allow few other rows, or each row is a category, as in a price list."""
     n_bins = np.diff(dataset.edges.offsets) - 1  # but for that of missing values
-    if np.log(n_bins).sum() < np.log(_ROOM_FOR_EACH_ROW * n_different):
+    # As with shared birthdays, n rows meet by chance among fewer than n squared combinations.
+    if np.log(n_bins).sum() <= 2 * np.log(n_different):
         return True
     return any(n_bins[feature] >= n_different for feature in dataset.schema.categories)
 
