@@ -53,11 +53,8 @@ def run_optbinning(train, test, codes):
 def run_gpustump(make, train, test, codes):
     special_values = codes and dict.fromkeys(train.X, codes)
     model = make(special_values=special_values, backend="numba", n_jobs=1)
-    # The copies of a row in a bootstrap must be held out together, or the fit would stop too late.
-    holds_out_copies = isinstance(model, AdditiveClassifier) and train.X.index.has_duplicates
-    groups = {"groups": train.X.index.to_numpy()} if holds_out_copies else {}
     start = time.process_time()
-    short = model.fit(train.X, train.y, **groups).simplify(train.X, train.y, max_lines=MAX_LINES)
+    short = model.fit(train.X, train.y).simplify(train.X, train.y, max_lines=MAX_LINES)
     seconds = time.process_time() - start
     log_zero, log_one = short.predict_log_proba(test.X).T
     return Result(log_one - log_zero, count_lines(short), seconds)

@@ -12,6 +12,7 @@ from gpustump.data.arrays import Floats
 from gpustump.explain.monitoring import Observed, information_value, stability_index
 from gpustump.explain.ranges import Range, add_up, pick, ranges_of
 from gpustump.model.additive import AdditiveModel
+from gpustump.model.small_cells import FEWEST_ROWS
 from gpustump.model.term import Term
 
 
@@ -30,7 +31,8 @@ class Row:
     count : float
         The training rows with those values, counted by sample weight.
     event_rate : float
-        The share of them that have the class `label`, or their mean outcome. NaN if there are none.
+        The share of them that have the class `label`, or their mean outcome. NaN if there are
+        none, or fewer than five in a line of a pair or of a regressor.
     score : float
         What those values add to the score, or to the points on a scorecard of points.
     low, high : float or None
@@ -102,6 +104,8 @@ class Lines(Sequence[Row]):
         sizes, totals = self._by_line(term.sizes), self._by_line(term.totals)
         scores = np.ravel(pick(term.scores, self._axes))
         numbers = {"count": sizes, "event_rate": _mean(totals, sizes), "score": scores}
+        if term.is_pair or model.classes is None:  # Small cells have no mean of their own.
+            numbers["event_rate"][sizes < FEWEST_ROWS] = math.nan
         if model.link.name == "log":
             with np.errstate(over="ignore"):
                 numbers["factor"] = np.exp(scores)

@@ -7,12 +7,19 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 from gpustump import AdditiveClassifier, AdditiveRegressor
+from gpustump.boosting.gradient import shards
 from tests.support.dask_tables import assert_fits_alike, assert_same_model, divided, numbers
 
 pytestmark = pytest.mark.usefixtures("client")
 
 CUTS = [100, 100, 350]
 QUICK = {"max_rounds": 40, "backend": "numpy"}
+
+
+@pytest.fixture(autouse=True, params=["on the workers", "on the client"])
+def place_of_boosting(request, monkeypatch):
+    if request.param == "on the workers":
+        monkeypatch.setattr(shards, "MOST_GATHERED_ROWS", 0)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

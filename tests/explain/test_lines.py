@@ -17,13 +17,18 @@ def test_scoring_by_hand_gives_the_score_and_the_training_figures(kind):
     card = model.scorecard()
     assert any(row.feature_2 for row in card) == (kind != "adaboost")
     np.testing.assert_allclose(by_hand(card, X), scores_of(model, X), atol=1e-9)
+    n_inexact = 0
     for row, own in lines_and_rows(card, X):
         assert row.count == own.sum()
-        if row.count:
-            outcomes = y[own] if row.label is None else y[own] == row.label
-            assert row.event_rate == pytest.approx(outcomes.mean(), rel=1e-5, abs=1e-6)
-        else:
-            assert row.score != 0
+        assert row.count or row.score != 0
+        outcomes = y if row.label is None else y == row.label
+        pools_small_cells = row.feature_2 is not None or row.label is None
+        if row.count < (5 if pools_small_cells else 1):
+            assert np.isnan(row.event_rate)
+        elif row.event_rate != pytest.approx(outcomes[own].mean(), rel=1e-5, abs=1e-6):
+            assert pools_small_cells
+            n_inexact += 1
+    assert n_inexact <= len(card) / 10
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -8,7 +8,6 @@ from gpustump.backends.gradient import Cells
 from gpustump.boosting.gradient.columns import TermMaker
 from gpustump.boosting.gradient.grids import Axis, Grid, cells_of
 from gpustump.data.arrays import Floats, Integers
-from gpustump.data.labels import scored_classes
 from gpustump.model.features import Features
 from gpustump.model.term import Term
 
@@ -22,9 +21,9 @@ class TermBuilder:
         self,
         maker: TermMaker,
         score_unit: float,
-        count_cells: Callable[[Cells], tuple[Floats, Floats | None]],
+        count_cells: Callable[[Cells], tuple[Floats, Floats]],
     ) -> None:
-        """`count_cells` gives a term's counts and target sums, as `Features` holds them."""
+        """`count_cells` gives a pair's sizes and totals."""
         self._maker, self._features = maker, maker.features
         self._score_unit, self._count_cells = score_unit, count_cells
         self._singles: dict[int, Floats] = {}
@@ -53,9 +52,8 @@ class TermBuilder:
         runs = [_runs_of_bins(self._features, axis) for axis in grid.axes]
         (first, first_starts), (second, second_starts) = runs
         shape = first.n_groups, second.n_groups
-        counts, target_sums = self._count_cells(cells_of([first, second]))
-        sizes = counts.sum(axis=0).reshape(shape)
-        totals = counts[scored_classes(len(counts))] if target_sums is None else target_sums[None]
+        sizes, totals = self._count_cells(cells_of([first, second]))
+        sizes = sizes.reshape(shape)
 
         by_group = np.moveaxis(grid.scores, 1, 0).reshape(*grid.shape, *grid.scores.shape[::2])
         down, across = grid.axes

@@ -8,28 +8,25 @@ from functools import partial
 
 import numpy as np
 
-from gpustump.backends.choice import why_unusable
-from gpustump.backends.gradient import Cells, Family, stump_fitter
+from gpustump.backends.gradient import Family, stump_fitter
 from gpustump.boosting.gradient.bags import default_bag_count, plan_deal
 from gpustump.boosting.gradient.columns import Columns, ScreenedColumns, TermMaker
 from gpustump.boosting.gradient.copies import has_copies
+from gpustump.boosting.gradient.counting import count_bins, count_cells
 from gpustump.boosting.gradient.finish import TermBuilder
-from gpustump.boosting.gradient.grids import Axis, cells_of
 from gpustump.boosting.gradient.loop import Booster, Pace, Schedule
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.outliers import warn_of_a_dominant_row
 from gpustump.boosting.gradient.pairs import Pair, choose_pairs, pair_learners
-from gpustump.boosting.gradient.scaling import Scaling, find_scaling
+from gpustump.boosting.gradient.scaling import find_scaling
 from gpustump.boosting.gradient.shards import TrainingRows
 from gpustump.boosting.progress import progress_bar
 from gpustump.boosting.training import Training
 from gpustump.boosting.trends import warn_of_opposite_trends
-from gpustump.data.arrays import Floats
 from gpustump.data.dataset import Dataset
 from gpustump.data.drawing import DrawnRows
 from gpustump.data.totals import rounded
 from gpustump.model.additive import AdditiveModel
-from gpustump.model.features import Features
 
 MAX_BAGGED_VALUES = 2**32
 """Rows times outputs times bags, each of which takes 20 bytes."""
@@ -71,12 +68,11 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
     by_groups = settings.has_groups or (settings.validation is None and has_copies(dataset))
     deal = plan_deal(dataset, loss, n_bags, settings.seed, by_groups)
     rows = TrainingRows(training, loss, scaling, deal, settings.validation)
-    count_cells = partial(_count_cells, rows, dataset, scaling)
-    features, counts = _count_bins(rows, dataset, scaling)
+    count = partial(count_cells, rows, dataset, scaling)
+    features, counts = count_bins(rows, dataset, scaling)
 
     # The rounds themselves run on the host, whatever reads the rows.
-    compiles = training.backend_name != "numpy" and why_unusable("numba") is None
-    fit_stumps = stump_fitter("numba" if compiles else "numpy")
+    fit_stumps = stump_fitter(training.host_backend_name)
     random = np.random.default_rng(settings.seed)
     limits = settings.min_leaf, settings.directions
     maker = TermMaker(features, counts, n_outputs, n_bags, *limits, fit_stumps, random)
@@ -100,7 +96,7 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
             booster.drop_unless_useful(pair.grid, _USEFUL_ROWS / dataset.totals.n_rows)
 
     grids = [learner.grid for learner in [*columns.learners.values(), *pairs]]
-    terms, shift = TermBuilder(maker, scaling.score_unit, count_cells).build(intercept, grids)
+    terms, shift = TermBuilder(maker, scaling.score_unit, count).build(intercept, grids)
     if loss.power > 1:
         shift = shift + _balancing_shift(rows)
     classes = dataset.totals.classes if dataset.has_classes else None
@@ -156,36 +152,3 @@ def _run(booster: Booster, schedule: Schedule, title: str, verbose: bool) -> Non
             if bar is not None:
                 bar.set_postfix_str(f"{booster.n_rounds:,} rounds", refresh=False)
                 bar.update()
-
-
-def _count_bins(rows: TrainingRows, dataset: Dataset, scaling: Scaling) -> tuple[Features, Floats]:
-    """What the model keeps of every feature's bins, and their counts of rows."""
-    n_classes = len(dataset.totals.classes)
-    if dataset.summaries[0].is_sparse:
-        sums = rows.total("sum_sparse_outcomes", n_classes)
-    else:
-        parts = []
-        for feature, n_bins in enumerate(np.diff(dataset.edges.offsets).tolist()):
-            every_bin = Axis(feature, np.arange(n_bins), n_bins, n_bins)
-            parts.append(rows.total("sum_outcomes", cells_of([every_bin]), n_classes))
-        sums = np.hstack(parts)
-        rows.tell("forget_outcomes")
-    counts, target_sums = _in_users_units(sums / rows.unit, dataset, scaling)
-    return Features(dataset.schema, dataset.edges, counts, target_sums), sums[0]
-
-
-def _count_cells(
-    rows: TrainingRows, dataset: Dataset, scaling: Scaling, cells: Cells
-) -> tuple[Floats, Floats | None]:
-    sums = rows.total("sum_outcomes", cells, len(dataset.totals.classes))
-    return _in_users_units(sums / rows.unit, dataset, scaling)
-
-
-def _in_users_units(
-    sums: Floats, dataset: Dataset, scaling: Scaling
-) -> tuple[Floats, Floats | None]:
-    """The weight of each class, and the weighted sum of y, from what `sum_outcomes` gives."""
-    if dataset.has_classes:
-        return sums[1:], None
-    _, weights, scaled = sums
-    return weights[None], scaled * scaling.scale + weights * scaling.centre

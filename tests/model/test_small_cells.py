@@ -1,0 +1,51 @@
+"""A model holds no single row's target."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from gpustump import AdditiveClassifier, AdditiveRegressor
+from gpustump.model.small_cells import FEWEST_ROWS, pool_small_cells
+
+
+def test_a_worked_example():
+    n_rows = np.array([4.0, 20, 4, 0, 1, 9])
+    totals = np.array([[4.0, 20, 12, 0, 11, 9]])
+    pooled = pool_small_cells(totals, n_rows, n_rows, np.array([0, 4, 6]))
+    assert_allclose(pooled, [[8, 20, 8, 0, 2, 18]])
+
+
+@given(st.lists(st.lists(st.integers(0, 7), min_size=1, max_size=20), min_size=1, max_size=4))
+def test_every_mean_rests_on_enough_rows_of_its_own_term(terms):
+    n_rows = np.concatenate(terms).astype(float)
+    offsets = np.cumsum([0, *map(len, terms)])
+    term_of = np.repeat(np.arange(len(terms)), np.diff(offsets))
+    pooled = pool_small_cells(np.diag(n_rows), n_rows, n_rows, offsets)  # An outcome for each cell.
+    assert_allclose(pooled.sum(axis=1), n_rows)
+    for cell in np.flatnonzero(n_rows):
+        sources = pooled[:, cell] > 0
+        assert set(term_of[sources]) == {term_of[cell]}
+        assert n_rows[sources].sum() >= min(FEWEST_ROWS, sum(terms[term_of[cell]]))
+
+
+def test_a_regressor_keeps_no_rows_target():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 2))
+    y = 1000 * (X[:, 0] * X[:, 1] + random.normal(size=300))
+    model = AdditiveRegressor(interactions=[(0, 1)], max_rounds=100).fit(X, y).model_
+    assert model.pairs
+    kept = np.concatenate([model.features.target_sums, model.pairs[0].totals.ravel()])
+    assert np.abs(kept[:, None] - y).min() > 1e-5
+    assert model.pairs[0].totals.sum() == pytest.approx(y.sum())
+
+
+def test_a_pairs_lone_rows_do_not_show_their_class():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 2))
+    y = X[:, 0] * X[:, 1] + random.logistic(size=300) > 0
+    [pair] = AdditiveClassifier(interactions=[(0, 1)], max_rounds=100).fit(X, y).model_.pairs
+    shares = pair.totals[np.isclose(pair.sizes, 1)]
+    assert len(shares) > 20
+    assert np.isin(shares, [0, 1]).mean() < 0.2  # A whole group may have one class.
