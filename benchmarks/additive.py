@@ -6,7 +6,6 @@ kept in the cache folder.
 """
 
 import argparse
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -17,12 +16,10 @@ from benchmarks.problems import LOSSES, UNTUNED_TABLES, problems
 from benchmarks.timing import print_header, print_row, processor
 from gpustump import AdditiveClassifier, AdditiveRegressor
 
-OURS = {"gpustump": {}, "gpustump, no pairs": {"interactions": 0}}
 
-
-def additive(parameters, problem):
+def additive(problem):
     train, test = problem.train, problem.test
-    settings = {"backend": "numba", "n_jobs": 1, **parameters}
+    settings = {"backend": "numba", "n_jobs": 1}
     if problem.loss == "log_loss":
         model = AdditiveClassifier(**settings).fit(train.X, train.y)
         return lambda: model.predict_proba(test.X)
@@ -35,8 +32,7 @@ def measure_table(folder, table, cache):
     """The loss and the seconds of each contender, as means over the table's splits."""
     records = []
     for problem in problems(folder, table):
-        for name, parameters in OURS.items():
-            records.append({"name": name, **measure(partial(additive, parameters), problem)})
+        records.append({"name": "gpustump", **measure(additive, problem)})
         for name in PEERS:
             records.append({"name": name, **measure_peer(name, problem, cache)})
     return pd.DataFrame(records).groupby("name", sort=False).mean()
@@ -58,14 +54,14 @@ def print_results(losses, seconds):
         loss = f"{losses.loc[table, 'gpustump']:.4g}"
         print_row(table, loss, *above, *times, f"{speedups[table]:.0f}")
 
-    groups = {
-        "mean": losses.index,
-        "mean without letter": losses.index.difference(["letter"]),
-        "mean of the untuned tables": losses.index.intersection(UNTUNED_TABLES),
+    untuned = losses.index.intersection(UNTUNED_TABLES)
+    summaries = {
+        "median": (loss_ratios.median(), speedups.median()),
+        "mean": (loss_ratios.mean(), gmean(speedups)),
+        "mean of the untuned tables": (loss_ratios.loc[untuned].mean(), gmean(speedups[untuned])),
     }
-    for title, tables in groups.items():
-        above = map(percent_above, loss_ratios.loc[tables].mean())
-        print_row(title, "", *above, "", "", f"{gmean(speedups[tables]):.0f}")
+    for title, (ratios, speedup) in summaries.items():
+        print_row(title, "", *map(percent_above, ratios), "", "", f"{speedup:.0f}")
 
 
 def draw(losses, seconds, path):
@@ -78,9 +74,9 @@ def draw(losses, seconds, path):
     for name in losses:
         low, middle, high = above_ebm[name].quantile([0.25, 0.5, 0.75])
         point = gmean(seconds[name]), middle
-        colour = "tab:blue" if name in OURS else "dimgray"
+        colour, label_shift = ("tab:blue", (6, -12)) if name == "gpustump" else ("dimgray", (6, 4))
         axes.errorbar(*point, yerr=[[middle - low], [high - middle]], fmt="o", color=colour)
-        axes.annotate(name, point, xytext=(6, 4), textcoords="offset points", color=colour)
+        axes.annotate(name, point, xytext=label_shift, textcoords="offset points", color=colour)
     axes.axhline(0, color="lightgray", linewidth=0.8, zorder=0)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}")
@@ -103,7 +99,7 @@ def main():
 
     print(processor())
     for table in ("german_credit", "concrete"):  # Compiling the kernels is not part of a fit.
-        additive({}, next(problems(options.data, table)))
+        additive(next(problems(options.data, table)))
     results = {table: measure_table(options.data, table, options.cache) for table in options.only}
     losses = pd.DataFrame({table: result.loss for table, result in results.items()}).T
     seconds = pd.DataFrame({table: result.seconds for table, result in results.items()}).T
