@@ -114,7 +114,7 @@ def measure(method, table, rows, first_seed, n_bootstraps, cache):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="holds a Parquet file for each table")
-    parser.add_argument("--cache", type=Path, default=Path("build/scorecard"))
+    parser.add_argument("--cache", type=Path, default=Path(".benchmark-cache"))
     parser.add_argument("--seed", type=int, default=100, help="of the first split")
     parser.add_argument("--bootstraps", type=int, default=5)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
