@@ -2,7 +2,7 @@
 
     python -m benchmarks.accuracy DATA_FOLDER
 
-benchmarks/README.md describes the tables and the method. The exit status is 1 if a target is missed.
+README.md describes the tables and the method. The exit status is 1 if a target is missed.
 """
 
 import argparse
