@@ -41,6 +41,8 @@ class Scale:
         points = self.points
         if self.link == "softmax" and points is None:
             return f"The log odds of {this} against another class are the difference in score."
+        if points is None and self.log_odds_per_score == 1:
+            return f"The score is the log odds of {this}."
         if points is None:
             return f"The log odds of {this} are {self.log_odds_per_score:.4g} times the score."
         if self.link == "softmax":

@@ -71,8 +71,8 @@ class CupyBackend:
 
     def _release(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
-        for holder in self.holders:  # The caller still refers to these.
-            vars(holder).clear()
+        for holder in self.holders:
+            _drop_arrays(holder)
         cupy.get_default_memory_pool().free_all_blocks()
 
     def _shortage(self, error: Exception) -> str:
@@ -152,6 +152,15 @@ class CupyBackend:
         self.need_boosters(bin_bytes, bins.offsets, spans)
         updater = Updater.sparse(bins, spans)
         return CupyWeights(updater, bins.offsets, spans, weights, units, self.holders)
+
+
+def _drop_arrays(holder: object) -> None:
+    """Delete an object's attributes, so that its device memory is freed though the object lives.
+
+    The caller of a fit may still refer to it, for instance from a traceback.
+    """
+    for name in list(vars(holder)):
+        object.__delattr__(holder, name)
 
 
 class _Locator:
