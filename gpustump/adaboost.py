@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -26,7 +25,6 @@ from gpustump.boosting.by_class import check_weight_count
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.training import Training
 from gpustump.data.arrays import Array, Floats
-from gpustump.data.categories import Binning
 from gpustump.data.dataset import Dataset
 from gpustump.data.partition import Inputs
 from gpustump.data.totals import ClassTotals
@@ -202,10 +200,7 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
                 with training.open_validation(validation_inputs, name) as validation:
                     watched = draw_by_class(validation)
             model = fit_with_special_values(training, self._settings(training.dataset, watched))
-        if self.bins or self.special_values:
-            terms = list(map(model.features.with_empty_bins_filled, model.terms))
-            model = replace(model, terms=terms)
-        self._finish_fit(model, training.backend_name)
+        self._finish_fit(self._with_empty_bins_filled(model), training.backend_name)
         return self
 
     def _earlier_model(self) -> AdditiveModel | None:
@@ -223,16 +218,6 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
     def _class_weight_shift(self, totals: ClassTotals) -> Floats | float:
         weights = resolve_class_weights(self.class_weight, totals)
         return 0.0 if weights is None else class_weight_shift(weights, totals.weights())
-
-    def _binning(self) -> Binning:
-        return Binning(
-            self.categorical_features,
-            self.max_bins,
-            keeps_levels=self.monotonic_cst is not None,
-            min_leaf=self.min_samples_leaf,
-            bins=self.bins,
-            special_values=self.special_values,
-        )
 
     def _settings(self, dataset: Dataset, watched: ClassSample | None) -> Settings:
         earlier = self._earlier_model()

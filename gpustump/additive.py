@@ -16,7 +16,6 @@ from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.pairs import default_pair_count
 from gpustump.boosting.training import Training
 from gpustump.data.arrays import Array, Floats, is_dask, to_host
-from gpustump.data.categories import Binning
 from gpustump.data.dataset import Dataset
 from gpustump.data.drawing import DrawnRows
 from gpustump.data.partition import Inputs, Partition
@@ -44,12 +43,6 @@ class AdditiveEstimator(BoostedEstimator):
     n_bags: int | str
     learning_rate: float
     max_rounds: int
-    max_bins: int
-    min_samples_leaf: int
-    categorical_features: Any
-    bins: Any
-    special_values: Any
-    monotonic_cst: Any
     random_state: Any
     verbose: bool
 
@@ -106,21 +99,8 @@ class AdditiveEstimator(BoostedEstimator):
             shift = self._class_weight_shift(dataset.totals)
             model = fit_gradient(training, self._settings(dataset, loss, inputs, watched))
         model = replace(model, intercept=model.intercept + shift)
-        if self.bins or self.special_values:
-            terms = list(map(model.features.with_empty_bins_filled, model.terms))
-            model = replace(model, terms=terms)
-        self._finish_fit(model, training.backend_name)
+        self._finish_fit(self._with_empty_bins_filled(model), training.backend_name)
         return self
-
-    def _binning(self) -> Binning:
-        return Binning(
-            self.categorical_features,
-            self.max_bins,
-            keeps_levels=self.monotonic_cst is not None,
-            min_leaf=self.min_samples_leaf,
-            bins=self.bins,
-            special_values=self.special_values,
-        )
 
     def _settings(
         self, dataset: Dataset, loss: Loss, inputs: Inputs, watched: DrawnRows | None

@@ -1,6 +1,7 @@
 """The methods of every estimator whose model is additive. Each hands over to a function."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.simplify.bins import bins_of
 from gpustump.boosting.simplify.fit import SimplifySettings, simplify
 from gpustump.data.arrays import Array, Floats
+from gpustump.data.categories import Binning
 from gpustump.data.dataset import Dataset
 from gpustump.data.partition import Inputs
 from gpustump.data.totals import ClassTotals
@@ -35,7 +37,11 @@ from gpustump.parameters import check_parameters, resolve_directions
 class BoostedEstimator(Estimator):
     """An estimator whose score is an intercept plus terms. Its target may be classes or numbers."""
 
+    max_bins: int
+    min_samples_leaf: int | None
+    categorical_features: Any
     bins: Any
+    special_values: Any
     monotonic_cst: Any
     _weights_are_repeats: bool
 
@@ -293,6 +299,22 @@ class BoostedEstimator(Estimator):
 
     def _model(self) -> AdditiveModel:
         return self._fitted()
+
+    def _binning(self) -> Binning:
+        return Binning(
+            self.categorical_features,
+            self.max_bins,
+            keeps_levels=self.monotonic_cst is not None,
+            min_leaf=self.min_samples_leaf,
+            bins=self.bins,
+            special_values=self.special_values,
+        )
+
+    def _with_empty_bins_filled(self, model: AdditiveModel) -> AdditiveModel:
+        """Only the user's own bins and special values can leave a range of values with no rows."""
+        if not (self.bins or self.special_values):
+            return model
+        return replace(model, terms=list(map(model.features.with_empty_bins_filled, model.terms)))
 
     def _directions(self, model: AdditiveModel) -> Mapping[int, int]:
         features = model.features

@@ -10,6 +10,7 @@ import numpy as np
 from gpustump.backends.interface import Backend
 from gpustump.backends.validation import TOTAL_WEIGHT, LabelledRows, open_validation_rows
 from gpustump.boosting.adaboost.boosters import Round
+from gpustump.boosting.adaboost.calibration import TEXTBOOK_SCALE
 from gpustump.boosting.adaboost.running import RunningScores
 from gpustump.boosting.adaboost.sample import ClassSample
 from gpustump.boosting.progress import progress_bar
@@ -23,7 +24,6 @@ from gpustump.model.link import winners
 Play: TypeAlias = Callable[[int], list[Round]]
 """As `Boosters.play`."""
 
-_NOMINAL_SCALE = 2.0  # A score estimates half the log odds.
 _LEAST_GAIN = 1e-6
 
 
@@ -59,7 +59,7 @@ class LossWatch:
         # A bin that was empty in training scores the training mean.
         shares = np.array([[self._bin_shares(f) for f in own] for own in features.tolist()])
         means = (scores * shares).sum(axis=2, keepdims=True)
-        steps = _NOMINAL_SCALE * np.where(shares > 0, scores, means)
+        steps = TEXTBOOK_SCALE * np.where(shares > 0, scores, means)
         return (self._rows.add_rounds(features, steps) / TOTAL_WEIGHT).tolist()
 
 

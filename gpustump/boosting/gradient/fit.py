@@ -1,7 +1,6 @@
 """A whole fit: boost the columns, find pairs, boost both together, and average the bags."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,6 +25,7 @@ from gpustump.boosting.trends import warn_of_opposite_trends
 from gpustump.data.dataset import Dataset
 from gpustump.data.drawing import DrawnRows
 from gpustump.data.totals import rounded
+from gpustump.data.warning import warn
 from gpustump.model.additive import AdditiveModel
 
 MAX_BAGGED_VALUES = 2**32
@@ -107,10 +107,9 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
 
 def _warn_of_overshooting(learning_rate: float) -> None:
     if learning_rate >= _OVERSHOOTING_RATE:
-        warnings.warn(
+        warn(
             f"learning_rate={learning_rate:g} makes stumps overshoot, so the model may learn "
-            "nothing; use 1 or less",
-            stacklevel=4,
+            "nothing; use 1 or less"
         )
 
 

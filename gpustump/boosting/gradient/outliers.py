@@ -1,6 +1,5 @@
 """Warning when one row's target drowns out all the other rows."""
 
-import warnings
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.scaling import Scaling
 from gpustump.data.dataset import Dataset
 from gpustump.data.partition import Partition
+from gpustump.data.warning import warn
 
 _FEWEST_ROWS = 100
 _DOMINANT_SHARE = 0.9
@@ -30,11 +30,10 @@ def warn_of_a_dominant_row(dataset: Dataset, loss: Loss, scaling: Scaling) -> No
     parts = dataset.partitions.ask_partitions(partial(_first_losses, loss=loss, scaling=scaling))
     worst, total = max(parts), sum(part.total for part in parts)
     if total > 0 and worst.largest > _DOMINANT_SHARE * total:
-        warnings.warn(
+        warn(
             f"one row, whose y is {worst.worst_target:g}, has {worst.largest / total:.0%} of the "
             "loss, so the model may learn little from the others; correct or cap that value, or "
-            "fit the logarithm of y",
-            stacklevel=4,
+            "fit the logarithm of y"
         )
 
 
