@@ -1,21 +1,30 @@
-"""The CuPy backend on a card, against the memory limit, plain CuPy, the CPU and XGBoost.
+"""The CuPy backend on a card, against the memory limit, plain CuPy and XGBoost.
 
 Run as `python -m benchmarks.gpu`.
 """
 
 import argparse
 from bisect import bisect_left
+from functools import partial
 from importlib.util import find_spec
 from time import perf_counter
 from unittest.mock import patch
 
 import cupy
 import numpy as np
+from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 from benchmarks import tables
-from benchmarks.timing import median_seconds, processor
-from gpustump import AdaBoostClassifier, AdditiveClassifier, compare_backends
+from benchmarks.timing import (
+    interleaved_ratios,
+    median_and_range,
+    median_seconds,
+    processor,
+    seconds,
+)
+from gpustump import AdaBoostClassifier, AdditiveClassifier
+from gpustump.backends.cupy import scanner
 from gpustump.backends.cupy.scanner import CupyScanner
 from gpustump.backends.plans import Plans
 
@@ -24,9 +33,14 @@ BYTES_PER_CHANGED_ROW = 32 + 8 + 8  # its padded bins, and its weight read and w
 TEST_ROWS = 200_000
 
 
+def finishing(call):
+    """The call, made to wait for the work that it leaves on the device."""
+    return lambda: (call(), cupy.cuda.Device().synchronize())
+
+
 def device_seconds(call, repeats=5):
-    """The median time of a call, including the work that it leaves on the device."""
-    return median_seconds(lambda: (call(), cupy.cuda.Device().synchronize()), repeats)
+    """The median time of a call and its work on the device."""
+    return median_seconds(finishing(call), repeats)
 
 
 def copy_bandwidth():
@@ -35,25 +49,36 @@ def copy_bandwidth():
     return 2 * source.nbytes / device_seconds(lambda: cupy.copyto(target, source))
 
 
-def time_rounds(model, X, y):
-    """A round's mean time, the host's decision included, and the mean number of rows it changes."""
-    moments, updates = [], []
-    scan, reweight = CupyScanner.scan, Plans.reweight
+def rounds_are(compiled):
+    """A process compiles the host's part of a round once it has made many stumps. This decides."""
+    return patch.object(scanner, "compiles_gpu_rounds", lambda n_stumps: compiled)
+
+
+def time_round(model, X, y):
+    """A round's mean time, the host's decision included."""
+    moments, scan = [], CupyScanner.scan
 
     def timed_scan(self, scales):
         moments.append(perf_counter())
         return scan(self, scales)
 
+    model.fit(X, y)
+    with patch.object(CupyScanner, "scan", timed_scan):
+        model.fit(X, y)
+    return np.diff(moments[: model.n_estimators]).mean()
+
+
+def count_changed_rows(model, X, y):
+    """The mean number of rows whose weight a round changes."""
+    updates, reweight = [], Plans.reweight
+
     def noted_reweight(self, booster, feature, factors):
         updates.append((feature, factors != 1))
         reweight(self, booster, feature, factors)
 
-    with patch.object(Plans, "reweight", noted_reweight):
+    with rounds_are(compiled=False), patch.object(Plans, "reweight", noted_reweight):
         features = model.fit(X, y).model_.features
-    with patch.object(CupyScanner, "scan", timed_scan):
-        model.fit(X, y)
-    changed = [features.counts[:, features.edges.bins(f)][flags].sum() for f, flags in updates]
-    return np.diff(moments).mean(), np.mean(changed)
+    return np.mean([features.counts[:, features.edges.bins(f)][own].sum() for f, own in updates])
 
 
 def time_plain_round(X, y):
@@ -83,20 +108,26 @@ def report_size(n_rows, n_rounds, bandwidth):
     )
     for algorithm in ("discrete", "real"):
         model = AdaBoostClassifier(n_rounds, algorithm=algorithm, backend="cupy")
-        round, changed = time_rounds(model, *on_device)
+        changed = count_changed_rows(model, *on_device)
         floor = (n_rows + changed * BYTES_PER_CHANGED_ROW) / bandwidth
-        from_device = device_seconds(lambda model=model: model.fit(*on_device))
-        from_host = device_seconds(lambda model=model: model.fit(X, y))
-        predict = device_seconds(lambda model=model: model.predict_proba(on_device[0]), repeats=21)
+        predict = device_seconds(partial(model.predict_proba, on_device[0]), repeats=21)
         print(
-            f"{algorithm:>8}: round {round * 1e6:.0f} us ({changed / n_rows:.0%} of rows change; "
-            f"floor {floor * 1e6:.1f} us; {plain / round:.0f}x plain)\n"
-            f"{'':8}  fit {from_device:.3f} s from the device and {from_host:.3f} s from the host; "
+            f"{algorithm}: {changed / n_rows:.0%} of rows change, floor {floor * 1e6:.1f} us; "
             f"predict_proba {predict * 1e3:.2f} ms"
         )
-    backends = ["cupy", "numba", "numpy"][: 2 + (n_rows <= 100_000)]
-    print(compare_backends(X, y, AdaBoostClassifier(n_rounds), backends=backends, repeats=1))
-    report_adaboost(*on_device, n_rounds)
+        for compiled in (False, True):
+            with rounds_are(compiled):
+                round = time_round(model, *on_device)
+                from_device = device_seconds(partial(model.fit, *on_device))
+                from_host = device_seconds(partial(model.fit, X, y))
+            print(
+                f"  {'compiled' if compiled else 'interpreted':>11}: round {round * 1e6:.0f} us; "
+                f"fit {from_device:.3f} s from the device and {from_host:.3f} s from the host"
+            )
+    for compiled in (False, True):
+        print("compiled rounds:" if compiled else "interpreted rounds:")
+        with rounds_are(compiled):
+            report_adaboost(*on_device, n_rounds)
     report_additive(*on_device)
 
 
@@ -113,23 +144,23 @@ def xgboost(**parameters):
 def report_adaboost(X, y, n_rounds):
     """A plain fit, against one that validates each of as many rounds, and against XGBoost."""
     plain = AdaBoostClassifier(n_rounds, backend="cupy")
-    ours = device_seconds(lambda: plain.fit(X, y))
-    stopping = AdaBoostClassifier(
-        n_rounds, early_stopping=True, n_iter_no_change=n_rounds, backend="cupy"
-    )
-    watched = device_seconds(lambda: stopping.fit(X, y))
-    print(f"early stopping: {watched:.3f} s, {watched / ours:.2f}x a plain fit of {ours:.3f} s")
-    if (peer := xgboost(n_estimators=n_rounds, max_depth=1)) is not None:
-        theirs = device_seconds(lambda: peer.fit(X, y), repeats=3)
-        print(f"XGBoost, depth 1: {theirs:.3f} s, {theirs / ours:.1f}x ours")
+    stopping = clone(plain).set_params(early_stopping=True, n_iter_no_change=n_rounds)
+    others = {"early stopping": stopping, "XGBoost": xgboost(n_estimators=n_rounds, max_depth=1)}
+    for name, other in others.items():
+        if other is not None:
+            ours, theirs = (finishing(partial(model.fit, X, y)) for model in (plain, other))
+            theirs()
+            ratios = median_and_range(interleaved_ratios(ours, theirs, budget=1.5))
+            print(f"  {name}: {seconds(theirs):.3f} s, {ratios} times a plain fit")
 
 
 def report_additive(X, y):
     """The default additive fit against depth-2 XGBoost: stopped early, and at an equal loss."""
     X_test, y_test = tables.dense(min(len(X), TEST_ROWS), N_FEATURES, seed=1)
+    X_test = cupy.asarray(X_test)
     model = AdditiveClassifier(backend="cupy")
     ours = device_seconds(lambda: model.fit(X, y), repeats=1)
-    our_loss = log_loss(y_test, model.predict_proba(X_test))
+    our_loss = log_loss(y_test, model.predict_proba(X_test).get())
     print(f"AdditiveClassifier(): {ours:.3f} s, test log loss {our_loss:.5f}")
 
     if (peer := xgboost(n_estimators=5000, max_depth=2, early_stopping_rounds=50)) is None:
@@ -138,9 +169,11 @@ def report_additive(X, y):
     train, watched = (X[:n_train], y[:n_train]), [(X[n_train:], y[n_train:])]
 
     def loss_after(n_trees):
-        return log_loss(y_test, peer.predict_proba(X_test, iteration_range=(0, n_trees)))
+        probabilities = peer.predict_proba(X_test, iteration_range=(0, n_trees))
+        return log_loss(y_test, cupy.asnumpy(probabilities))
 
-    theirs = device_seconds(lambda: peer.fit(*train, eval_set=watched, verbose=False), repeats=1)
+    fit_peer = finishing(lambda: peer.fit(*train, eval_set=watched, verbose=False))
+    theirs = seconds(fit_peer)  # The depth-1 fits have warmed it up.
     n_best = peer.best_iteration + 1
     print(
         f"XGBoost, depth 2, stopped early at {n_best} trees: {theirs:.3f} s, "
@@ -151,7 +184,7 @@ def report_additive(X, y):
         return
     n_equal = 1 + bisect_left(range(1, n_best), True, key=lambda n: loss_after(n) <= our_loss)
     peer.set_params(n_estimators=n_equal)
-    theirs = device_seconds(lambda: peer.fit(*train, eval_set=watched, verbose=False), repeats=1)
+    theirs = seconds(fit_peer)
     print(f"  to an equal loss, at {n_equal} trees: {theirs:.3f} s, {theirs / ours:.1f}x ours")
 
 

@@ -28,10 +28,13 @@ _COMPILING_NUMBA = 1.0  # Less than it takes, since it is paid once per install.
 _STARTING_GPU = 2.0  # These two follow from benchmarks/crossover.py.
 _USING_GPU = 0.1
 
+_GPU_STUMPS_FOR_NUMBA = 20_000  # Choosing so many takes the interpreter as long as loading Numba.
+
 _NUMBA_SOURCES = Path(__file__).parent / "numba"
 
 _started: set[str] = set()
 _numpy_seconds = 0.0
+_gpu_stumps = 0
 
 
 def why_unusable(name: str) -> str | None:
@@ -120,6 +123,13 @@ def _cpu_backend(seconds: float) -> str:
         or (_numpy_seconds >= _COMPILING_NUMBA and seconds > _SMALL_JOB)
     )
     return "numba" if worthwhile and why_unusable("numba") is None else "numpy"
+
+
+def compiles_gpu_rounds(n_stumps: int) -> bool:
+    """Whether Numba is to choose a GPU fit's stumps: once this process's fits repay loading it."""
+    global _gpu_stumps
+    _gpu_stumps += n_stumps
+    return _gpu_stumps >= _GPU_STUMPS_FOR_NUMBA and why_unusable("numba") is None
 
 
 @cache

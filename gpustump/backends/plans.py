@@ -18,6 +18,11 @@ FILL = -2
 PLAN = np.dtype([("factors", "f8", (2, MAX_BINS)), ("scales", "f8", 2), ("feature", "i8")])
 """What one booster is to do in a round. `struct Plan` in plan.cuh mirrors it."""
 
+REPORT = np.dtype(
+    [("leader", "i8"), ("histogram", "i8", (2, MAX_BINS)), ("costs", "f8", 2 * MAX_BINS)]
+)
+"""A booster's cheapest feature, as a GPU reports it. `struct Report` in scan.cu mirrors it."""
+
 
 class Plans:
     """Each booster's next update, in memory that the kernels read. The first fills the histograms.

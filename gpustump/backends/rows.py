@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpustump.backends.branching import Branchings
 from gpustump.backends.interface import Scanner, StumpCriterion, Weights
 from gpustump.backends.portable import Numbers
-from gpustump.data.arrays import Integers
+from gpustump.data.arrays import Integers, ParallelMap, in_turn
 
 Result = TypeVar("Result")
 
@@ -28,6 +28,13 @@ class WeightedRows:
 
     Those functions use `scales` and the methods from `scan` on. numba/rows.py has the same in
     compiled form. `first_histograms` are the boosters' histograms before their first round.
+
+    Attributes
+    ----------
+    boosters
+        Which of the boosters of `weights` these are. The methods here count them from 0.
+    teams_at_once, side_by_side
+        How many teams with such rows can play at the same time, and the map that lets them.
     """
 
     def __init__(
@@ -35,6 +42,9 @@ class WeightedRows:
     ) -> None:
         self.weights, self.scanner, self.branchings = weights, scanner, branchings
         self.first_histograms = first_histograms
+        self.boosters = range(len(first_histograms))
+        self.teams_at_once = 1
+        self.side_by_side: ParallelMap = in_turn
         # A stored weight times scales[booster][label] is a true weight.
         self.scales = self.to_numbers(np.zeros((len(first_histograms), 2)))
 
@@ -80,7 +90,8 @@ class WeightedRows:
         """Multiply each row's stored weight by factors[label][branch]."""
         by_branch = np.array((factors[0][: split.n_branches], factors[1][: split.n_branches]))
         branch_of_bin = self.branchings.of(split.feature, split.number).branch_of_bin
-        self.weights.reweight(booster, split.feature, by_branch.take(branch_of_bin, 1, mode="clip"))
+        by_bin = by_branch.take(branch_of_bin, 1, mode="clip")
+        self.weights.reweight(self.boosters[booster], split.feature, by_bin)
 
     def constrain(self, bin: int, direction: int) -> None:
         """As `Scanner.constrain`."""
@@ -91,17 +102,18 @@ class WeightedRows:
 class CompilingScanner(Protocol):
     """A scanner whose backend can compile portable functions."""
 
-    def rows(
-        self, weights: Weights, branchings: Branchings, first_histograms: Integers
-    ) -> WeightedRows:
-        """Rows that use this scanner, and compile the functions that they run."""
+    def teams(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
+        """What is to take the place of these rows, for up to this many rounds."""
 
 
-def open_rows(
-    weights: Weights, branchings: Branchings, criterion: StumpCriterion, first_histograms: Integers
-) -> WeightedRows:
-    """The rows that have these weights, ready for rounds. Close them afterwards."""
+def open_team_rows(
+    weights: Weights,
+    branchings: Branchings,
+    criterion: StumpCriterion,
+    first_histograms: Integers,
+    n_rounds: int,
+) -> list[WeightedRows]:
+    """The rows of each team: the boosters that play every round together. Close them afterwards."""
     scanner = weights.scanner(branchings.candidates, criterion)
-    if isinstance(scanner, CompilingScanner):
-        return scanner.rows(weights, branchings, first_histograms)
-    return WeightedRows(weights, scanner, branchings, first_histograms)
+    rows = WeightedRows(weights, scanner, branchings, first_histograms)
+    return scanner.teams(rows, n_rounds) if isinstance(scanner, CompilingScanner) else [rows]

@@ -115,7 +115,8 @@ class Threads:
         others = [self.submit(drain) for _ in range(n_threads - 1)]
         drain()
         for other in others:
-            other.result()
+            if not other.cancel():  # One that never got a thread has nothing left to do.
+                other.result()
         return [results[index] for index in range(len(todo))]
 
     def close(self) -> None:

@@ -45,7 +45,7 @@ class Term:
 
     def range_starts(self, axis: int = 0) -> Integers:
         """The first bin of each run of neighbours that score alike. Missing values stand alone."""
-        by_bin = np.moveaxis(self.scores, axis, 0)
+        by_bin = self.scores.swapaxes(axis, 0)
         by_bin = by_bin.reshape(len(by_bin), -1)
         starts_range = np.ones(len(by_bin), bool)
         starts_range[1:-1] = (by_bin[1:-1] != by_bin[:-2]).any(axis=1)

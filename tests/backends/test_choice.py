@@ -19,6 +19,7 @@ def new_process(monkeypatch):
     monkeypatch.undo()
     monkeypatch.setattr(choice, "_started", set())
     monkeypatch.setattr(choice, "_numpy_seconds", 0.0)
+    monkeypatch.setattr(choice, "_gpu_stumps", 0)
     monkeypatch.setattr(choice, "why_unusable", lambda name: None)
 
 
@@ -54,6 +55,11 @@ def test_repeated_jobs_come_to_repay_compiling_but_small_ones_never_wait(new_pro
     assert choice.fitting_backend(*medium) == "numpy"
     assert {choice.fitting_backend(*small) for _ in range(100)} == {"numpy"}
     assert choice.fitting_backend(*medium) == "numba"
+
+
+def test_a_gpu_fit_loads_numba_only_once_the_process_has_made_many_stumps(new_process):
+    assert not choice.compiles_gpu_rounds(500)
+    assert [choice.compiles_gpu_rounds(500) for _ in range(100)][-1]
 
 
 class TestCompiledKernels:

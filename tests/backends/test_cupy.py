@@ -46,7 +46,9 @@ def test_any_shared_memory_limit_gives_the_same_model(cupy, monkeypatch, kib):
 @pytest.mark.emulator
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("n_classes", [2, 4])
-def test_a_round_is_two_launches_and_one_wait_for_all_classes(emulated, container, n_classes):
+def test_a_round_is_two_launches_and_one_wait_for_all_classes(
+    emulated, gpu_rounds, container, n_classes
+):
     X, y = make_problem(2000, 9, n_classes)
     counters = "kernel_launches", "synchronisations", "allocations", "array_operations"
 
@@ -143,6 +145,26 @@ def test_running_out_of_memory_names_the_need_and_spoils_no_later_fit(pool):
     assert caught.traceback  # still held, as a notebook would hold it
     assert pool.used_bytes() <= before
     assert fit(X[:500], y[:500]).n_estimators_ == 6
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
+def test_an_error_in_a_launch_ends_the_fit(gpu_rounds, pool, monkeypatch, error):
+    from gpustump.backends.cupy.scanner import CupyScanner
+
+    scan, n_scans = CupyScanner.scan, []
+
+    def failing(scanner, scales):
+        n_scans.append(1)
+        if len(n_scans) == 3:
+            raise error("the third scan")
+        return scan(scanner, scales)
+
+    monkeypatch.setattr(CupyScanner, "scan", failing)
+    before = pool.used_bytes()
+    with pytest.raises(error, match="the third scan"):
+        fit(*make_problem(300, 5))
+    assert len(n_scans) == 3
+    assert pool.used_bytes() <= before
 
 
 @pytest.mark.card

@@ -51,7 +51,7 @@ def test_numba_matches_numpy_where_most_cells_of_a_column_are_alike(algorithm):
 
 @pytest.mark.parametrize("algorithm", ["discrete", "real"])
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_cupy_matches_numpy(cupy, algorithm, n_classes):
+def test_cupy_matches_numpy(gpu_rounds, algorithm, n_classes):
     problem, options = (
         make_problem(5000, 21, n_classes),
         {"n_estimators": 20, "algorithm": algorithm},
@@ -63,7 +63,7 @@ def test_cupy_matches_numpy(cupy, algorithm, n_classes):
 @pytest.mark.card
 @pytest.mark.parametrize("algorithm", ["discrete", "real"])
 @pytest.mark.parametrize("shape", [(3_000_000, 28, 2), (200_000, 150, 2), (100_000, 9, 150)])
-def test_cupy_matches_numba_when_the_card_is_full_of_blocks(algorithm, shape):
+def test_cupy_matches_numba_when_the_card_is_full_of_blocks(gpu_rounds, algorithm, shape):
     problem, options = make_problem(*shape), {"n_estimators": 100, "algorithm": algorithm}
     expected = fingerprint(problem, backend="numba", **options)
     assert fingerprint(problem, backend="cupy", **options) == expected
@@ -89,10 +89,38 @@ def test_compiled_rounds_decide_as_interpreted_ones_do(algorithm, options):
     assert fingerprint(problem, backend="numba", **options) == expected
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_compiled_rounds_carry_on_from_a_warm_start(n_classes):
-    problem = make_problem(2000, 6, n_classes)
+def assert_carries_on(backend, n_classes):
+    problem = make_problem(600, 6, n_classes)
     options = {"categorical_features": [1], "monotonic_cst": {0: 1} if n_classes == 2 else None}
-    model = AdaBoostClassifier(13, warm_start=True, backend="numba", **options).fit(*problem)
+    model = AdaBoostClassifier(13, warm_start=True, backend=backend, **options).fit(*problem)
     model.set_params(n_estimators=40).fit(*problem)
     assert model.stumps_ == AdaBoostClassifier(40, backend="numpy", **options).fit(*problem).stumps_
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 40])
+def test_compiled_rounds_carry_on_from_a_warm_start(n_classes):
+    assert_carries_on("numba", n_classes)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_gpu_carries_on_from_a_warm_start(gpu_rounds, n_classes):
+    assert_carries_on("cupy", n_classes)
+
+
+def test_a_gpu_settles_a_near_tie_for_the_first_feature(gpu_rounds):
+    """The second column errs less, but by too little to count."""
+    X = np.array([[0, 0], [0, 0], [1, 1], [1, 1], [1, 0], [0, 0]], float)
+    y, weights = np.array([0, 0, 1, 1, 0, 1]), np.array([1, 1, 1, 1, 1e-13, 0.5])
+    stumps = [
+        AdaBoostClassifier(3, backend=b).fit(X, y, weights).stumps_ for b in ("cupy", "numpy")
+    ]
+    assert stumps[0] == stumps[1]
+    assert stumps[0][0].feature == 0
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 40])
+def test_boosters_and_folds_give_one_model_however_threads_share_them(n_classes):
+    problem = make_problem(900, 6, n_classes)
+    expected = fingerprint(problem, n_estimators=90, backend="numpy")
+    for n_jobs in (1, 2, 7):
+        assert fingerprint(problem, n_estimators=90, backend="numba", n_jobs=n_jobs) == expected

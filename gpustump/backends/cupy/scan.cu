@@ -26,7 +26,7 @@ struct Cheapest {
     }
 };
 
-// What the host reads of a booster besides the costs. REPORT in scanner.py mirrors it.
+// What the host reads of a booster besides the costs. REPORT in backends/plans.py mirrors it.
 struct Report {
     int64 leader;  // the cheapest feature
     int64 histogram[2][MAX_BINS];

@@ -1,28 +1,27 @@
 """A round on the device: one graph of two kernels, and one wait."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import cupy
 import numpy as np
+from numpy.typing import NDArray
 
+from gpustump.backends.choice import compiles_gpu_rounds
 from gpustump.backends.cupy.device import address, kernel, pinned, to_device
 from gpustump.backends.cupy.kernels import SCAN, WARP
 from gpustump.backends.interface import Candidates, Profile, StumpCriterion, is_exponential
-from gpustump.backends.plans import Plans
+from gpustump.backends.plans import REPORT, Plans
+from gpustump.backends.rows import WeightedRows
+from gpustump.backends.threads import no_fork
 from gpustump.data.arrays import Array, Floats, Integers
-from gpustump.data.edges import MAX_BINS
-
-REPORT = np.dtype(
-    [("leader", "i8"), ("histogram", "i8", (2, MAX_BINS)), ("costs", "f8", 2 * MAX_BINS)]
-)
-"""`struct Report` in scan.cu."""
 
 
 class DeviceWeights(Protocol):
     """What a scanner needs of the weights that it follows."""
 
     plans: Plans
+    host_plans: NDArray[Any]  # the memory of `plans`
     device_plans: Array
     sums: Array  # (boosters, 2, bins + 1)
     zero_bins: Array | None
@@ -40,11 +39,11 @@ class CupyScanner:
         n_boosters, n_bins = len(weights.sums), int(candidates.offsets[-1])
         n_features = len(candidates.nominal)
         self._weights = weights
-        self._plans = weights.plans
+        self._plans, self.plans = weights.plans, weights.host_plans
         self._offsets = candidates.offsets.tolist()
         self._costs = cupy.empty((n_boosters, 2 * n_bins))
-        self._feature_costs = pinned(n_boosters * n_features, np.float64).reshape(n_boosters, -1)
-        reports = pinned(n_boosters, REPORT)
+        self.feature_costs = pinned(n_boosters * n_features, np.float64).reshape(n_boosters, -1)
+        self.reports = reports = pinned(n_boosters, REPORT)
         self._leaders = reports["leader"]
         self._leader_histograms = reports["histogram"]
         self._leader_costs = reports["costs"]
@@ -64,7 +63,7 @@ class CupyScanner:
             self._costs,
             cupy.empty((n_boosters, n_features)),
             cupy.zeros(n_boosters, np.uint32),
-            address(self._feature_costs),
+            address(self.feature_costs),
             address(reports),
         )
         scan = kernel(SCAN, "scan")
@@ -85,20 +84,33 @@ class CupyScanner:
         self._fetched.clear()
         self._stream.synchronize()
         self._plans.clear()
-        return self._feature_costs
+        return self.feature_costs
 
     def profile(self, booster: int, feature: int) -> Profile:
-        start, stop = self._offsets[feature], self._offsets[feature + 1]
-        if feature == self._leaders[booster]:
-            return Profile(
-                self._leader_histograms[booster, :, : stop - start],
-                self._leader_costs[booster, : 2 * (stop - start)],
-            )
-        # A tie or a constraint has passed over the leader, and may pass over more.
+        if feature != self._leaders[booster]:
+            self.report(booster, feature)
+        n_bins = self._offsets[feature + 1] - self._offsets[feature]
+        return Profile(
+            self._leader_histograms[booster, :, :n_bins], self._leader_costs[booster, : 2 * n_bins]
+        )
+
+    def report(self, booster: int, feature: int) -> None:
+        """Put another feature in a booster's report, as a tie with the leader calls for."""
         if booster not in self._fetched:
             self._fetched[booster] = self._weights.sums[booster].get(), self._costs[booster].get()
         histogram, costs = self._fetched[booster]
-        return Profile(histogram[:, start:stop], costs[2 * start : 2 * stop])
+        start, stop = self._offsets[feature], self._offsets[feature + 1]
+        self._leaders[booster] = feature
+        self._leader_histograms[booster, :, : stop - start] = histogram[:, start:stop]
+        self._leader_costs[booster, : 2 * (stop - start)] = costs[2 * start : 2 * stop]
+
+    def teams(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
+        """As `CompilingScanner.teams`. One launch serves all the boosters, so they are one team."""
+        if not compiles_gpu_rounds(n_rounds * len(rows.boosters)):
+            return [rows]
+        with no_fork:
+            from gpustump.backends.numba.device_rows import DeviceRows
+        return [DeviceRows(rows, self)]
 
     def constrain(self, bin: int, direction: int) -> None:
         self._directions[bin : bin + 1].set(np.array([direction], np.int64))

@@ -71,7 +71,7 @@ class CupyWeights:
         self._updater = updater
         self._offsets = offsets
         self.zero_bins = updater.zero_bins
-        self._host_plans = records = pinned(len(spans), PLAN)
+        self.host_plans = records = pinned(len(spans), PLAN)
         self.plans = Plans(records["factors"], records["scales"], records["feature"], units)
         self.device_plans = cupy.empty(records.nbytes, np.uint8)
         self.sums = cupy.zeros((len(spans), 2, int(offsets[-1]) + 1), np.int64)
@@ -84,7 +84,7 @@ class CupyWeights:
         """Put the plans' upload and the update on the current stream."""
         # CuPy's own copies refuse to be recorded in a graph.
         runtime, stream = cupy.cuda.runtime, cupy.cuda.get_current_stream().ptr
-        plans, target = self._host_plans, self.device_plans.data.ptr
+        plans, target = self.host_plans, self.device_plans.data.ptr
         runtime.memcpyAsync(
             target, plans.ctypes.data, plans.nbytes, runtime.memcpyHostToDevice, stream
         )

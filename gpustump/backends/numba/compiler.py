@@ -3,12 +3,13 @@
 import inspect
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba import types
+from numba.extending import overload_method
 
 from gpustump.backends.choice import kernel_digest
 from gpustump.backends.portable import PORTABLE_FUNCTIONS
@@ -25,16 +26,35 @@ inlined = numba.njit(forceinline=True, **PART_OPTIONS)
 called = numba.njit(**PART_OPTIONS)
 """For the larger parts of a kernel, which are compiled once however many places use them."""
 
-_kernels: dict[Callable[..., Any], Any] = {}
+_kernels: dict[tuple[Callable[..., Any], type | None], Any] = {}
+_methods: dict[str, dict[type, Callable[..., Any]]] = {}
 
 
-def run_compiled(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a kernel that allocates nothing, and whose arguments have the same types every time."""
-    if function not in _kernels:
+def run_compiled(function: Callable[..., Any], *arguments: Any, form: type | None = None) -> Any:
+    """Call a kernel that allocates nothing. For one `form`, the arguments' types never change."""
+    if (function, form) not in _kernels:
         with no_fork:
             signature = [numba.typeof(argument) for argument in arguments]
-            _kernels[function] = compiled(function, *signature, allocates=False)
-    return _kernels[function](*arguments)
+            _kernels[function, form] = compiled(function, *signature, allocates=False)
+    return _kernels[function, form](*arguments)
+
+
+def add_methods(owner: type, **methods: Callable[..., Any]) -> None:
+    """Let compiled code call these functions as methods of a named tuple."""
+    for name, method in methods.items():
+        if name not in _methods:
+            _methods[name] = {}
+            _overload(name, method)
+        _methods[name][owner] = method
+
+
+def _overload(name: str, example: Callable[..., Any]) -> None:
+    """Numba heeds only one overload of a name, so that one serves every named tuple."""
+
+    @overload_method(types.NamedTuple, name, strict=False, jit_options=PART_OPTIONS)
+    @wraps(example)  # Numba reads the parameters from here.
+    def find(instance: Any, *arguments: Any) -> Any:
+        return _methods[name].get(instance.instance_class)
 
 
 def readable(dtype: Any, n_dimensions: int, layout: str = "C") -> Any:

@@ -5,17 +5,26 @@ shared board for the next round, and return to Python only when none has come fo
 thread may claim any task, so a helper that is late or absent delays nobody.
 """
 
+import math
 from typing import NamedTuple
 
 import numba
 
-from gpustump.backends.numba.compiler import PART_OPTIONS, inlined
+from gpustump.backends.numba.compiler import PART_OPTIONS, add_methods, inlined
 from gpustump.backends.numba.intrinsics import atomic_add, atomic_load, atomic_max, yield_cpu
-from gpustump.backends.numba.scan import Search, scan_features
+from gpustump.backends.numba.scan import (
+    NOMINAL,
+    Histograms,
+    Search,
+    cost_feature,
+    histograms_of,
+    scan_features,
+)
 from gpustump.backends.numba.update import Dense, Scratch, update_shard
 from gpustump.backends.plans import IDLE
 from gpustump.backends.sparse import Entries
 from gpustump.data.arrays import Flags, Floats, Integers
+from gpustump.data.edges import MAX_BINS
 
 # The board's counters, a cache line apart. Each task's claim follows them.
 LINE = 16
@@ -82,8 +91,7 @@ def work(job: Job, thread: int) -> None:
             if _claim(board, n_updates + task, round):
                 booster, chunk = task // n_chunks, task % n_chunks
                 scan_features(
-                    shards[booster], job.offsets, job.sparse.zero_bins, job.search,
-                    job.scales[booster], job.chunks[chunk], job.chunks[chunk + 1],
+                    _histograms(job, booster), job.search, job.chunks[chunk], job.chunks[chunk + 1],
                     job.lowest[booster], job.sums[thread], job.costs[thread],
                 )  # fmt: skip
                 atomic_add(board, DONE, 1)
@@ -95,8 +103,46 @@ def work(job: Job, thread: int) -> None:
     job.is_helping[thread] = False
 
 
-work_inside = numba.njit(inline="always", **PART_OPTIONS)(work)
-"""`work`, for another kernel to call."""
+def describe(job: Job, booster: int, feature: int, histogram: Integers, costs: Floats) -> None:
+    """Write one feature's histogram[label, bin] and its costs[2 * bin + side]."""
+    sums, by_side = job.sums[0], job.costs[0]
+    cost_feature(_histograms(job, booster), job.search, feature, sums, by_side)
+    kind = job.search.kinds[feature]
+    for bin in range(job.offsets[feature + 1] - job.offsets[feature]):
+        for side in range(2):
+            costs[2 * bin + side] = by_side[side, bin] if side < kind else math.inf
+        for label in range(2):
+            histogram[label, bin] = sums[label, bin]
+    if kind == NOMINAL:
+        costs[0] = by_side[0, 0]
+
+
+_work = numba.njit(inline="always", **PART_OPTIONS)(work)
+
+
+def _scan(job: Job) -> None:
+    _work(job, numba.int64(0))  # A literal 0 would compile its parts again.
+
+
+def _plan(job: Job, booster: int, feature: int, factors: Floats) -> None:
+    job.features[booster] = feature
+    for label in range(2):
+        for bin in range(MAX_BINS):
+            job.factors[booster, label, bin] = factors[label, bin]
+
+
+def _constrain(job: Job, bin: int, direction: int) -> None:
+    job.search.directions[bin] = direction
+
+
+# With these, a job is a scanner for `CompiledRows`.
+add_methods(Job, scan=_scan, describe=describe, plan=_plan, constrain=_constrain)
+
+
+@inlined
+def _histograms(job: Job, booster: int) -> Histograms:
+    zero_bins = job.sparse.zero_bins
+    return histograms_of(job.shards[booster], job.offsets, zero_bins, job.scales[booster])
 
 
 @inlined

@@ -62,6 +62,26 @@ def yield_cpu(typer: Any) -> Any:
 
 
 @intrinsic
+def call_python(typer: Any, function: Any, *integers: Any) -> Any:
+    """Call the Python function that has this `id`. Its error, or Ctrl-C, ends the kernel."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        python = context.get_python_api(builder)
+        lock = python.gil_ensure()
+        given = cgutils.unpack_tuple(builder, arguments[1])
+        objects = [python.long_from_longlong(integer) for integer in given]
+        result = python.call_function_objargs(builder.inttoptr(arguments[0], python.pyobj), objects)
+        for used in (*objects, result):
+            python.decref(used)
+        python.gil_release(lock)
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
+            context.call_conv.return_exc(builder)
+
+    as_int64 = types.StarArgTuple.from_types([types.int64] * len(integers))
+    return types.void(types.int64, as_int64), generate
+
+
+@intrinsic
 def prefetch(typer: Any, array: Any, index: Any) -> Any:
     """Start loading the array's element at this flat index into the cache."""
 

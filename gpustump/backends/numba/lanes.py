@@ -1,4 +1,4 @@
-"""A vector type for kernels, with one lane for each bag.
+"""A vector type for kernels, with one lane for each bag, or for each of a few bins.
 
 Numba does not turn a short loop over the bags into vector instructions by itself. With this type
 a kernel reads as if it had one bag, and serves all of them at once.

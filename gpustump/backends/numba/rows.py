@@ -2,58 +2,79 @@
 
 import math
 from collections.abc import Callable
-from functools import wraps
 from typing import Any, NamedTuple
 
-import numba
-from numba import types
-from numba.extending import overload, overload_method, register_jitable
+import numpy as np
+from numba.extending import overload, register_jitable
+from numpy.typing import NDArray
 
 from gpustump.backends.branching import WHOLE
-from gpustump.backends.numba.compiler import PART_OPTIONS, called, inlined
-from gpustump.backends.numba.crew import Job, work_inside
+from gpustump.backends.numba.compiler import (
+    PART_OPTIONS,
+    add_methods,
+    called,
+    inlined,
+    run_compiled,
+)
 from gpustump.backends.numba.intrinsics import bits_of, float_of
-from gpustump.backends.numba.scan import NOMINAL, scan_features
-from gpustump.backends.portable import PORTABLE_FUNCTIONS, commonest
-from gpustump.backends.rows import Candidate
+from gpustump.backends.portable import PORTABLE_FUNCTIONS, Numbers, commonest
+from gpustump.backends.rows import Candidate, Result, WeightedRows
 from gpustump.backends.threads import no_fork
 from gpustump.data.arrays import Bytes, Flags, Floats, Integers
+from gpustump.data.edges import MAX_BINS
 from gpustump.model.history import NO_BRANCH
 
 
-def describe(job: Job, booster: int, feature: int, costs: Floats) -> None:
-    """Write one feature's histogram in job.sums[0, :2], and costs[2 * bin + side]."""
-    by_side = job.costs[0]
-    scan_features(
-        job.shards[booster], job.offsets, job.sparse.zero_bins, job.search, job.scales[booster],
-        feature, feature + 1, job.lowest[booster], job.sums[0], by_side,
-    )  # fmt: skip
-    kind = job.search.kinds[feature]
-    for bin in range(job.offsets[feature + 1] - job.offsets[feature]):
-        for side in range(2):
-            costs[2 * bin + side] = by_side[side, bin] if side < kind else math.inf
-    if kind == NOMINAL:
-        costs[0] = by_side[0, 0]
+class CompilingRows(WeightedRows):
+    """Rows that run a portable function as one kernel. A subclass calls `use_scanner` first."""
 
+    def use_scanner(self, scanner: Any, scales: Floats, lowest: Floats) -> None:
+        """Take a scanner for compiled code, which reads `scales` and writes `lowest`."""
+        _register_portable_functions()
+        candidates = self.branchings.candidates
+        self.scales = scales
+        self._compiled = CompiledRows(
+            scanner=scanner,
+            scales=scales,
+            lowest=lowest,
+            offsets=np.array(candidates.offsets, np.int64),
+            first_histograms=np.ascontiguousarray(self.first_histograms),
+            nominal=np.array(candidates.nominal),
+            category_branches=self.branchings.category_branches,
+            histogram=np.empty((2, MAX_BINS), np.int64),
+            costs=np.empty(2 * MAX_BINS),
+            factors=np.ones((2, MAX_BINS)),
+        )
 
-_describe = numba.njit(inline="always", **PART_OPTIONS)(describe)
+    def to_numbers(self, array: NDArray[Any]) -> Numbers:
+        return array.copy()
+
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        return run_compiled(function, self._compiled, *arguments, form=type(self))
 
 
 class CompiledRows(NamedTuple):
-    """Compiled code calls these methods in place of those of `WeightedRows`."""
+    """Compiled code calls these methods in place of those of `WeightedRows`.
 
-    job: Job
-    scales: Floats  # the job's
+    The scanner is a `Job`, whose work is on the CPU, or a `DeviceScanner`.
+    """
+
+    scanner: Any
+    scales: Floats
+    lowest: Floats  # (boosters, features), from the latest scan
+    offsets: Integers
     first_histograms: Integers
     nominal: Flags
     category_branches: Bytes
-    costs: Floats  # for `describe` to write in
+    histogram: Integers  # these two are for the scanner to describe a feature in
+    costs: Floats
+    factors: Floats  # (2, MAX_BINS), to hand an update to the scanner in
 
     def scan(self) -> None:
-        work_inside(self.job, numba.int64(0))  # A literal 0 would compile its parts again.
+        self.scanner.scan()
 
     def lowest_cost(self, booster: int) -> float:
-        costs = self.job.lowest[booster]
+        costs = self.lowest[booster]
         lowest = bits_of(math.inf)  # Comparing costs as integers lets the loop be vectorised.
         for feature in range(len(costs)):
             lowest = min(lowest, bits_of(costs[feature]))
@@ -62,15 +83,14 @@ class CompiledRows(NamedTuple):
     def first_within(
         self, booster: int, limit: float, sums: Integers, sizes: Integers
     ) -> Candidate:
-        job = self.job
-        feature = _first_at_most(job.lowest[booster], limit)
-        _describe(job, booster, feature, self.costs)
+        feature = _first_at_most(self.lowest[booster], limit)
+        self.scanner.describe(booster, feature, self.histogram, self.costs)
         place = _first_at_most(self.costs, limit)
-        start, stop = job.offsets[feature], job.offsets[feature + 1]
+        start, stop = self.offsets[feature], self.offsets[feature + 1]
         number, categories = 2 * start + place, self.category_branches[start:stop]
         n_branches = 0
         for label in range(2):
-            histogram = job.sums[0, label, : stop - start]
+            histogram = self.histogram[label, : stop - start]
             first_histogram = self.first_histograms[booster, label, start:stop]
             if self.nominal[feature]:
                 n_branches = _add_by_category(histogram, categories, sums[label])
@@ -81,11 +101,10 @@ class CompiledRows(NamedTuple):
         return Candidate(feature, number, n_branches, self.costs[place])
 
     def reweight(self, booster: int, split: Candidate, factors: Floats) -> None:
-        job = self.job
-        start, stop = job.offsets[split.feature], job.offsets[split.feature + 1]
+        start, stop = self.offsets[split.feature], self.offsets[split.feature + 1]
         n_bins, last_branch = stop - start, split.n_branches - 1
         for label in range(2):
-            by_branch, by_bin = factors[label], job.factors[booster, label]
+            by_branch, by_bin = factors[label], self.factors[label]
             if split.number == WHOLE or self.nominal[split.feature]:
                 for bin in range(n_bins):
                     by_bin[bin] = by_branch[min(self.category_branches[start + bin], last_branch)]
@@ -94,10 +113,10 @@ class CompiledRows(NamedTuple):
                 for bin in range(n_bins):
                     by_bin[bin] = left if bin < n_left else right
                 by_bin[n_bins - 1] = left if split.number % 2 else right
-        job.features[booster] = split.feature
+        self.scanner.plan(booster, split.feature, self.factors)
 
     def constrain(self, bin: int, direction: int) -> None:
-        self.job.search.directions[bin] = direction
+        self.scanner.constrain(bin, direction)
 
 
 @inlined
@@ -145,15 +164,8 @@ def _commonest(values: Floats, counts: Integers, length: int) -> float:
     return best
 
 
-def _register_method(method: Callable[..., Any]) -> None:
-    @overload_method(types.NamedTuple, method.__name__, strict=False, jit_options=PART_OPTIONS)
-    @wraps(method)  # Numba reads the parameters from here.
-    def find(rows: Any, *arguments: Any) -> Any:
-        return method if rows.instance_class is CompiledRows else None
-
-
-for _name in ("scan", "lowest_cost", "first_within", "reweight", "constrain"):
-    _register_method(getattr(CompiledRows, _name))
+_METHODS = "scan", "lowest_cost", "first_within", "reweight", "constrain"
+add_methods(CompiledRows, **{name: getattr(CompiledRows, name) for name in _METHODS})
 overload(commonest, strict=False, jit_options=PART_OPTIONS)(
     lambda values, counts, length: _commonest
 )
@@ -161,7 +173,7 @@ overload(commonest, strict=False, jit_options=PART_OPTIONS)(
 _registered: set[Callable[..., Any]] = set()
 
 
-def register_portable_functions() -> None:
+def _register_portable_functions() -> None:
     """Let compiled code call the portable functions that have been imported so far."""
     with no_fork:
         for function in PORTABLE_FUNCTIONS:

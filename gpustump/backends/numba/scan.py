@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from gpustump.backends.interface import CLEAR_MARGIN, Candidates, StumpCriterion, is_exponential
+from gpustump.backends.numba.bounds import least_error
 from gpustump.backends.numba.compiler import called, inlined
 from gpustump.backends.numba.intrinsics import bits_of, float_of
 from gpustump.data.arrays import Bytes, Flags, Floats, Integers
@@ -14,7 +15,8 @@ from gpustump.data.arrays import Bytes, Flags, Floats, Integers
 BARRED, NOMINAL, MISSING_RIGHT, MISSING_EITHER = -1, 0, 1, 2
 """Kinds of feature. An ordered one's kind is how many sides its missing values may take."""
 
-_FLAG_BINS = 3
+_GROUP = 32  # features
+_MOST_WORD_BINS = 8
 
 
 class Search(NamedTuple):
@@ -43,54 +45,115 @@ def make_search(candidates: Candidates, criterion: StumpCriterion) -> Search:
     return Search(kinds.astype(np.int8), allowed, constrained, directions, smoothing, exponential)
 
 
+class Histograms(NamedTuple):
+    """One booster's histograms, and what makes true weights of them."""
+
+    shards: Integers  # (shards, labels, bins + 1)
+    offsets: Integers
+    zero_bins: Bytes  # empty, unless each feature has a bin that is left to be worked out
+    units: tuple[float, float]  # the booster's scales
+    totals: tuple[int, int]  # of each label
+
+
+@inlined
+def histograms_of(
+    shards: Integers, offsets: Integers, zero_bins: Bytes, scales: Floats
+) -> Histograms:
+    """Find the labels' totals: in the spare last cell, or else in the first feature's bins."""
+    if len(zero_bins):
+        totals = _add_cells(shards, offsets[-1], offsets[-1] + 1)
+    else:
+        totals = _add_cells(shards, offsets[0], offsets[1])
+    return Histograms(shards, offsets, zero_bins, (scales[0], scales[1]), totals)
+
+
 @called
 def scan_features(
-    shards: Integers,
-    offsets: Integers,
-    zero_bins: Bytes,
+    histograms: Histograms,
     search: Search,
-    scales: Floats,
     first: int,
     stop: int,
     lowest: Floats,
     sums: Integers,
     costs: Floats,
 ) -> None:
-    """Write each feature's lowest cost, from one booster's shards[shard, label, bin].
+    """Write each feature's lowest cost, or infinity if another feature clearly beats it.
 
-    Leaves the last feature's histogram in the first two of the four rows of `sums`, and its
-    costs[side, bin].
+    Features are taken in groups. Each first gets a lower bound, and is costed only if that leaves
+    it a chance. `sums` and `costs` are scratch.
     """
-    histogram, below, units = sums[:2], sums[2:], (scales[0], scales[1])
-    totals, to_beat = _add_cells(shards, uint64(offsets[-1]), uint64(1)), math.inf
-    for feature in range(uint64(first), uint64(stop)):
-        kind, may_skip = search.kinds[feature], feature + uint64(1) < uint64(stop)
-        lowest[feature] = math.inf
-        if kind == BARRED and may_skip:
+    to_beat = math.inf
+    for start in range(first, stop, _GROUP):
+        end = min(start + _GROUP, stop)
+        if _least_sparse_cost(histograms, search, start, end) > to_beat:
+            for feature in range(start, end):
+                lowest[feature] = math.inf
             continue
-        offset = uint64(offsets[feature])
-        n_bins = uint64(offsets[feature + uint64(1)]) - offset
-        absent = 0, 0
-        if len(zero_bins):
-            # Rows with no entry stay in one branch, whose cost alone rules out most rare features.
-            if (
-                n_bins == _FLAG_BINS
-            ):  # The usual case, which a known count makes 1.6 times as quick.
-                stored = _add_cells(shards, offset, uint64(_FLAG_BINS))
+
+        likeliest = start
+        for feature in range(start, end):
+            lowest[feature] = _least_cost(histograms, search, feature)
+            if lowest[feature] < lowest[likeliest]:
+                likeliest = feature
+
+        for turn in range(end - start):
+            feature = likeliest + turn  # It comes first, since its cost rules out most others.
+            if feature >= end:
+                feature -= end - start
+            if lowest[feature] < to_beat:
+                lowest[feature] = cost_feature(histograms, search, feature, sums, costs)
+                to_beat = min(to_beat, lowest[feature] + CLEAR_MARGIN)
             else:
-                stored = _add_cells(shards, offset, n_bins)
-            absent = totals[0] - stored[0], totals[1] - stored[1]
-            if may_skip and _cost(absent, units, search.exponential) > to_beat:
-                continue
-        _add_shards(shards, offset, n_bins, histogram)
-        if len(zero_bins):
-            histogram[0, zero_bins[feature]] += absent[0]
-            histogram[1, zero_bins[feature]] += absent[1]
-        if kind == NOMINAL:
-            best = costs[0, 0] = _cost_categories(histogram, n_bins, offset, search, units)
-        else:
-            best = _cost_thresholds(histogram, n_bins, offset, search, feature, units, below, costs)
-        lowest[feature], to_beat = best, min(to_beat, best + CLEAR_MARGIN)
+                lowest[feature] = math.inf
+
+
+@inlined
+def _least_cost(histograms: Histograms, search: Search, feature: int) -> float:
+    """A lower bound on the cost of a feature's candidates."""
+    shards, offsets, zero_bins, units, totals = histograms
+    if search.kinds[feature] == BARRED:
+        return math.inf
+    start, stop = offsets[feature], offsets[feature + 1]
+    if search.exponential or search.kinds[feature] == NOMINAL:
+        return _cost_without(histograms, search, start, stop) if len(zero_bins) else 0.0
+    zero_bin = int64(zero_bins[feature]) if len(zero_bins) else 0
+    return least_error(shards, start, stop, zero_bin, totals, units)
+
+
+@inlined
+def _least_sparse_cost(histograms: Histograms, search: Search, first: int, end: int) -> float:
+    """A lower bound for several features together. It is 0 unless they are like a text's words."""
+    start, stop = histograms.offsets[first], histograms.offsets[end]
+    if len(histograms.zero_bins) == 0 or stop - start > _MOST_WORD_BINS * (end - first):
+        return 0.0
+    return _cost_without(histograms, search, start, stop)
+
+
+@inlined
+def _cost_without(histograms: Histograms, search: Search, start: int, stop: int) -> float:
+    """The cost of the rows with no entry in these bins, which always stay in one branch."""
+    stored, totals = _add_cells(histograms.shards, start, stop), histograms.totals
+    negative, positive = totals[0] - stored[0], totals[1] - stored[1]
+    return _cost((max(negative, 0), max(positive, 0)), histograms.units, search.exponential)
+
+
+@called
+def cost_feature(
+    histograms: Histograms, search: Search, feature: int, sums: Integers, costs: Floats
+) -> float:
+    """A feature's lowest cost. Writes its histogram in sums[:2], and its costs[side, bin]."""
+    shards, offsets, zero_bins, units, totals = histograms
+    histogram, below = sums[:2], sums[2:]
+    offset, n_bins = uint64(offsets[feature]), uint64(offsets[feature + 1] - offsets[feature])
+    _add_shards(shards, offset, n_bins, histogram)
+    if len(zero_bins):
+        stored = _add_cells(shards, offsets[feature], offsets[feature + 1])
+        for label in range(2):
+            histogram[label, zero_bins[feature]] += totals[label] - stored[label]
+    if search.kinds[feature] == NOMINAL:
+        costs[0, 0] = _cost_categories(histogram, n_bins, offset, search, units)
+        return costs[0, 0]
+    return _cost_thresholds(histogram, n_bins, offset, search, feature, units, below, costs)
 
 
 @inlined
@@ -157,11 +220,11 @@ def _cost_categories(
 
 
 @inlined
-def _add_cells(shards: Integers, offset: int, n_cells: int) -> tuple[int, int]:
+def _add_cells(shards: Integers, start: int, stop: int) -> tuple[int, int]:
     """Each label's sum over some cells of every shard."""
     sum0 = sum1 = 0
     for shard in range(uint64(len(shards))):
-        for cell in range(offset, offset + n_cells):
+        for cell in range(uint64(start), uint64(stop)):
             sum0, sum1 = sum0 + shards[shard, 0, cell], sum1 + shards[shard, 1, cell]
     return sum0, sum1
 

@@ -9,8 +9,9 @@ import numpy as np
 from gpustump.backends.dense import DenseBins
 from gpustump.backends.interface import Candidates, Span, StumpCriterion
 from gpustump.backends.numba import crew
+from gpustump.backends.numba.across_lanes import padded_zeros
 from gpustump.backends.numba.layout import transpose, uncommon_entries
-from gpustump.backends.numba.scan import Search
+from gpustump.backends.numba.scan import Search, make_search
 from gpustump.backends.numba.scanner import Crew, NumbaScanner
 from gpustump.backends.numba.update import NOT_DENSE, NOT_SPARSE, Dense, make_scratch
 from gpustump.backends.plans import Plans, lay_out_weights
@@ -58,7 +59,7 @@ class NumbaWeights:
             offsets=np.array(bins.offsets, np.int64),
             spans=span_table,
             weights=row_weights,
-            shards=np.zeros((n_boosters, n_shards, 2, n_bins + 1), np.int64),
+            shards=padded_zeros((n_boosters, n_shards, 2, n_bins + 1)),
             features=self._plans.features,
             factors=factors,
             scales=scales,
@@ -87,7 +88,7 @@ class NumbaWeights:
 
     def scanner(self, candidates: Candidates, criterion: StumpCriterion) -> NumbaScanner:
         self._prepare()
-        return NumbaScanner(self._job, self._threads, candidates, criterion)
+        return NumbaScanner(self._job, self._threads, make_search(candidates, criterion))
 
     def _update(self) -> None:
         """Apply the waiting updates."""

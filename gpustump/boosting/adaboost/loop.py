@@ -1,7 +1,7 @@
 """AdaBoost's rounds: choose a split, fit a stump to it, and reweight the rows.
 
 These are portable functions. Numba compiles them, and the interpreter runs them for every other
-backend. Python sees their stumps a batch at a time, in boosters.py.
+backend. Python sees their stumps a batch at a time, in teams.py.
 """
 
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class State(NamedTuple):
 @portable
 def play_rounds(rows: WeightedRows, state: State, start: int, stop: int) -> int:
     """Play these rounds of every booster, and return how many stumps that puts on record."""
-    n_stumps = 0
+    n_stumps = n_branches = 0
     for round in range(start, stop):
         if _have_all_ended(state.endings):
             break
@@ -57,9 +57,11 @@ def play_rounds(rows: WeightedRows, state: State, start: int, stop: int) -> int:
                 _reweight(rows, state, booster, split, weight, error)
                 if is_kept(state.endings[booster], round):
                     write_stump(
-                        state.record, n_stumps, booster, split, weight, error, state.branches
-                    )
+                        state.record, n_stumps, n_branches, booster, split, weight, error,
+                        state.branches,
+                    )  # fmt: skip
                     n_stumps += 1
+                    n_branches += split.n_branches
     return n_stumps
 
 

@@ -1,7 +1,7 @@
 """Where a batch of rounds writes its stumps, as plain numbers, and how they become `Stump`s."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gpustump.model.history import Stump
 
 
 class Record(NamedTuple):
-    """The stumps of one batch, in the order that they were made."""
+    """Some stumps, in the order that they were made."""
 
     # By stump.
     boosters: Numbers
@@ -21,7 +21,7 @@ class Record(NamedTuple):
     numbers: Numbers  # of the candidate
     weights: Numbers
     errors: Numbers
-    starts: Numbers  # where its branches start; one more says where the last stump's end
+    n_branches: Numbers
     # By branch, one stump after another.
     negatives: Numbers
     positives: Numbers
@@ -30,7 +30,7 @@ class Record(NamedTuple):
     @classmethod
     def empty(cls, rows: WeightedRows, n_stumps: int, most_branches: int) -> "Record":
         """Room for this many stumps."""
-        integers, floats = np.zeros(n_stumps + 1, np.int64), np.zeros(n_stumps)
+        integers, floats = np.zeros(n_stumps, np.int64), np.zeros(n_stumps)
         by_branch = np.zeros(n_stumps * most_branches)
         return cls(
             boosters=rows.to_numbers(integers),
@@ -38,10 +38,31 @@ class Record(NamedTuple):
             numbers=rows.to_numbers(integers),
             weights=rows.to_numbers(floats),
             errors=rows.to_numbers(floats),
-            starts=rows.to_numbers(integers),
+            n_branches=rows.to_numbers(integers),
             negatives=rows.to_numbers(by_branch),
             positives=rows.to_numbers(by_branch),
             outputs=rows.to_numbers(by_branch),
+        )
+
+    @classmethod
+    def join(cls, records: Sequence["Record"]) -> "Record":
+        """The stumps of several copies, one after another."""
+        return cls(*(np.concatenate(parts) for parts in zip(*records, strict=True)))
+
+    def copy(self, n_stumps: int, first_booster: int) -> "Record":
+        """The first stumps, in arrays of their own. Booster 0 becomes `first_booster`."""
+        n_branches = np.array(self.n_branches[:n_stumps], np.int64)
+        all_branches = int(n_branches.sum())
+        return Record(
+            boosters=np.array(self.boosters[:n_stumps], np.int64) + first_booster,
+            features=np.array(self.features[:n_stumps], np.int64),
+            numbers=np.array(self.numbers[:n_stumps], np.int64),
+            weights=np.array(self.weights[:n_stumps]),
+            errors=np.array(self.errors[:n_stumps]),
+            n_branches=n_branches,
+            negatives=np.array(self.negatives[:all_branches]),
+            positives=np.array(self.positives[:all_branches]),
+            outputs=np.array(self.outputs[:all_branches]),
         )
 
 
@@ -49,46 +70,36 @@ class Record(NamedTuple):
 def write_stump(
     record: Record,
     place: int,
+    first_branch: int,
     booster: int,
     split: Candidate,
     weight: float,
     error: float,
     branches: Branches,
 ) -> None:
-    """Put a stump on record, after the `place` stumps that are there."""
+    """Put a stump on record, after the `place` stumps and `first_branch` branches before it."""
     record.boosters[place] = booster
     record.features[place] = split.feature
     record.numbers[place] = split.number
     record.weights[place] = weight
     record.errors[place] = error
-    start = record.starts[place]
-    record.starts[place + 1] = start + split.n_branches
+    record.n_branches[place] = split.n_branches
     negatives, positives = branches.weights[0], branches.weights[1]
     for branch in range(split.n_branches):
-        record.negatives[start + branch] = negatives[branch]
-        record.positives[start + branch] = positives[branch]
-        record.outputs[start + branch] = branches.outputs[branch]
+        record.negatives[first_branch + branch] = negatives[branch]
+        record.positives[first_branch + branch] = positives[branch]
+        record.outputs[first_branch + branch] = branches.outputs[branch]
 
 
-def read_stumps(
-    record: Record, n_stumps: int, branchings: Branchings
-) -> Iterator[tuple[int, Stump]]:
-    """Each stump on record, after the booster that made it."""
-    starts = _first(record.starts, n_stumps + 1)
-    negatives = _first(record.negatives, starts[-1])
-    positives = _first(record.positives, starts[-1])
-    outputs = _first(record.outputs, starts[-1])
-    columns = record.boosters, record.features, record.numbers, record.weights, record.errors
-    by_stump = zip(*(_first(cells, n_stumps) for cells in columns), strict=True)
-    for place, (booster, feature, number, weight, error) in enumerate(by_stump):
-        own = slice(starts[place], starts[place + 1])
+def read_stumps(record: Record, branchings: Branchings) -> Iterator[tuple[int, Stump]]:
+    """Each stump in a copy of a record, after the booster that made it."""
+    *by_stump, negatives, positives, outputs = (tuple(cells.tolist()) for cells in record)
+    stop = 0
+    for booster, feature, number, weight, error, n_branches in zip(*by_stump, strict=True):
+        start, stop = stop, stop + n_branches
         branch_of_bin = branchings.of(feature, number).branch_of_bin
-        class_weights = negatives[own], positives[own]
+        class_weights = negatives[start:stop], positives[start:stop]
         if number == WHOLE:
             feature = None
-        yield booster, Stump(feature, branch_of_bin, class_weights, outputs[own], weight, error)
-
-
-def _first(cells: Numbers, count: int) -> tuple[Any, ...]:
-    """The first cells, as Python's own numbers."""
-    return tuple(cells[:count] if isinstance(cells, list) else cells[:count].tolist())
+        stump = Stump(feature, branch_of_bin, class_weights, outputs[start:stop], weight, error)
+        yield booster, stump

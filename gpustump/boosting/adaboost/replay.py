@@ -50,5 +50,5 @@ def _replay_stump(rows: WeightedRows, state: State, booster: int, stump: Stump) 
     normalise(branches, n_branches, scales)
     if plan_reweighting(state, booster, split, stump.weight, stump.error, scales):
         by_bin = np.take(branches.factors, branching.branch_of_bin, axis=1, mode="clip")
-        rows.weights.reweight(booster, feature, by_bin)
+        rows.weights.reweight(rows.boosters[booster], feature, by_bin)
         add_step(state.monotone, rows, split, stump.weight, stump.outputs)

@@ -1,0 +1,88 @@
+"""A quick lower bound on the error of a feature's thresholds, which spares most features a scan.
+
+Call label 1's weight minus label 0's the lead. A branch errs by half of what is left of its weight
+once the size of its lead is taken off. So the best threshold is one at which the running lead is
+highest or lowest, and the bound needs only those two numbers.
+"""
+
+from typing import NamedTuple
+
+from gpustump.backends.numba.across_lanes import (
+    BINS,
+    WIDTH,
+    highest_lane,
+    last_lane,
+    load_as_floats,
+    lowest_lane,
+    running_sums,
+)
+from gpustump.backends.numba.compiler import called, inlined
+from gpustump.backends.numba.lanes import full, where
+from gpustump.data.arrays import Integers
+
+_ROUNDING = 1e-12  # of the total weight: far more than adding up floats can lose
+
+
+class _Leads(NamedTuple):
+    """The running lead over some bins, which starts at 0."""
+
+    lowest: float
+    highest: float
+    last: float
+
+
+@inlined
+def least_error(
+    shards: Integers,
+    start: int,
+    stop: int,
+    zero_bin: int,
+    totals: tuple[int, int],
+    units: tuple[float, float],
+) -> float:
+    """No threshold among the bins from `start` to `stop` errs by less.
+
+    Whatever those bins lack of the labels' `totals` belongs to the feature's `zero_bin`.
+    """
+    negative, positive = totals[0] * units[0], totals[1] * units[1]
+    whole_weight, whole_lead = positive + negative, positive - negative
+
+    below = _Leads(0.0, 0.0, 0.0)
+    if zero_bin > 0:
+        below = _running_leads(shards, start, start + zero_bin, units)
+    above = _running_leads(shards, start + zero_bin, stop, units)
+    lead_before_above = whole_lead - above.last
+    lowest = min(below.lowest, lead_before_above + above.lowest)
+    highest = max(below.highest, lead_before_above + above.highest)
+
+    # Missing values may join the left branch of any threshold.
+    missing_lead = lead_before_above - below.last if start + zero_bin == stop - 1 else 0.0
+    for shard in range(len(shards)):
+        missing_lead += shards[shard, 1, stop - 1] * units[1]
+        missing_lead -= shards[shard, 0, stop - 1] * units[0]
+    lowest += min(missing_lead, 0.0)
+    highest += max(missing_lead, 0.0)
+
+    both_leads = max(
+        abs(lowest) + abs(whole_lead - lowest), abs(highest) + abs(whole_lead - highest)
+    )
+    return (whole_weight - both_leads) / 2 - _ROUNDING * whole_weight
+
+
+@called
+def _running_leads(shards: Integers, start: int, stop: int, units: tuple[float, float]) -> _Leads:
+    n_cells = shards.shape[2]
+    lowest = highest = before = full(0.0, BINS)
+    for bin in range(start, stop, WIDTH):
+        negatives = load_as_floats(shards, bin, stop - bin)
+        positives = load_as_floats(shards, n_cells + bin, stop - bin)
+        for shard in range(1, len(shards)):
+            first_cell = 2 * shard * n_cells + bin
+            negatives = negatives + load_as_floats(shards, first_cell, stop - bin)
+            positives = positives + load_as_floats(shards, first_cell + n_cells, stop - bin)
+        own = running_sums(positives * units[1] - negatives * units[0])
+        leads = before + own
+        lowest = where(lowest > leads, leads, lowest)
+        highest = where(leads > highest, leads, highest)
+        before = before + last_lane(own)
+    return _Leads(lowest_lane(lowest), highest_lane(highest), last_lane(before))
