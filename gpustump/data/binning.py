@@ -8,6 +8,7 @@ divides the result.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from threading import Lock
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -134,11 +135,14 @@ def _map_sample(
     """
     rows = slice(0, table.n_rows) if len(sample.rows) == table.n_rows else sample.rows
     fetched = None if table.device is None else table.columns(features, rows)
+    # Threads gain from sorting together. The rest is many short calls, which they only hinder.
+    one_at_a_time = Lock()
 
     def work_on(group: slice) -> list[Any]:
         columns = table.columns(features[group], rows) if fetched is None else fetched[group]
-        numbered = enumerate(columns, group.start)
-        return [work(place, ValueCounts.of(column, sample.weights)) for place, column in numbered]
+        tallies = [ValueCounts.of(column, sample.weights) for column in columns]
+        with one_at_a_time:
+            return [work(place, tally) for place, tally in enumerate(tallies, group.start)]
 
     fewest, most = _GROUP_SIZES
     size = min(max(fewest, len(features) // 8), most)

@@ -1,44 +1,51 @@
 """How many rows each class has, and what they weigh, whatever their order or division."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.data.arrays import Floats, Integers
+from gpustump.data.arrays import Array, Floats, Integers, namespace
 from gpustump.data.labels import Labels, scored_classes
 from gpustump.data.table import row_slices
 
 _FINEST_EXPONENT = -1074  # Every float64 is a whole multiple of two to this power.
-_BLOCK_BITS = 15
-_DIGIT_BITS = 53 - _BLOCK_BITS  # A block of whole numbers this wide adds up without rounding.
+_BLOCK_BITS, _DEVICE_BLOCK_BITS = 15, 24
 
 
 def exact_sums(values: Floats, codes: NDArray[Any], n_codes: int) -> list[int]:
-    """The sum of the finite values that have each code, as a multiple of the smallest float64.
-
-    Each pass takes the leading bits off a block of values, until none are left.
-    """
+    """The sum of the finite values that have each code, as a multiple of the smallest float64."""
     sums = [0] * n_codes
-    for block in row_slices(len(values), 1, 1 << _BLOCK_BITS):
-        rest, own_codes = values[block], codes[block].astype(np.intp)
-        while (largest := np.abs(rest).max()) > 0:
-            exponent = max(math.frexp(largest)[1] - _DIGIT_BITS, _FINEST_EXPONENT)
+    for block, digits, shift in _digits(values):
+        for code, total in enumerate(np.bincount(codes[block], digits).tolist()):
+            sums[code] += int(total) << shift
+    return sums
+
+
+def exact_sum(values: Array) -> int:
+    """`exact_sums` of all the values together. They may be on a GPU."""
+    return sum(int(digits.sum()) << shift for _, digits, shift in _digits(values))
+
+
+def _digits(values: Array) -> Iterator[tuple[slice, Array, int]]:
+    """Take the leading bits off each block of values, until none are left.
+
+    Yields them as whole numbers so narrow that they add up without rounding, and with them the
+    shift that makes multiples of the smallest float64.
+    """
+    block_bits = _BLOCK_BITS if namespace(values) is np else _DEVICE_BLOCK_BITS
+    for block in row_slices(len(values), 1, 1 << block_bits):
+        rest = values[block]
+        while (largest := float(np.abs(rest).max())) > 0:
+            exponent = max(math.frexp(largest)[1] - (53 - block_bits), _FINEST_EXPONENT)
             unit = math.ldexp(1.0, exponent)
             with np.errstate(under="ignore"):
                 digits = np.trunc(rest / unit)
                 rest = rest - digits * unit
-            for code, total in enumerate(np.bincount(own_codes, digits).tolist()):
-                sums[code] += int(total) << (exponent - _FINEST_EXPONENT)
-    return sums
-
-
-def exact_sum(values: Floats) -> int:
-    """`exact_sums` of all the values together."""
-    return exact_sums(values, np.zeros(len(values), np.uint8), 1)[0]
+            yield block, digits, exponent - _FINEST_EXPONENT
 
 
 def rounded(exact: int) -> float:

@@ -124,3 +124,18 @@ def test_boosters_and_folds_give_one_model_however_threads_share_them(n_classes)
     expected = fingerprint(problem, n_estimators=90, backend="numpy")
     for n_jobs in (1, 2, 7):
         assert fingerprint(problem, n_estimators=90, backend="numba", n_jobs=n_jobs) == expected
+
+
+@pytest.mark.parametrize("algorithm", ["discrete", "real"])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_numba_matches_numpy_where_few_valued_columns_share_a_byte(algorithm, n_classes):
+    random = np.random.default_rng(0)
+    n_values = [256, 6, 1, 2, 2, 2, 3, 16, 16, 128, 129, 85, 1, 7, 5000, *[40, 4] * 10]
+    X = np.column_stack([random.integers(n, size=20_000) for n in n_values]).astype(float)
+    signal = np.sin(X) @ random.normal(size=len(n_values)) + random.normal(size=len(X))
+    X[::7, [3, 7]] = np.nan
+    problem = X, np.quantile(signal, np.arange(1, n_classes) / n_classes).searchsorted(signal)
+    expected = fingerprint(problem, n_estimators=60, algorithm=algorithm, backend="numpy")
+    for n_jobs in (1, 3):
+        options = {"algorithm": algorithm, "backend": "numba", "n_jobs": n_jobs}
+        assert fingerprint(problem, n_estimators=60, **options) == expected

@@ -5,7 +5,7 @@ once the size of its lead is taken off. So the best threshold is one at which th
 highest or lowest, and the bound needs only those two numbers.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpustump.backends.numba.across_lanes import (
     BINS,
@@ -16,7 +16,7 @@ from gpustump.backends.numba.across_lanes import (
     lowest_lane,
     running_sums,
 )
-from gpustump.backends.numba.compiler import called, inlined
+from gpustump.backends.numba.compiler import inlined
 from gpustump.backends.numba.lanes import full, where
 from gpustump.data.arrays import Integers
 
@@ -69,20 +69,43 @@ def least_error(
     return (whole_weight - both_leads) / 2 - _ROUNDING * whole_weight
 
 
-@called
+@inlined
+def least_sparse_error(
+    shards: Integers, start: int, stop: int, totals: tuple[int, int], units: tuple[float, float]
+) -> float:
+    """A looser bound, for all the features of a sparse table whose bins lie in this range.
+
+    The rows with no entry stay in one branch, so a split gains at most the leads of the others.
+    """
+    sizes = full(0.0, BINS)
+    for bin in range(start, stop, WIDTH):
+        leads = _leads(shards, bin, stop, units)
+        sizes = sizes + where(leads > 0.0, leads, 0.0 - leads)
+    most_gain = last_lane(running_sums(sizes))
+    negative, positive = totals[0] * units[0], totals[1] * units[1]
+    return min(negative, positive) - most_gain - _ROUNDING * (negative + positive)
+
+
+@inlined
 def _running_leads(shards: Integers, start: int, stop: int, units: tuple[float, float]) -> _Leads:
-    n_cells = shards.shape[2]
     lowest = highest = before = full(0.0, BINS)
     for bin in range(start, stop, WIDTH):
-        negatives = load_as_floats(shards, bin, stop - bin)
-        positives = load_as_floats(shards, n_cells + bin, stop - bin)
-        for shard in range(1, len(shards)):
-            first_cell = 2 * shard * n_cells + bin
-            negatives = negatives + load_as_floats(shards, first_cell, stop - bin)
-            positives = positives + load_as_floats(shards, first_cell + n_cells, stop - bin)
-        own = running_sums(positives * units[1] - negatives * units[0])
+        own = running_sums(_leads(shards, bin, stop, units))
         leads = before + own
         lowest = where(lowest > leads, leads, lowest)
         highest = where(leads > highest, leads, highest)
         before = before + last_lane(own)
     return _Leads(lowest_lane(lowest), highest_lane(highest), last_lane(before))
+
+
+@inlined
+def _leads(shards: Integers, bin: int, stop: int, units: tuple[float, float]) -> Any:
+    """The leads of `WIDTH` bins from this one on, as lanes. From `stop` on they are 0."""
+    n_cells, count = shards.shape[2], stop - bin
+    negatives = load_as_floats(shards, bin, count)
+    positives = load_as_floats(shards, n_cells + bin, count)
+    for shard in range(1, len(shards)):
+        cell = 2 * shard * n_cells + bin
+        negatives = negatives + load_as_floats(shards, cell, count)
+        positives = positives + load_as_floats(shards, n_cells + cell, count)
+    return positives * units[1] - negatives * units[0]

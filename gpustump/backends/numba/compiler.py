@@ -20,7 +20,10 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 PART_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True}
 """For a function that only compiled code calls."""
 
-inlined = numba.njit(forceinline=True, **PART_OPTIONS)
+INLINE_OPTIONS = {**PART_OPTIONS, "forceinline": True}
+"""For such a function if it is small, or its arguments are large: a call would copy them."""
+
+inlined = numba.njit(**INLINE_OPTIONS)
 """For the parts of a kernel."""
 
 called = numba.njit(**PART_OPTIONS)
@@ -51,7 +54,7 @@ def add_methods(owner: type, **methods: Callable[..., Any]) -> None:
 def _overload(name: str, example: Callable[..., Any]) -> None:
     """Numba heeds only one overload of a name, so that one serves every named tuple."""
 
-    @overload_method(types.NamedTuple, name, strict=False, jit_options=PART_OPTIONS)
+    @overload_method(types.NamedTuple, name, strict=False, jit_options=INLINE_OPTIONS)
     @wraps(example)  # Numba reads the parameters from here.
     def find(instance: Any, *arguments: Any) -> Any:
         return _methods[name].get(instance.instance_class)

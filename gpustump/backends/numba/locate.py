@@ -11,6 +11,7 @@ from gpustump.data.arrays import Bytes, Flags, Floats, Integers
 from gpustump.data.edges import MAX_BINS
 
 _ROWS = 256  # at a time, so that their cells stay in the first-level cache
+_CACHE_LINE = 64
 
 
 @called
@@ -40,7 +41,10 @@ def _locate(values: Any, edges: Any, ladder: Any, bins: Bytes) -> bool:
 
 @inlined
 def _scratch(block: Any) -> tuple[Any, Bytes]:
-    return np.empty(MAX_BINS + 2 * LANES, block.dtype), np.empty(_ROWS, np.uint8)
+    """A ladder that starts on a cache line, so that no group lies across two, and room for bins."""
+    room = np.empty(MAX_BINS + 3 * LANES, block.dtype)
+    start = -np.int64(room.ctypes.data) % _CACHE_LINE // room.itemsize
+    return room[start:], np.empty(_ROWS, np.uint8)
 
 
 def bin_block(block: Any, edges: Any, starts: Integers, by_row: Bytes) -> None:

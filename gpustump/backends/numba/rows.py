@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpustump.backends.branching import WHOLE
 from gpustump.backends.numba.compiler import (
-    PART_OPTIONS,
+    INLINE_OPTIONS,
     add_methods,
     called,
     inlined,
@@ -166,7 +166,7 @@ def _commonest(values: Floats, counts: Integers, length: int) -> float:
 
 _METHODS = "scan", "lowest_cost", "first_within", "reweight", "constrain"
 add_methods(CompiledRows, **{name: getattr(CompiledRows, name) for name in _METHODS})
-overload(commonest, strict=False, jit_options=PART_OPTIONS)(
+overload(commonest, strict=False, jit_options=INLINE_OPTIONS)(
     lambda values, counts, length: _commonest
 )
 
@@ -178,5 +178,5 @@ def _register_portable_functions() -> None:
     with no_fork:
         for function in PORTABLE_FUNCTIONS:
             if function not in _registered:
-                register_jitable(**PART_OPTIONS)(function)
+                register_jitable(**INLINE_OPTIONS)(function)
                 _registered.add(function)

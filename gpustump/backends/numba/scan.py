@@ -7,7 +7,7 @@ import numpy as np
 from numba import int64, uint64
 
 from gpustump.backends.interface import CLEAR_MARGIN, Candidates, StumpCriterion, is_exponential
-from gpustump.backends.numba.bounds import least_error
+from gpustump.backends.numba.bounds import least_error, least_sparse_error
 from gpustump.backends.numba.compiler import called, inlined
 from gpustump.backends.numba.intrinsics import bits_of, float_of
 from gpustump.data.arrays import Bytes, Flags, Floats, Integers
@@ -15,7 +15,8 @@ from gpustump.data.arrays import Bytes, Flags, Floats, Integers
 BARRED, NOMINAL, MISSING_RIGHT, MISSING_EITHER = -1, 0, 1, 2
 """Kinds of feature. An ordered one's kind is how many sides its missing values may take."""
 
-_GROUP = 32  # features
+_DENSE_GROUP, _SPARSE_GROUP = 64, 8  # features
+_FLAG_BINS = 3
 _MOST_WORD_BINS = 8
 
 
@@ -83,28 +84,42 @@ def scan_features(
     it a chance. `sums` and `costs` are scratch.
     """
     to_beat = math.inf
-    for start in range(first, stop, _GROUP):
-        end = min(start + _GROUP, stop)
-        if _least_sparse_cost(histograms, search, start, end) > to_beat:
-            for feature in range(start, end):
+    group = _SPARSE_GROUP if len(histograms.zero_bins) else _DENSE_GROUP
+    for start in range(first, stop, group):
+        end = min(start + group, stop)
+        if _least_cost_of_words(histograms, search, start, end) > to_beat:
+            for feature in range(uint64(start), uint64(end)):
                 lowest[feature] = math.inf
             continue
 
-        likeliest = start
-        for feature in range(start, end):
-            lowest[feature] = _least_cost(histograms, search, feature)
-            if lowest[feature] < lowest[likeliest]:
-                likeliest = feature
+        likeliest, least = start, math.inf
+        for feature in range(uint64(start), uint64(end)):
+            lowest[feature] = bound = _least_cost(histograms, search, feature)
+            if bound < least:
+                likeliest, least = int64(feature), bound
 
-        for turn in range(end - start):
-            feature = likeliest + turn  # It comes first, since its cost rules out most others.
-            if feature >= end:
-                feature -= end - start
-            if lowest[feature] < to_beat:
-                lowest[feature] = cost_feature(histograms, search, feature, sums, costs)
-                to_beat = min(to_beat, lowest[feature] + CLEAR_MARGIN)
-            else:
+        if least <= to_beat:  # Its cost is close to its bound, and rules out most others.
+            lowest[likeliest] = cost_feature(histograms, search, likeliest, sums, costs)
+            to_beat = min(to_beat, lowest[likeliest] + CLEAR_MARGIN)
+        for feature in range(uint64(start), uint64(end)):
+            if lowest[feature] > to_beat or lowest[feature] == math.inf:
                 lowest[feature] = math.inf
+            elif feature != uint64(likeliest):
+                lowest[feature] = cost_feature(histograms, search, int64(feature), sums, costs)
+                to_beat = min(to_beat, lowest[feature] + CLEAR_MARGIN)
+
+
+@inlined
+def _least_cost_of_words(histograms: Histograms, search: Search, first: int, end: int) -> float:
+    """A lower bound for several features at once. It is 0 unless they are like a text's words."""
+    shards, offsets, zero_bins, units, totals = histograms
+    start, stop = offsets[uint64(first)], offsets[uint64(end)]
+    if len(zero_bins) == 0 or stop - start > _MOST_WORD_BINS * (end - first):
+        return 0.0
+    if not search.exponential:
+        return least_sparse_error(shards, start, stop, totals, units)
+    stored = _add_cells(shards, start, stop)
+    return _cost((max(totals[0] - stored[0], 0), max(totals[1] - stored[1], 0)), units, True)
 
 
 @inlined
@@ -113,28 +128,18 @@ def _least_cost(histograms: Histograms, search: Search, feature: int) -> float:
     shards, offsets, zero_bins, units, totals = histograms
     if search.kinds[feature] == BARRED:
         return math.inf
-    start, stop = offsets[feature], offsets[feature + 1]
+    start, stop = offsets[feature], offsets[feature + uint64(1)]
     if search.exponential or search.kinds[feature] == NOMINAL:
-        return _cost_without(histograms, search, start, stop) if len(zero_bins) else 0.0
+        if len(zero_bins) == 0:
+            return 0.0
+        if stop - start == _FLAG_BINS:  # The usual case, which a known count makes quicker.
+            stored = _add_cells(shards, start, start + _FLAG_BINS)
+        else:
+            stored = _add_cells(shards, start, stop)
+        # The rows with no entry stay in one branch.
+        return _cost((totals[0] - stored[0], totals[1] - stored[1]), units, search.exponential)
     zero_bin = int64(zero_bins[feature]) if len(zero_bins) else 0
     return least_error(shards, start, stop, zero_bin, totals, units)
-
-
-@inlined
-def _least_sparse_cost(histograms: Histograms, search: Search, first: int, end: int) -> float:
-    """A lower bound for several features together. It is 0 unless they are like a text's words."""
-    start, stop = histograms.offsets[first], histograms.offsets[end]
-    if len(histograms.zero_bins) == 0 or stop - start > _MOST_WORD_BINS * (end - first):
-        return 0.0
-    return _cost_without(histograms, search, start, stop)
-
-
-@inlined
-def _cost_without(histograms: Histograms, search: Search, start: int, stop: int) -> float:
-    """The cost of the rows with no entry in these bins, which always stay in one branch."""
-    stored, totals = _add_cells(histograms.shards, start, stop), histograms.totals
-    negative, positive = totals[0] - stored[0], totals[1] - stored[1]
-    return _cost((max(negative, 0), max(positive, 0)), histograms.units, search.exponential)
 
 
 @called

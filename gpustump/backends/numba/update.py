@@ -15,20 +15,36 @@ from gpustump.backends.sparse import Entries
 from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.data.edges import MAX_BINS
 
-_BLOCK_ROWS = 8192
-_TILE = 16  # features whose histograms fit the first-level cache
+_BLOCK_ROWS = 16384
+_TILE = 16  # bytes of a row, whose histograms fit the first-level cache
 _AHEAD = 32  # rows between asking memory for a row and using it
+
+
+class Packing(NamedTuple):
+    """Which features share each byte of a row. Their bins are its digits, the highest first."""
+
+    starts: Integers  # (bytes + 1,): where each byte's features start in the other two
+    features: Integers
+    bases: Integers  # how many values each of those features has
+
+    @classmethod
+    def none(cls, offsets: Integers) -> "Packing":
+        """A byte for each feature."""
+        n_features = len(offsets) - 1
+        return cls(np.arange(n_features + 1), np.arange(n_features), np.diff(offsets))
 
 
 class Dense(NamedTuple):
     """The same bins twice. Where `Entries` has them by row or by feature, that is read instead."""
 
-    by_row: Bytes  # (rows, features), to add a row
+    by_row: Bytes  # (rows, bytes), to add a row
+    packing: Packing
     by_feature: Bytes  # (features, rows), to find the rows
 
 
 _NO_BYTES, _NO_INDICES, _NO_STARTS = np.empty(0, "u1"), np.empty(0, "u4"), np.empty(0, "i8")
-NOT_DENSE = Dense(_NO_BYTES.reshape(0, 0), _NO_BYTES.reshape(0, 0))
+_NO_TABLE = _NO_BYTES.reshape(0, 0)
+NOT_DENSE = Dense(_NO_TABLE, Packing(_NO_STARTS, _NO_STARTS, _NO_STARTS), _NO_TABLE)
 NOT_SPARSE = Entries(_NO_STARTS, _NO_INDICES, _NO_STARTS, _NO_INDICES, _NO_BYTES, _NO_BYTES)
 
 
@@ -116,7 +132,8 @@ def update_shard(
             if len(sparse.row_starts):
                 _add_sparse(rows, sparse.row_starts[first:], sparse.cells, histogram[label])
             else:
-                _add_dense(rows, dense.by_row[first:], offsets, changes, tile, histogram[label])
+                by_row, packing = dense.by_row[first:], dense.packing
+                _add_dense(rows, by_row, packing, offsets, changes, tile, histogram[label])
 
 
 @inlined
@@ -133,43 +150,84 @@ def _multiply(rows: _Rows, k: int) -> int:
 def _add_dense(
     rows: _Rows,
     by_row: Bytes,
+    packing: Packing,
     offsets: Integers,
     changes: Integers,
     spare: Integers,
     sums: Integers,
 ) -> None:
-    """Add the rows' changes to `sums`, a tile of features at a time.
+    """Add the rows' changes to `sums`, a tile of their bytes at a time.
 
-    Adding is quickest if the features' histograms lie `MAX_BINS` apart, as those of continuous
+    Adding is quickest if the bytes' histograms lie `MAX_BINS` apart, as those of continuous
     features do. Other tiles are added up in `spare`, which is left all zero again.
     """
-    n_features = by_row.shape[1]
-    for first in range(0, n_features, _TILE):
-        width = min(_TILE, n_features - first)
-        is_full = offsets[first + width] - offsets[first] == MAX_BINS * width
-        tile_sums = sums[offsets[first] :] if is_full else spare
-        for k in range(rows.size):
-            upcoming = rows.chosen[k + uint64(_AHEAD)] * uint64(n_features) + uint64(first)
-            prefetch(by_row, upcoming)
-            prefetch(by_row, upcoming + uint64(2 * _TILE - 1))  # for the next tile
-            if first == 0:
-                changes[k] = _multiply(rows, k)
-            bins, change = by_row[rows.chosen[k], first:], changes[k]
-            for feature in range(uint64(_TILE)):  # A fixed count lets the loop be unrolled.
-                if feature == uint64(width):
-                    break
-                tile_sums[uint64(MAX_BINS) * feature + bins[feature]] += change
+    n_bytes = by_row.shape[1]
+    for k in range(rows.size):
+        prefetch(by_row, rows.chosen[k] * uint64(n_bytes))
+        changes[k] = _multiply(rows, k)
+    for first in range(0, n_bytes, _TILE):
+        width = min(_TILE, n_bytes - first)
+        features = packing.features[packing.starts[first] : packing.starts[first + width]]
+        is_full = _fill_a_tile(features, width, offsets)
+        tile_sums = sums[offsets[features[0]] :] if is_full else spare
+        _add_tile(rows, changes, by_row, uint64(first), uint64(width), tile_sums)
         if not is_full:
-            _move_tile(spare, offsets[first : first + width + 1], sums)
+            for byte in range(width):
+                _unpack(spare[MAX_BINS * byte :], packing, first + byte, offsets, sums)
 
 
 @inlined
-def _move_tile(spare: Integers, offsets: Integers, sums: Integers) -> None:
-    for feature in range(len(offsets) - 1):
-        source, target = spare[MAX_BINS * feature :], sums[offsets[feature] :]
-        for bin in range(uint64(offsets[feature + 1] - offsets[feature])):
-            target[bin] += source[bin]
-            source[bin] = 0
+def _add_tile(
+    rows: _Rows, changes: Integers, by_row: Bytes, first: int, width: int, sums: Integers
+) -> None:
+    n_bytes = uint64(by_row.shape[1])
+    for k in range(rows.size):
+        upcoming = rows.chosen[k + uint64(_AHEAD)] * n_bytes + first
+        prefetch(by_row, upcoming)
+        prefetch(by_row, upcoming + uint64(2 * _TILE - 1))  # for the next tile
+        row, change = rows.chosen[k], changes[k]
+        for byte in range(uint64(_TILE)):  # A fixed count lets the loop be unrolled.
+            if byte == width:
+                break
+            sums[uint64(MAX_BINS) * byte + by_row[row, first + byte]] += change
+
+
+@inlined
+def _fill_a_tile(features: Integers, width: int, offsets: Integers) -> bool:
+    """Whether a tile's features follow one another, each with a byte and `MAX_BINS` bins."""
+    first, stop = features[0], features[-1] + 1
+    is_run = len(features) == width and stop - first == width
+    return is_run and offsets[stop] - offsets[first] == MAX_BINS * width
+
+
+@inlined
+def _unpack(
+    by_value: Integers, packing: Packing, byte: int, offsets: Integers, sums: Integers
+) -> None:
+    """Move the sums by a byte's value to the bins of its features, and leave zeros."""
+    first, last = packing.starts[byte], packing.starts[byte + 1] - 1
+    n_values = 1
+    for place in range(first, last + 1):
+        n_values *= packing.bases[place]
+
+    for place in range(first, last):
+        # Take off the highest digit. The sums by the other digits collect at the start.
+        n_values //= packing.bases[place]
+        by_bin = sums[offsets[packing.features[place]] :]
+        for value in range(uint64(n_values)):
+            by_bin[0] += by_value[value]
+        for bin in range(1, packing.bases[place]):
+            own, total = by_value[bin * n_values :], 0
+            for value in range(uint64(n_values)):
+                total += own[value]
+                by_value[value] += own[value]
+                own[value] = 0
+            by_bin[bin] += total
+
+    by_bin = sums[offsets[packing.features[last]] :]
+    for bin in range(uint64(n_values)):
+        by_bin[bin] += by_value[bin]
+        by_value[bin] = 0
 
 
 @inlined

@@ -10,10 +10,10 @@ from gpustump.backends.dense import DenseBins
 from gpustump.backends.interface import Candidates, Span, StumpCriterion
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.across_lanes import padded_zeros
-from gpustump.backends.numba.layout import transpose, uncommon_entries
+from gpustump.backends.numba.layout import packed, transpose, uncommon_entries
 from gpustump.backends.numba.scan import Search, make_search
 from gpustump.backends.numba.scanner import Crew, NumbaScanner
-from gpustump.backends.numba.update import NOT_DENSE, NOT_SPARSE, Dense, make_scratch
+from gpustump.backends.numba.update import NOT_DENSE, NOT_SPARSE, Dense, Packing, make_scratch
 from gpustump.backends.plans import Plans, lay_out_weights
 from gpustump.backends.sparse import SparseBins, with_zero_bins
 from gpustump.data.arrays import Floats, Integers
@@ -21,6 +21,7 @@ from gpustump.data.edges import MAX_BINS
 
 _CELLS_PER_THREAD = 250_000  # A round on fewer is quicker than sharing it.
 _CELLS_PER_SHARD_BIN = 8  # Each shard adds a histogram that every scan must read.
+_FEWEST_PACKED_ROWS = 4096  # in a shard, to repay unpacking its sums in every round
 
 _NO_SEARCH = Search(
     np.empty(0, np.int8), np.empty((2, 0), bool), np.empty(0, bool), np.empty(0), 0.0, False
@@ -42,7 +43,7 @@ class NumbaWeights:
         else:
             # Reserved before the weights, this can take the space that the unsorted bins have left.
             by_feature = np.empty(bins.by_row.shape[::-1], np.uint8)
-            dense, sparse = Dense(bins.by_row, by_feature), NOT_SPARSE
+            dense, sparse = Dense(bins.by_row, Packing.none(bins.offsets), by_feature), NOT_SPARSE
         self._threads = bins.threads
         self._prepared = isinstance(bins, SparseBins)
         n_boosters, n_bins = len(spans), int(bins.offsets[-1])
@@ -106,6 +107,8 @@ class NumbaWeights:
             job.shards[..., -1] = job.shards[..., : job.offsets[1]].sum(axis=-1)
             job.shards[..., job.offsets[:-1] + entries.zero_bins] = 0
             self._job = job._replace(sparse=entries)
+        elif len(job.dense.by_row) >= _FEWEST_PACKED_ROWS * job.shards.shape[1]:
+            self._job = job._replace(dense=packed(job.dense, self._threads))
 
 
 def _share_out(cells: int, n_boosters: int, n_bins: int, most_threads: int) -> tuple[int, int]:

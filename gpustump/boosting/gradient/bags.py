@@ -50,24 +50,26 @@ class Deal:
     def held_out_by(self, partition: Partition) -> Bytes:
         """The bag that holds out each of the partition's training rows."""
         if not self.by_groups:
-            folds = self._folds_by_place(partition)
-        else:
-            keys = _group_keys(partition, self.seed)
-            if self.few_groups is not None:
-                keys = self.few_groups.searchsorted(keys).astype(np.uint64)
-            folds = keys % np.uint64(self.n_folds)
+            return self._held_out_by_place(partition)
+        keys = _group_keys(partition, self.seed)
+        if self.few_groups is not None:
+            keys = self.few_groups.searchsorted(keys).astype(np.uint64)
+        folds = keys % np.uint64(self.n_folds)
         return np.where(folds < self.n_bags, folds, NEVER_HELD_OUT).astype(np.uint8)
 
-    def _folds_by_place(self, partition: Partition) -> NDArray[np.uint64]:
+    def _held_out_by_place(self, partition: Partition) -> Bytes:
         """Each run of `n_folds` rows in a stratum gives one to every fold, from a random start."""
-        strata, n_folds = _strata(partition, self.by_zeros), np.uint64(self.n_folds)
-        folds = np.empty(len(strata), np.uint64)
+        strata, n_folds = _strata(partition, self.by_zeros), self.n_folds
+        held_out_by = np.full(len(strata), NEVER_HELD_OUT, np.uint8)
         for stratum, n_before in enumerate(self.rows_before[partition.number].tolist()):
             rows = np.flatnonzero(strata == stratum)
-            places = np.arange(n_before, n_before + len(rows), dtype=np.uint64)
+            runs = np.arange(n_before // n_folds, (n_before + len(rows)) // n_folds + 1)
             salt = mix(np.array([self.seed << 16 | stratum], np.uint64))
-            folds[rows] = (places + mix(places // n_folds ^ salt) % n_folds) % n_folds
-        return folds
+            first_folds = (mix(runs.astype(np.uint64) ^ salt) % np.uint64(n_folds)).astype(np.int64)
+            for bag in range(self.n_bags):
+                places = runs * n_folds + (bag - first_folds) % n_folds - n_before
+                held_out_by[rows[places[(places >= 0) & (places < len(rows))]]] = bag
+        return held_out_by
 
 
 def plan_deal(dataset: Dataset, loss: Loss, n_bags: int, seed: int, by_groups: bool) -> Deal:

@@ -120,7 +120,7 @@ class BaggedRows:
     def sum_sparse_outcomes(self, n_classes: int) -> Floats:
         """`sum_outcomes` for the bins of all the features of a sparse table at once."""
         assert self._sparse_bins is not None
-        outcomes = self._outcome_values(n_classes)
+        outcomes = to_host(self._outcome_values(n_classes))
         return self._sparse_bins.sum_by_bin(np.vstack([np.ones(outcomes.shape[1]), outcomes]))
 
     def sum_sparse_derivatives(self) -> Floats:
@@ -137,16 +137,21 @@ class BaggedRows:
 
     def _lay_out_outcomes(self, n_classes: int) -> Derivatives:
         """The kernels add up any whole numbers: here outcomes for gradients, and 1 for hessians."""
-        outcomes = self._loops.upload(self._outcome_values(n_classes)[:, :, None])
+        outcomes = self._outcome_values(n_classes)[:, :, None]
         zeros = self._loops.zeros(outcomes.shape, np.float32)
         return Derivatives(outcomes, zeros + np.float32(1), zeros)
 
-    def _outcome_values(self, n_classes: int) -> NDArray[np.float32]:
-        targets, weights = to_host(self._targets.values), np.ceil(to_host(self._targets.weights))
+    def _outcome_values(self, n_classes: int) -> Array:
+        """(outcomes, rows) of float32, where the rows are."""
+        targets, weights = self._targets.values, np.ceil(self._targets.weights)
+        outcomes = self._loops.zeros((max(2, n_classes), len(targets)), np.float32)
         if n_classes == 1:
-            return np.array([weights, np.rint(weights * targets)], np.float32)
-        return (targets == np.arange(n_classes)[:, None]) * weights.astype(np.float32)
+            outcomes[0], outcomes[1] = weights, np.rint(weights * targets)
+        else:
+            for code in range(n_classes):
+                outcomes[code] = (targets == code) * weights
+        return outcomes
 
 
-def _first_bag(array: Array) -> Floats:
-    return to_host(array[:, 0]).astype(np.float64)
+def _first_bag(array: Array) -> Array:
+    return array[:, 0].astype(np.float64)

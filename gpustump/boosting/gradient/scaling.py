@@ -37,8 +37,9 @@ class Scaling:
 
     def first_scores(self, n_rows: int, offset: Floats | None) -> Floats:
         """(outputs, rows)."""
-        shifts = np.zeros(n_rows) if offset is None or self.is_linear else offset
-        return self.intercept[:, None] + shifts
+        if offset is None or self.is_linear:
+            return self.intercept[:, None].repeat(n_rows, axis=1)
+        return self.intercept[:, None] + offset
 
     @property
     def score_unit(self) -> float:
@@ -62,7 +63,8 @@ def find_scaling(dataset: Dataset, loss: Loss) -> Scaling:
         return Scaling(np.log(dataset.totals.weights() / dataset.totals.total()))
     if loss.family == Family.LOGISTIC:
         negatives, positives = dataset.totals.weights()
-        return Scaling(np.array([math.log(positives / negatives) - _mean(dataset, _offsets)]))
+        mean_offset = 0.0 if offsets == (0, 0) else _mean(dataset, _offsets)
+        return Scaling(np.array([math.log(positives / negatives) - mean_offset]))
 
     if loss.family == Family.SQUARED:
         low, high = _range(dataset, _less_offsets, "y")

@@ -138,6 +138,8 @@ def _read_if_any(partition: Partition, read: Callable[[Partition], RowValues]) -
 
 
 def _end_to_end(parts: list[RowValues]) -> RowValues:
+    if len(parts) == 1:
+        return parts[0]
     by_field = zip(*(vars(part).values() for part in parts), strict=True)
     return RowValues(*(np.concatenate(own, axis=-1) for own in by_field))
 
@@ -148,11 +150,12 @@ def _row_values(
     n_rows, training = partition.n_training_rows, partition.in_training
     offset = training(partition.offset)
     targets = scaling.targets(training(partition.values), training(partition.labels.codes), offset)
-    weights = np.ones(n_rows) if partition.weights is None else training(partition.weights)
+    given = training(partition.weights)
+    weights = np.full(n_rows, unit) if given is None else given * unit
     held_out_by = np.full(n_rows, NEVER_HELD_OUT, np.uint8)
     if holds_out:
         held_out_by = deal.held_out_by(partition)
-    return RowValues(targets, weights * unit, held_out_by, scaling.first_scores(n_rows, offset))
+    return RowValues(targets, weights, held_out_by, scaling.first_scores(n_rows, offset))
 
 
 def _validation_values(rows: DrawnRows, scaling: Scaling) -> RowValues:

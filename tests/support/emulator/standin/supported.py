@@ -9,7 +9,7 @@ UFUNCS = frozenset({
     "isfinite", "isinf", "isnan", "ldexp", "left_shift", "less", "less_equal", "log", "log1p",
     "logaddexp", "logical_and", "logical_not", "logical_or", "maximum", "minimum",
     "multiply", "negative", "nextafter", "not_equal", "power", "reciprocal", "remainder",
-    "right_shift", "rint", "sign", "signbit", "sqrt", "square", "subtract", "tanh",
+    "right_shift", "rint", "sign", "signbit", "sqrt", "square", "subtract", "tanh", "trunc",
 })  # fmt: skip
 
 SYNCHRONISING = frozenset({"bincount", "flatnonzero", "nonzero", "unique"})
