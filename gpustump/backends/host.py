@@ -8,11 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpustump.backends.interface import Scores
+from gpustump.backends.interface import Bins, RowOrder, Scores
 from gpustump.backends.steps import PairSteps, Steps
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Array, Flags, Floats, Integers
-from gpustump.data.table import Table
+from gpustump.data.edges import Edges
+from gpustump.data.table import SparseTable, Table
 
 BLOCK_CELLS = 1 << 19
 
@@ -31,6 +32,12 @@ class HostBackend(ABC):
     def __exit__(self, *exception: Any) -> None:
         self._device.__exit__(*exception)
         self.threads.close()
+
+    def bin(self, table: Table, edges: Edges, order: RowOrder | None = None) -> Bins:
+        if not isinstance(table, SparseTable):
+            return self._bin_dense(table, edges, order)
+        bins = self._bin_sparse(table, edges)
+        return bins if order is None else bins.take(order.rows)
 
     def predict(self, table: Table, columns: Integers, steps: Steps) -> Scores:
         out = np.empty((table.n_rows, len(steps.intercept)))
@@ -72,6 +79,14 @@ class HostBackend(ABC):
         if table.device is None:
             return Scores(out, saw_missing)
         return Scores(sys.modules["cupy"].asarray(out), saw_missing)
+
+    @abstractmethod
+    def _bin_dense(self, table: Table, edges: Edges, order: RowOrder | None) -> Bins:
+        """`bin`, for a dense table."""
+
+    @abstractmethod
+    def _bin_sparse(self, table: SparseTable, edges: Edges) -> Bins:
+        """Bin every stored entry."""
 
     @abstractmethod
     def _add_steps(

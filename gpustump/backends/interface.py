@@ -133,6 +133,13 @@ class Bins(Protocol):
         """Start a booster per span, whose rows weigh `weights[row] * units[booster, label]`."""
 
 
+class RowOrder(NamedTuple):
+    """Some rows of a table, in groups such as classes. Within a group the rows rise."""
+
+    rows: Integers
+    bounds: Integers  # group g is rows[bounds[g]:bounds[g + 1]]
+
+
 class Scores(NamedTuple):
     """The result of scoring a table."""
 
@@ -150,8 +157,8 @@ class Backend(Protocol):
 
     def __exit__(self, *exception: object) -> None: ...
 
-    def bin(self, table: Table, edges: Edges) -> Bins:
-        """Bin every cell, and return when that is done."""
+    def bin(self, table: Table, edges: Edges, order: RowOrder | None = None) -> Bins:
+        """Bin every row, or those of `order` in that order, and return when that is done."""
 
     def predict(self, table: Table, columns: Integers, steps: Steps) -> Scores:
         """Score every row; `columns` says where in the table each of `steps.features` is."""

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Any, Protocol, TypeVar
 
 from gpustump.backends.choice import fitting_backend, open_backend
-from gpustump.backends.interface import Backend, Bins
+from gpustump.backends.interface import Backend, Bins, RowOrder
 from gpustump.backends.threads import Threads
 from gpustump.data.dataset import Partitions
 from gpustump.data.edges import Edges
@@ -52,10 +52,11 @@ class Shard:
         """The partitions that have a row whose weight is above zero."""
         return [partition for partition in self.partitions if partition.n_training_rows]
 
-    def bin(self, edges: Edges) -> Bins:
-        """Every row of the training partitions in bins, one partition after another."""
+    def bin(self, edges: Edges, order: RowOrder | None = None) -> Bins:
+        """`Backend.bin` of the training partitions, one below another."""
         tables = [partition.table for partition in self.training_partitions()]
-        return self.backend.bin(tables[0] if len(tables) == 1 else StackedTable(tables), edges)
+        table = tables[0] if len(tables) == 1 else StackedTable(tables)
+        return self.backend.bin(table, edges, order)
 
     def _map(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         return self._threads.map(work, items)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.interface import Bins
+from gpustump.backends.interface import Bins, RowOrder
 from gpustump.backends.shard import Shard
 from gpustump.data.arrays import Floats, Integers, ParallelMap, in_turn, starts_of
 from gpustump.data.edges import Edges
@@ -86,7 +86,7 @@ def bin_by_class(shard: Shard, edges: Edges) -> tuple[RowsByClass, Bins]:
     partitions = shard.training_partitions()
     parts = [partition.derived(sort_partition) for partition in partitions]
     by_class = _stacked(parts, starts_of([partition.table.n_rows for partition in partitions]))
-    return by_class, shard.bin(edges).take(by_class.rows)
+    return by_class, shard.bin(edges, RowOrder(by_class.rows, by_class.bounds))
 
 
 def check_weight_count(shard: Shard) -> None:

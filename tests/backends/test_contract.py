@@ -9,7 +9,13 @@ import pytest
 from scipy import sparse
 
 from gpustump.backends.choice import open_backend
-from gpustump.backends.interface import CLEAR_MARGIN, LIGHTEST_WEIGHT, Span, StumpCriterion
+from gpustump.backends.interface import (
+    CLEAR_MARGIN,
+    LIGHTEST_WEIGHT,
+    RowOrder,
+    Span,
+    StumpCriterion,
+)
 from gpustump.backends.steps import Steps
 from gpustump.boosting.candidates import admit
 from gpustump.data.edges import Edges
@@ -158,6 +164,16 @@ def test_taken_rows_come_in_the_order_asked_for(opened, stored):
 
 
 @pytest.mark.parametrize("stored", ["dense", "sparse"])
+def test_rows_can_be_binned_straight_into_groups(opened, stored):
+    X, edges = make_table(9000, 70)  # enough for two blocks
+    groups = np.random.default_rng(0).choice([0, 1, 3, 4], 9000)  # 2 is empty, and 4 left out
+    rows = groups.argsort(kind="stable")[: np.count_nonzero(groups < 4)]
+    order = RowOrder(rows, groups[rows].searchsorted(np.arange(5)))
+    bins = opened.bin(as_table(X, stored), edges, order)
+    assert np.array_equal([bins.column(f) for f in range(70)], plain_bins(X, edges)[rows].T)
+
+
+@pytest.mark.parametrize("stored", ["dense", "sparse"])
 @pytest.mark.parametrize(
     ("n_rows", "n_features", "bounds"),
     [(2, 1, (0, 1)), (33, 17, (0, 5, 6)), (1000, 70, (300, 999)), (20_011, 9, (0, 9000, 9007))],
@@ -279,6 +295,34 @@ def test_a_scan_costs_every_candidate_exactly(opened, stored, criterion):
     plain[0].reweight(0, factors)
     assert_same_histograms(weights, plain)
     scanner.close()
+
+
+@pytest.mark.parametrize("stored", ["dense", "sparse"])
+@pytest.mark.parametrize("criterion", [StumpCriterion.ERROR, StumpCriterion.EXPONENTIAL])
+@pytest.mark.parametrize("n_edges", [(1,), (1, 2, 0, 5), (7, 8, 9, 254, 40)], ids=str)
+@pytest.mark.parametrize("common", [0.0, -9.0, np.nan])
+def test_no_bound_rules_out_a_feature_that_is_best_or_tied(stored, criterion, n_edges, common):
+    random = np.random.default_rng(len(n_edges))
+    X = np.where(random.random((400, 75)) < 0.1, random.normal(size=(400, 75)), common)
+    X[random.random(X.shape) < 0.02] = np.nan
+    own_edges = [np.sort(random.normal(size=count)) for count in np.resize(n_edges, 75)]
+    X, edges = np.hstack([X, X]), Edges.join(own_edges * 2)  # Every feature ties with another.
+    candidates = all_candidates(X, edges)
+    with open_backend("numba", 3) as bounding, open_backend("numpy", 1) as plain:
+        pair = [
+            start(own, X, edges, [Span(0, 0, 190, 400)], stored)[0] for own in (bounding, plain)
+        ]
+        scanners = [weights.scanner(candidates, criterion) for weights in pair]
+        for feature in range(20):
+            factors = random.uniform(0.5, 1.5, (2, len(edges[feature]) + 2))
+            for weights in pair:
+                weights.reweight(0, feature, factors)
+            totals = pair[1].histograms()[0, :, edges.bins(0)].sum(axis=1)
+            scales = [(random.uniform(0.49, 0.51, 2) / totals).tolist()]
+            [found], [exact] = (scanner.scan(scales) for scanner in scanners)
+            beaten = exact > exact.min() + CLEAR_MARGIN
+            assert np.array_equal(np.where(beaten & np.isinf(found), exact, found), exact)
+        scanners[0].close()
 
 
 @pytest.mark.parametrize("n_boosters", [1, 3, 11])

@@ -16,7 +16,7 @@ from gpustump.backends.cupy.sparse import BYTES_PER_ENTRY, CupySparseBins, bin_e
 from gpustump.backends.cupy.upload import for_each_block
 from gpustump.backends.cupy.weights import CupyWeights, Updater
 from gpustump.backends.dense import sum_dense_rows
-from gpustump.backends.interface import Bins, Scores, Span
+from gpustump.backends.interface import Bins, RowOrder, Scores, Span
 from gpustump.backends.sparse import SparseBins
 from gpustump.backends.steps import Steps
 from gpustump.backends.threads import Threads
@@ -83,7 +83,9 @@ class CupyBackend:
             "pass fewer rows or columns, or use backend='numba' with the table on the host"
         )
 
-    def bin(self, table: Table, edges: Edges) -> Bins:
+    def bin(self, table: Table, edges: Edges, order: RowOrder | None = None) -> Bins:
+        if order is not None:
+            return self.bin(table, edges).take(order.rows)
         if isinstance(table, SparseTable):
             self._need(BYTES_PER_ENTRY * table.matrix.nnz)
             return bin_entries(table, edges, self.threads, self._weigh_sparse, self.holders)

@@ -7,9 +7,9 @@ import numba
 import numpy as np
 from numba import boolean, float64, uint8
 
-from gpustump.backends.dense import DenseBins
+from gpustump.backends.dense import DenseBins, bin_in_blocks
 from gpustump.backends.host import BLOCK_CELLS, HostBackend
-from gpustump.backends.interface import Bins
+from gpustump.backends.interface import Bins, RowOrder
 from gpustump.backends.numba import locate
 from gpustump.backends.numba.compiler import compiled, readable
 from gpustump.backends.numba.weights import NumbaWeights
@@ -47,16 +47,16 @@ class NumbaBackend(HostBackend):
 
     name = "numba"
 
-    def bin(self, table: Table, edges: Edges) -> Bins:
-        if isinstance(table, SparseTable):
-            return SparseBins.of(table, edges, self.threads, NumbaWeights, _locate_entries)
-        by_row = np.empty((table.n_rows, table.n_features), np.uint8)
+    def _bin_sparse(self, table: SparseTable, edges: Edges) -> Bins:
+        return SparseBins.of(table, edges, self.threads, NumbaWeights, _locate_entries)
+
+    def _bin_dense(self, table: Table, edges: Edges, order: RowOrder | None) -> Bins:
         kernel, thresholds = _bin_kernel(table.dtype), edges.comparable_to(table.dtype)
 
-        def bin_block(rows: slice) -> None:
-            kernel(table.host_block(rows), thresholds, edges.starts, by_row[rows])
+        def bin_block(block: Array, out: Bytes) -> None:
+            kernel(block, thresholds, edges.starts, out)
 
-        self.threads.map(bin_block, table.slices(BLOCK_CELLS))
+        by_row = bin_in_blocks(table, BLOCK_CELLS, bin_block, order, self.threads)
         return DenseBins(by_row, edges.offsets, self.threads, NumbaWeights)
 
     def _add_steps(

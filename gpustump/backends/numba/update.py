@@ -113,6 +113,8 @@ def update_shard(
         label, length = run % 2, span[run + 1] - span[run]
         start = span[run] + length * shard // n_shards
         stop = span[run] + length * (shard + 1) // n_shards
+        if start == stop:
+            continue
         changed = find_changed(factors[label], n_bins, fill, bin_flags)
         for first in range(start, stop if changed.n_runs else start, _BLOCK_ROWS):
             last = min(first + _BLOCK_ROWS, stop)

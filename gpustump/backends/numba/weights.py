@@ -41,7 +41,6 @@ class NumbaWeights:
         if isinstance(bins, SparseBins):
             dense, sparse = NOT_DENSE, bins.entries()
         else:
-            # Reserved before the weights, this can take the space that the unsorted bins have left.
             by_feature = np.empty(bins.by_row.shape[::-1], np.uint8)
             dense, sparse = Dense(bins.by_row, Packing.none(bins.offsets), by_feature), NOT_SPARSE
         self._threads = bins.threads

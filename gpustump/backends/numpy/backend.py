@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.dense import DenseBins
+from gpustump.backends.dense import DenseBins, bin_in_blocks
 from gpustump.backends.host import BLOCK_CELLS, HostBackend
-from gpustump.backends.interface import Bins
+from gpustump.backends.interface import Bins, RowOrder
 from gpustump.backends.numpy.weights import DenseWeights, SparseWeights
 from gpustump.backends.sparse import SparseBins
 from gpustump.backends.steps import PairSteps, Steps
@@ -33,18 +33,18 @@ class NumpyBackend(HostBackend):
 
     name = "numpy"
 
-    def bin(self, table: Table, edges: Edges) -> Bins:
-        if isinstance(table, SparseTable):
-            return SparseBins.of(table, edges, self.threads, SparseWeights)
-        by_row = np.empty((table.n_rows, table.n_features), np.uint8)
+    def _bin_sparse(self, table: SparseTable, edges: Edges) -> Bins:
+        return SparseBins.of(table, edges, self.threads, SparseWeights)
+
+    def _bin_dense(self, table: Table, edges: Edges, order: RowOrder | None) -> Bins:
         thresholds = np.split(edges.comparable_to(table.dtype), edges.starts[1:-1])
 
-        def bin_block(rows: slice) -> None:
-            block = table.host_block(rows)
+        def bin_block(block: Array, out: Bytes) -> None:
             for feature, feature_edges in enumerate(thresholds):
-                by_row[rows, feature] = locate(block[:, feature], feature_edges)
+                out[:, feature] = locate(block[:, feature], feature_edges)
 
-        self.threads.map(bin_block, table.slices(min(BLOCK_CELLS * 8, table.n_features << 13)))
+        block_cells = min(BLOCK_CELLS * 8, table.n_features << 13)
+        by_row = bin_in_blocks(table, block_cells, bin_block, order, self.threads)
         return DenseBins(by_row, edges.offsets, self.threads, DenseWeights)
 
     def _add_steps(

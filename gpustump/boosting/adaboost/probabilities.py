@@ -15,11 +15,10 @@ from gpustump.boosting.adaboost.calibration import (
     prior_log_odds,
 )
 from gpustump.boosting.adaboost.folds import count_folds, deal, overfitted_boosters, training_rows
-from gpustump.boosting.adaboost.refits import boost_folds, fold_steps
+from gpustump.boosting.adaboost.refits import Refitter
 from gpustump.boosting.adaboost.rules import Rule
 from gpustump.boosting.adaboost.sample import draw_by_class
 from gpustump.boosting.adaboost.start import FirstWeights, weigh_against_rest
-from gpustump.boosting.by_class import RowsByClass
 from gpustump.boosting.training import Training
 from gpustump.data.arrays import Floats
 from gpustump.data.table import Table
@@ -49,24 +48,23 @@ def fit_probabilities(
     if not overfitted.any():
         return calibrate(ScoredRows(scores, codes, sample.weights), largest_scale, prior=None)
 
-    def start(rows: RowsByClass) -> FirstWeights:
+    bins = backend.bin(table, features.edges)
+    folds = deal(sample, bins, features, totals)
+
+    def start(fold: int) -> FirstWeights:
+        rows = training_rows(sample, folds, fold, totals)
         weigh = partial(weigh_against_rest, rows, bins.take(rows.rows))
         return FirstWeights.against_rest(rows.totals(), features.edges.offsets, weigh)
 
-    bins = backend.bin(table, features.edges)
-    folds = deal(sample, bins, features, totals)
-    firsts = [start(training_rows(sample, folds, f, totals)) for f in range(count_folds(totals))]
-    records = boost_folds(firsts, branchings, rule, overfitted, max(n_rounds))
-
-    parts = []
-    if len(firsts) > 1:
+    n_folds, parts = count_folds(totals), []
+    if n_folds > 1:
         # A handful of held-out rows prove little, so the training scores count as a few more.
         parts.append((scores, codes, sample.weights / totals.total() * _TRUSTED_ROWS))
-    for first, record, weights in zip(firsts, records, folds, strict=False):
+    used = [fold for fold in range(n_folds) if folds[fold].any()]  # A tiny table fills only some.
+    refitter = Refitter(features, branchings, rule, overfitted, max(n_rounds))
+    refitted = refitter.refit([partial(start, fold) for fold in used])
+    for weights, steps in zip(folds[used], refitted, strict=True):
         held_out = np.flatnonzero(weights)
-        if len(held_out) == 0:  # Each class has fewer rows than there are folds.
-            continue
-        steps = fold_steps(record, first, features, branchings)
         unseen = _score(backend, steps, table.excerpt(held_out))
         mixed = np.where(overfitted[:, None], unseen, scores[:, held_out])
         parts.append((mixed, codes[held_out], weights[held_out]))

@@ -1,160 +1,69 @@
-"""Boosting again without each fold, for scores of rows that the boosters have not seen.
+"""Boosting again without each fold, for scores of rows that the boosters have not seen."""
 
-Only the sum of a fold's stumps matters, so they are added up straight from the record.
-"""
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
-
-import numpy as np
-
-from gpustump.backends.branching import WHOLE, Branchings
+from gpustump.backends.branching import Branchings
 from gpustump.backends.steps import Steps
+from gpustump.boosting.adaboost.fold_steps import fold_steps
 from gpustump.boosting.adaboost.loop import EXHAUSTED
 from gpustump.boosting.adaboost.record import Record
 from gpustump.boosting.adaboost.rules import Rule
 from gpustump.boosting.adaboost.start import FirstWeights
 from gpustump.boosting.adaboost.teams import Batches, Team, open_teams
-from gpustump.data.arrays import Flags, Floats, Integers, starts_of
-from gpustump.data.edges import Edges
+from gpustump.data.arrays import Flags
 from gpustump.model.features import Features
-from gpustump.model.history import NO_BRANCH
 
 
-def boost_folds(
-    folds: Sequence[FirstWeights], branchings: Branchings, rule: Rule, wanted: Flags, n_rounds: int
-) -> list[Record]:
-    """Each fold's stumps, from the boosters that are wanted."""
-    records: list[list[Record]] = [[] for _ in folds]
-    fold_of: dict[Team, int] = {}
+@dataclass(frozen=True, eq=False)
+class Refitter:
+    """Repeats a fit's rounds on other rows, for the boosters that are `wanted`."""
 
-    def take(team: Team, record: Record) -> None:
-        records[fold_of[team]].append(record)
+    features: Features
+    branchings: Branchings
+    rule: Rule
+    wanted: Flags
+    n_rounds: int
 
-    with ExitStack() as exits:
-        for fold, first in enumerate(folds):
-            for team in open_teams(first, branchings, rule, n_rounds):
-                fold_of[exits.enter_context(closing(team))] = fold
-                for place, booster in enumerate(team.rows.boosters):
-                    if not wanted[booster]:
-                        team.state.endings[place] = EXHAUSTED
+    def refit(self, starts: Sequence[Callable[[], FirstWeights]]) -> list[Steps]:
+        """Each fold's model, given the functions that start each fold's boosters."""
+        if len(self.wanted) == 1:  # A lone booster would leave threads idle.
+            return self._refit_together([start() for start in starts])
+        # Several fill the threads, and their histograms may be too large to hold for every fold.
+        return [steps for start in starts for steps in self._refit_together([start()])]
 
-        teams = list(fold_of)
+    def _refit_together(self, folds: list[FirstWeights]) -> list[Steps]:
+        records: list[list[Record]] = [[] for _ in folds]
+        fold_of: dict[Team, int] = {}
+
+        def take(team: Team, record: Record) -> None:
+            records[fold_of[team]].append(record)
+
+        with ExitStack() as exits:
+            for fold, first in enumerate(folds):
+                for team in open_teams(first, self.branchings, self.rule, self.n_rounds):
+                    exits.callback(team.close)
+                    fold_of[team] = fold
+                    self._end_unwanted(team)
+            self._play(list(fold_of), take)
+        return [self._add_up(first, own) for first, own in zip(folds, records, strict=True)]
+
+    def _end_unwanted(self, team: Team) -> None:
+        for place, booster in enumerate(team.rows.boosters):
+            if not self.wanted[booster]:
+                team.state.endings[place] = EXHAUSTED
+
+    def _play(self, teams: list[Team], take: Callable[[Team, Record], None]) -> None:
         # A team that needs every thread, or the GPU, keeps them until it has finished.
         groups = [teams] if teams[0].rows.teams_at_once > 1 else [[team] for team in teams]
         for group in groups:
             batches, n_played = Batches(group, take), 0
-            while n_played < n_rounds:
-                n_played = batches.play(n_played, n_rounds)
+            while n_played < self.n_rounds:
+                n_played = batches.play(n_played, self.n_rounds)
             for team in group:
                 team.close()
-    return [Record.join(own) for own in records]
 
-
-def fold_steps(
-    record: Record, first: FirstWeights, features: Features, branchings: Branchings
-) -> Steps:
-    """The sum of a fold's stumps, as a model that was binned from that fold alone would score.
-
-    In a bin that the fold left empty, a number takes the score of the nearest occupied bin.
-    Anything else takes the feature's mean score, as an unseen value does.
-    """
-    is_constant = record.numbers == WHOLE
-    values = record.weights.repeat(record.n_branches) * record.outputs
-    first_branches = starts_of(record.n_branches)[:-1]
-    intercept = np.zeros(len(first.units))
-    np.add.at(intercept, record.boosters[is_constant], values[first_branches[is_constant]])
-
-    used = _UsedBins(np.unique(record.features[~is_constant]), features.edges)
-    is_nominal = branchings.candidates.nominal[record.features]
-    scores = np.zeros((len(used.bins), len(intercept)))
-    _add_thresholds(scores, used, record, values, ~is_constant & ~is_nominal)
-    _add_categories(scores, used, record, values, ~is_constant & is_nominal, branchings)
-    _fill_empty_bins(scores, used, features, first.counts().sum(axis=0)[used.bins] > 0)
-    return Steps(used.features, used.edges, scores, intercept)
-
-
-class _UsedBins:
-    """The bins of some rising features, end to end. A bin's place is its index among them."""
-
-    def __init__(self, features: Integers, all_edges: Edges) -> None:
-        self.features = features
-        self.edges = Edges.join([all_edges[feature] for feature in features.tolist()])
-        self.starts, self.stops = self.edges.offsets[:-1], self.edges.offsets[1:]
-        self.shifts = all_edges.offsets[features] - self.starts  # from a place to its bin
-        self.owners = np.arange(len(features)).repeat(self.stops - self.starts)  # by place
-        self.bins = np.arange(len(self.owners)) + self.shifts[self.owners]  # by place
-
-
-def _add_thresholds(
-    scores: Floats, used: _UsedBins, record: Record, values: Floats, chosen: Flags
-) -> None:
-    """Note where each chosen stump's score changes, and add the changes up along the bins."""
-    first_branches = starts_of(record.n_branches)[:-1][chosen]
-    left, right = values[first_branches], values[first_branches + 1]
-    bins, missing_go_left = np.divmod(record.numbers[chosen], 2)
-    missing = np.where(missing_go_left, left, right)
-    owners, boosters = used.features.searchsorted(record.features[chosen]), record.boosters[chosen]
-
-    changes = np.zeros((len(scores) + 1, scores.shape[1]))
-    np.add.at(changes, (used.starts[owners], boosters), left)
-    np.add.at(changes, (bins - used.shifts[owners] + 1, boosters), right - left)
-    np.add.at(changes, (used.stops[owners] - 1, boosters), missing - right)
-    np.add.at(changes, (used.stops[owners], boosters), -missing)
-    scores += changes[:-1].cumsum(axis=0)
-
-
-def _add_categories(
-    scores: Floats,
-    used: _UsedBins,
-    record: Record,
-    values: Floats,
-    chosen: Flags,
-    branchings: Branchings,
-) -> None:
-    """All the stumps of a nominal feature have the same branches, so add them up by branch."""
-    stump_of_value = np.arange(len(chosen)).repeat(record.n_branches)
-    places = np.flatnonzero(chosen[stump_of_value])
-    stumps = stump_of_value[places]
-    branches = places - starts_of(record.n_branches)[stumps]
-    owners = used.features.searchsorted(record.features[stumps])
-    by_branch = np.zeros(scores.shape)  # A feature's branch b is at the place of its bin b.
-    np.add.at(by_branch, (used.starts[owners] + branches, record.boosters[stumps]), values[places])
-
-    branch_of_place = branchings.category_branches[used.bins]
-    is_category = branchings.candidates.nominal[used.features][used.owners]
-    categories = np.flatnonzero(is_category & (branch_of_place != NO_BRANCH))
-    scores[categories] += by_branch[
-        used.starts[used.owners[categories]] + branch_of_place[categories]
-    ]
-
-
-def _fill_empty_bins(scores: Floats, used: _UsedBins, features: Features, occupied: Flags) -> None:
-    if occupied.all():
-        return
-    sizes = features.sizes[used.bins]
-    means = np.add.reduceat(scores * (sizes / features.class_sizes.sum())[:, None], used.starts)
-    scores[~occupied] = means[used.owners[~occupied]]
-
-    is_range = ~np.isin(used.features, list(features.schema.categories))[used.owners]
-    is_range[used.stops - 1] = False  # These are for missing values.
-    empty, known = np.flatnonzero(is_range & ~occupied), np.flatnonzero(is_range & occupied)
-    if len(known) == 0:
-        return
-    after = known.searchsorted(empty)
-    below, above = known.take(after - 1, mode="clip"), known.take(after, mode="clip")
-    has_below = (below < empty) & (used.owners[below] == used.owners[empty])
-    has_above = (above > empty) & (used.owners[above] == used.owners[empty])
-    halfway = _centres(used, below) / 2 + _centres(used, above) / 2
-    goes_up = has_above & (~has_below | (halfway < _centres(used, empty)))
-    has_either = has_below | has_above
-    scores[empty[has_either]] = scores[np.where(goes_up, above, below)[has_either]]
-
-
-def _centres(used: _UsedBins, places: Integers) -> Floats:
-    """The middles of some ranges. A feature's two outermost ones count as their only edge."""
-    owners, edges = used.owners[places], used.edges
-    first, last = edges.starts[owners], edges.starts[owners + 1] - 1
-    upper = first + places - used.starts[owners]
-    bounds = np.append(np.nan_to_num(edges.values), 0.0)  # The 0 is for a feature with no edge.
-    return bounds[np.maximum(upper - 1, first)] / 2 + bounds[np.minimum(upper, last)] / 2
+    def _add_up(self, first: FirstWeights, records: list[Record]) -> Steps:
+        record, occupied = Record.join(records), first.counts().sum(axis=0) > 0
+        return fold_steps(record, occupied, len(self.wanted), self.features, self.branchings)

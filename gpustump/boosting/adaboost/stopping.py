@@ -41,6 +41,7 @@ class LossWatch:
         )
         self._rows = open_validation_rows(backend, rows)
         self._bin_shares = cache(partial(_bin_shares, features))
+        self._stand_ins = cache(partial(_stand_ins, features))
 
     def log_losses(self, rounds: Sequence[Round]) -> list[float]:
         """Take in the next rounds, and return the rows' mean log loss after each."""
@@ -56,10 +57,12 @@ class LossWatch:
                     features[round, booster] = stump.feature
                     scores[round, booster, : len(stump.branch_of_bin)] = stump.bin_scores()
 
-        # A bin that was empty in training scores the training mean.
+        # A bin that was empty in training scores the training mean, or as its neighbour does.
         shares = np.array([[self._bin_shares(f) for f in own] for own in features.tolist()])
         means = (scores * shares).sum(axis=2, keepdims=True)
         steps = TEXTBOOK_SCALE * np.where(shares > 0, scores, means)
+        stand_ins = np.array([[self._stand_ins(f) for f in own] for own in features.tolist()])
+        steps = np.take_along_axis(steps, stand_ins, axis=2)
         return (self._rows.add_rounds(features, steps) / TOTAL_WEIGHT).tolist()
 
 
@@ -69,6 +72,12 @@ def _bin_shares(features: Features, feature: int) -> Floats:
     shares = np.zeros(MAX_BINS)
     shares[: len(sizes)] = sizes / sizes.sum()
     return shares
+
+
+def _stand_ins(features: Features, feature: int) -> Integers:
+    """`Features.stand_ins`, padded to `MAX_BINS`."""
+    own = features.stand_ins(feature)
+    return np.append(own, np.arange(len(own), MAX_BINS))
 
 
 class ErrorWatch:
