@@ -103,7 +103,7 @@ class CompilingScanner(Protocol):
     """A scanner whose backend can compile portable functions."""
 
     def teams(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
-        """What is to take the place of these rows, for up to this many rounds."""
+        """Divide the boosters into teams, and give each its rows, compiled if that pays."""
 
 
 def open_team_rows(

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache, cached_property
 from inspect import isclass
 from typing import Any, TypeVar
@@ -113,10 +113,13 @@ class Threads:
                 stop.set()
 
         others = [self.submit(drain) for _ in range(n_threads - 1)]
-        drain()
-        for other in others:
-            if not other.cancel():  # One that never got a thread has nothing left to do.
-                other.result()
+        try:
+            drain()
+        finally:  # The caller may free what the others are using, so wait even after an error.
+            started = [other for other in others if not other.cancel()]
+            wait(started)
+        for other in started:
+            other.result()
         return [results[index] for index in range(len(todo))]
 
     def close(self) -> None:

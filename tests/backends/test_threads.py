@@ -1,7 +1,9 @@
 """The pool of threads."""
 
 from contextlib import closing
-from threading import Barrier
+from threading import Barrier, Event, current_thread
+
+import pytest
 
 from gpustump.backends.threads import Threads
 
@@ -15,3 +17,20 @@ def test_work_that_occupies_every_thread_may_itself_use_the_pool():
             return threads.map(lambda number: factor * number, [1, 2, 3])
 
         assert threads.map(multiples, [1, 10]) == [[1, 2, 3], [10, 20, 30]]
+
+
+def test_an_error_reaches_the_caller_only_once_the_other_threads_have_finished():
+    both_started, caller_has_failed, finished = Barrier(2, timeout=60), Event(), []
+    caller = current_thread()
+
+    def work(_):
+        both_started.wait()
+        if current_thread() is caller:
+            raise KeyboardInterrupt
+        finished.append(not caller_has_failed.wait(0.1))
+
+    with closing(Threads(2)) as threads:
+        with pytest.raises(KeyboardInterrupt):
+            threads.map(work, range(2))
+        caller_has_failed.set()
+    assert finished == [True]

@@ -39,7 +39,7 @@ class CupyScanner:
         n_boosters, n_bins = len(weights.sums), int(candidates.offsets[-1])
         n_features = len(candidates.nominal)
         self._weights = weights
-        self._plans, self.plans = weights.plans, weights.host_plans
+        self._plans, self.host_plans = weights.plans, weights.host_plans
         self._offsets = candidates.offsets.tolist()
         self._costs = cupy.empty((n_boosters, 2 * n_bins))
         self.feature_costs = pinned(n_boosters * n_features, np.float64).reshape(n_boosters, -1)

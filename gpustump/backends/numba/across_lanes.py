@@ -13,7 +13,7 @@ from gpustump.backends.numba.lanes import Lanes
 from gpustump.data.arrays import Integers
 
 WIDTH = 8
-BINS = (0,) * WIDTH
+EVERY_LANE = (0,) * WIDTH
 """Gives `lanes.full` the width."""
 
 _FLOATS = Lanes(types.float64, WIDTH)

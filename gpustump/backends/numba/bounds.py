@@ -1,14 +1,14 @@
 """A quick lower bound on the error of a feature's thresholds, which spares most features a scan.
 
-Call label 1's weight minus label 0's the lead. A branch errs by half of what is left of its weight
-once the size of its lead is taken off. So the best threshold is one at which the running lead is
-highest or lowest, and the bound needs only those two numbers.
+Call label 1's weight minus label 0's the lead. A branch's error is (weight - |lead|) / 2. So the
+best threshold is one at which the running lead is highest or lowest, and the bound needs only those
+two numbers.
 """
 
 from typing import Any, NamedTuple
 
 from gpustump.backends.numba.across_lanes import (
-    BINS,
+    EVERY_LANE,
     WIDTH,
     highest_lane,
     last_lane,
@@ -51,6 +51,7 @@ def least_error(
     if zero_bin > 0:
         below = _running_leads(shards, start, start + zero_bin, units)
     above = _running_leads(shards, start + zero_bin, stop, units)
+    # The zero bin's own lead is not stored, so work back from the lead of all the bins.
     lead_before_above = whole_lead - above.last
     lowest = min(below.lowest, lead_before_above + above.lowest)
     highest = max(below.highest, lead_before_above + above.highest)
@@ -77,7 +78,7 @@ def least_sparse_error(
 
     The rows with no entry stay in one branch, so a split gains at most the leads of the others.
     """
-    sizes = full(0.0, BINS)
+    sizes = full(0.0, EVERY_LANE)
     for bin in range(start, stop, WIDTH):
         leads = _leads(shards, bin, stop, units)
         sizes = sizes + where(leads > 0.0, leads, 0.0 - leads)
@@ -88,7 +89,7 @@ def least_sparse_error(
 
 @inlined
 def _running_leads(shards: Integers, start: int, stop: int, units: tuple[float, float]) -> _Leads:
-    lowest = highest = before = full(0.0, BINS)
+    lowest = highest = before = full(0.0, EVERY_LANE)
     for bin in range(start, stop, WIDTH):
         own = running_sums(_leads(shards, bin, stop, units))
         leads = before + own

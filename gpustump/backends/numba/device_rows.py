@@ -4,6 +4,7 @@ The kernel decides each round from what the device has reported to pinned memory
 Python only to launch the next round, since CuPy has no other way in.
 """
 
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -22,7 +23,7 @@ from gpustump.data.edges import MAX_BINS
 class ReportingScanner(Scanner, Protocol):
     """A scanner that reads and writes these arrays, which have a row for each booster."""
 
-    plans: NDArray[Any]  # of PLAN
+    host_plans: NDArray[Any]  # of PLAN
     reports: NDArray[Any]  # of REPORT
     feature_costs: Floats
 
@@ -79,8 +80,8 @@ class DeviceRows(CompilingRows):
     def __init__(self, rows: WeightedRows, scanner: ReportingScanner) -> None:
         super().__init__(rows.weights, scanner, rows.branchings, rows.first_histograms)
         scales: Numbers = np.zeros((len(rows.boosters), 2))
-        # An id is good only while its function lives.
-        self._functions = lambda: scanner.scan(scales), scanner.report, scanner.constrain
+        functions = partial(scanner.scan, scales), scanner.report, scanner.constrain
+        self._functions = functions  # An id is good only while its function lives.
         offsets = np.array(rows.branchings.offsets, np.int64)
-        compiled = DeviceScanner(scanner.plans, scanner.reports, offsets, *map(id, self._functions))
+        compiled = DeviceScanner(scanner.host_plans, scanner.reports, offsets, *map(id, functions))
         self.use_scanner(compiled, scales, scanner.feature_costs)

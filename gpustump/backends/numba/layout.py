@@ -62,11 +62,12 @@ def _share_bytes(bases: list[int]) -> list[list[int]]:
     while waiting:
         group = [waiting.pop()]
         n_values = bases[group[0]]
+        # A feature with `MAX_BINS` values stays alone, since a byte cannot hold that base.
         while waiting and n_values * bases[waiting[0]] <= MAX_BINS and n_values < MAX_BINS:
             n_values *= bases[waiting[0]]
             group.insert(0, waiting.popleft())
         groups.append(group)
-    return sorted(groups)
+    return sorted(groups)  # update.py needs features that share no byte to stay in order.
 
 
 def uncommon_entries(by_row: Bytes, offsets: Integers, threads: Threads) -> Entries:

@@ -85,8 +85,8 @@ class CompiledRows(NamedTuple):
     ) -> Candidate:
         feature = _first_at_most(self.lowest[booster], limit)
         self.scanner.describe(booster, feature, self.histogram, self.costs)
-        place = _first_at_most(self.costs, limit)
         start, stop = self.offsets[feature], self.offsets[feature + 1]
+        place = _first_at_most(self.costs[: 2 * (stop - start)], limit)
         number, categories = 2 * start + place, self.category_branches[start:stop]
         n_branches = 0
         for label in range(2):
@@ -121,10 +121,10 @@ class CompiledRows(NamedTuple):
 
 @inlined
 def _first_at_most(costs: Floats, limit: float) -> int:
-    place = 0
-    while costs[place] > limit:
-        place += 1
-    return place
+    for place in range(len(costs)):
+        if costs[place] <= limit:
+            return place
+    return 0  # Only a scanner that was closed during its rounds has none.
 
 
 @called

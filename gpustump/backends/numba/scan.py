@@ -16,8 +16,8 @@ BARRED, NOMINAL, MISSING_RIGHT, MISSING_EITHER = -1, 0, 1, 2
 """Kinds of feature. An ordered one's kind is how many sides its missing values may take."""
 
 _DENSE_GROUP, _SPARSE_GROUP = 64, 8  # features
-_FLAG_BINS = 3
-_MOST_WORD_BINS = 8
+_FLAG_BINS = 3  # for 0, 1 and missing values
+_FEW_BINS = 8
 
 
 class Search(NamedTuple):
@@ -87,7 +87,7 @@ def scan_features(
     group = _SPARSE_GROUP if len(histograms.zero_bins) else _DENSE_GROUP
     for start in range(first, stop, group):
         end = min(start + group, stop)
-        if _least_cost_of_words(histograms, search, start, end) > to_beat:
+        if _least_cost_of_group(histograms, search, start, end) > to_beat:
             for feature in range(uint64(start), uint64(end)):
                 lowest[feature] = math.inf
             continue
@@ -98,7 +98,7 @@ def scan_features(
             if bound < least:
                 likeliest, least = int64(feature), bound
 
-        if least <= to_beat:  # Its cost is close to its bound, and rules out most others.
+        if least <= to_beat:  # Where the bounds are tight, its cost rules out most others.
             lowest[likeliest] = cost_feature(histograms, search, likeliest, sums, costs)
             to_beat = min(to_beat, lowest[likeliest] + CLEAR_MARGIN)
         for feature in range(uint64(start), uint64(end)):
@@ -110,11 +110,11 @@ def scan_features(
 
 
 @inlined
-def _least_cost_of_words(histograms: Histograms, search: Search, first: int, end: int) -> float:
-    """A lower bound for several features at once. It is 0 unless they are like a text's words."""
+def _least_cost_of_group(histograms: Histograms, search: Search, first: int, end: int) -> float:
+    """A lower bound for several features at once. It is 0 unless they are sparse, with few bins."""
     shards, offsets, zero_bins, units, totals = histograms
     start, stop = offsets[uint64(first)], offsets[uint64(end)]
-    if len(zero_bins) == 0 or stop - start > _MOST_WORD_BINS * (end - first):
+    if len(zero_bins) == 0 or stop - start > _FEW_BINS * (end - first):
         return 0.0
     if not search.exponential:
         return least_sparse_error(shards, start, stop, totals, units)

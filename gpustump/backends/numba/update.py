@@ -170,7 +170,7 @@ def _add_dense(
     for first in range(0, n_bytes, _TILE):
         width = min(_TILE, n_bytes - first)
         features = packing.features[packing.starts[first] : packing.starts[first + width]]
-        is_full = _fill_a_tile(features, width, offsets)
+        is_full = _is_full_tile(features, width, offsets)
         tile_sums = sums[offsets[features[0]] :] if is_full else spare
         _add_tile(rows, changes, by_row, uint64(first), uint64(width), tile_sums)
         if not is_full:
@@ -195,7 +195,7 @@ def _add_tile(
 
 
 @inlined
-def _fill_a_tile(features: Integers, width: int, offsets: Integers) -> bool:
+def _is_full_tile(features: Integers, width: int, offsets: Integers) -> bool:
     """Whether a tile's features follow one another, each with a byte and `MAX_BINS` bins."""
     first, stop = features[0], features[-1] + 1
     is_run = len(features) == width and stop - first == width

@@ -17,7 +17,6 @@ TEXTBOOK_SCALE = 2.0
 _FAINTEST_LOG_ODDS = 1e-3  # The scale never makes a typical score count for less than this.
 _CLEAR_GAIN = 3.0  # of log likelihood, which chance alone gives about once in 100 fits
 _FEWEST_MISTAKES = 0.5
-_LARGEST_EXPONENT = 600.0
 _DIGITS = 4  # More would depend on the order in which the rows were added up.
 
 
@@ -85,17 +84,13 @@ def _log_losses(log_odds: Floats, codes: Integers) -> tuple[Floats, Floats]:
         log_right = log_sigmoid(signs * log_odds)
         return -log_right[0], signs * np.expm1(log_right)
     own = codes, np.arange(len(codes))
-    # Dividing a row's sigmoids by exp(floor) keeps its largest from underflowing.
-    floor = np.minimum(log_odds.max(axis=0), 0.0)
-    inverses = floor - log_odds
-    np.exp(np.minimum(inverses, _LARGEST_EXPONENT, out=inverses), out=inverses)
-    errors = 1 / (inverses + np.exp(floor))
-    one_minus_sigmoids = np.multiply(inverses, errors, out=inverses)
+    log_sigmoids = log_sigmoid(log_odds)
+    logs = log_sigmoids - log_sigmoids.max(axis=0)
+    errors = np.exp(logs)
     totals = errors.sum(axis=0)
     errors /= totals
     errors[own] -= 1
-    errors *= one_minus_sigmoids
-    return np.log(totals) + floor - log_sigmoid(log_odds[own]), errors
+    return np.log(totals) - logs[own], errors * -np.expm1(log_sigmoids)
 
 
 def _modest_scale(rows: ScoredRows, calibration: Calibration) -> float:

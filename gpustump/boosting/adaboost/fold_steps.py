@@ -17,7 +17,8 @@ def fold_steps(
     """The sum of a fold's stumps, as a model that was binned from that fold alone would score.
 
     In a bin that is not `occupied` in the fold, a number takes the score of the nearest that is.
-    Anything else takes the feature's mean score, as an unseen value does.
+    Nearness is by value, as that model's edges would lie halfway between its rows. Anything else
+    takes the feature's mean score, as an unseen value does.
     """
     is_constant = record.numbers == WHOLE
     values = record.weights.repeat(record.n_branches) * record.outputs

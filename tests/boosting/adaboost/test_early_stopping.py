@@ -50,6 +50,16 @@ def test_rows_in_a_range_that_training_left_empty_are_scored_as_the_model_scores
     assert model.fit(X, y, X_val=X_val, y_val=y_val).n_estimators_ == expected
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_so_are_rows_in_an_empty_range_beside_a_special_value(noisy):
+    (X, y), (X_val, y_val) = noisy(400), noisy(400, seed=1)
+    X[:, 0] = X[:, 0].round()
+    options = {"special_values": {0: [0, 1]}, "algorithm": "real", "learning_rate": 0.3}
+    expected = best_round(AdaBoostClassifier(80, **options).fit(X, y), X_val, y_val, None, 10)
+    model = AdaBoostClassifier(80, early_stopping=True, n_iter_no_change=10, **options)
+    assert model.fit(X, y, X_val=X_val, y_val=y_val).n_estimators_ == expected
+
+
 def test_no_more_rounds_are_played_than_the_patience_asks(noisy, capsys):
     model = AdaBoostClassifier(1000, early_stopping=True, n_iter_no_change=7, verbose=True)
     model.fit(*noisy())
