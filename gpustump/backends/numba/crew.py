@@ -8,9 +8,9 @@ thread may claim any task, so a helper that is late or absent delays nobody.
 import math
 from typing import NamedTuple
 
-import numba
+import numpy as np
 
-from gpustump.backends.numba.compiler import PART_OPTIONS, add_methods, inlined
+from gpustump.backends.numba.compiler import inlined, run_compiled
 from gpustump.backends.numba.intrinsics import atomic_add, atomic_load, atomic_max, yield_cpu
 from gpustump.backends.numba.scan import (
     NOMINAL,
@@ -23,8 +23,8 @@ from gpustump.backends.numba.scan import (
 from gpustump.backends.numba.update import Dense, Scratch, update_shard
 from gpustump.backends.plans import IDLE
 from gpustump.backends.sparse import Entries
+from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Flags, Floats, Integers
-from gpustump.data.edges import MAX_BINS
 
 # The board's counters, a cache line apart. Each task's claim follows them.
 LINE = 16
@@ -56,6 +56,33 @@ class Job(NamedTuple):
     scratch: Scratch
     sums: Integers  # (threads, 4, MAX_BINS), for scan_features to work in
     costs: Floats  # (threads, 2, MAX_BINS), likewise
+
+
+class Crew:
+    """The calling thread and its helpers, for one job."""
+
+    def __init__(self, job: Job, threads: Threads) -> None:
+        n_boosters, n_shards = job.shards.shape[:2]
+        n_tasks = n_boosters * (n_shards + len(job.chunks) - 1)
+        board = np.zeros(CLAIMS + LINE * n_tasks, np.int64)
+        self.job = job._replace(board=board, is_helping=np.zeros(len(job.sums), bool))
+        self.threads = threads
+        self.n_threads = min(len(job.sums), n_tasks)
+
+    def run_round(self) -> None:
+        """Apply the waiting updates, then scan."""
+        self.call_helpers()
+        run_compiled(work, self.job, 0)
+
+    def close(self) -> None:
+        self.job.board[ROUND] = DISMISSED
+
+    def call_helpers(self) -> None:
+        """Start the helpers that have not started, or have left for want of rounds."""
+        for thread in range(1, self.n_threads):
+            if not self.job.is_helping[thread]:
+                self.job.is_helping[thread] = True
+                self.threads.submit(run_compiled, work, self.job, thread)
 
 
 def work(job: Job, thread: int) -> None:
@@ -115,28 +142,6 @@ def describe(job: Job, booster: int, feature: int, histogram: Integers, costs: F
             histogram[label, bin] = sums[label, bin]
     if kind == NOMINAL:
         costs[0] = by_side[0, 0]
-
-
-_work = numba.njit(inline="always", **PART_OPTIONS)(work)
-
-
-def _scan(job: Job) -> None:
-    _work(job, numba.int64(0))  # A literal 0 would compile its parts again.
-
-
-def _plan(job: Job, booster: int, feature: int, factors: Floats) -> None:
-    job.features[booster] = feature
-    for label in range(2):
-        for bin in range(MAX_BINS):
-            job.factors[booster, label, bin] = factors[label, bin]
-
-
-def _constrain(job: Job, bin: int, direction: int) -> None:
-    job.search.directions[bin] = direction
-
-
-# With these, a job is a scanner for `CompiledRows`.
-add_methods(Job, scan=_scan, describe=describe, plan=_plan, constrain=_constrain)
 
 
 @inlined

@@ -98,15 +98,14 @@ def scan_features(
             if bound < least:
                 likeliest, least = int64(feature), bound
 
-        if least <= to_beat:  # Where the bounds are tight, its cost rules out most others.
-            lowest[likeliest] = cost_feature(histograms, search, likeliest, sums, costs)
-            to_beat = min(to_beat, lowest[likeliest] + CLEAR_MARGIN)
-        for feature in range(uint64(start), uint64(end)):
-            if lowest[feature] > to_beat or lowest[feature] == math.inf:
-                lowest[feature] = math.inf
-            elif feature != uint64(likeliest):
+        # The likeliest comes first. Where the bounds are tight, its cost rules out most others.
+        for turn in range(likeliest, likeliest + end - start):
+            feature = uint64(turn if turn < end else turn - end + start)
+            if lowest[feature] < to_beat:
                 lowest[feature] = cost_feature(histograms, search, int64(feature), sums, costs)
                 to_beat = min(to_beat, lowest[feature] + CLEAR_MARGIN)
+            else:
+                lowest[feature] = math.inf
 
 
 @inlined
@@ -142,7 +141,7 @@ def _least_cost(histograms: Histograms, search: Search, feature: int) -> float:
     return least_error(shards, start, stop, zero_bin, totals, units)
 
 
-@called
+@inlined
 def cost_feature(
     histograms: Histograms, search: Search, feature: int, sums: Integers, costs: Floats
 ) -> float:

@@ -1,19 +1,17 @@
-"""The Python side of a round: keeping the helper threads at work, and calling the kernels."""
+"""Scanning on the CPU, and dividing the boosters among the threads."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from gpustump.backends.interface import Profile
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.compiler import run_compiled
-from gpustump.backends.numba.rows import CompilingRows
+from gpustump.backends.numba.crew_rows import CrewRows
 from gpustump.backends.numba.scan import Search
 from gpustump.backends.numba.update import make_scratch
-from gpustump.backends.rows import Result, WeightedRows
+from gpustump.backends.rows import WeightedRows
 from gpustump.backends.threads import Threads
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import MAX_BINS
@@ -23,45 +21,19 @@ _MOST_TEAMS = 32
 _TEAMS_PER_THREAD = 4
 
 
-class Crew:
-    """The calling thread and its helpers, for one job."""
-
-    def __init__(self, job: crew.Job, threads: Threads) -> None:
-        n_boosters, n_shards = job.shards.shape[:2]
-        n_tasks = n_boosters * (n_shards + len(job.chunks) - 1)
-        board = np.zeros(crew.CLAIMS + crew.LINE * n_tasks, np.int64)
-        self.job = job._replace(board=board, is_helping=np.zeros(len(job.sums), bool))
-        self.threads = threads
-        self.n_threads = min(len(job.sums), n_tasks)
-
-    def run_round(self) -> None:
-        """Apply the waiting updates, then scan."""
-        self.call_helpers()
-        run_compiled(crew.work, self.job, 0)
-
-    def close(self) -> None:
-        self.job.board[crew.ROUND] = crew.DISMISSED
-
-    def call_helpers(self) -> None:
-        """Start the helpers that have not started, or have left for want of rounds."""
-        for thread in range(1, self.n_threads):
-            if not self.job.is_helping[thread]:
-                self.job.is_helping[thread] = True
-                self.threads.submit(run_compiled, crew.work, self.job, thread)
-
-
-class NumbaScanner(Crew):
+class NumbaScanner:
     """Applies all boosters' waiting updates and scans their histograms."""
 
     def __init__(self, job: crew.Job, threads: Threads, search: Search) -> None:
         n_boosters, n_shards = job.shards.shape[:2]
         chunks = _even_chunks(job.offsets, n_shards if n_boosters > 1 else len(job.sums))
         lowest = np.empty((n_boosters, len(search.kinds)))
-        super().__init__(job._replace(search=search, chunks=chunks, lowest=lowest), threads)
+        self.crew = crew.Crew(job._replace(search=search, chunks=chunks, lowest=lowest), threads)
+        self.job, self.threads = self.crew.job, threads
 
     def scan(self, scales: Sequence[Sequence[float]]) -> Floats:
         self.job.scales[:] = scales
-        self.run_round()
+        self.crew.run_round()
         return self.job.lowest
 
     def profile(self, booster: int, feature: int) -> Profile:
@@ -73,6 +45,9 @@ class NumbaScanner(Crew):
     def constrain(self, bin: int, direction: int) -> None:
         self.job.search.directions[bin] = direction
 
+    def close(self) -> None:
+        self.crew.close()
+
     def teams(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
         """As `CompilingScanner.teams`.
 
@@ -81,11 +56,14 @@ class NumbaScanner(Crew):
         """
         n_boosters, n_shards = self.job.shards.shape[:2]
         if n_boosters == 1 or n_shards > 1:
-            return [NumbaRows(rows, self, rows.boosters)]
+            return [self._rows_of(rows, rows.boosters)]
         n_teams = min(n_boosters, max(_MOST_TEAMS, _TEAMS_PER_THREAD * self.threads.count))
         bounds = [n_boosters * team // n_teams for team in range(n_teams + 1)]
         teams = [range(first, stop) for first, stop in pairwise(bounds)]
-        return [NumbaRows(rows, self._for_one_thread(team), team) for team in teams]
+        return [self._for_one_thread(team)._rows_of(rows, team) for team in teams]
+
+    def _rows_of(self, rows: WeightedRows, boosters: range) -> CrewRows:
+        return CrewRows(rows, boosters, self, self.crew)
 
     def _for_one_thread(self, boosters: range) -> "NumbaScanner":
         job, own = self.job, slice(boosters.start, boosters.stop)
@@ -100,23 +78,6 @@ class NumbaScanner(Crew):
             costs=np.empty_like(job.costs[:1]),
         )
         return NumbaScanner(job, self.threads, job.search)
-
-
-class NumbaRows(CompilingRows):
-    """The rows of some boosters, with the helper threads at hand throughout a kernel."""
-
-    def __init__(self, rows: WeightedRows, scanner: NumbaScanner, boosters: range) -> None:
-        first_histograms = rows.first_histograms[boosters.start : boosters.stop]
-        super().__init__(rows.weights, scanner, rows.branchings, first_histograms)
-        self.use_scanner(scanner.job, scanner.job.scales, scanner.job.lowest)
-        self.boosters = boosters
-        self.teams_at_once = max(1, scanner.threads.count // scanner.n_threads)
-        self.side_by_side = partial(scanner.threads.map, most=self.teams_at_once)
-        self._crew = scanner
-
-    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        self._crew.call_helpers()
-        return super().run(function, *arguments)
 
 
 def _even_chunks(offsets: Integers, n_chunks: int) -> Integers:

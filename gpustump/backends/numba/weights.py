@@ -12,7 +12,7 @@ from gpustump.backends.numba import crew
 from gpustump.backends.numba.across_lanes import padded_zeros
 from gpustump.backends.numba.layout import packed, transpose, uncommon_entries
 from gpustump.backends.numba.scan import Search, make_search
-from gpustump.backends.numba.scanner import Crew, NumbaScanner
+from gpustump.backends.numba.scanner import NumbaScanner
 from gpustump.backends.numba.update import NOT_DENSE, NOT_SPARSE, Dense, Packing, make_scratch
 from gpustump.backends.plans import Plans, lay_out_weights
 from gpustump.backends.sparse import SparseBins, with_zero_bins
@@ -92,7 +92,7 @@ class NumbaWeights:
 
     def _update(self) -> None:
         """Apply the waiting updates."""
-        with closing(Crew(self._job, self._threads)) as updater:
+        with closing(crew.Crew(self._job, self._threads)) as updater:
             updater.run_round()
 
     def _prepare(self) -> None:
