@@ -145,13 +145,20 @@ def report_adaboost(X, y, n_rounds):
     """A plain fit, against one that validates each of as many rounds, and against XGBoost."""
     plain = AdaBoostClassifier(n_rounds, backend="cupy")
     stopping = clone(plain).set_params(early_stopping=True, n_iter_no_change=n_rounds)
-    others = {"early stopping": stopping, "XGBoost": xgboost(n_estimators=n_rounds, max_depth=1)}
-    for name, other in others.items():
-        if other is not None:
-            ours, theirs = (finishing(partial(model.fit, X, y)) for model in (plain, other))
-            theirs()
-            ratios = median_and_range(interleaved_ratios(ours, theirs, budget=1.5))
-            print(f"  {name}: {seconds(theirs):.3f} s, {ratios} times a plain fit")
+    n_watched = len(X) // 10
+    others = {
+        "early stopping": partial(stopping.fit, X, y),
+        "the same, given X_val": partial(
+            stopping.fit, X, y, X_val=X[:n_watched], y_val=y[:n_watched]
+        ),
+    }
+    if (peer := xgboost(n_estimators=n_rounds, max_depth=1)) is not None:
+        others["XGBoost"] = partial(peer.fit, X, y)
+    for name, fit in others.items():
+        ours, theirs = finishing(partial(plain.fit, X, y)), finishing(fit)
+        theirs()
+        ratios = median_and_range(interleaved_ratios(ours, theirs, budget=1.5))
+        print(f"  {name}: {seconds(theirs):.3f} s, {ratios} times a plain fit")
 
 
 def report_additive(X, y):

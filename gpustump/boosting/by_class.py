@@ -57,18 +57,19 @@ class RowsByClass:
         """The rows and the weight of each class."""
         return ClassTotals.of(Labels(self.classes, self.codes()), self.weights)
 
-    def hold_out(
-        self, fraction: float, random: np.random.RandomState
-    ) -> tuple["RowsByClass", "RowsByClass"]:
-        """Split every class into training and validation rows. Each keeps a row to train on."""
-        held = np.zeros(len(self.rows), bool)
+    def hold_out(self, fraction: float, random: np.random.RandomState) -> "RowsByClass":
+        """A share of every class, as validation rows. Each class keeps a row to train on."""
+        places = []
         generator = np.random.default_rng(random.randint(2**31))
         for start, stop in pairwise(self.bounds.tolist()):
             size = min(max(1, round(fraction * (stop - start))), stop - start - 1)
-            held[start + generator.choice(stop - start, size, replace=False, shuffle=False)] = True
-        if not held.any():
+            places.append(
+                start + generator.choice(stop - start, size, replace=False, shuffle=False)
+            )
+        held = np.sort(np.concatenate(places))
+        if len(held) == 0:
             raise ValueError("there are too few rows to hold any out; set early_stopping=False")
-        return self.select(np.flatnonzero(~held)), self.select(np.flatnonzero(held))
+        return self.select(held)
 
 
 def sort_partition(partition: Partition) -> RowsByClass:

@@ -31,6 +31,6 @@ def hold_out(n_rows: int, by_class: RowsByClass, share: float, seed: int) -> Fla
     """Mark that share of each class, unless no class has a row to spare."""
     is_held_out = np.zeros(n_rows, bool)
     if share > 0 and len(by_class.rows) > len(by_class.classes):
-        _, held_out = by_class.hold_out(share, np.random.RandomState(seed))
+        held_out = by_class.hold_out(share, np.random.RandomState(seed))
         is_held_out[held_out.rows] = True
     return is_held_out

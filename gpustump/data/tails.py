@@ -22,10 +22,11 @@ TAIL_VALUES = 2048
 
 _LIMIT_ROWS = 2048
 _ROWS_BEYOND_LIMIT = 4  # of `_LIMIT_ROWS`, so that a tail is about 0.25% of the table
-_BLOCK_CELLS = 1 << 18
-_DEVICE_BLOCK_CELLS = 1 << 24
+_BLOCK_CELLS = 1 << 20
+_DEVICE_BLOCK_CELLS = 1 << 25
 _LIMIT_BLOCK_CELLS = 1 << 22
 _FIRST_STAGE_ROWS = 1 << 20
+_STAGE_GROWTH = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,13 +121,13 @@ def find_tails(
 ) -> TableTails:
     """The tails in `rows` (None for all) of a dense table. Weights are rounded up to `unit`.
 
-    A long table is read in stages that double its rows so far. Each stage skips the values that
-    are already too far inside to be kept, so it collects about as few as the first.
+    A long table is read in ever longer stages. Each skips the values that are already too far
+    inside to be kept, so it collects about as few as the one before.
     """
     stage = slice(0, min(_FIRST_STAGE_ROWS, table.n_rows))
     found = _tails_in(stage, limits, unit, table, rows, weights, parallel)
     while stage.stop < table.n_rows:
-        stage = slice(stage.stop, min(2 * stage.stop, table.n_rows))
+        stage = slice(stage.stop, min(_STAGE_GROWTH * stage.stop, table.n_rows))
         wider = _widened(limits, found, table.dtype)
         more = _tails_in(stage, wider, unit, table, rows, weights, parallel)
         found = TableTails.merge([found, more], limits)
@@ -187,11 +188,12 @@ def _cells_outside(
     lower[places], upper[places] = _rounded_inwards(limits, table.dtype)
     height = table.slices(_BLOCK_CELLS if table.device is None else _DEVICE_BLOCK_CELLS)[0].stop
 
+    flag = _flag_as_integers if table.device is not None and _near_zero(lower, upper) else _flag
+
     def search(first: int) -> tuple[Integers, Integers, NDArray[Any]]:
         with table.on_device():
             block = table.block(slice(first, min(first + height, stage.stop)))
-            outside = _outside_on_host if table.device is None else _outside_on_device
-            rows, columns = outside(block, lower, upper)
+            rows, columns = _places_of(flag(block, lower, upper))
             return to_host(rows) + first, to_host(columns), to_host(block[rows, columns])
 
     firsts = range(stage.start, stage.stop, height)
@@ -210,30 +212,33 @@ def _rounded_inwards(limits: Limits, dtype: np.dtype[Any]) -> tuple[NDArray[Any]
     return lower, upper
 
 
-def _outside_on_host(
-    block: NDArray[Any], lower: NDArray[Any], upper: NDArray[Any]
-) -> tuple[Integers, Integers]:
-    outside = block < lower
-    outside |= block > upper
-    # A flat search in the order of memory is many times quicker than `outside.nonzero()`.
-    if outside.flags.c_contiguous:
-        rows, columns = np.divmod(np.flatnonzero(outside), block.shape[1])
-    else:
-        columns, rows = np.divmod(np.flatnonzero(outside.T), block.shape[0])
-    return rows, columns
-
-
-def _outside_on_device(
-    block: Array, lower: NDArray[Any], upper: NDArray[Any]
-) -> tuple[Array, Array]:
-    """Compares integers, because CuPy would flush subnormal floats to zero."""
+def _flag(block: Array, lower: NDArray[Any], upper: NDArray[Any]) -> Array:
+    """Which cells are outside their column's limits."""
     xp = namespace(block)
-    ranks = _as_ordered_integers(block)
-    outside = ranks < xp.asarray(_as_ordered_integers(lower))
-    outside |= ranks > xp.asarray(_as_ordered_integers(upper))
+    outside = block < xp.asarray(lower)
+    outside |= block > xp.asarray(upper)
+    return outside
+
+
+def _near_zero(lower: NDArray[Any], upper: NDArray[Any]) -> bool:
+    """Whether a limit is so small that CuPy, which flushes subnormal floats to zero, could err."""
+    return bool((np.abs([lower, upper]) < np.finfo(lower.dtype).smallest_normal).any())
+
+
+def _flag_as_integers(block: Array, lower: NDArray[Any], upper: NDArray[Any]) -> Array:
+    """A slower `_flag` that is right for subnormal floats too."""
+    outside = _flag(*map(_as_ordered_integers, (block, lower, upper)))
     outside &= ~np.isnan(block)
-    rows, columns = np.nonzero(outside)
-    return rows, columns
+    return outside
+
+
+def _places_of(flags: Array) -> tuple[Array, Array]:
+    """As `nonzero`. A flat search in the order of memory is many times quicker."""
+    if not flags.flags.c_contiguous and flags.flags.f_contiguous:
+        columns, rows = _places_of(flags.T)
+        return rows, columns
+    cells = np.flatnonzero(flags)
+    return cells // flags.shape[1], cells % flags.shape[1]
 
 
 def _as_ordered_integers(floats: Array) -> Array:

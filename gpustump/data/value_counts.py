@@ -24,12 +24,15 @@ class ValueCounts:
 
     @classmethod
     def of(cls, values: NDArray[Any], weights: NDArray[Any] | None) -> "ValueCounts":
-        """ValueCounts rows that have these weights (None for 1). It may sort `values` in place."""
+        """Tally rows that have these weights (None for 1). It may sort `values` in place."""
         if weights is None:
             values.sort()
-        else:
-            order = values.argsort()
-            values, weights = values[order], weights[order]
+            return cls._of_sorted(values, None)
+        order = values.argsort()
+        return cls._of_sorted(values[order], weights[order])
+
+    @classmethod
+    def _of_sorted(cls, values: NDArray[Any], weights: NDArray[Any] | None) -> "ValueCounts":
         values = without_missing(values)
         starts = starts_run(values, closed=True)
         distinct, rows_before = values[starts[:-1]], starts.nonzero()[0]
@@ -43,7 +46,9 @@ class ValueCounts:
         if len(parts) == 1:
             return parts[0]
         values = np.concatenate([part.values for part in parts])
-        return cls.of(values, np.concatenate([part.weights() for part in parts]))
+        weights = np.concatenate([part.weights() for part in parts])
+        order = values.argsort(kind="stable")  # This sort merges the runs that are already sorted.
+        return cls._of_sorted(values[order], weights[order])
 
     def __len__(self) -> int:
         return len(self.values)
@@ -74,7 +79,7 @@ def round_weights(weights: Floats | None, unit: float) -> Floats | None:
 def sparse_tallies(
     table: SparseTable, features: Integers, rows: Integers | None, weights: Floats | None
 ) -> Iterator[ValueCounts]:
-    """ValueCounts each feature in `rows` (None for all), which have these rounded weights."""
+    """Tally each feature in `rows` (None for all), which have these rounded weights."""
     matrix = table.matrix if rows is None else table.matrix[rows]
     columns = matrix[:, features].tocsc()
     if weights is None:

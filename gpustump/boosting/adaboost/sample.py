@@ -49,7 +49,7 @@ def hold_out(
             "early_stopping pass X_val and y_val, in memory or as Dask collections"
         )
     [partition] = training.shards.local.partitions
-    _, held = partition.derived(sort_partition).hold_out(fraction, random)
+    held = partition.derived(sort_partition).hold_out(fraction, random)
     partition.leave_out(held.rows)
     training.dataset.count()
 

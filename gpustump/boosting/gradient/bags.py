@@ -18,6 +18,7 @@ from gpustump.data.arrays import Bytes, Integers
 from gpustump.data.dataset import Dataset
 from gpustump.data.hashing import hash_values, mix
 from gpustump.data.partition import Partition
+from gpustump.data.totals import count_classes
 
 MAX_BAGS = 64
 
@@ -101,7 +102,7 @@ def _strata(partition: Partition, by_zeros: bool) -> NDArray[np.integer]:
 
 def _count_strata(partition: Partition, by_zeros: bool) -> Integers:
     n_strata = 2 if by_zeros else len(partition.labels.classes)
-    return np.bincount(_strata(partition, by_zeros), minlength=n_strata)
+    return count_classes(_strata(partition, by_zeros), n_strata)
 
 
 def _group_keys(partition: Partition, seed: int) -> NDArray[np.uint64]:
