@@ -9,6 +9,7 @@ from gpustump.adaboost import AdaBoostClassifier
 from gpustump.additive import AdditiveClassifier, AdditiveRegressor
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.cli.arguments import is_given
+from gpustump.cli.option_values import pair_count
 from gpustump.cli.parameters import PARAMETERS, PARAMETERS_BY_MODELS, flag
 from gpustump.cli.tables.targets import MOST_NUMBERS_AS_CLASSES, TargetRule
 from gpustump.parameters import check_parameters
@@ -77,7 +78,7 @@ def new_estimator(name: str, options: Namespace, of_columns: dict[str, Any]) -> 
 
 def lists_pairs(options: Namespace) -> bool:
     """Whether --interactions names pairs of columns, rather than saying how many to find."""
-    return is_given(options, "interactions") and _pair_count(options.interactions) is None
+    return is_given(options, "interactions") and pair_count(options.interactions) is None
 
 
 def _requested_model(options: Namespace) -> str | None:
@@ -94,16 +95,10 @@ def _requested_loss(options: Namespace) -> str | None:
     return "poisson" if is_given(options, "exposure") else None
 
 
-def _pair_count(words: list[str]) -> int | str | None:
-    if words == ["auto"]:
-        return "auto"
-    return int(words[0]) if len(words) == 1 and words[0].isdecimal() else None
-
-
 def _given_parameters(options: Namespace) -> dict[str, Any]:
     given = {name: getattr(options, name, None) for name in (*PARAMETERS, "backend")}
     given["loss"] = _requested_loss(options)
-    given["interactions"] = _pair_count(options.interactions or [])
+    given["interactions"] = pair_count(options.interactions or [])
     return {name: value for name, value in given.items() if value is not None}
 
 

@@ -1,4 +1,4 @@
-"""Reading the text that follows an option. Each function is a `type` for argparse."""
+"""Reading the text that follows an option. Most of these are a `type` for argparse."""
 
 import csv
 import math
@@ -58,6 +58,13 @@ def count(text: str) -> int:
 def count_or_auto(text: str) -> int | str:
     """A whole number above 0, or "auto"."""
     return text if text == "auto" else count(text)
+
+
+def pair_count(words: list[str]) -> int | str | None:
+    """How many pairs --interactions asks for: a number, "auto", or None if it lists them."""
+    if words == ["auto"]:
+        return "auto"
+    return int(words[0]) if len(words) == 1 and words[0].isdecimal() else None
 
 
 def named_list(text: str) -> NamedList:

@@ -18,15 +18,15 @@ from numpy.typing import NDArray
 Bags = tuple[int, ...]
 """A tuple as long as there are bags. Only its length matters, which Numba knows as it compiles."""
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _INT32 = ir.IntType(32)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> NDArray[Any]:
     """An array that starts on a cache line, so that no vector of it lies across two."""
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(n_bytes + _CACHE_LINE, np.uint8)
-    start = -memory.__array_interface__["data"][0] % _CACHE_LINE
+    memory = np.zeros(n_bytes + CACHE_LINE, np.uint8)
+    start = -memory.__array_interface__["data"][0] % CACHE_LINE
     return memory[start : start + n_bytes].view(dtype).reshape(shape)
 
 

@@ -7,11 +7,11 @@ from numba import uint64
 
 from gpustump.backends.numba.compiler import called, inlined
 from gpustump.backends.numba.intrinsics import LANES, count_below
+from gpustump.backends.numba.lanes import CACHE_LINE
 from gpustump.data.arrays import Bytes, Flags, Floats, Integers
 from gpustump.data.edges import MAX_BINS
 
 _ROWS = 256  # at a time, so that their cells stay in the first-level cache
-_CACHE_LINE = 64
 
 
 @called
@@ -43,7 +43,7 @@ def _locate(values: Any, edges: Any, ladder: Any, bins: Bytes) -> bool:
 def _scratch(block: Any) -> tuple[Any, Bytes]:
     """A ladder that starts on a cache line, so that no group lies across two, and room for bins."""
     room = np.empty(MAX_BINS + 3 * LANES, block.dtype)
-    start = -np.int64(room.ctypes.data) % _CACHE_LINE // room.itemsize
+    start = -np.int64(room.ctypes.data) % CACHE_LINE // room.itemsize
     return room[start:], np.empty(_ROWS, np.uint8)
 
 

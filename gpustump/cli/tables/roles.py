@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections import Counter
 
 from gpustump.cli.extras import pa
+from gpustump.cli.option_values import pair_count
 from gpustump.cli.tables import notation as written
 from gpustump.cli.tables.cells import FileColumn, plain_label
 from gpustump.cli.tables.files import TableFile
@@ -122,7 +123,7 @@ class Roles:
 
     def _find_pairs(self, options: Namespace) -> list[tuple[int, int]]:
         words = options.interactions or []
-        if len(words) == 1 and (words[0].isdecimal() or words[0] == "auto"):
+        if pair_count(words) is not None:
             return []
         pairs = []
         for word in words:
