@@ -28,7 +28,7 @@ class Shard:
         self._n_jobs = n_jobs
         self._threads = Threads(n_jobs)
         self.exits.callback(self._threads.close)
-        self.exits.callback(self._forget)
+        self.exits.callback(self.forget)
 
     def open_backend(self, name: str, rounds: int, upload: bool) -> None:
         """Start the backend for a job as large as this many rounds of AdaBoost."""
@@ -58,12 +58,12 @@ class Shard:
         table = tables[0] if len(tables) == 1 else StackedTable(tables)
         return self.backend.bin(table, edges, order)
 
+    def forget(self) -> None:
+        """Let go of the rows. They refer back to the shard, so would wait for a collection."""
+        self.partitions, self.state = [], None
+
     def _map(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         return self._threads.map(work, items)
-
-    def _forget(self) -> None:
-        """The partitions refer back to the shard, so their memory would wait for a collection."""
-        self.partitions, self.state = [], None
 
 
 class Shards(Partitions, Protocol):

@@ -1,6 +1,7 @@
 """The Dask actor that keeps a shard on a worker."""
 
 import traceback
+import weakref
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -45,6 +46,8 @@ class Actor:
         inputs = {number: Inputs(*parts) for number, *parts in pieces}
         self._shard = Shard(inputs, n_jobs or get_worker().state.nthreads)
         self._n_steps = 0
+        # A client that never reached the actor cannot close it, and only has Dask drop it.
+        weakref.finalize(self, self._shard.forget)
 
     def answer(self, call: Call) -> Reply:
         """Take the steps that are new, so that a call which arrives twice does no harm."""

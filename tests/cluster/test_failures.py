@@ -1,7 +1,9 @@
 """A fit outlives a worker, or else says why not, and either way leaves nothing behind."""
 
+import gc
 import os
 import signal
+import weakref
 from itertools import count
 
 import numpy as np
@@ -91,6 +93,20 @@ def test_a_call_that_always_fails_ends_the_fit(monkeypatch):
     with pytest.raises(RuntimeError, match="lost 8 times in a row") as caught:
         AdaBoostClassifier(**MODEL).fit(divided(X, CUTS), Y)
     assert str(caught.value.__cause__) == "no route"
+
+
+def test_an_actor_that_is_dropped_unclosed_frees_its_rows_at_once():
+    from gpustump.cluster.actor import Actor
+
+    rows = X.copy()
+    seen = weakref.ref(rows)
+    gc.disable()
+    try:
+        Actor([[0, rows, Y]], n_jobs=1)
+        del rows
+        assert seen() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("nth", [1, 26])
