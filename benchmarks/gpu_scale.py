@@ -28,7 +28,7 @@ PHASES = {
     "choose the edges": (Training, "learn_bins"),
     "bin and sort the rows": (fit, "weigh_shards"),
     "the rounds": (fit, "play_all"),
-    "calibrate": (fit, "fit_probabilities"),
+    "calibrate": (fit.Calibrator, "fit"),
 }
 
 

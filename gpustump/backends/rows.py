@@ -33,8 +33,8 @@ class WeightedRows:
     ----------
     boosters
         Which of the boosters of `weights` these are. The methods here count them from 0.
-    teams_at_once, side_by_side
-        How many teams with such rows can play at the same time, and the map that lets them.
+    side_by_side
+        The map that lets teams with such rows play at the same time, if they can.
     """
 
     def __init__(
@@ -43,7 +43,6 @@ class WeightedRows:
         self.weights, self.scanner, self.branchings = weights, scanner, branchings
         self.first_histograms = first_histograms
         self.boosters = range(len(first_histograms))
-        self.teams_at_once = 1
         self.side_by_side: ParallelMap = in_turn
         # A stored weight times scales[booster][label] is a true weight.
         self.scales = self.to_numbers(np.zeros((len(first_histograms), 2)))

@@ -65,8 +65,8 @@ class CrewRows(CompilingRows):
         job = helpers.job
         self.use_scanner(JobScanner.of(job), job.scales, job.lowest)
         self.boosters = boosters
-        self.teams_at_once = max(1, helpers.threads.count // helpers.n_threads)
-        self.side_by_side = partial(helpers.threads.map, most=self.teams_at_once)
+        teams_at_once = max(1, helpers.threads.count // helpers.n_threads)
+        self.side_by_side = partial(helpers.threads.map, most=teams_at_once)
         self._crew = helpers
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:

@@ -9,7 +9,7 @@ from gpustump.boosting.adaboost.record import Record, read_stumps
 from gpustump.boosting.adaboost.replay import replay
 from gpustump.boosting.adaboost.rules import Rule
 from gpustump.boosting.adaboost.start import FirstWeights
-from gpustump.boosting.adaboost.teams import Batches, Team, open_teams
+from gpustump.boosting.adaboost.teams import Batches, open_teams
 from gpustump.model.history import Stump
 
 Round: TypeAlias = Sequence[Stump | None]
@@ -30,7 +30,7 @@ class Boosters:
     ) -> None:
         stumps: list[list[Stump]] = [[] for _ in first.units]
 
-        def take(team: Team, record: Record) -> None:
+        def take(record: Record) -> None:
             for booster, stump in read_stumps(record, branchings):
                 stumps[booster].append(stump)
 

@@ -12,7 +12,7 @@ from gpustump.boosting.adaboost.alerts import warn_of_early_ends
 from gpustump.boosting.adaboost.boosters import Boosters
 from gpustump.boosting.adaboost.calibration import class_weight_shift
 from gpustump.boosting.adaboost.monotone import exactly_monotone, threshold_directions
-from gpustump.boosting.adaboost.probabilities import fit_probabilities
+from gpustump.boosting.adaboost.probabilities import Calibrator
 from gpustump.boosting.adaboost.rules import Rule
 from gpustump.boosting.adaboost.sample import ClassSample, draw_by_class
 from gpustump.boosting.adaboost.shards import weigh_shards
@@ -67,20 +67,18 @@ def fit_adaboost(training: Training, settings: Settings) -> AdditiveModel:
     first = FirstWeights.against_rest(dataset.totals, dataset.edges.offsets, weigh)
     features = Features(dataset.schema, dataset.edges, first.counts())
     branchings, rule = _branchings_and_rule(features, settings)
-    stumps = _boost(training, first, features, branchings, rule, settings)
+    with closing(Calibrator(training, features, branchings, rule)) as calibrator:
+        if settings.validation is None:
+            calibrator.expect(settings.n_rounds)
+        stumps = _boost(training, first, features, branchings, rule, settings)
+        model = _sum_of(stumps, features, dataset.totals, settings.directions)
+        scale, shift = calibrator.fit(model, [len(own) for own in stumps])
 
-    terms, intercept = add_up(features, stumps)
-    terms = [exactly_monotone(term, settings.directions.get(term.features[0], 0)) for term in terms]
-    model = AdditiveModel(features, dataset.totals.classes, terms, intercept, Link("sigmoid"))
-    warn_of_opposite_trends(model, settings.directions)
-
-    n_rounds = [len(own) for own in stumps]
-    scale, shift = fit_probabilities(training, model, n_rounds, branchings, rule)
     if settings.class_weights is not None:
         shift = shift + class_weight_shift(settings.class_weights, features.class_sizes)
     history = History(stumps, shift / scale)
     link = Link("sigmoid", scale)
-    model = replace(model, intercept=intercept + history.shift, link=link, history=history)
+    model = replace(model, intercept=model.intercept + history.shift, link=link, history=history)
     # Old bins cannot be learnt again, so the next warm start needs all their labels.
     return model if features.schema.has_old_bins else model.without_unused_labels()
 
@@ -120,6 +118,20 @@ def _boost(
         n_kept = _follow(boosters.play, training, features, settings)
     warn_of_early_ends(boosters, can_split, settings.learning_rate)
     return [stumps[:n_kept] for stumps in boosters.stumps]
+
+
+def _sum_of(
+    stumps: Sequence[Sequence[Stump]],
+    features: Features,
+    totals: ClassTotals,
+    directions: Mapping[int, int],
+) -> AdditiveModel:
+    """The model that the stumps add up to, before it is calibrated."""
+    terms, intercept = add_up(features, stumps)
+    terms = [exactly_monotone(term, directions.get(term.features[0], 0)) for term in terms]
+    model = AdditiveModel(features, totals.classes, terms, intercept, Link("sigmoid"))
+    warn_of_opposite_trends(model, directions)
+    return model
 
 
 def _earlier_stumps(

@@ -1,12 +1,8 @@
 """Choosing the scores that probabilities are fitted to: the training scores, or held-out ones."""
 
-from functools import partial
-
 import numpy as np
 
 from gpustump.backends.branching import Branchings
-from gpustump.backends.interface import Backend
-from gpustump.backends.steps import Steps
 from gpustump.boosting.adaboost.calibration import (
     TEXTBOOK_SCALE,
     Calibration,
@@ -14,62 +10,77 @@ from gpustump.boosting.adaboost.calibration import (
     calibrate,
     prior_log_odds,
 )
-from gpustump.boosting.adaboost.folds import count_folds, deal, overfitted_boosters, training_rows
-from gpustump.boosting.adaboost.refits import Refitter
+from gpustump.boosting.adaboost.folds import count_folds, overfitted_boosters
+from gpustump.boosting.adaboost.refits import Refits, Refitter
 from gpustump.boosting.adaboost.rules import Rule
 from gpustump.boosting.adaboost.sample import draw_by_class
-from gpustump.boosting.adaboost.start import FirstWeights, weigh_against_rest
 from gpustump.boosting.training import Training
 from gpustump.data.arrays import Floats
-from gpustump.data.table import Table
 from gpustump.model.additive import AdditiveModel
+from gpustump.model.features import Features
 
 _TRUSTED_ROWS = 5
 
 
-def fit_probabilities(
-    training: Training,
-    model: AdditiveModel,
-    n_rounds: list[int],
-    branchings: Branchings,
-    rule: Rule,
-) -> Calibration:
-    """Calibrate the model on a sample of its rows. Overfitted boosters are run again on folds."""
-    backend, totals, features = training.backend, training.dataset.totals, model.features
-    prior = prior_log_odds(features.class_sizes)
-    if not model.terms:
-        return _calibrate_constant(model.intercept, prior)
+class Calibrator:
+    """Calibrates a model on a sample of its rows. Close it afterwards.
 
-    table, sample = draw_by_class(training.dataset)
-    assert sample.weights is not None
-    scores, codes = _score(backend, model.steps, table), sample.codes()
-    largest_scale = TEXTBOOK_SCALE / min(1.0, rule.learning_rate)
-    overfitted = overfitted_boosters(totals, n_rounds)
-    if not overfitted.any():
-        return calibrate(ScoredRows(scores, codes, sample.weights), largest_scale, prior=None)
+    Overfitted boosters are run again on folds of the sample.
+    """
 
-    bins = backend.bin(table, features.edges)
-    folds = deal(sample, bins, features, totals)
+    def __init__(
+        self, training: Training, features: Features, branchings: Branchings, rule: Rule
+    ) -> None:
+        self._totals, self._sample = training.dataset.totals, draw_by_class(training.dataset)
+        self._refitter = Refitter(
+            training.backend, self._totals, self._sample, features, branchings, rule
+        )
+        self._largest_scale = TEXTBOOK_SCALE / min(1.0, rule.learning_rate)
+        self._refits: Refits | None = None
 
-    def start(fold: int) -> FirstWeights:
-        rows = training_rows(sample, folds, fold, totals)
-        weigh = partial(weigh_against_rest, rows, bins.take(rows.rows))
-        return FirstWeights.against_rest(rows.totals(), features.edges.offsets, weigh)
+    def expect(self, n_rounds: int) -> None:
+        """Let spare threads boost the folds meanwhile, in case every booster plays these rounds."""
+        if self._refitter.can_use_threads():
+            self._prepare_refits([n_rounds] * len(self._totals.scored_classes))
 
-    n_folds, parts = count_folds(totals), []
-    if n_folds > 1:
-        # A handful of held-out rows prove little, so the training scores count as a few more.
-        parts.append((scores, codes, sample.weights / totals.total() * _TRUSTED_ROWS))
-    used = [fold for fold in range(n_folds) if folds[fold].any()]  # A tiny table fills only some.
-    refitter = Refitter(features, branchings, rule, overfitted, max(n_rounds))
-    refitted = refitter.refit([partial(start, fold) for fold in used])
-    for weights, steps in zip(folds[used], refitted, strict=True):
-        held_out = np.flatnonzero(weights)
-        unseen = _score(backend, steps, table.excerpt(held_out))
-        mixed = np.where(overfitted[:, None], unseen, scores[:, held_out])
-        parts.append((mixed, codes[held_out], weights[held_out]))
-    rows = ScoredRows(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))
-    return calibrate(rows, largest_scale, prior)
+    def fit(self, model: AdditiveModel, n_rounds: list[int]) -> Calibration:
+        """The calibration of a model whose boosters played these rounds."""
+        prior = prior_log_odds(model.features.class_sizes)
+        if not model.terms:
+            return _calibrate_constant(model.intercept, prior)
+
+        self._prepare_refits(n_rounds)
+        table, sample = self._sample
+        assert sample.weights is not None
+        scores, codes = self._refitter.score(model.steps, table), sample.codes()
+        if self._refits is None:
+            return calibrate(ScoredRows(scores, codes, sample.weights), self._largest_scale, None)
+
+        parts = []
+        if count_folds(self._totals) > 1:
+            # A handful of held-out rows prove little, so the training scores count as a few more.
+            parts.append((scores, codes, sample.weights / self._totals.total() * _TRUSTED_ROWS))
+        for fold in self._refits.results():
+            mixed = np.where(self._refits.wanted[:, None], fold.scores, scores[:, fold.rows])
+            parts.append((mixed, codes[fold.rows], fold.weights))
+        rows = ScoredRows(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))
+        return calibrate(rows, self._largest_scale, prior)
+
+    def close(self) -> None:
+        """Drop the refits, finished or not."""
+        if self._refits is not None:
+            self._refits.close()
+            self._refits = None
+
+    def _prepare_refits(self, n_rounds: list[int]) -> None:
+        """Start the refits that these rounds call for, unless they are already under way."""
+        overfitted, longest = overfitted_boosters(self._totals, n_rounds), max(n_rounds)
+        refits = self._refits
+        if refits and refits.n_rounds == longest and np.array_equal(refits.wanted, overfitted):
+            return
+        self.close()
+        if overfitted.any():
+            self._refits = Refits(self._refitter, overfitted, longest)
 
 
 def _calibrate_constant(scores: Floats, prior: Floats) -> Calibration:
@@ -77,9 +88,3 @@ def _calibrate_constant(scores: Floats, prior: Floats) -> Calibration:
     agreement = float((scores * prior).sum())
     scale = agreement / float((scores**2).sum()) if agreement > 0 else TEXTBOOK_SCALE
     return Calibration(scale, np.zeros(len(scores)))
-
-
-def _score(backend: Backend, steps: Steps, table: Table) -> Floats:
-    """(boosters, rows)."""
-    narrow, columns = table.narrow(steps.features)
-    return np.ascontiguousarray(backend.predict(narrow, columns, steps).values.T)

@@ -1,67 +1,117 @@
 """Boosting again without each fold, for scores of rows that the boosters have not seen."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
+from threading import Event
 from typing import NamedTuple
 
+import numpy as np
+
 from gpustump.backends.branching import Branchings
+from gpustump.backends.interface import Backend, Bins
 from gpustump.backends.steps import Steps
 from gpustump.boosting.adaboost.fold_steps import fold_steps
+from gpustump.boosting.adaboost.folds import count_folds, deal, training_rows
 from gpustump.boosting.adaboost.loop import EXHAUSTED
 from gpustump.boosting.adaboost.record import Record
 from gpustump.boosting.adaboost.rules import Rule
-from gpustump.boosting.adaboost.start import FirstWeights
-from gpustump.boosting.adaboost.teams import Batches, Team, open_teams
-from gpustump.data.arrays import Flags
+from gpustump.boosting.adaboost.sample import ClassSample
+from gpustump.boosting.adaboost.start import FirstWeights, weigh_against_rest
+from gpustump.boosting.adaboost.teams import Batches, open_teams
+from gpustump.data.arrays import Flags, Floats, Integers
+from gpustump.data.table import Table
+from gpustump.data.totals import ClassTotals
 from gpustump.model.features import Features
 
+_MOST_CELLS_SIDE_BY_SIDE = 1 << 23  # weights and histogram cells of one fold, 8 bytes each
 
-class _Fold(NamedTuple):
-    teams: list[Team]
-    occupied: Flags  # which bins have rows
-    records: list[Record]
+
+class HeldOut(NamedTuple):
+    """One fold's rows in the sample, and their scores from boosters that have not seen them."""
+
+    rows: Integers
+    weights: Floats
+    scores: Floats  # (boosters, rows)
 
 
 @dataclass(frozen=True, eq=False)
 class Refitter:
-    """Repeats a fit's rounds on other rows, for the boosters that are `wanted`."""
+    """All that is needed to repeat a fit's rounds on part of its sample."""
 
+    backend: Backend
+    totals: ClassTotals
+    sample: ClassSample
     features: Features
     branchings: Branchings
     rule: Rule
-    wanted: Flags
-    n_rounds: int
 
-    def refit(self, starts: Sequence[Callable[[], FirstWeights]]) -> list[Steps]:
-        """Each fold's model, given the functions that start each fold's boosters."""
-        models: list[Steps] = []
-        while len(models) < len(starts):
-            models += self._refit_some(starts[len(models) :])
-        return models
+    def can_use_threads(self) -> bool:
+        """Whether folds may have threads of their own. Each takes memory while it is boosted."""
+        n_boosters = len(self.totals.scored_classes)
+        cells = n_boosters * (self.sample.table.n_rows + 2 * len(self.features.sizes))
+        # NumPy's rounds would only take turns, and a GPU serves one fit at a time.
+        return self.backend.name == "numba" and cells <= _MOST_CELLS_SIDE_BY_SIDE
 
-    def _refit_some(self, starts: Sequence[Callable[[], FirstWeights]]) -> list[Steps]:
-        """The first fold, or all of them if one would leave threads idle. Each takes memory."""
+    def score(self, steps: Steps, table: Table) -> Floats:
+        """(boosters, rows)."""
+        narrow, columns = table.narrow(steps.features)
+        return np.ascontiguousarray(self.backend.predict(narrow, columns, steps).values.T)
+
+    def hold_out(
+        self, bins: Bins, folds: Floats, wanted: Flags, n_rounds: int, cancelled: Event, fold: int
+    ) -> HeldOut:
+        """Boost the `wanted` boosters without one fold, and score its rows."""
+        rows = training_rows(self.sample.rows, folds, fold, self.totals)
+        weigh = partial(weigh_against_rest, rows, bins.take(rows.rows))
+        first = FirstWeights.against_rest(rows.totals(), self.features.edges.offsets, weigh)
+        record = self._boost(first, wanted, n_rounds, cancelled)
+
+        occupied = first.counts().sum(axis=0) > 0
+        steps = fold_steps(record, occupied, len(wanted), self.features, self.branchings)
+        held_out = np.flatnonzero(folds[fold])
+        scores = self.score(steps, self.sample.table.excerpt(held_out))
+        return HeldOut(held_out, folds[fold, held_out], scores)
+
+    def _boost(self, first: FirstWeights, wanted: Flags, n_rounds: int, cancelled: Event) -> Record:
+        records: list[Record] = []
         with ExitStack() as exits:
-            folds = [self._open(starts[0](), exits)]
-            if len(self.wanted) == 1 and folds[0].teams[0].rows.teams_at_once > 1:
-                folds += [self._open(start(), exits) for start in starts[1:]]
-            fold_of = {team: fold for fold in folds for team in fold.teams}
-            batches = Batches(list(fold_of), lambda team, own: fold_of[team].records.append(own))
+            teams = open_teams(first, self.branchings, self.rule, n_rounds)
+            for team in teams:
+                exits.enter_context(closing(team))
+                for place, booster in enumerate(team.rows.boosters):
+                    if not wanted[booster]:
+                        team.state.endings[place] = EXHAUSTED
+            batches = Batches(teams, records.append)
             n_played = 0
-            while n_played < self.n_rounds:
-                n_played = batches.play(n_played, self.n_rounds)
-        return [self._add_up(fold) for fold in folds]
+            while n_played < n_rounds:
+                if cancelled.is_set():
+                    raise CancelledError
+                n_played = batches.play(n_played, n_rounds)
+        return Record.join(records)
 
-    def _open(self, first: FirstWeights, exits: ExitStack) -> _Fold:
-        teams = open_teams(first, self.branchings, self.rule, self.n_rounds)
-        for team in teams:
-            exits.callback(team.close)
-            for place, booster in enumerate(team.rows.boosters):
-                if not self.wanted[booster]:
-                    team.state.endings[place] = EXHAUSTED
-        return _Fold(teams, occupied=first.counts().sum(axis=0) > 0, records=[])
 
-    def _add_up(self, fold: _Fold) -> Steps:
-        record = Record.join(fold.records)
-        return fold_steps(record, fold.occupied, len(self.wanted), self.features, self.branchings)
+class Refits:
+    """The refits of the `wanted` boosters, which other threads begin at once. Close it later."""
+
+    def __init__(self, refitter: Refitter, wanted: Flags, n_rounds: int) -> None:
+        self.wanted, self.n_rounds = wanted, n_rounds
+        self._cancelled = Event()
+        backend, features, (table, rows) = refitter.backend, refitter.features, refitter.sample
+        bins = backend.bin(table, features.edges)
+        folds = deal(rows, bins, features, refitter.totals)
+        # A tiny table fills only some of the folds.
+        used = [fold for fold in range(count_folds(refitter.totals)) if folds[fold].any()]
+        hold_out = partial(refitter.hold_out, bins, folds, wanted, n_rounds, self._cancelled)
+        most_others = len(used) if refitter.can_use_threads() else 0
+        self._tasks = backend.threads.start(hold_out, used, most_others)
+
+    def results(self) -> list[HeldOut]:
+        """Finish every fold."""
+        return self._tasks.results()
+
+    def close(self) -> None:
+        """Stop any fold that is still being boosted."""
+        self._cancelled.set()
+        self._tasks.close()

@@ -73,10 +73,10 @@ def open_teams(
 class Batches:
     """Plays several teams' rounds, side by side if the backend can.
 
-    `take(team, record)` gets each team's stumps. It may be called on several threads at once.
+    `take(record)` gets each team's stumps. It may be called on several threads at once.
     """
 
-    def __init__(self, teams: Sequence[Team], take: Callable[[Team, Record], None]) -> None:
+    def __init__(self, teams: Sequence[Team], take: Callable[[Record], None]) -> None:
         self._teams, self._take = teams, take
         self._largest = min(team.largest_batch for team in teams)
         self._size = min(_FIRST_BATCH, self._largest)
@@ -91,7 +91,7 @@ class Batches:
         stop = min(stop, start + self._size)
 
         def play_team(team: Team) -> None:
-            self._take(team, team.play(start, stop))
+            self._take(team.play(start, stop))
 
         began = perf_counter()
         playing[0].rows.side_by_side(play_team, playing)
