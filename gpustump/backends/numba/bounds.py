@@ -23,12 +23,12 @@ from gpustump.data.arrays import Integers
 _ROUNDING = 1e-12  # of the total weight: far more than adding up floats can lose
 
 
-class _Leads(NamedTuple):
-    """The running lead over some bins, which starts at 0."""
+class Leads(NamedTuple):
+    """The running lead over some bins, which starts at 0. Each is a number, or lanes."""
 
-    lowest: float
-    highest: float
-    last: float
+    lowest: Any
+    highest: Any
+    last: Any
 
 
 @inlined
@@ -47,27 +47,37 @@ def least_error(
     negative, positive = totals[0] * units[0], totals[1] * units[1]
     whole_weight, whole_lead = positive + negative, positive - negative
 
-    below = _Leads(0.0, 0.0, 0.0)
+    below = Leads(0.0, 0.0, 0.0)
     if zero_bin > 0:
         below = _running_leads(shards, start, start + zero_bin, units)
     above = _running_leads(shards, start + zero_bin, stop, units)
+    missing_lead = 0.0
+    for shard in range(len(shards)):
+        missing_lead += shards[shard, 1, stop - 1] * units[1]
+        missing_lead -= shards[shard, 0, stop - 1] * units[0]
+    zero_is_missing = start + zero_bin == stop - 1
+    both_leads = largest_leads(below, above, missing_lead, whole_lead, zero_is_missing)
+    return (whole_weight - both_leads) / 2 - _ROUNDING * whole_weight
+
+
+@inlined
+def largest_leads(
+    below: Leads, above: Leads, missing_lead: Any, whole_lead: Any, zero_is_missing: bool
+) -> Any:
+    """The most that |lead| can add up to, over the two branches of one of a feature's thresholds.
+
+    `below` is over the stored bins before its zero bin, and `above` over the others.
+    """
     # The zero bin's own lead is not stored, so work back from the lead of all the bins.
     lead_before_above = whole_lead - above.last
     lowest = min(below.lowest, lead_before_above + above.lowest)
     highest = max(below.highest, lead_before_above + above.highest)
 
     # Missing values may join the left branch of any threshold.
-    missing_lead = lead_before_above - below.last if start + zero_bin == stop - 1 else 0.0
-    for shard in range(len(shards)):
-        missing_lead += shards[shard, 1, stop - 1] * units[1]
-        missing_lead -= shards[shard, 0, stop - 1] * units[0]
-    lowest += min(missing_lead, 0.0)
-    highest += max(missing_lead, 0.0)
-
-    both_leads = max(
-        abs(lowest) + abs(whole_lead - lowest), abs(highest) + abs(whole_lead - highest)
-    )
-    return (whole_weight - both_leads) / 2 - _ROUNDING * whole_weight
+    if zero_is_missing:
+        missing_lead = missing_lead + (lead_before_above - below.last)
+    lowest, highest = lowest + min(missing_lead, 0), highest + max(missing_lead, 0)
+    return max(abs(lowest) + abs(whole_lead - lowest), abs(highest) + abs(whole_lead - highest))
 
 
 @inlined
@@ -88,7 +98,7 @@ def least_sparse_error(
 
 
 @inlined
-def _running_leads(shards: Integers, start: int, stop: int, units: tuple[float, float]) -> _Leads:
+def _running_leads(shards: Integers, start: int, stop: int, units: tuple[float, float]) -> Leads:
     lowest = highest = before = full(0.0, EVERY_LANE)
     for bin in range(start, stop, WIDTH):
         own = running_sums(_leads(shards, bin, stop, units))
@@ -96,7 +106,7 @@ def _running_leads(shards: Integers, start: int, stop: int, units: tuple[float, 
         lowest = where(lowest > leads, leads, lowest)
         highest = where(leads > highest, leads, highest)
         before = before + last_lane(own)
-    return _Leads(lowest_lane(lowest), highest_lane(highest), last_lane(before))
+    return Leads(lowest_lane(lowest), highest_lane(highest), last_lane(before))
 
 
 @inlined

@@ -29,6 +29,9 @@ inlined = numba.njit(**INLINE_OPTIONS)
 called = numba.njit(**PART_OPTIONS)
 """For the larger parts of a kernel, which are compiled once however many places use them."""
 
+pasted = numba.njit(inline="always")
+"""For a large part that only one place uses. `inlined` would compile all of it twice."""
+
 _kernels: dict[tuple[Callable[..., Any], type | None], Any] = {}
 _methods: dict[str, dict[type, Callable[..., Any]]] = {}
 

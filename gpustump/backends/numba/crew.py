@@ -5,26 +5,14 @@ shared board for the next round, and return to Python only when none has come fo
 thread may claim any task, so a helper that is late or absent delays nobody.
 """
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 
 from gpustump.backends.numba.compiler import inlined, run_compiled
 from gpustump.backends.numba.intrinsics import atomic_add, atomic_load, atomic_max, yield_cpu
-from gpustump.backends.numba.scan import (
-    NOMINAL,
-    Histograms,
-    Search,
-    cost_feature,
-    histograms_of,
-    scan_features,
-)
-from gpustump.backends.numba.update import Dense, Scratch, update_shard
+from gpustump.backends.numba.job import N_PHASES, Job, count_tasks, do_task
 from gpustump.backends.plans import IDLE
-from gpustump.backends.sparse import Entries
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Flags, Floats, Integers
+from gpustump.data.arrays import Integers
 
 # The board's counters, a cache line apart. Each task's claim follows them.
 LINE = 16
@@ -36,38 +24,18 @@ _PATIENCE = 1 << 21  # spins, which take a few milliseconds
 _FOREVER = 2**62
 
 
-class Job(NamedTuple):
-    """Everything that the threads share."""
-
-    dense: Dense
-    sparse: Entries
-    offsets: Integers
-    spans: Integers  # (boosters, 5), from lay_out_weights
-    weights: Floats
-    shards: Integers  # (boosters, shards, labels, bins + 1): a histogram for each shard of rows
-    features: Integers  # these three are the fields of Plans
-    factors: Floats
-    scales: Floats
-    search: Search
-    chunks: Integers  # the features at which each scanning task starts, and their count
-    lowest: Floats  # (boosters, features)
-    board: Integers
-    is_helping: Flags  # (threads,): set when a helper is called, and cleared by it as it leaves
-    scratch: Scratch
-    sums: Integers  # (threads, 4, MAX_BINS), for scan_features to work in
-    costs: Floats  # (threads, 2, MAX_BINS), likewise
-
-
 class Crew:
     """The calling thread and its helpers, for one job."""
 
     def __init__(self, job: Job, threads: Threads) -> None:
-        n_boosters, n_shards = job.shards.shape[:2]
-        n_tasks = n_boosters * (n_shards + len(job.chunks) - 1)
-        board = np.zeros(CLAIMS + LINE * n_tasks, np.int64)
-        self.job = job._replace(board=board, is_helping=np.zeros(len(job.sums), bool))
+        n_tasks = count_tasks(job)
+        self.job = job._replace(
+            n_tasks=n_tasks,
+            board=np.zeros(CLAIMS + LINE * n_tasks.sum(), np.int64),
+            is_helping=np.zeros(len(job.sums), bool),
+        )
         self.threads = threads
-        self.n_threads = min(len(job.sums), n_tasks)
+        self.n_threads = min(len(job.sums), int(n_tasks.sum()))
 
     def run_round(self) -> None:
         """Apply the waiting updates, then scan."""
@@ -86,13 +54,12 @@ class Crew:
 
 
 def work(job: Job, thread: int) -> None:
-    """Thread 0 posts a round and sees it through. The others help with rounds until none comes.
+    """Thread 0 posts a round and sees it through. The others help with rounds until none comes."""
+    board, n_threads = job.board, len(job.sums)
+    tasks_per_round = 0
+    for phase in range(N_PHASES):
+        tasks_per_round += job.n_tasks[phase]
 
-    A round's tasks are to update each shard, and then to scan each chunk of features.
-    """
-    board, shards, n_threads = job.board, job.shards, len(job.sums)
-    n_boosters, n_shards, n_chunks = shards.shape[0], shards.shape[1], len(job.chunks) - 1
-    n_updates, n_scans = n_boosters * n_shards, n_boosters * n_chunks
     if thread == 0:
         atomic_add(board, ROUND, 1)
     round = 0
@@ -100,54 +67,23 @@ def work(job: Job, thread: int) -> None:
         round = atomic_load(board, ROUND)
         if round >= DISMISSED:
             break
-        done_before = (round - 1) * (n_updates + n_scans)
-        for turn in range(n_updates):
-            # A thread starts with its own tasks, whose rows are still in its cache.
-            task = (turn + thread * n_updates // n_threads) % n_updates
-            if _claim(board, task, round):
-                booster, shard = task // n_shards, task % n_shards
-                update_shard(
-                    job.dense, job.sparse, job.offsets, job.spans[booster], job.features[booster],
-                    job.factors[booster], job.weights, shard, n_shards, shards[booster, shard],
-                    job.scratch, thread,
-                )  # fmt: skip
-                atomic_add(board, DONE, 1)
-        _wait(board, DONE, done_before + n_updates, _FOREVER)
-        for turn in range(n_scans):
-            task = (turn + thread * n_scans // n_threads) % n_scans
-            if _claim(board, n_updates + task, round):
-                booster, chunk = task // n_chunks, task % n_chunks
-                scan_features(
-                    _histograms(job, booster), job.search, job.chunks[chunk], job.chunks[chunk + 1],
-                    job.lowest[booster], job.sums[thread], job.costs[thread],
-                )  # fmt: skip
-                atomic_add(board, DONE, 1)
+        done_before, first_task = (round - 1) * tasks_per_round, 0
+        for phase in range(N_PHASES):
+            _wait(board, DONE, done_before + first_task, _FOREVER)
+            n_tasks = job.n_tasks[phase]
+            for turn in range(n_tasks):
+                # A thread starts with its own tasks, whose rows are still in its cache.
+                task = (turn + thread * n_tasks // n_threads) % n_tasks
+                if _claim(board, first_task + task, round):
+                    do_task(job, phase, task, thread)
+                    atomic_add(board, DONE, 1)
+            first_task += n_tasks
         if thread == 0:
-            _wait(board, DONE, done_before + n_updates + n_scans, _FOREVER)
-            for booster in range(n_boosters):
+            _wait(board, DONE, done_before + tasks_per_round, _FOREVER)
+            for booster in range(len(job.features)):
                 job.features[booster] = IDLE
             return
     job.is_helping[thread] = False
-
-
-def describe(job: Job, booster: int, feature: int, histogram: Integers, costs: Floats) -> None:
-    """Write one feature's histogram[label, bin] and its costs[2 * bin + side]."""
-    sums, by_side = job.sums[0], job.costs[0]
-    cost_feature(_histograms(job, booster), job.search, feature, sums, by_side)
-    kind = job.search.kinds[feature]
-    for bin in range(job.offsets[feature + 1] - job.offsets[feature]):
-        for side in range(2):
-            costs[2 * bin + side] = by_side[side, bin] if side < kind else math.inf
-        for label in range(2):
-            histogram[label, bin] = sums[label, bin]
-    if kind == NOMINAL:
-        costs[0] = by_side[0, 0]
-
-
-@inlined
-def _histograms(job: Job, booster: int) -> Histograms:
-    zero_bins = job.sparse.zero_bins
-    return histograms_of(job.shards[booster], job.offsets, zero_bins, job.scales[booster])
 
 
 @inlined

@@ -10,6 +10,7 @@ from gpustump.backends.interface import Scanner
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.compiler import add_methods, kernel_address
 from gpustump.backends.numba.intrinsics import call_kernel
+from gpustump.backends.numba.job import Job, describe
 from gpustump.backends.numba.rows import CompilingRows
 from gpustump.backends.rows import Result, WeightedRows
 from gpustump.data.arrays import Floats, Integers
@@ -17,17 +18,17 @@ from gpustump.data.edges import MAX_BINS
 
 
 class JobScanner(NamedTuple):
-    """A scanner for compiled code: a job, and the addresses of the kernels in crew.py."""
+    """A scanner for compiled code: a job, and the addresses of its two kernels."""
 
-    job: crew.Job
+    job: Job
     work_kernel: int
     describe_kernel: int
 
     @classmethod
-    def of(cls, job: crew.Job) -> "JobScanner":
+    def of(cls, job: Job) -> "JobScanner":
         histogram, costs = np.empty((2, MAX_BINS), np.int64), np.empty(2 * MAX_BINS)
-        describe = kernel_address(crew.describe, job, 0, 0, histogram, costs)
-        return cls(job, kernel_address(crew.work, job, 0), describe)
+        describe_kernel = kernel_address(describe, job, 0, 0, histogram, costs)
+        return cls(job, kernel_address(crew.work, job, 0), describe_kernel)
 
 
 def _scan(scanner: JobScanner) -> None:

@@ -1,4 +1,4 @@
-"""A vector type for kernels, with one lane for each bag, or for each of a few bins.
+"""A vector type for kernels, with one lane for each of a few bags, boosters or bins.
 
 Numba does not turn a short loop over the bags into vector instructions by itself. With this type
 a kernel reads as if it had one bag, and serves all of them at once.
@@ -131,19 +131,21 @@ def rint(typer: Any, lanes: Any) -> Any:
     return lanes(lanes), generate
 
 
-def _define(operation: Any, instruction: Any, gives_flags: bool = False) -> None:
+def _define(operation: Any, on_floats: Any, on_integers: Any, gives_flags: bool = False) -> None:
     """Let a Python operator take lanes, on either side or both."""
 
     @intrinsic
     def apply(typer: Any, left: Any, right: Any) -> Any:
         kind = left if isinstance(left, Lanes) else right
+        instruction = on_floats if isinstance(kind.dtype, types.Float) else on_integers
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             first = _spread(context, builder, arguments[0], left, kind)
             second = _spread(context, builder, arguments[1], right, kind)
             return instruction(builder, first, second)
 
-        return (Lanes(types.boolean, kind.width) if gives_flags else kind)(left, right), generate
+        result = Lanes(types.boolean, kind.width) if gives_flags else kind
+        return None if instruction is None else (result(left, right), generate)
 
     @overload(operation)
     def choose(left, right):  # type: ignore[no-untyped-def]
@@ -152,10 +154,25 @@ def _define(operation: Any, instruction: Any, gives_flags: bool = False) -> None
         return None
 
 
-_define(operator.add, ir.IRBuilder.fadd)
-_define(operator.sub, ir.IRBuilder.fsub)
-_define(operator.mul, ir.IRBuilder.fmul)
-_define(operator.truediv, ir.IRBuilder.fdiv)
-_define(operator.and_, ir.IRBuilder.and_)
-_define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), gives_flags=True)
-_define(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), gives_flags=True)
+def _compare(sign: str) -> Any:
+    return lambda builder, a, b: builder.fcmp_ordered(sign, a, b)
+
+
+def _first_if(sign: str) -> Any:
+    return lambda builder, a, b: builder.select(builder.icmp_signed(sign, a, b), a, b)
+
+
+_define(operator.add, ir.IRBuilder.fadd, ir.IRBuilder.add)
+_define(operator.sub, ir.IRBuilder.fsub, ir.IRBuilder.sub)
+_define(operator.mul, ir.IRBuilder.fmul, ir.IRBuilder.mul)
+_define(operator.truediv, ir.IRBuilder.fdiv, None)
+_define(operator.and_, None, ir.IRBuilder.and_)
+_define(operator.gt, _compare(">"), None, gives_flags=True)
+_define(operator.le, _compare("<="), None, gives_flags=True)
+_define(min, None, _first_if("<"))
+_define(max, None, _first_if(">"))
+
+
+@overload(abs)
+def _absolute(lanes):  # type: ignore[no-untyped-def]
+    return (lambda lanes: max(lanes, 0 - lanes)) if isinstance(lanes, Lanes) else None

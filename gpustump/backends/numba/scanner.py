@@ -9,7 +9,9 @@ from gpustump.backends.interface import Profile
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.compiler import run_compiled
 from gpustump.backends.numba.crew_rows import CrewRows
+from gpustump.backends.numba.job import Job, describe
 from gpustump.backends.numba.scan import Search
+from gpustump.backends.numba.screening import repays_screen, with_screen
 from gpustump.backends.numba.update import make_scratch
 from gpustump.backends.rows import WeightedRows
 from gpustump.backends.threads import Threads
@@ -19,14 +21,19 @@ from gpustump.data.edges import MAX_BINS
 # Each team has scratch of its own, so very many boosters share teams.
 _MOST_TEAMS = 32
 _TEAMS_PER_THREAD = 4
+_SCREENED_CHUNKS_PER_THREAD = 8  # Equal numbers of bins may hold very unequal numbers of entries.
 
 
 class NumbaScanner:
     """Applies all boosters' waiting updates and scans their histograms."""
 
-    def __init__(self, job: crew.Job, threads: Threads, search: Search) -> None:
+    def __init__(self, job: Job, threads: Threads, search: Search) -> None:
         n_boosters, n_shards = job.shards.shape[:2]
-        chunks = _even_chunks(job.offsets, n_shards if n_boosters > 1 else len(job.sums))
+        if job.screen_kernel:
+            n_chunks = _SCREENED_CHUNKS_PER_THREAD * len(job.sums)
+        else:
+            n_chunks = n_shards if n_boosters > 1 else len(job.sums)
+        chunks = _even_chunks(job.offsets, n_chunks)
         lowest = np.empty((n_boosters, len(search.kinds)))
         self.crew = crew.Crew(job._replace(search=search, chunks=chunks, lowest=lowest), threads)
         self.job, self.threads = self.crew.job, threads
@@ -38,7 +45,7 @@ class NumbaScanner:
 
     def profile(self, booster: int, feature: int) -> Profile:
         histogram, costs = np.empty((2, MAX_BINS), np.int64), np.empty(2 * MAX_BINS)
-        run_compiled(crew.describe, self.job, booster, feature, histogram, costs)
+        run_compiled(describe, self.job, booster, feature, histogram, costs)
         n_bins = self.job.offsets[feature + 1] - self.job.offsets[feature]
         return Profile(histogram[:, :n_bins], costs[: 2 * n_bins])
 
@@ -57,6 +64,9 @@ class NumbaScanner:
         n_boosters, n_shards = self.job.shards.shape[:2]
         if n_boosters == 1 or n_shards > 1:
             return [self._rows_of(rows, rows.boosters)]
+        if repays_screen(self.job, n_rounds):
+            screened = NumbaScanner(with_screen(self.job), self.threads, self.job.search)
+            return [screened._rows_of(rows, rows.boosters)]
         n_teams = min(n_boosters, max(_MOST_TEAMS, _TEAMS_PER_THREAD * self.threads.count))
         bounds = [n_boosters * team // n_teams for team in range(n_teams + 1)]
         teams = [range(first, stop) for first, stop in pairwise(bounds)]

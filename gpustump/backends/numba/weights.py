@@ -10,9 +10,11 @@ from gpustump.backends.dense import DenseBins
 from gpustump.backends.interface import Candidates, Span, StumpCriterion
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.across_lanes import padded_zeros
+from gpustump.backends.numba.job import Job
 from gpustump.backends.numba.layout import packed, transpose, uncommon_entries
 from gpustump.backends.numba.scan import Search, make_search
 from gpustump.backends.numba.scanner import NumbaScanner
+from gpustump.backends.numba.screen import NO_SCREEN
 from gpustump.backends.numba.update import NOT_DENSE, NOT_SPARSE, Dense, Packing, make_scratch
 from gpustump.backends.plans import Plans, lay_out_weights
 from gpustump.backends.sparse import SparseBins, with_zero_bins
@@ -22,6 +24,7 @@ from gpustump.data.edges import MAX_BINS
 _CELLS_PER_THREAD = 250_000  # A round on fewer is quicker than sharing it.
 _CELLS_PER_SHARD_BIN = 8  # Each shard adds a histogram that every scan must read.
 _FEWEST_PACKED_ROWS = 4096  # in a shard, to repay unpacking its sums in every round
+_BOOSTERS_TO_PREPARE_FOR = 6  # Filling this many histograms already repays the layout.
 
 _NO_SEARCH = Search(
     np.empty(0, np.int8), np.empty((2, 0), bool), np.empty(0, bool), np.empty(0), 0.0, False
@@ -53,9 +56,11 @@ class NumbaWeights:
         n_rows = max(span.stop for span in spans)
         cells = (dense.by_row.size + len(sparse.cells) + 8 * n_rows) * len(row_weights) // n_rows
         n_threads, n_shards = _share_out(cells, n_boosters, n_bins, self._threads.count)
-        self._job = crew.Job(
+        self._job = Job(
             dense=dense,
             sparse=sparse,
+            screen=NO_SCREEN,
+            screen_kernel=0,
             offsets=np.array(bins.offsets, np.int64),
             spans=span_table,
             weights=row_weights,
@@ -66,12 +71,15 @@ class NumbaWeights:
             search=_NO_SEARCH,
             chunks=np.zeros(1, np.int64),
             lowest=np.empty((n_boosters, 0)),
+            n_tasks=np.empty(0, np.int64),
             board=np.empty(0, np.int64),
             is_helping=np.empty(0, bool),
             scratch=make_scratch(n_threads),
             sums=np.empty((n_threads, 4, MAX_BINS), np.int64),
             costs=np.empty((n_threads, 2, MAX_BINS)),
         )
+        if n_boosters >= _BOOSTERS_TO_PREPARE_FOR:
+            self._prepare()
 
     def reweight(self, booster: int, feature: int, factors: Floats) -> None:
         if self._plans.is_waiting(booster):
@@ -81,10 +89,11 @@ class NumbaWeights:
 
     def histograms(self) -> Integers:
         self._update()
-        sums, zero_bins = self._job.shards.sum(axis=1), self._job.sparse.zero_bins
+        shards, zero_bins = self._job.shards, self._job.sparse.zero_bins
+        sums = shards.sum(axis=1) if shards.shape[1] > 1 else shards[:, 0]
         if len(zero_bins):
             return with_zero_bins(sums, self._job.offsets, zero_bins)
-        return sums[:, :, :-1]
+        return sums[:, :, :-1].copy()
 
     def scanner(self, candidates: Candidates, criterion: StumpCriterion) -> NumbaScanner:
         self._prepare()

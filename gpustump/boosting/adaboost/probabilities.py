@@ -50,27 +50,36 @@ class Calibrator:
             return _calibrate_constant(model.intercept, prior)
 
         self._prepare_refits(n_rounds)
-        table, sample = self._sample
-        assert sample.weights is not None
-        scores, codes = self._refitter.score(model.steps, table), sample.codes()
         if self._refits is None:
-            return calibrate(ScoredRows(scores, codes, sample.weights), self._largest_scale, None)
-
-        parts = []
-        if count_folds(self._totals) > 1:
-            # A handful of held-out rows prove little, so the training scores count as a few more.
-            parts.append((scores, codes, sample.weights / self._totals.total() * _TRUSTED_ROWS))
-        for fold in self._refits.results():
-            mixed = np.where(self._refits.wanted[:, None], fold.scores, scores[:, fold.rows])
-            parts.append((mixed, codes[fold.rows], fold.weights))
-        rows = ScoredRows(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))
-        return calibrate(rows, self._largest_scale, prior)
+            return calibrate(self._training_scores(model), self._largest_scale, prior=None)
+        return calibrate(self._held_out_scores(model, self._refits), self._largest_scale, prior)
 
     def close(self) -> None:
         """Drop the refits, finished or not."""
         if self._refits is not None:
             self._refits.close()
             self._refits = None
+
+    def _training_scores(self, model: AdditiveModel) -> ScoredRows:
+        table, sample = self._sample
+        assert sample.weights is not None
+        return ScoredRows(self._refitter.score(model.steps, table), sample.codes(), sample.weights)
+
+    def _held_out_scores(self, model: AdditiveModel, refits: Refits) -> ScoredRows:
+        """The folds' rows. A booster that was not run again keeps its training scores."""
+        codes, has_few_rows = self._sample.rows.codes(), count_folds(self._totals) > 1
+        if refits.wanted.all() and not has_few_rows:
+            [fold] = refits.results()
+            return ScoredRows(fold.scores, codes[fold.rows], fold.weights)
+
+        seen, parts = self._training_scores(model), []
+        if has_few_rows:
+            # A handful of held-out rows prove little, so the training scores count as a few more.
+            parts.append((seen.scores, codes, seen.weights / self._totals.total() * _TRUSTED_ROWS))
+        for fold in refits.results():
+            mixed = np.where(refits.wanted[:, None], fold.scores, seen.scores[:, fold.rows])
+            parts.append((mixed, codes[fold.rows], fold.weights))
+        return ScoredRows(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))
 
     def _prepare_refits(self, n_rounds: list[int]) -> None:
         """Start the refits that these rounds call for, unless they are already under way."""

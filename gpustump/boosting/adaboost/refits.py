@@ -2,9 +2,9 @@
 
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from threading import Event
+from threading import Event, Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ class HeldOut(NamedTuple):
     scores: Floats  # (boosters, rows)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Refitter:
     """All that is needed to repeat a fit's rounds on part of its sample."""
 
@@ -46,6 +46,8 @@ class Refitter:
     features: Features
     branchings: Branchings
     rule: Rule
+    _dealt: tuple[Bins, Floats] | None = None
+    _dealing: Lock = field(default_factory=Lock)
 
     def can_use_threads(self) -> bool:
         """Whether folds may have threads of their own. Each takes memory while it is boosted."""
@@ -59,10 +61,12 @@ class Refitter:
         narrow, columns = table.narrow(steps.features)
         return np.ascontiguousarray(self.backend.predict(narrow, columns, steps).values.T)
 
-    def hold_out(
-        self, bins: Bins, folds: Floats, wanted: Flags, n_rounds: int, cancelled: Event, fold: int
-    ) -> HeldOut:
-        """Boost the `wanted` boosters without one fold, and score its rows."""
+    def hold_out(self, wanted: Flags, n_rounds: int, cancelled: Event, fold: int) -> HeldOut | None:
+        """Boost the `wanted` boosters without one fold, and score its rows, if it has any."""
+        with self._dealing:  # The first thread to come deals the folds for all.
+            self._dealt = bins, folds = self._dealt or self._deal()
+        if not folds[fold].any():
+            return None
         rows = training_rows(self.sample.rows, folds, fold, self.totals)
         weigh = partial(weigh_against_rest, rows, bins.take(rows.rows))
         first = FirstWeights.against_rest(rows.totals(), self.features.edges.offsets, weigh)
@@ -73,6 +77,10 @@ class Refitter:
         held_out = np.flatnonzero(folds[fold])
         scores = self.score(steps, self.sample.table.excerpt(held_out))
         return HeldOut(held_out, folds[fold, held_out], scores)
+
+    def _deal(self) -> tuple[Bins, Floats]:
+        bins = self.backend.bin(self.sample.table, self.features.edges)
+        return bins, deal(self.sample.rows, bins, self.features, self.totals)
 
     def _boost(self, first: FirstWeights, wanted: Flags, n_rounds: int, cancelled: Event) -> Record:
         records: list[Record] = []
@@ -98,18 +106,14 @@ class Refits:
     def __init__(self, refitter: Refitter, wanted: Flags, n_rounds: int) -> None:
         self.wanted, self.n_rounds = wanted, n_rounds
         self._cancelled = Event()
-        backend, features, (table, rows) = refitter.backend, refitter.features, refitter.sample
-        bins = backend.bin(table, features.edges)
-        folds = deal(rows, bins, features, refitter.totals)
-        # A tiny table fills only some of the folds.
-        used = [fold for fold in range(count_folds(refitter.totals)) if folds[fold].any()]
-        hold_out = partial(refitter.hold_out, bins, folds, wanted, n_rounds, self._cancelled)
-        most_others = len(used) if refitter.can_use_threads() else 0
-        self._tasks = backend.threads.start(hold_out, used, most_others)
+        hold_out = partial(refitter.hold_out, wanted, n_rounds, self._cancelled)
+        n_folds = count_folds(refitter.totals)
+        most_others = n_folds if refitter.can_use_threads() else 0
+        self._tasks = refitter.backend.threads.start(hold_out, range(n_folds), most_others)
 
     def results(self) -> list[HeldOut]:
         """Finish every fold."""
-        return self._tasks.results()
+        return [fold for fold in self._tasks.results() if fold is not None]
 
     def close(self) -> None:
         """Stop any fold that is still being boosted."""

@@ -1,0 +1,107 @@
+"""What the threads of a round share, and the tasks that the round is divided into."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpustump.backends.numba.compiler import inlined, pasted
+from gpustump.backends.numba.intrinsics import call_kernel
+from gpustump.backends.numba.scan import (
+    NOMINAL,
+    Histograms,
+    Search,
+    cost_feature,
+    histograms_of,
+    scan_features,
+)
+from gpustump.backends.numba.screen import BLOCK_ROWS, Screen, fill_histogram
+from gpustump.backends.numba.update import Dense, Scratch, update_shard
+from gpustump.backends.sparse import Entries
+from gpustump.data.arrays import Flags, Floats, Integers
+
+# A round's phases, each of which waits for the one before. Only a screen has the middle two.
+N_PHASES = 4
+UPDATE, WRITE_LEADS, BOUND, SCAN = range(N_PHASES)
+
+
+class Job(NamedTuple):
+    """Everything that the threads share."""
+
+    dense: Dense
+    sparse: Entries
+    screen: Screen
+    screen_kernel: int  # its address, or 0: only a job that has a screen waits for it to compile
+    offsets: Integers
+    spans: Integers  # (boosters, 5), from lay_out_weights
+    weights: Floats
+    shards: Integers  # (boosters, shards, labels, bins + 1): a histogram for each shard of rows
+    features: Integers  # these three are the fields of Plans
+    factors: Floats
+    scales: Floats
+    search: Search
+    chunks: Integers  # the features at which each task on features starts, and their count
+    lowest: Floats  # (boosters, features)
+    n_tasks: Integers  # (phases,)
+    board: Integers
+    is_helping: Flags  # (threads,): set when a helper is called, and cleared by it as it leaves
+    scratch: Scratch
+    sums: Integers  # (threads, 4, MAX_BINS), for scan_features to work in
+    costs: Floats  # (threads, 2, MAX_BINS), likewise
+
+
+def count_tasks(job: Job) -> Integers:
+    """How many tasks each phase of a round has."""
+    n_boosters, n_shards = job.shards.shape[:2]
+    n_groups, n_screened_rows = job.screen.leads.shape[:2]
+    n_chunks = len(job.chunks) - 1
+    n_tasks = np.empty(N_PHASES, np.int64)
+    n_tasks[UPDATE] = n_boosters * n_shards
+    n_tasks[WRITE_LEADS] = math.ceil(n_screened_rows / BLOCK_ROWS)
+    n_tasks[BOUND] = n_groups * n_chunks
+    n_tasks[SCAN] = n_boosters if job.screen_kernel else n_boosters * n_chunks
+    return n_tasks
+
+
+@pasted
+def do_task(job: Job, phase: int, task: int, thread: int) -> None:
+    """One of a phase's tasks, with this thread's scratch."""
+    n_shards, n_chunks = job.shards.shape[1], len(job.chunks) - 1
+    if phase == UPDATE:
+        booster, shard = task // n_shards, task % n_shards
+        update_shard(
+            job.dense, job.sparse, job.offsets, job.spans[booster], job.features[booster],
+            job.factors[booster], job.weights, shard, n_shards, job.shards[booster, shard],
+            job.scratch, thread,
+        )  # fmt: skip
+    elif job.screen_kernel:
+        call_kernel(job.screen_kernel, job, phase, task, thread)
+    else:
+        booster, chunk = task // n_chunks, task % n_chunks
+        scan_features(
+            booster_histograms(job, booster), job.search, job.chunks[chunk], job.chunks[chunk + 1],
+            job.lowest[booster], job.sums[thread], job.costs[thread],
+        )  # fmt: skip
+
+
+def describe(job: Job, booster: int, feature: int, histogram: Integers, costs: Floats) -> None:
+    """Write one feature's histogram[label, bin] and its costs[2 * bin + side]."""
+    histograms, sums, by_side = booster_histograms(job, booster), job.sums[0], job.costs[0]
+    if job.screen_kernel and job.lowest[booster, feature] == math.inf:  # It was screened out.
+        fill_histogram(job.screen, feature, job.spans[booster], job.weights, histograms)
+    cost_feature(histograms, job.search, feature, sums, by_side)
+    kind = job.search.kinds[feature]
+    for bin in range(job.offsets[feature + 1] - job.offsets[feature]):
+        for side in range(2):
+            costs[2 * bin + side] = by_side[side, bin] if side < kind else math.inf
+        for label in range(2):
+            histogram[label, bin] = sums[label, bin]
+    if kind == NOMINAL:
+        costs[0] = by_side[0, 0]
+
+
+@inlined
+def booster_histograms(job: Job, booster: int) -> Histograms:
+    """One booster's part of the job."""
+    zero_bins = job.sparse.zero_bins
+    return histograms_of(job.shards[booster], job.offsets, zero_bins, job.scales[booster])

@@ -1,0 +1,85 @@
+"""Giving a job a screen, if that is quicker than keeping its histograms up to date."""
+
+import math
+
+import numpy as np
+
+from gpustump.backends.numba.compiler import kernel_address
+from gpustump.backends.numba.job import BOUND, WRITE_LEADS, Job, booster_histograms
+from gpustump.backends.numba.scan import NOMINAL
+from gpustump.backends.numba.screen import (
+    MOST_ROWS,
+    N_LANES,
+    Screen,
+    bound_features,
+    scan_screened,
+    write_leads,
+)
+
+_MOST_ENTRIES = 1 << 24  # Sorting them takes about 20 bytes each.
+
+# Nanoseconds in a round, on one thread. Only their ratios matter.
+_ADD_CELL, _ADD_ENTRY, _SCAN_BIN = 0.08, 0.12, 0.5  # for each booster's histogram
+_BOUND_ENTRY, _BOUND_FEATURE = 0.7, 15.0  # for each group of a screen
+_SCREEN_ROW, _SCREEN_FEATURE = 4.0, 2.0  # for each booster of a screen
+_SORT_ENTRY = 10.0  # only once
+_WORTHWHILE = 0.8
+
+
+def repays_screen(job: Job, n_rounds: int) -> bool:
+    """Whether a job that has one shard can have a screen, and its rounds would then be quicker."""
+    n_boosters, n_rows = len(job.spans), int(job.spans[0, 3])
+    n_features, n_bins = len(job.offsets) - 1, int(job.offsets[-1])
+    has_entries = len(job.sparse.row_starts) > 0
+    n_entries = len(job.sparse.cells) if has_entries else n_rows * n_features
+    # The bound is for the error of thresholds only.
+    if job.search.exponential or NOMINAL in job.search.kinds:
+        return False
+    if n_rows > MOST_ROWS or n_entries > _MOST_ENTRIES:
+        return False
+
+    adding = _ADD_ENTRY * n_entries if has_entries else _ADD_CELL * job.dense.by_row.size
+    with_histograms = n_boosters * (adding + _SCAN_BIN * n_bins)
+    n_groups = math.ceil(n_boosters / N_LANES)
+    screened = (
+        n_groups * (_BOUND_ENTRY * n_entries + _BOUND_FEATURE * n_features)
+        + n_boosters * (_SCREEN_ROW * n_rows + _SCREEN_FEATURE * n_features)
+        + _SORT_ENTRY * n_entries / n_rounds
+    )
+    return screened < _WORTHWHILE * with_histograms
+
+
+def with_screen(job: Job) -> Job:
+    """The same job, whose updates keep only each label's total. The old one is of no more use."""
+    entries, n_features = job.sparse, len(job.offsets) - 1
+    if len(entries.row_starts) == 0:  # Every cell counts as an entry.
+        cells = job.dense.by_feature.T + job.offsets[:-1].astype(np.uint32)
+        entries = entries._replace(
+            row_starts=np.arange(len(cells) + 1) * n_features,
+            cells=cells.ravel(),
+            zero_bins=np.zeros(n_features, np.uint8),
+        )
+        job.shards[..., -1] = job.shards[..., : job.offsets[1]].sum(axis=-1)
+    screen = Screen.of(entries.row_starts, entries.cells, job.offsets, len(job.spans))
+    no_cells = entries._replace(
+        row_starts=np.zeros_like(entries.row_starts), cells=np.empty(0, np.uint32)
+    )
+    kernel = kernel_address(do_screen_task, job, BOUND, 0, 0)
+    return job._replace(screen=screen, screen_kernel=kernel, sparse=no_cells)
+
+
+def do_screen_task(job: Job, phase: int, task: int, thread: int) -> None:
+    """`do_task`, for the phases after the update."""
+    if phase == WRITE_LEADS:
+        for booster in range(len(job.spans)):
+            histograms = booster_histograms(job, booster)
+            write_leads(job.screen, task, booster, job.spans[booster], job.weights, histograms)
+    elif phase == BOUND:
+        group, chunk = divmod(task, len(job.chunks) - 1)
+        first, stop = job.chunks[chunk], job.chunks[chunk + 1]
+        bound_features(job.screen, job.offsets, job.sparse.zero_bins, group, first, stop)
+    else:
+        scan_screened(
+            job.screen, task, job.spans[task], job.weights, booster_histograms(job, task),
+            job.search, job.lowest[task], job.sums[thread], job.costs[thread],
+        )  # fmt: skip
