@@ -25,7 +25,7 @@ def running_cuts(weights: NDArray[Any], running: NDArray[Any], n_bins: int) -> I
     if share < total / n_bins:
         running = np.concatenate(([0], np.cumsum(np.minimum(weights, share))))
     ends = (np.arange(1, n_bins) - _SLACK) * share + running[0]
-    return running[1:-1].searchsorted(ends).clip(max=len(weights) - 2)
+    return np.minimum(running[1:-1].searchsorted(ends), len(weights) - 2)
 
 
 def bin_weight(weights: NDArray[Any], total: float, n_bins: int) -> float:

@@ -90,11 +90,8 @@ class _Excerpt(Table):
         return ArrayTable, (self.block(slice(None)),)
 
     def narrow(self, features: Integers) -> tuple[Table, Integers]:
-        if 4 * len(features) > self.n_features:
-            narrow, places = self._whole.narrow(features)
-            return _Excerpt(narrow, self._rows), places
-        columns = self._whole.columns(features, self._rows)
-        return ColumnTable(columns, self.n_rows), np.arange(len(features))
+        narrow, places = self._whole.narrow(features)
+        return _Excerpt(narrow, self._rows), places
 
     def slices(self, cells: int) -> list[slice]:
         return row_slices(self.n_rows, 1, self._whole.slices(cells)[0].stop)

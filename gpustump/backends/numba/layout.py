@@ -21,20 +21,33 @@ _CELLS_PER_ENTRY = 3  # An entry is slower to add than a dense cell, and four ti
 _ENTRIES_PER_ROW = 12  # what it costs to find a row's entries
 _PACKED_SHARE = 0.85  # Packing is worth a copy of the rows if it leaves no more of their bytes.
 _PACKED_BLOCK_ROWS = 1 << 15
+_MOST_PACKED_BINS = MAX_BINS // 2 + 1
+_MOST_TRANSPOSED_FEATURES = 512  # With more, reading one across the rows adds little to a round.
 
 
-def transpose(dense: Dense, threads: Threads) -> None:
-    """Fill `by_feature` from `by_row`."""
-    by_row, by_feature = dense.by_row, dense.by_feature
+def laid_out(dense: Dense, may_pack: bool, threads: Threads) -> Dense:
+    """The same bins, with whichever of the two other layouts pay."""
+    n_bins = dense.packing.bases
+    # Packing can at best save the bytes of the features that have few bins.
+    may_pack = may_pack and np.mean(n_bins > _MOST_PACKED_BINS) <= _PACKED_SHARE
+    if may_pack:
+        return _packed(transposed(dense, threads), threads)
+    return transposed(dense, threads) if len(n_bins) <= _MOST_TRANSPOSED_FEATURES else dense
+
+
+def transposed(dense: Dense, threads: Threads) -> Dense:
+    """The same bins, by feature as well as by row."""
+    by_row, by_feature = dense.by_row, np.empty(dense.by_row.shape[::-1], np.uint8)
     kernel = compiled(transpose_block, uint8[:, ::1], int64, int64, uint8[:, ::1])
     blocks = row_slices(len(by_row), len(by_feature), _BLOCK_CELLS)
     threads.map(lambda rows: kernel(by_row, rows.start, rows.stop, by_feature), blocks)
+    return dense._replace(by_feature=by_feature)
 
 
-def packed(dense: Dense, threads: Threads) -> Dense:
+def _packed(dense: Dense, threads: Threads) -> Dense:
     """The same bins with few-valued features sharing a byte, so that one add serves them all."""
     by_feature, bases = dense.by_feature, dense.packing.bases.copy()
-    for feature in np.flatnonzero(bases <= MAX_BINS // 2 + 1).tolist():
+    for feature in np.flatnonzero(bases <= _MOST_PACKED_BINS).tolist():
         bases[feature] = int(by_feature[feature].max()) + 1  # The last bins are often empty.
     groups = _share_bytes(bases.tolist())
     if len(groups) > _PACKED_SHARE * len(bases):

@@ -53,7 +53,9 @@ def with_screen(job: Job) -> Job:
     """The same job, whose updates keep only each label's total. The old one is of no more use."""
     entries, n_features = job.sparse, len(job.offsets) - 1
     if len(entries.row_starts) == 0:  # Every cell counts as an entry.
-        cells = job.dense.by_feature.T + job.offsets[:-1].astype(np.uint32)
+        is_packed = job.dense.by_row.shape[1] < n_features
+        by_row = job.dense.by_feature.T if is_packed else job.dense.by_row
+        cells = by_row + job.offsets[:-1].astype(np.uint32)
         entries = entries._replace(
             row_starts=np.arange(len(cells) + 1) * n_features,
             cells=cells.ravel(),

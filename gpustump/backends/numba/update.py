@@ -39,12 +39,12 @@ class Dense(NamedTuple):
 
     by_row: Bytes  # (rows, bytes), to add a row
     packing: Packing
-    by_feature: Bytes  # (features, rows), to find the rows
+    by_feature: Bytes  # (features, rows), to find the rows sooner; needed only beside a packing
 
 
 _NO_BYTES, _NO_INDICES, _NO_STARTS = np.empty(0, "u1"), np.empty(0, "u4"), np.empty(0, "i8")
-_NO_TABLE = _NO_BYTES.reshape(0, 0)
-NOT_DENSE = Dense(_NO_TABLE, Packing(_NO_STARTS, _NO_STARTS, _NO_STARTS), _NO_TABLE)
+NO_TABLE = _NO_BYTES.reshape(0, 0)
+NOT_DENSE = Dense(NO_TABLE, Packing(_NO_STARTS, _NO_STARTS, _NO_STARTS), NO_TABLE)
 NOT_SPARSE = Entries(_NO_STARTS, _NO_INDICES, _NO_STARTS, _NO_INDICES, _NO_BYTES, _NO_BYTES)
 
 
@@ -105,6 +105,7 @@ def update_shard(
     if feature == IDLE:
         return
     fill, is_sparse = feature == FILL, len(sparse.feature_starts) > 0
+    reads_dense = not (fill or is_sparse)
     n_bins = 1 if fill else offsets[feature + 1] - offsets[feature]
     bin_flags, row_flags = scratch.bin_flags[thread], scratch.row_flags[thread]
     spare_column, chosen = scratch.columns[thread], scratch.chosen[thread]
@@ -121,8 +122,11 @@ def update_shard(
             column, size = spare_column[: last - first], uint64(0)
             absent_bin = sparse.zero_bins[feature] if is_sparse and not fill else 0
             only_entries = is_sparse and not changed.flags[absent_bin]
-            if not (fill or is_sparse):
+            if reads_dense and len(dense.by_feature):
                 column = dense.by_feature[feature, first:last]
+            elif reads_dense:
+                for place in range(len(column)):
+                    column[place] = dense.by_row[first + place, feature]
             elif not only_entries:
                 for place in range(len(column)):
                     column[place] = absent_bin

@@ -11,11 +11,18 @@ from gpustump.backends.interface import Candidates, Span, StumpCriterion
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.across_lanes import padded_zeros
 from gpustump.backends.numba.job import Job
-from gpustump.backends.numba.layout import packed, transpose, uncommon_entries
+from gpustump.backends.numba.layout import laid_out, transposed, uncommon_entries
 from gpustump.backends.numba.scan import Search, make_search
 from gpustump.backends.numba.scanner import NumbaScanner
 from gpustump.backends.numba.screen import NO_SCREEN
-from gpustump.backends.numba.update import NOT_DENSE, NOT_SPARSE, Dense, Packing, make_scratch
+from gpustump.backends.numba.update import (
+    NO_TABLE,
+    NOT_DENSE,
+    NOT_SPARSE,
+    Dense,
+    Packing,
+    make_scratch,
+)
 from gpustump.backends.plans import Plans, lay_out_weights
 from gpustump.backends.sparse import SparseBins, with_zero_bins
 from gpustump.data.arrays import Floats, Integers
@@ -44,8 +51,7 @@ class NumbaWeights:
         if isinstance(bins, SparseBins):
             dense, sparse = NOT_DENSE, bins.entries()
         else:
-            by_feature = np.empty(bins.by_row.shape[::-1], np.uint8)
-            dense, sparse = Dense(bins.by_row, Packing.none(bins.offsets), by_feature), NOT_SPARSE
+            dense, sparse = Dense(bins.by_row, Packing.none(bins.offsets), NO_TABLE), NOT_SPARSE
         self._threads = bins.threads
         self._prepared = isinstance(bins, SparseBins)
         n_boosters, n_bins = len(spans), int(bins.offsets[-1])
@@ -109,14 +115,14 @@ class NumbaWeights:
         if self._prepared:
             return
         job, self._prepared = self._job, True
-        transpose(job.dense, self._threads)
         entries = uncommon_entries(job.dense.by_row, job.offsets, self._threads)
         if len(entries.zero_bins):  # From here on, a common bin is the total minus the others.
             job.shards[..., -1] = job.shards[..., : job.offsets[1]].sum(axis=-1)
             job.shards[..., job.offsets[:-1] + entries.zero_bins] = 0
-            self._job = job._replace(sparse=entries)
-        elif len(job.dense.by_row) >= _FEWEST_PACKED_ROWS * job.shards.shape[1]:
-            self._job = job._replace(dense=packed(job.dense, self._threads))
+            self._job = job._replace(dense=transposed(job.dense, self._threads), sparse=entries)
+        else:
+            may_pack = len(job.dense.by_row) >= _FEWEST_PACKED_ROWS * job.shards.shape[1]
+            self._job = job._replace(dense=laid_out(job.dense, may_pack, self._threads))
 
 
 def _share_out(cells: int, n_boosters: int, n_bins: int, most_threads: int) -> tuple[int, int]:
