@@ -102,7 +102,10 @@ class CompilingScanner(Protocol):
     """A scanner whose backend can compile portable functions."""
 
     def teams(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
-        """Divide the boosters into teams, and give each its rows, compiled if that pays."""
+        """Divide the boosters into teams, and give each its rows, compiled if that pays.
+
+        From then on, the histograms may be read only through those rows.
+        """
 
 
 def open_team_rows(

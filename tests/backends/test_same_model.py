@@ -139,3 +139,26 @@ def test_numba_matches_numpy_where_few_valued_columns_share_a_byte(algorithm, n_
     for n_jobs in (1, 3):
         options = {"algorithm": algorithm, "backend": "numba", "n_jobs": n_jobs}
         assert fingerprint(problem, n_estimators=60, **options) == expected
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_folds_that_were_begun_for_too_many_rounds_are_boosted_again(n_classes):
+    """With two classes the only booster runs out of gain. With three, one is perfect at once."""
+    random = np.random.default_rng(0)
+    X = random.integers(2, size=(600, 3))
+    y = (X[:, 0] + random.normal(size=600) > 0.5).astype(int)
+    if n_classes == 3:
+        X = np.column_stack([X, random.normal(size=600)])
+        y[X[:, 2] == 1] = 2
+    expected = fingerprint((X, y), n_estimators=300, backend="numpy")
+    stumps = expected[0] if n_classes == 2 else expected[0][2]
+    assert len(stumps) < 300
+    for n_jobs in (1, 2, 7):
+        assert fingerprint((X, y), n_estimators=300, backend="numba", n_jobs=n_jobs) == expected
+
+
+def test_numba_matches_numpy_on_a_table_too_wide_to_transpose():
+    problem = make_problem(20_000, 520, 2)
+    expected = fingerprint(problem, n_estimators=12, backend="numpy")
+    assert fingerprint(problem, n_estimators=12, backend="numba", n_jobs=3) == expected

@@ -26,11 +26,10 @@ _MOST_TRANSPOSED_FEATURES = 512  # With more, reading one across the rows adds l
 
 
 def laid_out(dense: Dense, may_pack: bool, threads: Threads) -> Dense:
-    """The same bins, with whichever of the two other layouts pay."""
+    """The same bins, also transposed and packed where that pays."""
     n_bins = dense.packing.bases
-    # Packing can at best save the bytes of the features that have few bins.
-    may_pack = may_pack and np.mean(n_bins > _MOST_PACKED_BINS) <= _PACKED_SHARE
-    if may_pack:
+    unpackable_share = np.mean(n_bins > _MOST_PACKED_BINS)
+    if may_pack and unpackable_share <= _PACKED_SHARE:
         return _packed(transposed(dense, threads), threads)
     return transposed(dense, threads) if len(n_bins) <= _MOST_TRANSPOSED_FEATURES else dense
 

@@ -11,7 +11,7 @@ from gpustump.backends.numba.compiler import run_compiled
 from gpustump.backends.numba.crew_rows import CrewRows
 from gpustump.backends.numba.job import Job, describe
 from gpustump.backends.numba.scan import Search
-from gpustump.backends.numba.screening import repays_screen, with_screen
+from gpustump.backends.numba.screened_job import repays_screen, with_screen
 from gpustump.backends.numba.update import make_scratch
 from gpustump.backends.rows import WeightedRows
 from gpustump.backends.threads import Threads

@@ -21,7 +21,7 @@ from gpustump.backends.numba.lanes import aligned_zeros, load, store
 from gpustump.backends.numba.scan import BARRED, Histograms, Search, cost_feature
 from gpustump.data.arrays import Bytes, Floats, Integers
 
-N_LANES = 16
+N_LANES = 16  # boosters in a group
 BLOCK_ROWS = 512  # whose leads fit the first-level cache
 MOST_ROWS = 1 << 15  # Beyond this the leads of all rows fit no cache near the core.
 
@@ -30,7 +30,7 @@ _WHOLE = 2.0**28  # all of a booster's weight, in the units of `leads`; sums the
 
 
 class Screen(NamedTuple):
-    """A table's entries, in the order of their bins. A group is up to `N_LANES` boosters."""
+    """A table's entries in the order of their bins, and room for a round's leads."""
 
     bin_starts: Integers  # (bins + 1,)
     rows: NDArray[np.uint16]
@@ -106,10 +106,10 @@ def bound_features(
     """Write `largest` for one group, and the features from `first` to `stop`."""
     leads, starts = screen.leads[group], screen.bin_starts
     whole_lead = load(screen.whole_leads, group, _EVERY_LANE)
+    zero = whole_lead * 0  # in every lane
     for feature in range(first, stop):
         first_bin, missing_bin = offsets[feature], offsets[feature + 1] - 1
         zero_bin = first_bin + zero_bins[feature]
-        zero = whole_lead * 0
         below = _running_leads(screen, leads, starts[first_bin], starts[zero_bin], zero)
         above = _running_leads(screen, leads, starts[zero_bin], starts[missing_bin + 1], zero)
         missing = _running_leads(screen, leads, starts[missing_bin], starts[missing_bin + 1], zero)
@@ -146,7 +146,8 @@ def scan_screened(
     largest = screen.largest[booster // N_LANES, :, booster % N_LANES]
     likeliest = 0
     for feature in range(len(lowest)):
-        # A row's rounding enters a branch's lead at most three times.
+        # An entry's rounding enters each of the two leads at most three times, and the whole
+        # lead's at most four.
         n_entries = screen.bin_starts[offsets[feature + 1]] - screen.bin_starts[offsets[feature]]
         both_leads = largest[feature] + 6 * n_entries + 8
         bound = whole_weight * (1 - both_leads / _WHOLE) / 2

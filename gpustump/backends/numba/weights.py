@@ -31,7 +31,7 @@ from gpustump.data.edges import MAX_BINS
 _CELLS_PER_THREAD = 250_000  # A round on fewer is quicker than sharing it.
 _CELLS_PER_SHARD_BIN = 8  # Each shard adds a histogram that every scan must read.
 _FEWEST_PACKED_ROWS = 4096  # in a shard, to repay unpacking its sums in every round
-_BOOSTERS_TO_PREPARE_FOR = 6  # Filling this many histograms already repays the layout.
+_MANY_BOOSTERS = 6  # Just filling their histograms repays listing the uncommon cells.
 
 _NO_SEARCH = Search(
     np.empty(0, np.int8), np.empty((2, 0), bool), np.empty(0, bool), np.empty(0), 0.0, False
@@ -84,8 +84,8 @@ class NumbaWeights:
             sums=np.empty((n_threads, 4, MAX_BINS), np.int64),
             costs=np.empty((n_threads, 2, MAX_BINS)),
         )
-        if n_boosters >= _BOOSTERS_TO_PREPARE_FOR:
-            self._prepare()
+        if n_boosters >= _MANY_BOOSTERS and not self._has_entries():
+            self._list_uncommon_cells()
 
     def reweight(self, booster: int, feature: int, factors: Floats) -> None:
         if self._plans.is_waiting(booster):
@@ -114,15 +114,28 @@ class NumbaWeights:
         """Lay a dense table out for many rounds, which counting rows for a tree never needs."""
         if self._prepared:
             return
-        job, self._prepared = self._job, True
+        self._prepared = True
+        if not self._has_entries():
+            self._list_uncommon_cells()
+        job = self._job
+        if self._has_entries():
+            dense = transposed(job.dense, self._threads)
+        else:
+            may_pack = len(job.dense.by_row) >= _FEWEST_PACKED_ROWS * job.shards.shape[1]
+            dense = laid_out(job.dense, may_pack, self._threads)
+        self._job = job._replace(dense=dense)
+
+    def _has_entries(self) -> bool:
+        return len(self._job.sparse.row_starts) > 0
+
+    def _list_uncommon_cells(self) -> None:
+        """Add a dense table as sparse entries from now on, if it has few enough."""
+        job = self._job
         entries = uncommon_entries(job.dense.by_row, job.offsets, self._threads)
         if len(entries.zero_bins):  # From here on, a common bin is the total minus the others.
             job.shards[..., -1] = job.shards[..., : job.offsets[1]].sum(axis=-1)
             job.shards[..., job.offsets[:-1] + entries.zero_bins] = 0
-            self._job = job._replace(dense=transposed(job.dense, self._threads), sparse=entries)
-        else:
-            may_pack = len(job.dense.by_row) >= _FEWEST_PACKED_ROWS * job.shards.shape[1]
-            self._job = job._replace(dense=laid_out(job.dense, may_pack, self._threads))
+            self._job = job._replace(sparse=entries)
 
 
 def _share_out(cells: int, n_boosters: int, n_bins: int, most_threads: int) -> tuple[int, int]:

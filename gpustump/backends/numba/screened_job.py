@@ -55,7 +55,7 @@ def with_screen(job: Job) -> Job:
     if len(entries.row_starts) == 0:  # Every cell counts as an entry.
         is_packed = job.dense.by_row.shape[1] < n_features
         by_row = job.dense.by_feature.T if is_packed else job.dense.by_row
-        cells = by_row + job.offsets[:-1].astype(np.uint32)
+        cells = by_row.astype(np.uint32) + job.offsets[:-1].astype(np.uint32)
         entries = entries._replace(
             row_starts=np.arange(len(cells) + 1) * n_features,
             cells=cells.ravel(),
