@@ -141,21 +141,15 @@ def test_numba_matches_numpy_where_few_valued_columns_share_a_byte(algorithm, n_
         assert fingerprint(problem, n_estimators=60, **options) == expected
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_folds_that_were_begun_for_too_many_rounds_are_boosted_again(n_classes):
-    """With two classes the only booster runs out of gain. With three, one is perfect at once."""
+def test_folds_that_were_begun_for_more_rounds_than_were_played_are_dropped():
+    """Three flags soon leave nothing to gain, and so few rounds on these rows need no folds."""
     random = np.random.default_rng(0)
-    X = random.integers(2, size=(600, 3))
-    y = (X[:, 0] + random.normal(size=600) > 0.5).astype(int)
-    if n_classes == 3:
-        X = np.column_stack([X, random.normal(size=600)])
-        y[X[:, 2] == 1] = 2
-    expected = fingerprint((X, y), n_estimators=300, backend="numpy")
-    stumps = expected[0] if n_classes == 2 else expected[0][2]
-    assert len(stumps) < 300
+    X = random.integers(2, size=(8000, 3))
+    problem = X, X.sum(axis=1) + random.normal(size=8000) > 1.5
+    expected = fingerprint(problem, n_estimators=300, backend="numpy")
+    assert len(expected[0]) < 150
     for n_jobs in (1, 2, 7):
-        assert fingerprint((X, y), n_estimators=300, backend="numba", n_jobs=n_jobs) == expected
+        assert fingerprint(problem, n_estimators=300, backend="numba", n_jobs=n_jobs) == expected
 
 
 def test_numba_matches_numpy_on_a_table_too_wide_to_transpose():

@@ -79,7 +79,9 @@ def test_rounding_hides_no_feature_that_wins_by_very_little(screens):
 
 
 def test_a_warm_start_replays_stumps_that_the_screen_would_pass_over(screens):
+    """The larger leaf size bars the flag that the first fit used."""
     X, y, _ = make_problem(numbers, 15)
+    X[:, 5] = (y == 0) & (np.arange(len(y)) % 4 > 0)
     fingerprints = []
     for backend in ("numba", "numpy"):
         model = AdaBoostClassifier(10, warm_start=True, backend=backend).fit(X, y)

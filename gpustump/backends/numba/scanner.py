@@ -59,14 +59,14 @@ class NumbaScanner:
         """As `CompilingScanner.teams`.
 
         Unless a booster's rows are shared among threads, it does best on one thread of its own: it
-        waits for no other, and its histograms stay in the cache.
+        waits for no other, and its histograms stay in the cache. A screen serves all at once.
         """
         n_boosters, n_shards = self.job.shards.shape[:2]
-        if n_boosters == 1 or n_shards > 1:
-            return [self._rows_of(rows, rows.boosters)]
         if repays_screen(self.job, n_rounds):
             screened = NumbaScanner(with_screen(self.job), self.threads, self.job.search)
             return [screened._rows_of(rows, rows.boosters)]
+        if n_boosters == 1 or n_shards > 1:
+            return [self._rows_of(rows, rows.boosters)]
         n_teams = min(n_boosters, max(_MOST_TEAMS, _TEAMS_PER_THREAD * self.threads.count))
         bounds = [n_boosters * team // n_teams for team in range(n_teams + 1)]
         teams = [range(first, stop) for first, stop in pairwise(bounds)]

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from gpustump.backends.numba.across_lanes import padded_zeros
 from gpustump.backends.numba.compiler import kernel_address
 from gpustump.backends.numba.job import BOUND, WRITE_LEADS, Job, booster_histograms
 from gpustump.backends.numba.scan import NOMINAL
@@ -15,6 +16,8 @@ from gpustump.backends.numba.screen import (
     scan_screened,
     write_leads,
 )
+from gpustump.backends.numba.update import NOT_SPARSE
+from gpustump.backends.sparse import Entries
 
 _MOST_ENTRIES = 1 << 24  # Sorting them takes about 20 bytes each.
 
@@ -27,7 +30,7 @@ _WORTHWHILE = 0.8
 
 
 def repays_screen(job: Job, n_rounds: int) -> bool:
-    """Whether a job that has one shard can have a screen, and its rounds would then be quicker."""
+    """Whether a job can have a screen, and its rounds would then be quicker."""
     n_boosters, n_rows = len(job.spans), int(job.spans[0, 3])
     n_features, n_bins = len(job.offsets) - 1, int(job.offsets[-1])
     has_entries = len(job.sparse.row_starts) > 0
@@ -35,7 +38,7 @@ def repays_screen(job: Job, n_rounds: int) -> bool:
     # The bound is for the error of thresholds only.
     if job.search.exponential or NOMINAL in job.search.kinds:
         return False
-    if n_rows > MOST_ROWS or n_entries > _MOST_ENTRIES:
+    if n_boosters == 1 or n_rows > MOST_ROWS or n_entries > _MOST_ENTRIES:
         return False
 
     adding = _ADD_ENTRY * n_entries if has_entries else _ADD_CELL * job.dense.by_row.size
@@ -50,24 +53,36 @@ def repays_screen(job: Job, n_rounds: int) -> bool:
 
 
 def with_screen(job: Job) -> Job:
-    """The same job, whose updates keep only each label's total. The old one is of no more use."""
-    entries, n_features = job.sparse, len(job.offsets) - 1
-    if len(entries.row_starts) == 0:  # Every cell counts as an entry.
-        is_packed = job.dense.by_row.shape[1] < n_features
-        by_row = job.dense.by_feature.T if is_packed else job.dense.by_row
-        cells = by_row.astype(np.uint32) + job.offsets[:-1].astype(np.uint32)
-        entries = entries._replace(
-            row_starts=np.arange(len(cells) + 1) * n_features,
-            cells=cells.ravel(),
-            zero_bins=np.zeros(n_features, np.uint8),
-        )
-        job.shards[..., -1] = job.shards[..., : job.offsets[1]].sum(axis=-1)
-    screen = Screen.of(entries.row_starts, entries.cells, job.offsets, len(job.spans))
-    no_cells = entries._replace(
-        row_starts=np.zeros_like(entries.row_starts), cells=np.empty(0, np.uint32)
+    """The same job with a screen. It has one shard, whose updates keep only each label's total."""
+    n_boosters, n_bins = len(job.spans), int(job.offsets[-1])
+    shards = padded_zeros((n_boosters, 1, 2, n_bins + 1))
+    if len(job.sparse.row_starts):
+        entries, totals = job.sparse, job.shards[..., -1]
+    else:
+        entries, totals = _every_cell(job), job.shards[..., : job.offsets[1]].sum(axis=-1)
+    shards[:, 0, :, -1] = totals.sum(axis=1)
+
+    empty_rows = np.zeros_like(entries.row_starts)
+    return job._replace(
+        screen=Screen.of(entries.row_starts, entries.cells, job.offsets, n_boosters),
+        screen_kernel=kernel_address(do_screen_task, job, BOUND, 0, 0),
+        sparse=entries._replace(row_starts=empty_rows, cells=np.empty(0, np.uint32)),
+        shards=shards,
     )
-    kernel = kernel_address(do_screen_task, job, BOUND, 0, 0)
-    return job._replace(screen=screen, screen_kernel=kernel, sparse=no_cells)
+
+
+def _every_cell(job: Job) -> Entries:
+    """A dense table's cells as entries, by row."""
+    n_features = len(job.offsets) - 1
+    is_packed = job.dense.by_row.shape[1] < n_features
+    by_row = job.dense.by_feature.T if is_packed else job.dense.by_row
+    cells = by_row.astype(np.uint32, order="C")
+    cells += job.offsets[:-1].astype(np.uint32)
+    return NOT_SPARSE._replace(
+        row_starts=np.arange(len(cells) + 1) * n_features,
+        cells=cells.ravel(),
+        zero_bins=np.zeros(n_features, np.uint8),
+    )
 
 
 def do_screen_task(job: Job, phase: int, task: int, thread: int) -> None:
