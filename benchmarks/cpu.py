@@ -85,6 +85,8 @@ def cases(folder):
         ("lending_club, text", 500, real("lending_club", keep_text=True)),
         ("give_me_some_credit", 500, real("give_me_some_credit")),
         ("german_credit", 500, real("german_credit")),
+        ("higgs_sample", 500, real("higgs_sample")),
+        ("mushroom", 500, real("mushroom")),
         ("skin", 500, real("skin")),
         ("letter", 200, real("letter")),
         ("mnist_5k", 200, real("mnist_5k")),

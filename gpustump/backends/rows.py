@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpustump.backends.branching import Branchings
 from gpustump.backends.interface import Scanner, StumpCriterion, Weights
 from gpustump.backends.portable import Numbers
-from gpustump.data.arrays import Integers, ParallelMap, in_turn
+from gpustump.data.arrays import Flags, Integers, ParallelMap, in_turn
 
 Result = TypeVar("Result")
 
@@ -33,6 +33,8 @@ class WeightedRows:
     ----------
     boosters
         Which of the boosters of `weights` these are. The methods here count them from 0.
+    is_wanted
+        Which of them are to play. A backend may plan its work by that.
     side_by_side
         The map that lets teams with such rows play at the same time, if they can.
     """
@@ -43,6 +45,7 @@ class WeightedRows:
         self.weights, self.scanner, self.branchings = weights, scanner, branchings
         self.first_histograms = first_histograms
         self.boosters = range(len(first_histograms))
+        self.is_wanted = np.ones(len(first_histograms), bool)
         self.side_by_side: ParallelMap = in_turn
         # A stored weight times scales[booster][label] is a true weight.
         self.scales = self.to_numbers(np.zeros((len(first_histograms), 2)))
@@ -113,9 +116,11 @@ def open_team_rows(
     branchings: Branchings,
     criterion: StumpCriterion,
     first_histograms: Integers,
+    is_wanted: Flags,
     n_rounds: int,
 ) -> list[WeightedRows]:
     """The rows of each team: the boosters that play every round together. Close them afterwards."""
     scanner = weights.scanner(branchings.candidates, criterion)
     rows = WeightedRows(weights, scanner, branchings, first_histograms)
+    rows.is_wanted = is_wanted
     return scanner.teams(rows, n_rounds) if isinstance(scanner, CompilingScanner) else [rows]

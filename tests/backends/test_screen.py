@@ -56,7 +56,7 @@ def fingerprint(model, X):
 @pytest.mark.parametrize("make_table", [numbers, mostly_one_value, stored_entries, packed_columns])
 @pytest.mark.parametrize("n_classes", [5, 19], ids=["one group", "two groups"])
 def test_every_layout_gets_numpys_model(monkeypatch, screens, make_table, n_classes):
-    monkeypatch.setattr(scanner, "repays_screen", lambda job, n_rounds: True)
+    monkeypatch.setattr(scanner, "repays_screen", lambda *_: True)
     X, y, weights = make_problem(make_table, n_classes)
     expected = fingerprint(AdaBoostClassifier(40, backend="numpy").fit(X, y, weights), X)
     for n_jobs in (1, 3):
@@ -97,3 +97,13 @@ def test_there_is_no_screen_where_its_bound_does_not_hold(screens, options):
     X[:, 4] = y % 4
     AdaBoostClassifier(40, backend="numba", **options).fit(X, y)
     assert not screens
+
+
+@pytest.mark.parametrize(("n_separable", "is_screened"), [(3, True), (18, False)])
+def test_classes_that_one_stump_separates_count_for_nothing(screens, n_separable, is_screened):
+    X, y, _ = make_problem(numbers, 20)
+    X[:, 10 : 10 + n_separable] = y[:, None] == np.arange(n_separable)
+    models = [AdaBoostClassifier(40, backend=backend).fit(X, y) for backend in ("numba", "numpy")]
+    assert sum(stumps[-1].error == 0 for stumps in models[0].stumps_) == n_separable
+    assert bool(screens) == is_screened
+    assert fingerprint(models[0], X) == fingerprint(models[1], X)

@@ -56,12 +56,12 @@ def least_error(
         missing_lead += shards[shard, 1, stop - 1] * units[1]
         missing_lead -= shards[shard, 0, stop - 1] * units[0]
     zero_is_missing = start + zero_bin == stop - 1
-    both_leads = largest_leads(below, above, missing_lead, whole_lead, zero_is_missing)
+    both_leads = best_leads(below, above, missing_lead, whole_lead, zero_is_missing)
     return (whole_weight - both_leads) / 2 - _ROUNDING * whole_weight
 
 
 @inlined
-def largest_leads(
+def best_leads(
     below: Leads, above: Leads, missing_lead: Any, whole_lead: Any, zero_is_missing: bool
 ) -> Any:
     """The most that |lead| can add up to, over the two branches of one of a feature's thresholds.

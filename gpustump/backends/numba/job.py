@@ -31,7 +31,9 @@ class Job(NamedTuple):
     dense: Dense
     sparse: Entries
     screen: Screen
-    screen_kernel: int  # its address, or 0: only a job that has a screen waits for it to compile
+    screen_kernel: (
+        int  # 0 if there is no screen; by address, so that other fits need not compile it
+    )
     offsets: Integers
     spans: Integers  # (boosters, 5), from lay_out_weights
     weights: Floats

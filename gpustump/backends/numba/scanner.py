@@ -1,6 +1,7 @@
 """Scanning on the CPU, and dividing the boosters among the threads."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
@@ -62,7 +63,7 @@ class NumbaScanner:
         waits for no other, and its histograms stay in the cache. A screen serves all at once.
         """
         n_boosters, n_shards = self.job.shards.shape[:2]
-        if repays_screen(self.job, n_rounds):
+        if self._repays_screen(rows, n_rounds):
             screened = NumbaScanner(with_screen(self.job), self.threads, self.job.search)
             return [screened._rows_of(rows, rows.boosters)]
         if n_boosters == 1 or n_shards > 1:
@@ -71,6 +72,15 @@ class NumbaScanner:
         bounds = [n_boosters * team // n_teams for team in range(n_teams + 1)]
         teams = [range(first, stop) for first, stop in pairwise(bounds)]
         return [self._for_one_thread(team)._rows_of(rows, team) for team in teams]
+
+    def _repays_screen(self, rows: WeightedRows, n_rounds: int) -> bool:
+        if not repays_screen(self.job, int(rows.is_wanted.sum()), n_rounds):
+            return False
+        # A booster for which some split makes no mistake will end almost at once.
+        totals = rows.first_histograms[:, :, : self.job.offsets[1]].sum(axis=2)
+        with closing(NumbaScanner(self.job, self.threads, self.job.search)) as trial:
+            makes_mistakes = trial.scan(1 / totals).min(axis=1) > 0
+        return repays_screen(self.job, int((rows.is_wanted & makes_mistakes).sum()), n_rounds)
 
     def _rows_of(self, rows: WeightedRows, boosters: range) -> CrewRows:
         return CrewRows(rows, boosters, self, self.crew)

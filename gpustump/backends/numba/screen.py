@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gpustump.backends.interface import CLEAR_MARGIN
-from gpustump.backends.numba.bounds import Leads, largest_leads
+from gpustump.backends.numba.bounds import Leads, best_leads
 from gpustump.backends.numba.compiler import inlined, pasted
 from gpustump.backends.numba.lanes import aligned_zeros, load, store
 from gpustump.backends.numba.scan import BARRED, Histograms, Search, cost_feature
 from gpustump.data.arrays import Bytes, Floats, Integers
 
-N_LANES = 16  # boosters in a group
+N_LANES = 16  # A group is this many boosters, which one vector serves.
 BLOCK_ROWS = 512  # whose leads fit the first-level cache
 MOST_ROWS = 1 << 15  # Beyond this the leads of all rows fit no cache near the core.
 
@@ -38,7 +38,8 @@ class Screen(NamedTuple):
     ends_bin: NDArray[np.int32]  # -1, which is all bits set, for the last entry of a bin; else 0
     leads: NDArray[np.int32]  # (groups, rows, lanes): a row's weight, negative for label 0
     whole_leads: NDArray[np.int32]  # (groups, lanes): the lead of all the rows
-    largest: NDArray[np.int32]  # (groups, features, lanes), from `largest_leads`
+    best_leads: NDArray[np.int32]  # (groups, features, lanes), from `best_leads`
+    scales: Floats  # (boosters, 2): those of each booster's latest scan
 
     @classmethod
     def of(
@@ -58,7 +59,8 @@ class Screen(NamedTuple):
             ends_bin=ends_bin[1:],
             leads=aligned_zeros((n_groups, n_rows, N_LANES), np.int32),
             whole_leads=aligned_zeros((n_groups, N_LANES), np.int32),
-            largest=aligned_zeros((n_groups, len(offsets) - 1, N_LANES), np.int32),
+            best_leads=aligned_zeros((n_groups, len(offsets) - 1, N_LANES), np.int32),
+            scales=np.zeros((n_boosters, 2)),
         )
 
 
@@ -69,7 +71,8 @@ NO_SCREEN = Screen(
     ends_bin=np.empty(0, np.int32),
     leads=np.empty((0, 0, N_LANES), np.int32),
     whole_leads=np.empty((0, N_LANES), np.int32),
-    largest=np.empty((0, 0, N_LANES), np.int32),
+    best_leads=np.empty((0, 0, N_LANES), np.int32),
+    scales=np.empty((0, 2)),
 )
 
 
@@ -103,7 +106,7 @@ def write_leads(
 def bound_features(
     screen: Screen, offsets: Integers, zero_bins: Bytes, group: int, first: int, stop: int
 ) -> None:
-    """Write `largest` for one group, and the features from `first` to `stop`."""
+    """Write `screen.best_leads` for one group, and the features from `first` to `stop`."""
     leads, starts = screen.leads[group], screen.bin_starts
     whole_lead = load(screen.whole_leads, group, _EVERY_LANE)
     zero = whole_lead * 0  # in every lane
@@ -113,8 +116,8 @@ def bound_features(
         below = _running_leads(screen, leads, starts[first_bin], starts[zero_bin], zero)
         above = _running_leads(screen, leads, starts[zero_bin], starts[missing_bin + 1], zero)
         missing = _running_leads(screen, leads, starts[missing_bin], starts[missing_bin + 1], zero)
-        largest = largest_leads(below, above, missing.last, whole_lead, zero_bin == missing_bin)
-        store(screen.largest[group], feature, largest)
+        best = best_leads(below, above, missing.last, whole_lead, zero_bin == missing_bin)
+        store(screen.best_leads[group], feature, best)
 
 
 @inlined
@@ -143,18 +146,19 @@ def scan_screened(
     """As `scan_features`, for all the features, once `bound_features` has seen them."""
     offsets, units, totals = histograms.offsets, histograms.units, histograms.totals
     whole_weight = totals[0] * units[0] + totals[1] * units[1]
-    largest = screen.largest[booster // N_LANES, :, booster % N_LANES]
+    best = screen.best_leads[booster // N_LANES, :, booster % N_LANES]
     likeliest = 0
     for feature in range(len(lowest)):
-        # An entry's rounding enters each of the two leads at most three times, and the whole
-        # lead's at most four.
+        # Each rounded lead is off by less than 1. An entry's enters `best` at most 6 times, and the
+        # whole lead's at most 4. The other 4 cover the rounding of floats.
         n_entries = screen.bin_starts[offsets[feature + 1]] - screen.bin_starts[offsets[feature]]
-        both_leads = largest[feature] + 6 * n_entries + 8
+        both_leads = best[feature] + 6 * n_entries + 8
         bound = whole_weight * (1 - both_leads / _WHOLE) / 2
         lowest[feature] = math.inf if search.kinds[feature] == BARRED else bound
         if lowest[feature] < lowest[likeliest]:
             likeliest = feature
 
+    screen.scales[booster, 0], screen.scales[booster, 1] = units
     to_beat = math.inf
     for turn in range(likeliest, likeliest + len(lowest)):
         feature = turn if turn < len(lowest) else turn - len(lowest)

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from gpustump.backends.numba.across_lanes import padded_zeros
-from gpustump.backends.numba.compiler import kernel_address
+from gpustump.backends.numba.compiler import inlined, kernel_address
 from gpustump.backends.numba.job import BOUND, WRITE_LEADS, Job, booster_histograms
 from gpustump.backends.numba.scan import NOMINAL
 from gpustump.backends.numba.screen import (
@@ -17,6 +16,7 @@ from gpustump.backends.numba.screen import (
     write_leads,
 )
 from gpustump.backends.numba.update import NOT_SPARSE
+from gpustump.backends.plans import IDLE
 from gpustump.backends.sparse import Entries
 
 _MOST_ENTRIES = 1 << 24  # Sorting them takes about 20 bytes each.
@@ -29,8 +29,8 @@ _SORT_ENTRY = 10.0  # only once
 _WORTHWHILE = 0.8
 
 
-def repays_screen(job: Job, n_rounds: int) -> bool:
-    """Whether a job can have a screen, and its rounds would then be quicker."""
+def repays_screen(job: Job, n_playing: int, n_rounds: int) -> bool:
+    """Whether a job can have a screen, and the rounds of so many boosters would then be quicker."""
     n_boosters, n_rows = len(job.spans), int(job.spans[0, 3])
     n_features, n_bins = len(job.offsets) - 1, int(job.offsets[-1])
     has_entries = len(job.sparse.row_starts) > 0
@@ -38,30 +38,32 @@ def repays_screen(job: Job, n_rounds: int) -> bool:
     # The bound is for the error of thresholds only.
     if job.search.exponential or NOMINAL in job.search.kinds:
         return False
-    if n_boosters == 1 or n_rows > MOST_ROWS or n_entries > _MOST_ENTRIES:
+    if n_playing <= 1 or n_rows > MOST_ROWS or n_entries > _MOST_ENTRIES:
         return False
 
     adding = _ADD_ENTRY * n_entries if has_entries else _ADD_CELL * job.dense.by_row.size
-    with_histograms = n_boosters * (adding + _SCAN_BIN * n_bins)
+    with_histograms = n_playing * (adding + _SCAN_BIN * n_bins)
     n_groups = math.ceil(n_boosters / N_LANES)
     screened = (
         n_groups * (_BOUND_ENTRY * n_entries + _BOUND_FEATURE * n_features)
-        + n_boosters * (_SCREEN_ROW * n_rows + _SCREEN_FEATURE * n_features)
+        + n_playing * (_SCREEN_ROW * n_rows + _SCREEN_FEATURE * n_features)
         + _SORT_ENTRY * n_entries / n_rounds
     )
     return screened < _WORTHWHILE * with_histograms
 
 
 def with_screen(job: Job) -> Job:
-    """The same job with a screen. It has one shard, whose updates keep only each label's total."""
+    """The same job with a screen, and one shard. It takes over the old job's histograms."""
     n_boosters, n_bins = len(job.spans), int(job.offsets[-1])
-    shards = padded_zeros((n_boosters, 1, 2, n_bins + 1))
     if len(job.sparse.row_starts):
         entries, totals = job.sparse, job.shards[..., -1]
     else:
         entries, totals = _every_cell(job), job.shards[..., : job.offsets[1]].sum(axis=-1)
+    shape = n_boosters, 1, 2, n_bins + 1
+    shards = job.shards.ravel()[: math.prod(shape)].reshape(shape)
     shards[:, 0, :, -1] = totals.sum(axis=1)
 
+    # With no entries in any row, an update changes only the weights and the totals.
     empty_rows = np.zeros_like(entries.row_starts)
     return job._replace(
         screen=Screen.of(entries.row_starts, entries.cells, job.offsets, n_boosters),
@@ -87,16 +89,29 @@ def _every_cell(job: Job) -> Entries:
 
 def do_screen_task(job: Job, phase: int, task: int, thread: int) -> None:
     """`do_task`, for the phases after the update."""
+    n_boosters = len(job.spans)
     if phase == WRITE_LEADS:
-        for booster in range(len(job.spans)):
-            histograms = booster_histograms(job, booster)
-            write_leads(job.screen, task, booster, job.spans[booster], job.weights, histograms)
+        for booster in range(n_boosters):
+            if _has_changed(job, booster):
+                histograms = booster_histograms(job, booster)
+                write_leads(job.screen, task, booster, job.spans[booster], job.weights, histograms)
     elif phase == BOUND:
         group, chunk = divmod(task, len(job.chunks) - 1)
-        first, stop = job.chunks[chunk], job.chunks[chunk + 1]
-        bound_features(job.screen, job.offsets, job.sparse.zero_bins, group, first, stop)
-    else:
+        n_changed = 0
+        for booster in range(group * N_LANES, min((group + 1) * N_LANES, n_boosters)):
+            n_changed += _has_changed(job, booster)
+        if n_changed:
+            first, stop = job.chunks[chunk], job.chunks[chunk + 1]
+            bound_features(job.screen, job.offsets, job.sparse.zero_bins, group, first, stop)
+    elif _has_changed(job, task):
         scan_screened(
             job.screen, task, job.spans[task], job.weights, booster_histograms(job, task),
             job.search, job.lowest[task], job.sums[thread], job.costs[thread],
         )  # fmt: skip
+
+
+@inlined
+def _has_changed(job: Job, booster: int) -> bool:
+    """Whether a booster's latest scan is out of date. That of one which has ended never is."""
+    now, then = job.scales[booster], job.screen.scales[booster]
+    return job.features[booster] != IDLE or now[0] != then[0] or now[1] != then[1]

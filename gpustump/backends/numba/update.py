@@ -35,7 +35,7 @@ class Packing(NamedTuple):
 
 
 class Dense(NamedTuple):
-    """The same bins twice. Where `Entries` has them by row or by feature, that is read instead."""
+    """The bins by row, and perhaps by feature too. Where `Entries` has either, that is read."""
 
     by_row: Bytes  # (rows, bytes), to add a row
     packing: Packing

@@ -115,7 +115,7 @@ class NumbaWeights:
         if self._prepared:
             return
         self._prepared = True
-        if not self._has_entries():
+        if len(self._job.spans) < _MANY_BOOSTERS:  # Otherwise this was done at the start.
             self._list_uncommon_cells()
         job = self._job
         if self._has_entries():

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import TypeAlias
 
+import numpy as np
+
 from gpustump.backends.branching import Branchings
 from gpustump.boosting.adaboost.record import Record, read_stumps
 from gpustump.boosting.adaboost.replay import replay
@@ -35,7 +37,7 @@ class Boosters:
                 stumps[booster].append(stump)
 
         self.stumps = stumps
-        self._teams = open_teams(first, branchings, rule, n_rounds)
+        self._teams = open_teams(first, branchings, rule, np.ones(len(stumps), bool), n_rounds)
         self._batches = Batches(self._teams, take)
         self._n_rounds = n_rounds
         self._n_played = 0

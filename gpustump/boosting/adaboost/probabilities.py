@@ -39,8 +39,8 @@ class Calibrator:
         self._refits: Refits | None = None
 
     def expect(self, n_rounds: int) -> None:
-        """Let spare threads boost the folds meanwhile, in case every booster plays these rounds."""
-        if self._refitter.can_use_threads():
+        """Start the folds on spare threads now, assuming that every booster plays `n_rounds`."""
+        if self._refitter.most_other_threads() > 0:
             self._prepare_refits([n_rounds] * len(self._totals.scored_classes))
 
     def fit(self, model: AdditiveModel, n_rounds: list[int]) -> Calibration:

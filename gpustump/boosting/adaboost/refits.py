@@ -14,18 +14,18 @@ from gpustump.backends.interface import Backend, Bins
 from gpustump.backends.steps import Steps
 from gpustump.boosting.adaboost.fold_steps import fold_steps
 from gpustump.boosting.adaboost.folds import count_folds, deal, training_rows
-from gpustump.boosting.adaboost.loop import EXHAUSTED
 from gpustump.boosting.adaboost.record import Record
 from gpustump.boosting.adaboost.rules import Rule
 from gpustump.boosting.adaboost.sample import ClassSample
 from gpustump.boosting.adaboost.start import FirstWeights, weigh_against_rest
 from gpustump.boosting.adaboost.teams import Batches, open_teams
 from gpustump.data.arrays import Flags, Floats, Integers
-from gpustump.data.table import Table
+from gpustump.data.table import SparseTable, Table
 from gpustump.data.totals import ClassTotals
 from gpustump.model.features import Features
 
-_MOST_CELLS_SIDE_BY_SIDE = 1 << 23  # weights and histogram cells of one fold, 8 bytes each
+_MOST_EXTRA_BYTES = 128 << 20  # for all the folds on other threads
+_BYTES_PER_BIN, _BYTES_PER_CELL = 80, 12  # about what a fold holds at its peak
 
 
 class HeldOut(NamedTuple):
@@ -49,22 +49,31 @@ class Refitter:
     _dealt: tuple[Bins, Floats] | None = None
     _dealing: Lock = field(default_factory=Lock)
 
-    def can_use_threads(self) -> bool:
-        """Whether folds may have threads of their own. Each takes memory while it is boosted."""
-        n_boosters = len(self.totals.scored_classes)
-        cells = n_boosters * (self.sample.table.n_rows + 2 * len(self.features.sizes))
-        # NumPy's rounds would only take turns, and a GPU serves one fit at a time.
-        return self.backend.name == "numba" and cells <= _MOST_CELLS_SIDE_BY_SIDE
+    def most_other_threads(self) -> int:
+        """How many folds may be boosted beside the caller's own work. Each takes memory."""
+        if self.backend.name != "numba":
+            return 0  # NumPy's rounds would only take turns, and a GPU serves one fit at a time.
+        table, n_boosters = self.sample.table, len(self.totals.scored_classes)
+        n_cells = table.n_rows * table.n_features
+        if isinstance(table, SparseTable):
+            n_cells = table.matrix.nnz
+        by_booster = 8 * table.n_rows + _BYTES_PER_BIN * len(self.features.sizes)
+        fold_bytes = n_boosters * by_booster + _BYTES_PER_CELL * n_cells
+        return min(count_folds(self.totals), _MOST_EXTRA_BYTES // fold_bytes)
 
     def score(self, steps: Steps, table: Table) -> Floats:
         """(boosters, rows)."""
         narrow, columns = table.narrow(steps.features)
         return np.ascontiguousarray(self.backend.predict(narrow, columns, steps).values.T)
 
-    def hold_out(self, wanted: Flags, n_rounds: int, cancelled: Event, fold: int) -> HeldOut | None:
+    def score_fold(
+        self, wanted: Flags, n_rounds: int, cancelled: Event, fold: int
+    ) -> HeldOut | None:
         """Boost the `wanted` boosters without one fold, and score its rows, if it has any."""
         with self._dealing:  # The first thread to come deals the folds for all.
-            self._dealt = bins, folds = self._dealt or self._deal()
+            if self._dealt is None:
+                self._dealt = self._deal()
+        bins, folds = self._dealt
         if not folds[fold].any():
             return None
         rows = training_rows(self.sample.rows, folds, fold, self.totals)
@@ -85,12 +94,9 @@ class Refitter:
     def _boost(self, first: FirstWeights, wanted: Flags, n_rounds: int, cancelled: Event) -> Record:
         records: list[Record] = []
         with ExitStack() as exits:
-            teams = open_teams(first, self.branchings, self.rule, n_rounds)
+            teams = open_teams(first, self.branchings, self.rule, wanted, n_rounds)
             for team in teams:
                 exits.enter_context(closing(team))
-                for place, booster in enumerate(team.rows.boosters):
-                    if not wanted[booster]:
-                        team.state.endings[place] = EXHAUSTED
             batches = Batches(teams, records.append)
             n_played = 0
             while n_played < n_rounds:
@@ -101,15 +107,18 @@ class Refitter:
 
 
 class Refits:
-    """The refits of the `wanted` boosters, which other threads begin at once. Close it later."""
+    """The refits of the `wanted` boosters. Any spare threads begin at once. Close it later."""
 
     def __init__(self, refitter: Refitter, wanted: Flags, n_rounds: int) -> None:
         self.wanted, self.n_rounds = wanted, n_rounds
         self._cancelled = Event()
-        hold_out = partial(refitter.hold_out, wanted, n_rounds, self._cancelled)
-        n_folds = count_folds(refitter.totals)
-        most_others = n_folds if refitter.can_use_threads() else 0
-        self._tasks = refitter.backend.threads.start(hold_out, range(n_folds), most_others)
+        score_fold = partial(refitter.score_fold, wanted, n_rounds, self._cancelled)
+        folds, threads = range(count_folds(refitter.totals)), refitter.backend.threads
+        try:
+            self._tasks = threads.start(score_fold, folds, refitter.most_other_threads())
+        except BaseException:  # Ctrl-C may come when some of the threads have already begun.
+            self._cancelled.set()
+            raise
 
     def results(self) -> list[HeldOut]:
         """Finish every fold."""

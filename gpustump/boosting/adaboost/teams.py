@@ -12,12 +12,12 @@ import numpy as np
 from gpustump.backends.branching import Branchings
 from gpustump.backends.rows import WeightedRows, open_team_rows
 from gpustump.boosting.adaboost.branches import Branches
-from gpustump.boosting.adaboost.loop import NOT_ENDED, State, play_rounds
+from gpustump.boosting.adaboost.loop import EXHAUSTED, NOT_ENDED, State, play_rounds
 from gpustump.boosting.adaboost.monotone import MonotoneSteps
 from gpustump.boosting.adaboost.record import Record
 from gpustump.boosting.adaboost.rules import Rule
 from gpustump.boosting.adaboost.start import FirstWeights
-from gpustump.data.arrays import Floats
+from gpustump.data.arrays import Flags, Floats, Integers
 
 _BATCH_SECONDS = 0.05  # too short a wait for Ctrl-C to notice
 _BATCH_BRANCHES = 1 << 14  # bounds the record's memory
@@ -28,14 +28,17 @@ _BATCH_GROWTH = 16
 class Team:
     """Some boosters' rows, and the state of their rounds. Close it afterwards."""
 
-    def __init__(self, rows: WeightedRows, scales: Floats, rule: Rule, n_rounds: int) -> None:
+    def __init__(
+        self, rows: WeightedRows, scales: Floats, endings: Integers, rule: Rule, n_rounds: int
+    ) -> None:
         n_boosters, most_branches = len(rows.boosters), rows.branchings.most_branches
-        rows.scales[:] = rows.to_numbers(scales[rows.boosters.start : rows.boosters.stop])
+        own = slice(rows.boosters.start, rows.boosters.stop)
+        rows.scales[:] = rows.to_numbers(scales[own])
         self.rows = rows
         self.largest_batch = min(n_rounds, 1 + _BATCH_BRANCHES // (n_boosters * most_branches))
         self.state = State(
             rule=rule,
-            endings=rows.to_numbers(np.full(n_boosters, NOT_ENDED, np.int64)),
+            endings=rows.to_numbers(endings[own]),
             first_rounds=rows.to_numbers(np.zeros(n_boosters, np.int64)),
             branches=Branches.empty(rows, most_branches),
             monotone=MonotoneSteps.start(rows),
@@ -62,12 +65,13 @@ class Team:
 
 
 def open_teams(
-    first: FirstWeights, branchings: Branchings, rule: Rule, n_rounds: int
+    first: FirstWeights, branchings: Branchings, rule: Rule, is_wanted: Flags, n_rounds: int
 ) -> list[Team]:
-    """Every booster's team, ready for up to `n_rounds` rounds."""
-    rows = open_team_rows(first.weights, branchings, rule.criterion, first.histograms, n_rounds)
-    scales = first.scales()
-    return [Team(own, scales, rule, n_rounds) for own in rows]
+    """Every booster's team, ready for up to `n_rounds` rounds. Those not wanted play none."""
+    weights, histograms = first.weights, first.histograms
+    rows = open_team_rows(weights, branchings, rule.criterion, histograms, is_wanted, n_rounds)
+    scales, endings = first.scales(), np.where(is_wanted, NOT_ENDED, EXHAUSTED)
+    return [Team(own, scales, endings, rule, n_rounds) for own in rows]
 
 
 class Batches:
