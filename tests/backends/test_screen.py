@@ -107,3 +107,16 @@ def test_classes_that_one_stump_separates_count_for_nothing(screens, n_separable
     assert sum(stumps[-1].error == 0 for stumps in models[0].stumps_) == n_separable
     assert bool(screens) == is_screened
     assert fingerprint(models[0], X) == fingerprint(models[1], X)
+
+
+@pytest.mark.parametrize("directions", [None, {0: 1, 1: -1, 2: 1}])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_two_classes_get_a_screen_if_there_are_few_rows_to_many_columns(screens, directions):
+    X, y, weights = make_problem(lambda random: random.normal(size=(90, 900)), 2)
+    X[:, :3] += y[:, None]
+    models = [
+        AdaBoostClassifier(60, monotonic_cst=directions, backend=backend).fit(X, y, weights)
+        for backend in ("numba", "numpy")
+    ]
+    assert screens
+    assert fingerprint(models[0], X) == fingerprint(models[1], X)

@@ -1,4 +1,4 @@
-"""Screening the features of a short, wide table for many boosters at once.
+"""Screening the features of a short, wide table, for many boosters at once.
 
 Such a table has few rows to a bin, so its histograms cost much to update and to scan. Instead,
 each feature's rows are sorted by bin. One pass along them, with a vector lane for each booster,

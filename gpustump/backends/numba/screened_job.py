@@ -18,15 +18,17 @@ from gpustump.backends.numba.screen import (
 from gpustump.backends.numba.update import NOT_SPARSE
 from gpustump.backends.plans import IDLE
 from gpustump.backends.sparse import Entries
+from gpustump.data.edges import MAX_BINS
 
 _MOST_ENTRIES = 1 << 24  # Sorting them takes about 20 bytes each.
 
 # Nanoseconds in a round, on one thread. Only their ratios matter.
-_ADD_CELL, _ADD_ENTRY, _SCAN_BIN = 0.08, 0.12, 0.5  # for each booster's histogram
+_ADD_CELL, _ADD_ENTRY, _UNPACK_BIN, _SCAN_BIN = 0.08, 0.12, 0.8, 0.5  # for each booster's histogram
 _BOUND_ENTRY, _BOUND_FEATURE = 0.7, 15.0  # for each group of a screen
 _SCREEN_ROW, _SCREEN_FEATURE = 4.0, 2.0  # for each booster of a screen
 _SORT_ENTRY = 10.0  # only once
 _WORTHWHILE = 0.8
+_LEAST_SAVING = 20_000  # which spares the smallest tables the wait for the screen to compile
 
 
 def repays_screen(job: Job, n_playing: int, n_rounds: int) -> bool:
@@ -38,10 +40,14 @@ def repays_screen(job: Job, n_playing: int, n_rounds: int) -> bool:
     # The bound is for the error of thresholds only.
     if job.search.exponential or NOMINAL in job.search.kinds:
         return False
-    if n_playing <= 1 or n_rows > MOST_ROWS or n_entries > _MOST_ENTRIES:
+    if n_rows > MOST_ROWS or n_entries > _MOST_ENTRIES:
         return False
 
-    adding = _ADD_ENTRY * n_entries if has_entries else _ADD_CELL * job.dense.by_row.size
+    if has_entries:
+        adding = _ADD_ENTRY * n_entries
+    else:
+        sizes = np.diff(job.offsets)
+        adding = _ADD_CELL * job.dense.by_row.size + _UNPACK_BIN * sizes[sizes < MAX_BINS].sum()
     with_histograms = n_playing * (adding + _SCAN_BIN * n_bins)
     n_groups = math.ceil(n_boosters / N_LANES)
     screened = (
@@ -49,7 +55,7 @@ def repays_screen(job: Job, n_playing: int, n_rounds: int) -> bool:
         + n_playing * (_SCREEN_ROW * n_rows + _SCREEN_FEATURE * n_features)
         + _SORT_ENTRY * n_entries / n_rounds
     )
-    return screened < _WORTHWHILE * with_histograms
+    return screened + _LEAST_SAVING < _WORTHWHILE * with_histograms
 
 
 def with_screen(job: Job) -> Job:
