@@ -77,6 +77,7 @@ def cases(folder):
         ("1M x 28", 500, dense(1_000_000, 28)),
         ("10M x 28", 200, dense(10_000_000, 28)),
         ("50,000 x 1,000", 200, dense(50_000, 1000)),
+        ("200 x 5,000", 200, dense(200, 5000)),
         ("sparse 1M x 100,000", 200, partial(synthetic, tables.words, 1_000_000, 100_000, 50)),
     ]
     read = [
