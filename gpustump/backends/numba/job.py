@@ -31,9 +31,8 @@ class Job(NamedTuple):
     dense: Dense
     sparse: Entries
     screen: Screen
-    screen_kernel: (
-        int  # 0 if there is no screen; by address, so that other fits need not compile it
-    )
+    # The address of `do_screen_task`, so that other fits need not compile it. 0 with no screen.
+    screen_kernel: int
     offsets: Integers
     spans: Integers  # (boosters, 5), from lay_out_weights
     weights: Floats

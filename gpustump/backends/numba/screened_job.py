@@ -22,7 +22,7 @@ from gpustump.data.edges import MAX_BINS
 
 _MOST_ENTRIES = 1 << 24  # Sorting them takes about 20 bytes each.
 
-# Nanoseconds in a round, on one thread. Only their ratios matter.
+# Rough nanoseconds in a round, on one thread.
 _ADD_CELL, _ADD_ENTRY, _UNPACK_BIN, _SCAN_BIN = 0.08, 0.12, 0.8, 0.5  # for each booster's histogram
 _BOUND_ENTRY, _BOUND_FEATURE = 0.7, 15.0  # for each group of a screen
 _SCREEN_ROW, _SCREEN_FEATURE = 4.0, 2.0  # for each booster of a screen
