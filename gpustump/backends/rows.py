@@ -33,8 +33,6 @@ class WeightedRows:
     ----------
     boosters
         Which of the boosters of `weights` these are. The methods here count them from 0.
-    is_wanted
-        Which of them are to play. A backend may plan its work by that.
     side_by_side
         The map that lets teams with such rows play at the same time, if they can.
     """
@@ -45,7 +43,6 @@ class WeightedRows:
         self.weights, self.scanner, self.branchings = weights, scanner, branchings
         self.first_histograms = first_histograms
         self.boosters = range(len(first_histograms))
-        self.is_wanted = np.ones(len(first_histograms), bool)
         self.side_by_side: ParallelMap = in_turn
         # A stored weight times scales[booster][label] is a true weight.
         self.scales = self.to_numbers(np.zeros((len(first_histograms), 2)))
@@ -104,10 +101,11 @@ class WeightedRows:
 class CompilingScanner(Protocol):
     """A scanner whose backend can compile portable functions."""
 
-    def teams(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
+    def teams(self, rows: WeightedRows, is_wanted: Flags, n_rounds: int) -> list[WeightedRows]:
         """Divide the boosters into teams, and give each its rows, compiled if that pays.
 
-        From then on, the histograms may be read only through those rows.
+        `is_wanted` says which boosters will play. From then on, the histograms may be read only
+        through the teams' rows.
         """
 
 
@@ -122,5 +120,6 @@ def open_team_rows(
     """The rows of each team: the boosters that play every round together. Close them afterwards."""
     scanner = weights.scanner(branchings.candidates, criterion)
     rows = WeightedRows(weights, scanner, branchings, first_histograms)
-    rows.is_wanted = is_wanted
-    return scanner.teams(rows, n_rounds) if isinstance(scanner, CompilingScanner) else [rows]
+    if isinstance(scanner, CompilingScanner):
+        return scanner.teams(rows, is_wanted, n_rounds)
+    return [rows]

@@ -11,7 +11,6 @@ from gpustump.data.dataset import Partitions
 from gpustump.data.edges import Edges
 from gpustump.data.partition import Inputs, Partition
 from gpustump.data.stack import StackedTable
-from gpustump.data.table import SparseTable
 
 Answer = TypeVar("Answer")
 
@@ -35,8 +34,7 @@ class Shard:
         cells, devices = 0, []
         for partition in self.partitions:
             source, table = partition.source, partition.source.table
-            is_sparse = isinstance(table, SparseTable)
-            cells += table.matrix.nnz if is_sparse else source.n_rows * source.n_features  # type: ignore[union-attr]
+            cells += source.n_rows * source.n_features if table is None else table.n_cells
             devices.append(None if table is None else table.device)
         device = devices[0] if devices and all(own is not None for own in devices) else None
         name = fitting_backend(name, device, cells, rounds, upload)

@@ -39,6 +39,11 @@ class Table(ABC):
     dtype: np.dtype[Any]
     device: Any
 
+    @property
+    def n_cells(self) -> int:
+        """How many values the table stores."""
+        return self.n_rows * self.n_features
+
     @abstractmethod
     def block(self, rows: slice | Integers) -> Array:
         """These rows as (rows, features) of `dtype`, with any strides. Never write to it."""
@@ -186,6 +191,10 @@ class SparseTable(Table):
         self.n_rows, self.n_features = matrix.shape
         self.dtype = exact_float_type(matrix.dtype)
         self.device = None
+
+    @property
+    def n_cells(self) -> int:
+        return self.matrix.nnz
 
     def block(self, rows: slice | Integers) -> Array:
         return self.matrix[rows].astype(self.dtype, copy=False).toarray()

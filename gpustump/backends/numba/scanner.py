@@ -16,7 +16,7 @@ from gpustump.backends.numba.screened_job import repays_screen, with_screen
 from gpustump.backends.numba.update import make_scratch
 from gpustump.backends.rows import WeightedRows
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Floats, Integers
+from gpustump.data.arrays import Flags, Floats, Integers
 from gpustump.data.edges import MAX_BINS
 
 # Each team has scratch of its own, so very many boosters share teams.
@@ -56,14 +56,14 @@ class NumbaScanner:
     def close(self) -> None:
         self.crew.close()
 
-    def teams(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
+    def teams(self, rows: WeightedRows, is_wanted: Flags, n_rounds: int) -> list[WeightedRows]:
         """As `CompilingScanner.teams`.
 
         Unless a booster's rows are shared among threads, it does best on one thread of its own: it
         waits for no other, and its histograms stay in the cache. A screen serves all at once.
         """
         n_boosters, n_shards = self.job.shards.shape[:2]
-        if self._repays_screen(rows, n_rounds):
+        if self._repays_screen(rows, is_wanted, n_rounds):
             screened = NumbaScanner(with_screen(self.job), self.threads, self.job.search)
             return [screened._rows_of(rows, rows.boosters)]
         if n_boosters == 1 or n_shards > 1:
@@ -73,14 +73,14 @@ class NumbaScanner:
         teams = [range(first, stop) for first, stop in pairwise(bounds)]
         return [self._for_one_thread(team)._rows_of(rows, team) for team in teams]
 
-    def _repays_screen(self, rows: WeightedRows, n_rounds: int) -> bool:
-        if not repays_screen(self.job, int(rows.is_wanted.sum()), n_rounds):
+    def _repays_screen(self, rows: WeightedRows, is_wanted: Flags, n_rounds: int) -> bool:
+        if not repays_screen(self.job, int(is_wanted.sum()), n_rounds):
             return False
         # A booster for which some split makes no mistake will end almost at once.
         totals = rows.first_histograms[:, :, : self.job.offsets[1]].sum(axis=2)
         with closing(NumbaScanner(self.job, self.threads, self.job.search)) as trial:
             makes_mistakes = trial.scan(1 / totals).min(axis=1) > 0
-        return repays_screen(self.job, int((rows.is_wanted & makes_mistakes).sum()), n_rounds)
+        return repays_screen(self.job, int((is_wanted & makes_mistakes).sum()), n_rounds)
 
     def _rows_of(self, rows: WeightedRows, boosters: range) -> CrewRows:
         return CrewRows(rows, boosters, self, self.crew)

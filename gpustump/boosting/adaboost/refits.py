@@ -20,7 +20,7 @@ from gpustump.boosting.adaboost.sample import ClassSample
 from gpustump.boosting.adaboost.start import FirstWeights, weigh_against_rest
 from gpustump.boosting.adaboost.teams import Batches, open_teams
 from gpustump.data.arrays import Flags, Floats, Integers
-from gpustump.data.table import SparseTable, Table
+from gpustump.data.table import Table
 from gpustump.data.totals import ClassTotals
 from gpustump.model.features import Features
 
@@ -54,11 +54,8 @@ class Refitter:
         if self.backend.name != "numba":
             return 0  # NumPy's rounds would only take turns, and a GPU serves one fit at a time.
         table, n_boosters = self.sample.table, len(self.totals.scored_classes)
-        n_cells = table.n_rows * table.n_features
-        if isinstance(table, SparseTable):
-            n_cells = table.matrix.nnz
         by_booster = 8 * table.n_rows + _BYTES_PER_BIN * len(self.features.sizes)
-        fold_bytes = n_boosters * by_booster + _BYTES_PER_CELL * n_cells
+        fold_bytes = n_boosters * by_booster + _BYTES_PER_CELL * table.n_cells
         return min(count_folds(self.totals), _MOST_EXTRA_BYTES // fold_bytes)
 
     def score(self, steps: Steps, table: Table) -> Floats:
