@@ -1,0 +1,41 @@
+"""Files and pickles of version 2 open whole, and score as they did when they were written."""
+
+import json
+import pickle
+
+import joblib
+import pytest
+from numpy.testing import assert_allclose
+
+from gpustump import AdditiveRegressor, load
+from tests.export.saved_models.test_version_1 import pickled_again, saved_again, unchanged
+from tests.export.saved_models.write_v2 import FOLDER, results_of
+
+pytestmark = pytest.mark.filterwarnings("ignore:column")
+
+NAMES = sorted(path.stem for path in FOLDER.glob("*.joblib"))
+OPENERS = {".json": load, ".joblib": joblib.load}
+
+
+def stored_results(name):
+    return json.loads((FOLDER / f"{name}.results.json").read_text())
+
+
+@pytest.mark.parametrize("stored", [unchanged, saved_again, pickled_again])
+@pytest.mark.parametrize("suffix", OPENERS)
+@pytest.mark.parametrize("name", NAMES)
+def test_a_stored_model_gives_its_stored_results(name, suffix, stored, tmp_path):
+    model = stored(OPENERS[suffix](FOLDER / f"{name}{suffix}"), tmp_path)
+    results, expected = results_of(model), stored_results(name)
+    assert results.keys() == expected.keys()
+    for key, values in results.items():
+        assert_allclose(values, expected[key], rtol=1e-13, err_msg=key)
+
+
+def test_pickled_cards_splits_rankings_and_unfitted_estimators_open():
+    objects, texts, tables = pickle.loads((FOLDER / "others.pickle").read_bytes())
+    for opened in (objects, pickle.loads(pickle.dumps(objects))):
+        assert {name: str(value) for name, value in opened.items()} == texts
+        assert {name: opened[name].to_csv() for name in tables} == tables
+        expected = AdditiveRegressor(loss="gamma", n_bags=3)
+        assert opened["unfitted"].get_params() == expected.get_params()
