@@ -1,7 +1,7 @@
 """Matching a column with a model's labels, as nearly by the model's rule as portable SQL can."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,7 +12,7 @@ from gpustump.data.columns import EXACT_INTEGERS, Label
 from gpustump.data.schema import Schema
 from gpustump.data.vocabulary import meaning, tidy, to_float32
 from gpustump.export.sql.expressions import Case
-from gpustump.export.sql.literals import as_double, as_trimmed_text, number, text
+from gpustump.export.sql.literals import as_double, as_text, as_trimmed_text, number, text
 
 
 def check_categories(schema: Schema, feature: int) -> None:
@@ -51,13 +51,21 @@ def category_cases(column: str, categories: Categories, results: Sequence[str]) 
 
     labels, trimmed = list(map(str, categories.labels)), as_trimmed_text(column)
     untidy = [label for label in labels if label != tidy(label)]
-    spellings = [spelling for label in labels for spelling in _text_spellings(label)]
-    wholes = [value for value in map(meaning, labels) if isinstance(value, int) and value > 0]
-    padded = [spelling for value in wholes for spelling in (f"0{value}", f"0{value}.0")]
+    spellings = [unicodedata.normalize(form, tidy(x)) for x in labels for form in ("NFC", "NFD")]
+    # Labels that mean the same, such as "7" and "07", match only their own spelling.
+    meanings = [value for value, count in Counter(map(meaning, labels)).items() if count == 1]
+    truths = [value for value in meanings if value in ("true", "false")]
+    wholes = [value for value in meanings if isinstance(value, int)]
+    padded = ["0" + str(value).lstrip("0") for value in wholes if value >= 0]
+    padded_points = [f"0{value}." for value in wholes if value > 0]
+    up_to_point = f"RTRIM({trimmed}, '0')"  # makes "7." of "7.0" and "7.00"
     return [
-        *cases(f"CAST({column} AS VARCHAR)", untidy, text),
-        *cases(trimmed, ["", *spellings], text),
-        *cases(f"'0' || LTRIM({trimmed}, '0')", _unambiguous(padded, categories), text),
+        *cases(as_text(column), untidy, text),
+        *cases(trimmed, ["", *spellings, *map(str, wholes)], text),
+        *cases(f"LOWER({trimmed})", truths, text),
+        *cases(up_to_point, [f"{value}." for value in wholes if value <= 0], text),
+        *cases(f"'0' || LTRIM({trimmed}, '0')", padded, text),
+        *cases(f"'0' || LTRIM({up_to_point}, '0')", padded_points, text),
     ]
 
 
@@ -67,20 +75,3 @@ def _float_spellings(label: float) -> list[float]:
     if rounded != label or label % 1 == 0:
         return [label, rounded]
     return [label, float(str(np.float32(label)))]
-
-
-def _text_spellings(label: str) -> list[str]:
-    """The forms that a label may take in a database, once it is trimmed."""
-    spellings = [tidy(label), unicodedata.normalize("NFD", tidy(label))]
-    value = meaning(label)
-    if isinstance(value, int):
-        spellings += [str(value), f"{value}.0"]
-    elif value in ("true", "false"):
-        spellings += [str(value), str(value).title(), str(value).upper()]
-    return spellings
-
-
-def _unambiguous(padded: list[str], categories: Categories) -> list[str]:
-    """The numbers that match a label however many zeros lead them, and not only as they stand."""
-    find = categories.vocabulary.find
-    return [spelling for spelling in padded if find(spelling) == find("0" * 20 + spelling)]

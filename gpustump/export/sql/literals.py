@@ -64,9 +64,24 @@ def as_double(column: str) -> str:
     return f"CAST({column} AS DOUBLE PRECISION)"
 
 
+def as_text(column: str) -> str:
+    """A column of any type as text that compares byte for byte, whatever its collation."""
+    return f"CAST({column} AS VARCHAR) " + _by_database("COLLATE BINARY", 'COLLATE "C"')
+
+
 def as_trimmed_text(column: str) -> str:
-    """A column of any type as text, without surrounding spaces."""
-    return f"TRIM(CAST({column} AS VARCHAR))"
+    """The same text without surrounding spaces, tabs and line breaks."""
+    rest = _by_database(", CHAR(32, 9, 10, 13)", r"""COLLATE "C", E' \t\n\r'""")
+    return f"TRIM(CAST({column} AS VARCHAR) {rest})"  # SQLite's TRIM drops the collation itself.
+
+
+def _by_database(sqlite: str, others: str) -> str:
+    """SQL for SQLite, and SQL for the others, where they share no spelling. Never pass users' text.
+
+    Comments nest in DuckDB and PostgreSQL, which so skip to the second `*/`. SQLite's comment ends
+    at the first, and it then skips from the `--` to the end of the line.
+    """
+    return f"/* /* */ {sqlite} -- */ {others}\n"
 
 
 def last_tick(seconds: float, per_second: int) -> int:

@@ -40,7 +40,8 @@ def date_cases(column: str, steps: Steps, latest: str) -> list[Case]:
 def text_date_cases(column: str, steps: Steps, latest: str, missing: str) -> list[Case]:
     """Compare text, even where the database has timestamps: the column may well be text there.
 
-    Only a time with an offset from UTC needs the database to parse it.
+    Only a time with an offset from UTC needs the database to parse it. A column of dates is
+    compared as it is if its text would not be ISO 8601.
     """
     trimmed = as_trimmed_text(column)
     written = _without_utc_marks(trimmed)
@@ -48,11 +49,27 @@ def text_date_cases(column: str, steps: Steps, latest: str, missing: str) -> lis
     has_offset = f"({written} LIKE '____-__-__ __:%+%' OR {written} LIKE '____-__-__ __:%-%')"
     parsed = f"CAST({trimmed} AS TIMESTAMP WITH TIME ZONE)"
     return [
+        (_has_another_datestyle(column), _by_microsecond(column, steps, latest)),
         (f"LOWER({trimmed}) IN ({marks})", missing),
         (f"{_HAS_DATES} AND {has_offset}", _by_timestamp(parsed, steps, latest)),
         (f"{written} NOT LIKE '____-__' AND {_is_not_in_utc(written)}", "NULL"),
         *_by_text(written, steps),
     ]
+
+
+def _has_another_datestyle(column: str) -> str:
+    """Whether the column has a type of date that PostgreSQL is set to write with the year last."""
+    example = f"CASE WHEN 1 = 0 THEN {column} ELSE '2000-01-02' END"  # It takes the column's type.
+    return f"SUBSTR(CAST({example} AS VARCHAR), 1, 4) <> '2000'"
+
+
+def _by_microsecond(column: str, steps: Steps, latest: str) -> str:
+    """PostgreSQL reads each threshold in the column's own type, so for a DATE it drops the time."""
+
+    def is_at_most(nanoseconds: int) -> str:
+        return f"{column} <= '{moment(nanoseconds // 1000 * 1000)}+00:00'"
+
+    return case(in_two_levels(_cases(steps, is_at_most), depth=1), latest, depth=1)
 
 
 def _by_timestamp(value: str, steps: Steps, latest: str) -> str:

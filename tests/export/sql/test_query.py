@@ -122,7 +122,11 @@ def test_unseen_categories_join_the_pooled_ones(database):
         (["02134", "10001", "0"], [2134, 10001, 0, 99]),
         (["02134", "10001"], [2134.0, 10001.0]),
         (["2134", "07", "7"], ["002134", "07", "7", "007", "2134.0"]),
-        (["True", "False"], ["TRUE", "false"]),
+        (["True", "False"], ["TRUE", "false", "tRUE"]),
+        (["True", "true", "False"], ["true", "TRUE", "fALSE"]),
+        (["own", "rent", None], ["\town", "rent\r\n", " \t", "re\tnt"]),
+        (["7", "70", "0", "-10"], ["7.00", "070.000", "700", "0.00", "00", "-10.00", ".", "7.01"]),
+        (["7", "7.0", "8"], ["7", "7.0", "7.00", "8."]),
         (["\u00e9", "e"], ["e\u0301", "e"]),
         (["a", "b", "c", None], ["", "  ", None, "a"]),
         ([0.1, 0.2, 0.3], np.float32([0.1, 0.2, 0.3, 0.4])),
@@ -140,6 +144,59 @@ def test_a_model_fitted_on_text_dates_scores_text_or_dates(database, as_dates):
     cells = ["2024-01-31", " 2024-02-01T00:00:01", "2024-02", "2024-03-09 18:00:00.5Z", "NA", None]
     stored = pd.date_range("2024-01-29", "2024-03-11", freq="6h") if as_dates else cells
     assert_scores_match(database, model, stored)
+
+
+@pytest.mark.parametrize("style", ["SQL, DMY", "SQL, MDY", "German", "Postgres", "ISO, DMY"])
+@pytest.mark.parametrize("kind", ["date", "timestamp", "zoned", "text"])
+def test_postgres_scores_dates_in_any_datestyle(postgres, style, kind):
+    model = fit_alternating(["2024-01-30", "2024-02-02", "2024-02-05", "2024-02-07", "n/a"])
+    times = pd.Series([*pd.date_range("2024-01-29", "2024-02-08", freq="3h"), None])
+    stored = {
+        "date": times.dt.date,
+        "timestamp": times,
+        "zoned": times.dt.tz_localize("UTC"),
+        "text": times.dt.strftime("%Y-%m-%d %H:%M"),
+    }
+    postgres.connection.execute(f"SET datestyle = '{style}'")
+    # These styles write this zone as IST, which PostgreSQL can read back as Israel's.
+    postgres.connection.execute("SET TimeZone = 'Asia/Kolkata'")
+    assert_scores_match(postgres, model, stored[kind])
+
+
+def test_postgres_does_not_guess_the_day_and_month_of_text(postgres):
+    postgres.connection.execute("SET datestyle = 'SQL, DMY'")
+    postgres.load(pd.DataFrame({"x": ["01/02/2024"]}))
+    query = fit_alternating(["2024-01-30", "2024-02-02"]).to_sql("t")
+    assert postgres.connection.execute(query).fetchall() == [(None, None)]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["a", "A"],
+        ["a", "b"],
+        [" a", " A", "a"],
+        ["e", "\u00e9", "E"],
+        ["a\\", "A\\"],
+        ["2024-01-30", "2024-02-02T10:00", "n/a"],
+    ],
+)
+def test_text_matches_exactly_whatever_the_collation(database, labels):
+    collation = {"sqlite": "NOCASE", "duckdb": "NOCASE.NOACCENT", "postgres": "blind"}
+    if database.name == "postgres":
+        database.connection.execute(
+            "CREATE COLLATION blind "
+            "(provider = icu, locale = 'und-u-ks-level1', deterministic = false)"
+        )
+    X = pd.DataFrame({"x": [*labels, *map(str.upper, labels)]})
+    database.load(X.assign(place=range(len(X))))
+    database.connection.execute(
+        f"CREATE TABLE blind (x TEXT COLLATE {collation[database.name]}, place INTEGER)"
+    )
+    database.connection.execute("INSERT INTO blind SELECT * FROM t")
+    model = fit_alternating(labels)
+    result = run(database, model.to_sql("blind", keep="place")).sort_values("place")
+    np.testing.assert_allclose(result["score"], model.decision_function(X), rtol=0, atol=1e-9)
 
 
 def test_text_dates_with_offsets_are_scored_rightly_or_not_at_all(database):
@@ -284,7 +341,7 @@ def test_a_model_with_no_split(database):
 
 
 def test_names_and_classes_stay_text(database):
-    names = ['a"; DROP TABLE t;--', "line\nbreak", "score_0", "kept_0", "select"]
+    names = ['a"; DROP TABLE t;--', "line\n*/break/*", "score_0", "kept_0", "select"]
     labels = ["x\n; DROP TABLE t;--", "y\r*/'", 'z"']
     X = pd.DataFrame(np.eye(5), columns=names)
     model = fit(X, [labels[i] for i in (0, 1, 2, 1, 2)])
