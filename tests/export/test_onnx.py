@@ -1,4 +1,4 @@
-"""The graph is checked by onnx and run in onnxruntime, and must give the model's own results."""
+"""The graph must give the model's own results, in onnxruntime and in ONNX's reference evaluator."""
 
 import subprocess
 import sys
@@ -24,6 +24,7 @@ from tests.support.made_up_models import (
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
+reference = pytest.importorskip("onnx.reference")
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:columns .* have missing values", "ignore:column .* has categories"
@@ -64,7 +65,15 @@ def run(model, X):
         for port in session.get_inputs()
     }
     names = [port.name for port in session.get_outputs()]
-    return dict(zip(names, session.run(None, feed), strict=True))
+    results = dict(zip(names, session.run(None, feed), strict=True))
+    with np.errstate(all="ignore"):
+        referred = reference.ReferenceEvaluator(model.to_onnx()).run(names, feed)
+    for found, expected in zip(referred, results.values(), strict=True):
+        if expected.dtype == float:
+            assert_allclose(found, expected, rtol=0, atol=1e-9, strict=True)
+        else:
+            assert found.tolist() == expected.tolist()
+    return results
 
 
 def assert_matches(model, X):
@@ -113,6 +122,7 @@ def test_edited_edges_alone_and_in_a_pair():
     [
         (["a.b", "(", "a\\", "a\nb", "a|b", "[^x]", None], ["axb", " (", " a\\", "a", " a|b", "y"]),
         (["36 months", "b"], ["\t36 months\u2003", "36\u00a0months", "36  months", "B", "", " "]),
+        (["\u20ac5\u2013\U0001f600", "a\0b", "#&~"], [" \u20ac5\u2013\U0001f600", " a\0b", "#&~ "]),
         (["a", " a", "b ", " b"], ["a ", "b", " b "]),
         (["02134", "0", "-5", "1.10"], ["2134", " 002134.00", "-0", "-05.", "1.1", "+0", "5"]),
         (["07", "7", "8"], ["007", " 7", "07 ", "7.0", "8.0"]),
@@ -218,6 +228,12 @@ def test_inputs_are_the_used_columns_under_their_own_names():
 def test_a_model_with_no_terms_counts_the_rows_of_its_first_column():
     model = with_model(AdaBoostClassifier(backend="numpy").fit([[2], [3]], [0, 1]), terms=[])
     assert run(model, pd.DataFrame({"x0": [1, 2, 3]}))["score"].tolist() == [model.intercept_] * 3
+
+
+def test_a_model_with_no_terms_whose_first_column_has_kept_no_categories():
+    with pytest.warns(UserWarning, match="nothing could be learnt"):
+        model = fit({"x": [7, 7, 7]}, [0, 1, 1], categorical_features=["x"])
+    assert_matches(model, [7, 8, np.nan])
 
 
 def test_real_loans(real_table):

@@ -45,8 +45,8 @@ def number_category_bins(
 
     singles = [label for label in fractions if to_float32(label) == label]
     if not singles:
-        return _encode(graph, values, bin_of, categories.unseen_bin)
-    exact = _encode(graph, values, bin_of, _NO_MATCH)
+        return _encode(graph, values, bin_of, categories, categories.unseen_bin)
+    exact = _encode(graph, values, bin_of, categories, _NO_MATCH)
     keys, bins = np.array(singles, np.float32), [bin_of[label] for label in singles]
     near = graph.encode(graph.cast(values, np.float32), keys, bins, categories.unseen_bin)
     return graph.apply("Where", graph.apply("Equal", exact, _NO_MATCH), near, exact)
@@ -58,7 +58,8 @@ def time_category_bins(
     """Dates and durations match a label to the microsecond."""
     keys = [_microseconds(str(label), unit) for label in categories.labels]
     values = graph.apply("Round", graph.apply("Mul", seconds, 1e6))
-    return _encode(graph, values, _bins_by_key(keys, categories, column), categories.unseen_bin)
+    bin_of = _bins_by_key(keys, categories, column)
+    return _encode(graph, values, bin_of, categories, categories.unseen_bin)
 
 
 def _microseconds(label: str, unit: Unit) -> float:
@@ -68,8 +69,8 @@ def _microseconds(label: str, unit: Unit) -> float:
 
 
 def _bins_by_key(keys: list[float], categories: Categories, column: str | int) -> dict[float, int]:
-    """The bin of each label's key, and that of NaN."""
-    bin_of = {math.nan: categories.n_bins + 1}
+    """The bin of each label's key."""
+    bin_of: dict[float, int] = {}
     for key, label, own in zip(keys, categories.labels, categories.bins, strict=True):
         if bin_of.setdefault(key, own) != own:
             raise ValueError(
@@ -79,5 +80,10 @@ def _bins_by_key(keys: list[float], categories: Categories, column: str | int) -
     return bin_of
 
 
-def _encode(graph: Builder, values: str, bin_of: dict[float, int], otherwise: int) -> str:
-    return graph.encode(values, np.array(list(bin_of)), list(bin_of.values()), otherwise)
+def _encode(
+    graph: Builder, values: str, bin_of: dict[float, int], categories: Categories, otherwise: int
+) -> str:
+    """The bin of each value's key, or the last bin for NaN, which not every runtime can look up."""
+    keyed = bin_of or {0.0: otherwise}  # A runtime may refuse an empty table.
+    bins = graph.encode(values, np.array(list(keyed)), list(keyed.values()), otherwise)
+    return graph.apply("Where", graph.apply("IsNaN", values), categories.n_bins + 1, bins)

@@ -47,7 +47,7 @@ class Builder:
         return self.apply("Cast", value, to=self._element_type(dtype))
 
     def encode(self, value: str, keys: NDArray[Any], codes: Sequence[int], otherwise: int) -> str:
-        """The code of each element that is among the keys. A key may be NaN."""
+        """The code of each element that is among the keys. No key may be NaN."""
         as_tensor = self._onnx.numpy_helper.from_array
         return self.apply(
             "LabelEncoder",

@@ -16,9 +16,8 @@ from gpustump.export.onnx.bins import bin_of_label
 from gpustump.export.onnx.builder import Builder
 
 _NO_MATCH = -1
-_SPACES = (  # what `str.strip` removes
-    r"[\t-\r\x1c-\x20\x85\xa0\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}]*"
-)
+# what `str.strip` removes
+_SPACES = "[\t-\r\x1c-\x20\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]*"
 _LONGEST_PATTERN = 50_000  # RE2, the engine that ONNX names, limits the size of an expression.
 
 
@@ -99,4 +98,5 @@ def _literal(text: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    return "".join(c if c.isalnum() else rf"\x{{{ord(c):x}}}" for c in text)
+    """Only ASCII has special characters, and every engine reads an escape of two digits."""
+    return "".join(rf"\x{ord(c):02x}" if c.isascii() and not c.isalnum() else c for c in text)
