@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence, Sized
 from concurrent.futures import CancelledError, wait
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
-from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -19,11 +18,13 @@ from distributed import Client, Future, get_client, worker_client
 
 from gpustump.data.arrays import as_array, is_dask, starts_of, to_host
 from gpustump.data.partition import Inputs
+from gpustump.data.warning import warn
 
 POLL_SECONDS = 0.25
 """How long any wait goes without checking that it can still end."""
 
 _KEEP_AWAKE_SECONDS = 0.25  # A scheduler checks this often whether it is idle.
+_BRIEF_PAUSE_SECONDS = 5.0  # A worker that only has to spill to disk soon carries on.
 
 
 class Piece(NamedTuple):
@@ -155,7 +156,7 @@ def results_of(client: Client, futures: list[Future]) -> list[Any]:
     """Wait for some small results, for as long as there are workers. It releases the futures."""
     together = client.submit(list, futures, pure=False)
     try:
-        return wait_for(client, together, check=partial(live_workers, client))
+        return wait_for(client, together, check=WorkerWatch(client).check)
     except CancelledError as error:
         workers_of(client)  # Losing the scheduler cancels everything too.
         raise RuntimeError(
@@ -219,18 +220,48 @@ def workers_of(client: Client) -> list[str]:
     return list(client.nthreads())
 
 
-def live_workers(client: Client) -> list[str]:
-    """The workers' addresses. If there are none, one may be restarting, so this waits a while."""
-    patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
-    deadline = time.monotonic() + patience
-    while not (workers := workers_of(client)):
-        if time.monotonic() > deadline:
+def running_workers(client: Client) -> list[str]:
+    """The workers that take new tasks. One that Dask has paused for lack of memory does not."""
+    _require_running(client)
+    return list(client.sync(client.scheduler.ncores_running))
+
+
+class WorkerWatch:
+    """Keeps one wait from being endless without a word."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._last_had_workers = self._last_unhindered = time.monotonic()
+        self._has_warned = False
+
+    def check(self) -> None:
+        """Raise if there have long been no workers, and warn if paused ones hold up the work."""
+        now, workers = time.monotonic(), workers_of(self._client)
+        if workers:
+            self._last_had_workers = now
+        patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+        if now - self._last_had_workers > patience:  # Until then, one may be restarting.
             raise RuntimeError(
                 f"the Dask cluster has had no workers for {patience:g} s; start some, and wait "
                 "for them with client.wait_for_workers"
             )
-        time.sleep(POLL_SECONDS)
-    return workers
+        paused = sorted(set(workers) - set(running_workers(self._client)))
+        has_tasks = self._client.processing(paused).values() if paused else ()
+        if not paused or (len(paused) < len(workers) and not any(has_tasks)):
+            self._last_unhindered = now
+        elif now - self._last_unhindered > _BRIEF_PAUSE_SECONDS and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"waiting for the Dask workers at {', '.join(paused)}, which are paused for lack "
+                "of memory; free some, add workers or raise memory_limit"
+            )
+
+    def wait_for_running_workers(self) -> list[str]:
+        """Their addresses, as soon as there are any."""
+        while not (workers := running_workers(self._client)):
+            self.check()
+            time.sleep(POLL_SECONDS)
+        return workers
 
 
 def _recut(client: Client, name: str, partitions: list[Future], wanted: list[int]) -> list[Future]:

@@ -18,11 +18,12 @@ from gpustump.backends.shard import Shard
 from gpustump.cluster.actor import Actor, Call, Reply, Request, ask_each_partition, checksum, verify
 from gpustump.cluster.pieces import (
     Piece,
+    WorkerWatch,
     active_client,
     computed_pieces,
     copy_to_raise,
     lengths_of,
-    live_workers,
+    running_workers,
     wait_for,
     workers_of,
 )
@@ -58,9 +59,13 @@ class Connection:
         return wait_for(self._client, self._reply, self._require_alive)
 
     def is_alive(self) -> bool:
-        """Whether the shard is on its worker, or on the way there."""
-        has_worker = self.worker in workers_of(self._client)
-        return has_worker and self.future.status in ("pending", "finished")
+        """Whether the shard is on its worker, or on the way there.
+
+        A paused worker still answers calls to a shard that it has, but never starts one.
+        """
+        if self.future.status == "pending":
+            return self.worker in running_workers(self._client)
+        return self.worker in workers_of(self._client) and self.future.status == "finished"
 
     def close(self) -> None:
         """Have the shard free what it holds. One that is busy does so afterwards."""
@@ -188,7 +193,7 @@ class ClusterShards:
             return
         tables = [piece.X for piece in self._homeless]
         lengths_of(self._client, tables)
-        loads = dict.fromkeys(live_workers(self._client), 0)
+        loads = dict.fromkeys(WorkerWatch(self._client).wait_for_running_workers(), 0)
         for connection in self._connections:
             if connection.worker in loads:
                 loads[connection.worker] += sum(piece.n_rows for piece in connection.pieces)

@@ -4,6 +4,8 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -38,6 +40,54 @@ def test_a_cluster_with_no_workers(in_this_process):
     impatient = dask.config.set({"distributed.comm.timeouts.connect": "500ms"})
     with in_this_process(0), impatient, pytest.raises(RuntimeError, match="has had no workers"):
         AdaBoostClassifier().fit(divided(X, [40]), Y)
+
+
+def set_paused(client, address, is_paused):
+    """Pause or resume a worker, as its memory monitor would, and wait for the scheduler to know."""
+    from distributed import Status
+
+    status = Status.paused if is_paused else Status.running
+
+    def set_status(dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = False  # It would else resume at once.
+        dask_worker.status = status
+
+    client.run(set_status, workers=[address])
+    while client.cluster.scheduler.workers[address].status != status:
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("moment", ["before the fit", "__init__", "receive"])
+def test_a_fit_goes_on_when_one_worker_is_paused(in_this_process, monkeypatch, moment):
+    """The pause comes first, or as the worker is given its shard, or once it has the shard."""
+    from gpustump.cluster.shards import Connection
+
+    with in_this_process(2) as client:
+        pause = partial(set_paused, client, min(client.nthreads()), True)
+        if moment == "before the fit":
+            pause()
+        else:
+            method = getattr(Connection, moment)
+            monkeypatch.setattr(Connection, moment, lambda *given: pause() or method(*given))
+        model = AdaBoostClassifier(3).fit(divided(X, [20, 45, 70]), Y)
+    assert_same_model(model, AdaBoostClassifier(3).fit(X, Y))
+
+
+def test_a_fit_says_why_it_waits_when_every_worker_is_paused(in_this_process, monkeypatch):
+    monkeypatch.setattr("gpustump.cluster.pieces._BRIEF_PAUSE_SECONDS", 0)
+    messages = []
+    with in_this_process(1) as client, warnings.catch_warnings(action="always"):
+        [worker] = client.nthreads()
+
+        def resume(message, *where):
+            messages.append(str(message))
+            set_paused(client, worker, False)
+
+        warnings.showwarning = resume
+        set_paused(client, worker, True)
+        model = AdaBoostClassifier(3).fit(divided(X, [40]), Y)
+    assert f"{worker}, which are paused for lack of memory" in messages[0]
+    assert_same_model(model, AdaBoostClassifier(3).fit(X, Y))
 
 
 def test_a_client_that_closes_in_the_middle_of_a_fit(in_this_process, monkeypatch):
