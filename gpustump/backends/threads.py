@@ -128,11 +128,15 @@ class Tasks(Generic[Result]):
     ) -> None:
         results: dict[int, Result] = {}
         indices = iter(range(len(items)))
-        stop = threading.Event()
+        stop, turn = threading.Event(), threading.Lock()
+
+        def next_index() -> int | None:
+            with turn:  # Without the GIL, threads that share an iterator repeat and overrun it.
+                return next(indices, None)
 
         def drain() -> None:
             try:
-                for index in indices:
+                while (index := next_index()) is not None:
                     results[index] = work(items[index])
                     if stop.is_set():
                         break

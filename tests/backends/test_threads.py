@@ -8,6 +8,16 @@ import pytest
 from gpustump.backends.threads import Threads
 
 
+def test_every_item_is_done_exactly_once():
+    """Only a Python without the GIL is likely to hand one item to two threads."""
+    items = list(range(5000))
+    with closing(Threads(4)) as threads:
+        for _ in range(100):
+            done = []
+            threads.map(done.append, items)
+            assert sorted(done) == items
+
+
 def test_work_that_occupies_every_thread_may_itself_use_the_pool():
     both_started = Barrier(2, timeout=60)
     with closing(Threads(2)) as threads:
