@@ -10,6 +10,7 @@ from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
+import gpustump
 from gpustump.backends.interface import Backend
 from gpustump.backends.threads import Threads, no_fork
 
@@ -134,8 +135,8 @@ def compiles_gpu_rounds(n_stumps: int) -> bool:
 
 @cache
 def kernel_digest() -> str:
-    """A checksum of every file that a Numba kernel may take code or constants from."""
-    sources = sorted([*_NUMBA_SOURCES.glob("*.py"), *_NUMBA_SOURCES.parent.glob("*.py")])
+    """A checksum of the whole package, since a kernel may take code or constants from any file."""
+    sources = sorted(Path(gpustump.__file__).parent.rglob("*.py"))
     checksum = zlib.crc32(b"".join(source.read_bytes() for source in sources))
     return f"{checksum:08x}"
 

@@ -1,12 +1,15 @@
 """Which backend runs."""
 
 import pickle
+import shutil
 import sys
 from importlib import metadata
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import gpustump
 from gpustump import AdaBoostClassifier, GreedyTreeClassifier, available_backends
 from gpustump.backends import choice
 
@@ -97,6 +100,19 @@ class TestCompiledKernels:
         self.write_index(folder)
         folder.rename(folder.with_name("numba_of_another_install"))
         assert not choice._numba_is_cached.__wrapped__()
+
+
+def test_an_edit_to_any_source_file_makes_the_kernels_stale(monkeypatch, tmp_path):
+    package = tmp_path / "gpustump"
+    shutil.copytree(Path(gpustump.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
+    monkeypatch.setattr(gpustump, "__file__", str(package / "__init__.py"))
+    one_in_each_folder = {source.parent: source for source in sorted(package.rglob("*.py"))}
+    digests = {choice.kernel_digest.__wrapped__()}
+    assert digests == {choice.kernel_digest()}
+    for source in one_in_each_folder.values():
+        source.write_bytes(source.read_bytes() + b"CONSTANT = 1\n")
+        digests.add(choice.kernel_digest.__wrapped__())
+    assert len(digests) == 1 + len(one_in_each_folder)
 
 
 def test_a_large_job_takes_the_gpu(new_process):

@@ -1,10 +1,7 @@
 """Compiling kernels: one fixed signature each, on first use, and cached on disk if possible."""
 
-import inspect
-import zlib
 from collections.abc import Callable
 from functools import cache, wraps
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -12,7 +9,6 @@ from numba import types
 from numba.extending import overload_method
 
 from gpustump.backends.choice import kernel_digest
-from gpustump.backends.portable import PORTABLE_FUNCTIONS
 from gpustump.backends.threads import no_fork
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -94,17 +90,8 @@ def compiled(function: Callable[..., Any], *signature: Any, allocates: bool = Tr
     options = {**_OPTIONS, "_nrt": allocates}
     # Numba names its cache after the function, and watches only the function's own file.
     function.__qualname__ = f"{function.__name__}_{kernel_digest()}"
-    if function in PORTABLE_FUNCTIONS:
-        function.__qualname__ += f"_{_portable_digest()}"
     with no_fork:
         try:
             return numba.njit(signature, cache=True, **options)(function)
         except (RuntimeError, OSError):  # No folder is writable.
             return numba.njit(signature, **options)(function)
-
-
-def _portable_digest() -> str:
-    """A checksum of the files that have portable functions, any of which may call any other."""
-    sources = sorted({Path(inspect.getfile(function)) for function in PORTABLE_FUNCTIONS})
-    checksum = zlib.crc32(b"".join(source.read_bytes() for source in sources))
-    return f"{checksum:08x}"
