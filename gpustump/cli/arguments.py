@@ -68,7 +68,7 @@ def _add_fit(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("table", **_TABLE, help="a CSV, TSV or Parquet file")
     add("--target", required=True, metavar="COLUMN", help=_ABOUT_TARGET)
-    _add_model_choice(parser)
+    _add_model_choice(parser, "additive")
     add("--out", **_MODEL, help="save the model to this JSON file")
     add("--backend", choices=("auto", *_BACKENDS), help="where to fit (default: auto)")
 
@@ -129,19 +129,19 @@ def _add_compare(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("table", nargs="?", **_TABLE, help="a CSV, TSV or Parquet file (default: synthetic rows)")
     add("--target", metavar="COLUMN", help=_ABOUT_TARGET)
-    _add_model_choice(parser)
+    _add_model_choice(parser, "adaboost")
     add("--backends", nargs="+", choices=_BACKENDS, help="the ones to time (default: all)")
     add("--repeats", type=int, default=3, metavar="N", help="timed fits on each (default: 3)")
     _add_training(parser)
 
 
-def _add_model_choice(parser: ArgumentParser) -> None:
+def _add_model_choice(parser: ArgumentParser, usual: str) -> None:
     parser.add_argument(
         "--model",
         dest="model_name",
         choices=MODELS,
-        help="adaboost and additive predict a class, and regression a number (default: adaboost, "
-        "or regression if the target has fractions, a unit, or over 100 different numbers)",
+        help=f"adaboost and additive predict a class, and regression a number (default: {usual}, "
+        "or regression if the target is a count or a measurement)",
     )
 
 
@@ -201,6 +201,7 @@ def _add_points_and_reasons(parser: ArgumentParser) -> None:
 
 def _add_reading(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("reading text files").add_argument
+    add("--missing", **_SEVERAL, type=str.strip, metavar="WORD", help="cells that mean no value")
     add("--decimal", choices=("point", "comma"), help="the decimal mark, if cells leave it open")
     add("--date-order", choices=("dmy", "mdy", "ymd"), help="how to read 01/02/2024 or 01/02/24")
     add(

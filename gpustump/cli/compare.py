@@ -24,7 +24,7 @@ SYNTHETIC_SHAPE = (100_000, 28)
 
 _OPTIONS_OF_A_TABLE = (
     "drop", "categorical", "numeric", "ordered", "special", "weight", "exposure",
-    "increasing", "decreasing", "positive",
+    "increasing", "decreasing", "positive", "missing",
 )  # fmt: skip
 
 
@@ -33,12 +33,12 @@ def run(options: Namespace) -> None:
     _check_options(options)
     fit_arguments: dict[str, Any] = {}
     if options.table is None:
-        model_name = choose_model(options, has_classes=True)
+        model_name = choose_model(options, has_classes=True, usual="adaboost")
         X, y = _synthetic_rows(has_classes=model_name != "regression")
         source, of_columns = "synthetic data", {}
     else:
         table = read_training(options, target_rule(options))
-        model_name = choose_model(options, table.has_classes)
+        model_name = choose_model(options, table.has_classes, usual="adaboost")
         X, y, source = table.rows.features, table.rows.target, printable(options.table)
         fit_arguments = {"sample_weight": table.rows.weights, **table.rows.offset_argument()}
         constraints = Constraints.of(table, options.positive)

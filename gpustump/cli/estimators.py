@@ -11,7 +11,7 @@ from gpustump.boosting.gradient.losses import Loss
 from gpustump.cli.arguments import is_given
 from gpustump.cli.option_values import pair_count
 from gpustump.cli.parameters import PARAMETERS, PARAMETERS_BY_MODELS, flag
-from gpustump.cli.tables.targets import MOST_NUMBERS_AS_CLASSES, TargetRule
+from gpustump.cli.tables.targets import TargetRule
 from gpustump.parameters import check_parameters
 
 _ESTIMATORS = {
@@ -25,9 +25,6 @@ _MODELS_OF_OPTION = {
     "positive": ("adaboost", "additive"),
 }
 _IMPLY_REGRESSION = ("loss", "tweedie_power", "exposure")
-_WHY_REGRESSION = (
-    f"the default for a target with fractions, a unit or over {MOST_NUMBERS_AS_CLASSES} numbers"
-)
 
 
 def check_model_options(options: Namespace) -> None:
@@ -48,7 +45,8 @@ def target_rule(options: Namespace) -> TargetRule:
     """What the options say about the target."""
     name = _requested_model(options)
     if name is None:
-        return TargetRule(may_be_classes=True, loss=loss_of(AdditiveRegressor()))
+        prefers_classes = not _takes_the_options("regression", options)
+        return TargetRule(True, loss_of(AdditiveRegressor()), prefers_classes)
     if name == "regression":
         regressor = AdditiveRegressor(**_given_parameters(options))
         return TargetRule(may_be_classes=False, loss=loss_of(regressor))
@@ -60,15 +58,22 @@ def loss_of(regressor: AdditiveRegressor) -> Loss:
     return Loss.for_numbers(regressor.loss, regressor.tweedie_power)
 
 
-def choose_model(options: Namespace, has_classes: bool) -> str:
-    """The value of --model, whether it was given or follows from the target."""
+def choose_model(options: Namespace, has_classes: bool, usual: str = "additive") -> str:
+    """The value of --model, whether it was given or follows from the target and the options.
+
+    Classes get the `usual` model, unless an option belongs only to the other one.
+    """
     if (name := _requested_model(options)) is not None:
         return name
-    if has_classes:
-        _refuse_options_of_other_models(options, "adaboost", ", the default for classes")
-        return "adaboost"
-    _refuse_options_of_other_models(options, "regression", f", {_WHY_REGRESSION}")
-    return "regression"
+    if not has_classes:
+        why = ", the default for a target with fractions, a unit or many numbers"
+        _refuse_options_of_other_models(options, "regression", why)
+        return "regression"
+    for name in (usual, "adaboost", "additive"):
+        if _takes_the_options(name, options):
+            return name
+    _refuse_options_of_other_models(options, usual, ", the default for classes")
+    return usual
 
 
 def new_estimator(name: str, options: Namespace, of_columns: dict[str, Any]) -> Any:
@@ -100,6 +105,11 @@ def _given_parameters(options: Namespace) -> dict[str, Any]:
     given["loss"] = _requested_loss(options)
     given["interactions"] = pair_count(options.interactions or [])
     return {name: value for name, value in given.items() if value is not None}
+
+
+def _takes_the_options(name: str, options: Namespace) -> bool:
+    given = [option for option in _MODELS_OF_OPTION if is_given(options, option)]
+    return all(name in _MODELS_OF_OPTION[option] for option in given)
 
 
 def _refuse_options_of_other_models(options: Namespace, name: str, why: str = "") -> None:

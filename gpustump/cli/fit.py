@@ -13,7 +13,12 @@ from gpustump.cli.estimators import check_model_options, choose_model, new_estim
 from gpustump.cli.holdout import hold_out, sort_by_class
 from gpustump.cli.metrics import print_metrics
 from gpustump.cli.output import check_destination
-from gpustump.cli.report import print_columns, print_model_choice, print_top_terms
+from gpustump.cli.report import (
+    print_columns,
+    print_model_choice,
+    print_negative_predictions,
+    print_top_terms,
+)
 from gpustump.cli.tables.files import check_is_table
 from gpustump.cli.tables.new_rows import read_new_rows
 from gpustump.cli.tables.rows import Rows
@@ -39,14 +44,14 @@ def run(options: Namespace) -> None:
     constraints.print()
 
     n_rows = n_fitted = len(table.rows)
-    is_held_out = hold_out(n_rows, by_class, _holdout_share(options), options.random_state or 0)
-    if is_held_out.any():
-        n_held_out = int(is_held_out.sum())
-        n_fitted = n_rows - n_held_out
-        model = fitter.fit(table.rows.where(~is_held_out))
-        scored = f"{counted(n_held_out, 'held-out row')}, after fitting on the other {n_fitted:,}"
-        print_metrics(f"Scores on {scored}", model, table.rows.where(is_held_out))
-    if options.refit or not is_held_out.any():
+    split = hold_out(table.rows, by_class, _holdout_share(options), options.random_state or 0)
+    if split is not None:
+        n_fitted, n_rows = split.n_fitted, split.n_fitted + split.n_held_out
+        model = fitter.fit(split.fitted)
+        scored = counted(split.n_held_out, "held-out row")
+        title = f"Scores on {scored}, after fitting on the other {n_fitted:,}"
+        print_metrics(title, model, split.held_out)
+    if options.refit or split is None:
         model, n_fitted = fitter.fit(table.rows), n_rows
     if options.test is not None:
         _score_test_table(model, table, options)
@@ -54,6 +59,8 @@ def run(options: Namespace) -> None:
         model.notes_ = table.notes.to_json()
         model.save(options.out)
 
+    if not table.has_classes:
+        print_negative_predictions(model, table.rows)
     print_top_terms(model)
     print(
         f"Backend: {model.backend_}. Read in {reading_seconds:.2f} s; "

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from gpustump.boosting.by_class import RowsByClass
+from gpustump.cli.tables.rows import Rows
 from gpustump.cli.tables.training import TrainingTable
-from gpustump.data.arrays import Flags
+from gpustump.data.arrays import Floats
 from gpustump.data.labels import Labels, read_labels
+
+
+@dataclass(frozen=True)
+class Split:
+    """In a table of counts, the sizes are of the rows that its lines stand for."""
+
+    fitted: Rows
+    held_out: Rows
+    n_fitted: int
+    n_held_out: int
 
 
 def sort_by_class(table: TrainingTable) -> RowsByClass:
@@ -27,10 +40,32 @@ def sort_by_class(table: TrainingTable) -> RowsByClass:
     return RowsByClass(by_class.classes[has_rows], by_class.rows, bounds, by_class.weights)
 
 
-def hold_out(n_rows: int, by_class: RowsByClass, share: float, seed: int) -> Flags:
-    """Mark that share of each class, unless no class has a row to spare."""
-    is_held_out = np.zeros(n_rows, bool)
-    if share > 0 and len(by_class.rows) > len(by_class.classes):
-        held_out = by_class.hold_out(share, np.random.RandomState(seed))
-        is_held_out[held_out.rows] = True
-    return is_held_out
+def hold_out(rows: Rows, by_class: RowsByClass, share: float, seed: int) -> Split | None:
+    """Set aside that share of each class. None if the share is 0, or no row can be spared."""
+    if share == 0 or len(by_class.rows) <= len(by_class.classes):
+        return None
+    random = np.random.RandomState(seed)
+    if rows.weights is not None and _are_counts(rows.weights, rows):
+        # Holding out a whole line would hide every case of one outcome in its group.
+        spare = rows.weights.astype(np.int64)
+        spare[by_class.rows[by_class.bounds[:-1]]] -= 1  # So that every class is fitted on.
+        held = random.binomial(spare, share).astype(np.float64)
+        if not held.any():
+            return None
+        kept = rows.weights - held
+        fitted, scored = (replace(rows, weights=own).where(own > 0) for own in (kept, held))
+        return Split(fitted, scored, int(kept.sum()), int(held.sum()))
+    is_held_out = np.zeros(len(rows), bool)
+    is_held_out[by_class.hold_out(share, random).rows] = True
+    if not is_held_out.any():
+        return None
+    fitted, scored = rows.where(~is_held_out), rows.where(is_held_out)
+    return Split(fitted, scored, len(fitted), len(scored))
+
+
+def _are_counts(weights: Floats, rows: Rows) -> bool:
+    """Whether each line stands for a number of rows that have its features and its outcome."""
+    if (weights % 1).any() or weights.mean() < 2:
+        return False
+    n_groups = len(rows.features.group_by(rows.features.column_names).aggregate([]))
+    return n_groups <= 0.75 * len(rows)

@@ -10,6 +10,8 @@ import numpy as np
 from gpustump.boosting.by_class import RowsByClass
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables.kinds import Kind
+from gpustump.cli.tables.rows import Rows
+from gpustump.cli.tables.targets import MOST_NUMBERS_AS_CLASSES
 from gpustump.cli.tables.training import TrainingTable
 from gpustump.cli.terminal import counted, listing, print_section
 from gpustump.data.arrays import Floats
@@ -91,17 +93,33 @@ def _class_sizes(by_class: RowsByClass) -> str:
 
 def print_model_choice(name: str, estimator: Any, table: TrainingTable, is_named: bool) -> None:
     """Print which model will be fitted, and if --model did not name it, what else could be."""
-    if not table.has_classes:
-        print(f"Model: regression, with the {estimator.loss} loss.\n")
-        return
-    hint = ""
-    if not is_named and pa.types.is_integer(table.rows.target.type):
-        n_classes = len(table.rows.target.unique())
-        if n_classes > 2:
+    target, hint = table.rows.target, ""
+    if table.has_classes:
+        n_classes = len(target.unique())
+        if not is_named and pa.types.is_integer(target.type) and n_classes > 2:
             hint = (
                 f" Each of the {n_classes} numbers is a class; --model regression predicts a mean."
             )
-    print(f"Model: {name}.{hint}\n")
+        print(f"Model: {name}.{hint}\n")
+        return
+    numbers = np.unique(target)
+    are_few_and_whole = len(numbers) <= MOST_NUMBERS_AS_CLASSES and (numbers % 1 == 0).all()
+    if not is_named and estimator.loss == "squared_error" and are_few_and_whole:
+        hint = f" If the {len(numbers)} numbers name classes, give --model additive."
+    print(f"Model: regression, with the {estimator.loss} loss.{hint}\n")
+
+
+def print_negative_predictions(regressor: Any, rows: Rows) -> None:
+    """Say so if the model predicts below 0 for a target that never is."""
+    lowest = np.min(rows.target.to_numpy())
+    if regressor.loss != "squared_error" or lowest < 0:
+        return
+    if n_negative := int((regressor.predict(rows.features) < 0).sum()):
+        losses = "gamma or poisson" if lowest > 0 else "poisson or tweedie"
+        print(
+            f"The prediction is negative for {n_negative:,} of the {len(rows):,} rows, though the "
+            f"target never is. --loss {losses} keeps it above 0.\n"
+        )
 
 
 def print_top_terms(estimator: Any) -> None:

@@ -54,10 +54,28 @@ def test_it_says_which_rows_the_saved_model_saw(cli, loans, options, n_rows, wor
 def test_scores_are_of_rows_that_the_model_never_saw(cli, write):
     random = np.random.default_rng(0)
     write("noise.parquet", {f"x{j}": random.random(200) for j in range(30)} | {"y": [0, 1] * 100})
-    result = cli("fit noise.parquet --target y --holdout 0.5 --refit --out model.json")
+    result = cli(
+        "fit noise.parquet --target y --holdout 0.5 --refit --model adaboost --out model.json"
+    )
     assert float(result.line("AUC")) < 0.65
     predicted = cli("predict model.json noise.parquet --keep y").rows
     assert np.mean([row["y"] == row["prediction"] for row in predicted]) > 0.9
+
+
+def test_a_table_of_counts_holds_out_a_share_of_every_line(cli, write):
+    risks = [0.1, 0.2, 0.3, 0.5, 0.7, 0.8]
+    lines = [f"g{grade},bad,{round(5000 * risk)}" for grade, risk in enumerate(risks)]
+    lines += [f"g{grade},good,{round(5000 * (1 - risk))}" for grade, risk in enumerate(risks)]
+    write("t.csv", ["grade,y,n", *lines])
+    result = cli("fit t.csv --target y --weight n --algorithm real --out model.json")
+    assert "of the 30,000 rows" in result.line("Saved")
+    predicted = cli("predict model.json t.csv").column("probability_bad")[:6]
+    assert list(map(float, predicted)) == pytest.approx(risks, abs=0.02)
+
+
+def test_sampling_weights_are_held_out_with_their_rows(cli, write):
+    write("t.csv", ["x,y,w", *(f"{row / 7},{row % 2},10" for row in range(100))])
+    assert "Scores on 20 held-out rows" in cli("fit t.csv --target y --weight w").out
 
 
 def test_scores_of_a_model_that_knows_only_the_class_shares(cli, write):
@@ -146,7 +164,7 @@ def test_help_states_the_estimators_own_default(name):
 
 def test_a_weight_counts_as_repeats(cli, write):
     write("t.csv", ["x,w,y", "1,3,a", "1,1,b", "2,5,b", "2,0,a"])
-    cli(FIT_ALL, "t.csv", "--weight", "w")
+    cli(FIT_ALL, "t.csv", "--weight", "w", "--model", "adaboost")
     model = load("model.json")
     assert model.feature_names_in_.tolist() == ["x"]
     assert model.model_.features.class_sizes.tolist() == [3, 6]
@@ -180,7 +198,7 @@ def test_rows_with_no_label_are_left_out_aloud(cli, write):
 
 def test_parquet_labels_are_kept_as_python_will_see_them(cli, write):
     write("t.parquet", {"term": [" 36 months", "n/a"], "y": [0, 1]})
-    cli(FIT_ALL, "t.parquet")
+    cli(FIT_ALL, "t.parquet", "--model", "adaboost")
     assert load("model.json").predict([[" 36 months"], ["n/a"]]).tolist() == [0, 1]
 
 

@@ -43,8 +43,11 @@ def claims(cli):
         (range(101), "", "AdditiveRegressor"),
         (range(100), "--n-estimators 1", "AdaBoostClassifier"),
         (range(101), "--model adaboost --n-estimators 1", "AdaBoostClassifier"),
-        (["0.5", "2"], "--categorical y", "AdaBoostClassifier"),
-        (["1.0", "2.0"], "", "AdaBoostClassifier"),
+        (["0.5", "2"], "--categorical y", "AdditiveClassifier"),
+        (["1.0", "2.0"], "", "AdditiveClassifier"),
+        (["a", "b"], "--algorithm real", "AdaBoostClassifier"),
+        (["a", "b"], "--class-weight balanced", "AdditiveClassifier"),
+        ([f"{n} kg" for n in range(12)], "", "AdditiveRegressor"),
         (["1", "2"], f"--model additive {QUICK}", "AdditiveClassifier"),
         (["1", "2"], "--model regression", "AdditiveRegressor"),
         (["1", "2"], "--loss gamma", "AdditiveRegressor"),
@@ -54,6 +57,44 @@ def test_the_target_chooses_the_model_unless_an_option_does(cli, write, cells, o
     write("t.csv", ["x,y", *(f"{row % 2},{cell}" for row, cell in enumerate([*cells] * 5))])
     cli(f"{FIT_ALL} {options}")
     assert type(load("model.json")).__name__ == estimator
+
+
+def repeated(numbers, sizes):
+    return np.repeat(numbers, sizes).tolist()
+
+
+@pytest.mark.parametrize(
+    ("target", "model"),
+    [
+        (repeated(range(5), [900, 90, 12, 3, 1]), "regression"),  # claims
+        (np.random.default_rng(0).geometric(0.2, 300).tolist(), "regression"),  # visits
+        (repeated(range(21, 60), 8), "regression"),  # ages
+        (repeated(range(80), 4), "regression"),
+        (repeated(range(500, 3000, 100), 6), "regression"),  # round amounts
+        ([number**2 for number in range(40)], "regression"),  # amounts that never recur
+        (repeated(range(10), 20), "additive"),  # digits
+        (repeated(range(1, 27), 8), "additive"),  # letters
+        (repeated(range(1, 8), [400, 5, 17, 90, 30, 2, 3]), "additive"),  # uneven classes
+        (repeated(range(3), [300, 30, 3]), "additive"),
+        (repeated([100 + number**2 for number in range(15)], 8), "additive"),  # codes
+    ],
+)
+def test_whole_numbers_are_a_quantity_or_classes(cli, write, target, model):
+    write("t.parquet", {"x": np.arange(len(target)) % 2, "y": target})
+    assert cli(f"fit t.parquet --target y {QUICK}").line("Model:").startswith(model)
+
+
+def test_negative_predictions_of_an_amount_are_reported(cli, write):
+    write("t.csv", ["a,b,y"] + ["0,0,0.5", "0,1,1", "1,0,1", "1,1,100"] * 30)
+    fit = f"fit t.csv --target y --holdout 0 {QUICK}"
+    assert "negative for 30 of the 120 rows, though the target never is. --loss" in cli(fit).out
+    assert "negative" not in cli(f"{fit} --loss gamma").out
+
+
+def test_compare_times_adaboost_unless_an_option_is_the_additive_models(cli, loans):
+    command = "compare loans.csv --target outcome --backends numpy --repeats 1"
+    assert cli(command).line("Timing").startswith("200 rounds")
+    assert cli(f"{command} {QUICK}").line("Timing").startswith("the additive model")
 
 
 def test_a_few_numbers_are_classes_and_the_report_offers_regression(cli, claims):
@@ -197,8 +238,8 @@ def test_a_tweedie_power_means_the_tweedie_loss(cli, claims):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--n-bags 2", "--n-bags does not apply to the adaboost model, the default for classes"),
-        ("--interactions 0", "--model additive or regression"),
+        ("--n-bags 2 --algorithm real", "--algorithm does not apply to the additive model, the"),
+        ("--model adaboost --interactions 0", "--model additive or regression"),
         ("--model additive --n-estimators 5", "--n-estimators does not apply to the additive"),
         ("--model additive --exposure years", "--exposure does not apply"),
         ("--model adaboost --loss poisson", "--loss does not apply"),

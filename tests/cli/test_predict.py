@@ -131,7 +131,7 @@ def test_a_model_with_no_names_takes_columns_in_order(cli, write, lines, keep):
 
 def test_a_file_with_no_header_may_leave_out_the_target(cli, write):
     write("t.csv", ["a,0,1", "b,0,2"] * 2)
-    cli("fit t.csv --target 1 --holdout 0 --out model.json")
+    cli("fit t.csv --target 1 --model adaboost --holdout 0 --out model.json")
     for lines in (["b,0,1", "a,0,2", "a,0,2"], ["0,1", "0,2", "0,2"]):
         assert cli("predict model.json", write("t.csv", lines)).column("prediction") == list("abb")
 
@@ -218,7 +218,7 @@ def test_a_kept_column_cannot_shadow_the_prediction(cli, write):
 
 def test_a_model_fitted_on_decimal_commas_does_not_take_a_point_for_one(cli, write):
     write("fit.tsv", ["x\ty", "2,5\tsmall", "1.234\tlarge"])
-    cli("fit fit.tsv --target y --holdout 0 --out model.json")
+    cli("fit fit.tsv --target y --model adaboost --holdout 0 --out model.json")
     write("t.tsv", ["id\tx", "1\t1.234"])
     assert "'1.234' in data row 1, which depends on" in cli.error("predict model.json t.tsv")
     assert cli("predict model.json t.tsv --decimal comma").column("prediction") == ["large"]
@@ -259,7 +259,7 @@ def test_an_unused_column_may_settle_the_decimal_mark(cli, write):
 
 @pytest.mark.parametrize(
     "notes",
-    [{"units": ["%"]}, {"units": {"x": "("}}, {"first_years": {"x": "1"}}, {"decimal_commas": 3}],
+    [{"units": ["%"]}, {"missing": "x"}, {"first_years": {"x": "1"}}, {"decimal_commas": 3}],
 )
 def test_damaged_notes_are_named(cli, write, notes):
     model = save({"x": [1, 2]})

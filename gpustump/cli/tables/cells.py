@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from gpustump.cli.extras import pa, pc
@@ -13,9 +14,18 @@ from gpustump.cli.tables import units
 from gpustump.cli.tables.database import evaluate
 from gpustump.cli.tables.notation import Notation, matches
 from gpustump.cli.terminal import excerpt
-from gpustump.data.vocabulary import tidy
+from gpustump.data.vocabulary import number_in, tidy
 
 _SAMPLE_ROWS = 4096
+_MOST_WORDS_SUGGESTED = 3
+_MICROSECONDS = (
+    f"CASE WHEN cell SIMILAR TO '{written.DURATION}' "
+    "THEN epoch_us(TRY_CAST(regexp_replace(cell, '[+,]', '', 'g') AS INTERVAL)) "
+    f"WHEN cell SIMILAR TO '{written.TIME_WITH_DOTS}' "
+    "THEN epoch_us(TRY_CAST(replace(cell, '.', ':') AS INTERVAL)) "
+    f"WHEN cell SIMILAR TO '{written.TIME_AM_OR_PM}' "
+    "THEN epoch_us(try_strptime(replace(cell, ' ', ''), ['%I:%M%p', '%I:%M:%S%p'])::TIME) END"
+)
 
 
 class CellError(ValueError):
@@ -81,15 +91,27 @@ class FileColumn:
         """A column of text trimmed, and null where it marks a missing number or date."""
         return _present(self.values)
 
+    def without(self, words: Collection[str]) -> FileColumn:
+        """The column with these words missing. One that is a number also stands for its value."""
+        numbers = [float(number) for word in words if (number := number_in(word)) is not None]
+        if words and self.is_text:
+            spellings = [*words, *map(str, numbers)]  # pandas writes -999 as -999.0.
+            is_missing = pc.is_in(pc.utf8_trim_whitespace(self.values), pa.array(spellings))
+        elif numbers and not pa.types.is_temporal(self.values.type):
+            is_missing = pc.is_in(as_floats(self.values), pa.array(numbers))
+        else:
+            return self
+        return replace(self, values=_null_where(is_missing, self.values))
+
     def usual_unit(self) -> str:
-        """The percent sign or currency symbol that most cells have, or ""."""
+        """The unit that most cells have, or ""."""
         return units.usual_unit(self.sample) if self.is_text else ""
 
     def numbers(self, notation: Notation, remedy: str = "", unit: str = "") -> pa.Array:
         """The cells as numbers, with true as 1 and false as 0. In percent, 8.9% is 8.9."""
         if not self.is_text:
-            if unit == units.PERCENT:
-                self._refuse_other_units(_present(self.values.cast(pa.string())), unit, remedy)
+            if unit:
+                self._without_unit(_present(self.values.cast(pa.string())), unit, remedy)
             return self.values
         mark = notation.decimal or "point"
         point_is_safe = mark == "point" and (notation.decimal or not notation.points_may_group)
@@ -98,13 +120,17 @@ class FileColumn:
                 return self.values.cast(pa.float64())
         cells = as_written = self.present()
         if unit:
-            self._refuse_other_units(cells, unit, remedy)
-            cells = units.without_unit(cells, unit)
+            cells = self._without_unit(cells, unit, remedy)
         if point_is_safe:
             with suppress(pa.ArrowInvalid):
                 return cells.cast(pa.float64())
         if not unit:
-            self._refuse_other_units(cells, unit, remedy)
+            has_symbol = pc.match_substring_regex(cells, written.SYMBOL)
+            self.refuse(
+                pc.and_(has_symbol, matches(cells, written.LIKE_A_NUMBER)),
+                "but its numbers have no unit",
+                f"write each one bare, on one scale{remedy}",
+            )
         if notation.decimal is None:
             doubtful = ".*,.*" + (r"|.*\..*" if notation.points_may_group else "")
             either = pc.and_(matches(cells, doubtful), matches(cells, written.NUMBER["comma"]))
@@ -116,7 +142,7 @@ class FileColumn:
         for word, digit in (("true", "1"), ("false", "0")):
             cells = pc.replace_substring_regex(cells, f"^(?i:{word})$", digit)
         problem = "which is not a number" + (" with a decimal comma" if mark == "comma" else "")
-        self.refuse(pc.invert(matches(cells, written.NUMBER[mark])), problem, f"correct it{remedy}")
+        self.refuse_strays(pc.invert(matches(cells, written.NUMBER[mark])), problem, remedy)
         grouping = "," if mark == "point" else r"\."
         cells = pc.replace_substring_regex(cells, f"{grouping}|{written.GROUPING_SPACE}", "")
         for theirs, ours in ((",", "."), ("\u2212", "-")):
@@ -129,25 +155,29 @@ class FileColumn:
             with suppress(pa.ArrowInvalid):
                 return _present(self.values).cast(pa.int64())
         numbers = self.numbers(notation, remedy)
-        if pa.types.is_floating(numbers.type) or pa.types.is_decimal(numbers.type):
-            numbers = numbers.cast(pa.float64())
-            numbers = _null_where(pc.is_nan(numbers), numbers)
-            with suppress(pa.ArrowInvalid):
-                return numbers.cast(pa.int64())
-        return numbers
+        if pa.types.is_floating(numbers.type):
+            numbers = as_floats(_null_where(pc.is_nan(numbers), numbers))
+        elif not pa.types.is_decimal(numbers.type):
+            return numbers
+        with suppress(pa.ArrowInvalid):
+            return numbers.cast(pa.int64())
+        return as_floats(numbers)
 
     def durations(self, notation: Notation, remedy: str = "") -> pa.Array:
         """The cells as lengths of time. A bare number is none, because its unit is unknown."""
-        encoded = _present(self.values.cast(pa.large_string())).dictionary_encode()
-        microseconds = evaluate(
-            f"CASE WHEN cell SIMILAR TO '{written.DURATION}' "
-            "THEN epoch_us(TRY_CAST(regexp_replace(cell, '[+,]', '', 'g') AS INTERVAL)) END",
-            encoded.dictionary,
-        ).take(encoded.indices)
-        self.refuse(
+        text = _present(self.values.cast(pa.large_string()))
+        encoded = text.dictionary_encode()
+        if written.count(encoded.dictionary, r"\d+:\d\d:\d\d.*"):
+            self.refuse(
+                matches(text, r"(2[5-9]|[3-5]\d):\d\d"),
+                "which may be hours or minutes",
+                "write every cell as hours:minutes:seconds",
+            )
+        microseconds = evaluate(_MICROSECONDS, encoded.dictionary).take(encoded.indices)
+        self.refuse_strays(
             pc.and_(encoded.is_valid(), microseconds.is_null()),
-            "which is not a duration such as '2 days 01:30:00'",
-            f"correct it{remedy}",
+            "which is not a duration or a time, such as '2 days 01:30:00' or '13:30'",
+            remedy,
         )
         return microseconds.cast(pa.duration("us"))
 
@@ -168,20 +198,37 @@ class FileColumn:
                 remedy,
             )
 
-    def _refuse_other_units(self, text: pa.Array, unit: str, remedy: str) -> None:
-        """A bare number can be an amount of money, but no percent: 0.5 may be 0.5% or 50%."""
-        if not unit and not pc.any(pc.match_substring_regex(text, written.UNIT)).as_py():
+    def refuse_strays(self, wrong: pa.Array, problem: str, remedy: str) -> None:
+        """The same for cells that may stand for no value. If they are few, the advice lists all."""
+        if not pc.any(wrong).as_py():
             return
-        own = units.units_of(text)
-        wrong = pc.not_equal(own, unit)
-        if unit == units.PERCENT:
-            wrong = pc.and_not(wrong.fill_null(True), matches(text, units.ZERO))
-        wrong = pc.and_(wrong, matches(text, written.LIKE_A_NUMBER))
-        if unit:
-            problem, advice = f"but its numbers are in {unit}", f"write each one with {unit}"
-        else:
-            problem, advice = "but its numbers have no unit", "write each one bare, on one scale"
+        if wrong.true_count == len(wrong):  # Then the column is of another kind.
+            self.refuse(wrong, problem, f"correct it{remedy}")
+        strays = self.values.filter(wrong).unique().cast(pa.string())
+        words = pc.utf8_trim_whitespace(strays[: _MOST_WORDS_SUGGESTED + 1]).to_pylist()
+        listed = shlex.join(words)
+        if len(words) > _MOST_WORDS_SUGGESTED or len(listed) > 60:
+            listed = "WORD..."
+        advice = f"give --missing {listed} to read such cells as missing, or correct it"
         self.refuse(wrong, problem, advice + remedy)
+
+    def _without_unit(self, text: pa.Array, unit: str, remedy: str) -> pa.Array:
+        """The bare numbers. A number in another unit is an error."""
+        bare, own = units.split(text)
+        differs = pc.and_not(own.is_valid(), pc.is_in(own, units.spellings(unit)))
+        self.refuse(
+            pc.and_not(differs, matches(text, units.ZERO)),
+            f"but its numbers are in {unit}",
+            f"write each one with {unit}, or list the cell in --missing{remedy}",
+        )
+        return bare
+
+
+def as_floats(numbers: pa.Array) -> pa.Array:
+    """The nearest floats. Decimals go by way of text, as Arrow casts 0.70 to 0.7000000000000001."""
+    if pa.types.is_decimal(numbers.type):
+        numbers = numbers.cast(pa.string())
+    return numbers.cast(pa.float64(), safe=False)
 
 
 def _present(text: pa.Array) -> pa.Array:

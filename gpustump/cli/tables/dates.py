@@ -40,7 +40,7 @@ class DateReader:
                 self._check_zones(cells, has_time, pc.and_(has_time, bool(cells.values.type.tz)))
             return cells.values
         encoded = cells.present().dictionary_encode()
-        text = encoded.dictionary
+        text = _with_colons(encoded.dictionary)
 
         def refuse(wrong: pa.Array, problem: str, remedy: str) -> None:
             cells.refuse(wrong.take(encoded.indices), problem, remedy)
@@ -56,7 +56,8 @@ class DateReader:
         else:
             text = _with_full_years(text, self._first_year)
         instants = evaluate(_parsing(notation), text)
-        refuse(instants.is_null(), "which is not a date such as 2024-01-31", f"correct it{remedy}")
+        is_stray = instants.is_null().take(encoded.indices)
+        cells.refuse_strays(is_stray, "which is not a date such as 2024-01-31", remedy)
 
         has_time = matches(text, _HAS_TIME).take(encoded.indices)
         self._check_zones(cells, has_time, matches(text, _HAS_ZONE).take(encoded.indices))
@@ -80,7 +81,7 @@ def short_years(cells: FileColumn, notation: Notation) -> list[int]:
     """The distinct two-digit years in a column."""
     if not cells.is_text:
         return []
-    text = _with_year_last(cells.present(), notation)
+    text = _with_year_last(_with_colons(cells.present()), notation)
     short = text.filter(matches(text, _AROUND_SHORT_YEAR)).unique()
     years = pc.struct_field(pc.extract_regex(short, _AROUND_SHORT_YEAR), "year")
     return years.unique().cast(pa.int64()).to_pylist()
@@ -102,6 +103,12 @@ def refuse_other_centuries(cells: FileColumn, dates: pa.Array, first_year: int) 
         f"but two-digit years were read as {first_year} to {first_year + 99} in fitting",
         "fit with the right --first-year, or with full years",
     )
+
+
+def _with_colons(text: pa.Array) -> pa.Array:
+    """Write the times 18.30 and 18.30.00 after a date as 18:30 and 18:30:00."""
+    text = pc.replace_substring_regex(text, r"(\d[ T]\d\d?)\.(\d\d)\.(\d\d)", r"\1:\2:\3")
+    return pc.replace_substring_regex(text, r"(\d[ T]\d\d?)\.(\d\d)", r"\1:\2")
 
 
 def _with_year_last(text: pa.Array, notation: Notation) -> pa.Array:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gpustump.cli.extras import pa
 from gpustump.cli.tables.cells import CellError, FileColumn, plain_label
 from gpustump.cli.tables.dates import DateReader, first_year_of, refuse_other_centuries
-from gpustump.cli.tables.identifiers import counts_rows, looks_like_an_id
+from gpustump.cli.tables.identifiers import counts_rows, is_named_id, rises_on_every_row
 from gpustump.cli.tables.kinds import Kind, are_codes
 from gpustump.cli.tables.labels import find_lookalikes, put_in_order
 from gpustump.cli.tables.notation import Notation
@@ -67,7 +67,9 @@ class FeatureReader:
             return None
         if counts_rows(feature.values):
             return "it only counts the rows; --numeric keeps it"
-        if looks_like_an_id(name, feature.values):
+        if is_named_id(name, feature.values):
+            return "it is an ID; --numeric keeps it"
+        if rises_on_every_row(feature.values):
             warnings.warn(
                 f"column {name!r} looks like an ID, which would teach the model only the order of "
                 "the rows; list it in --drop, or in --numeric if it is a measurement",

@@ -25,13 +25,16 @@ def counts_rows(numbers: pa.Array) -> bool:
     return bool((steps == 1).all() or (steps == -1).all())
 
 
-def looks_like_an_id(name: str, numbers: pa.Array) -> bool:
-    """Whether these are whole numbers that rise on every row, or never repeat and are named so."""
-    if not _starts_with_distinct_integers(numbers):
+def is_named_id(name: str, numbers: pa.Array) -> bool:
+    """Whether these are whole numbers that never repeat, under a name such as "customer id"."""
+    if not re.fullmatch(_ID_NAME, fold(name)) or not _starts_with_distinct_integers(numbers):
         return False
-    if re.fullmatch(_ID_NAME, fold(name)):
-        return len(numbers.unique()) == len(numbers)
-    return bool((np.diff(_floats(numbers)) > 0).all())
+    return len(numbers.unique()) == len(numbers)
+
+
+def rises_on_every_row(numbers: pa.Array) -> bool:
+    """Whether these are whole numbers in rising order: an ID, or what the file is sorted by."""
+    return _starts_with_distinct_integers(numbers) and bool((np.diff(_floats(numbers)) > 0).all())
 
 
 def _starts_with_distinct_integers(numbers: pa.Array) -> bool:

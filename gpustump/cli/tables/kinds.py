@@ -7,14 +7,17 @@ from typing import Literal, TypeAlias
 
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables import notation as written
+from gpustump.cli.tables import units
 from gpustump.cli.tables.cells import FileColumn
 from gpustump.cli.tables.notation import count, matches
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "duration", "text", "code", "ordered"]
 
 _MANY_VALUES = 20
-_NUMBER_AND_UNIT = r"^[-+]?\d[\d.,]* ?(?P<unit>[^\d\s.,]+)$"
+_MANY_MEASUREMENTS = 10
 _MASKED = r"\d+[xX*#]{2,}|\d{4,}[xX*#]"  # such as the postcode 860xx
+_ORDINAL = r"\d+(st|nd|rd|th)\b.*"
+_NEVER_A_DATE = r"\d+\.(00|3[2-9]|[45]\d)\.\d+"  # The middle is neither a month nor a day.
 _FRACTION = r".*\d[.,]\d.*"
 _BOUND = r"[<>≤≥]=? ?\d[\d.,]*|\d[\d.,]* ?(\+|- ?\d[\d.,]*)"  # such as 3+, <1 or 2-4
 _IDENTIFIER = r"[A-Z].*\d.*|\d{4,}[A-Z]+"  # such as PC 17599 or 85123A
@@ -46,15 +49,18 @@ def infer_kind(cells: FileColumn) -> Kind:
         by_row = count(sample, pattern) / len(sample)
         return by_row > 0.5 or count(distinct, pattern) / len(distinct) > 0.9
 
+    if mostly(written.TIME_WITH_DOTS) and count(sample, _NEVER_A_DATE) > len(sample) / 4:
+        return "duration"
     if mostly(written.LIKE_A_DATE):
         return "date"
-    if mostly(_MASKED):
+    if mostly(f"{_MASKED}|{_ORDINAL}"):
         return "text"
-    if mostly(written.DURATION) and count(distinct, ".*:.*"):  # "30 days" is a category.
+    # With no colon, "30 days" is a category or a number with a unit.
+    if mostly(f"{written.DURATION}|{written.TIME_AM_OR_PM}") and count(distinct, ".*:.*"):
         return "duration"
     if mostly(f"{written.LIKE_A_NUMBER}|{written.NUMBER['point']}"):
         return numeric
-    return "number" if _is_measurement(distinct) else "text"
+    return "number" if _is_measurement(sample) else "text"
 
 
 def are_codes(cells: FileColumn) -> bool:
@@ -62,7 +68,10 @@ def are_codes(cells: FileColumn) -> bool:
     if not cells.is_text:
         return False
     text = cells.present().drop_null()
-    is_number = matches(text, f"{written.LIKE_A_NUMBER}|{written.NUMBER['point']}")
+    is_number = pc.or_(
+        matches(text, f"{written.LIKE_A_NUMBER}|{written.NUMBER['point']}"),
+        pc.is_in(units.split(text)[1], units.spellings(cells.usual_unit())),
+    )
     numbers, others = text.filter(is_number), text.filter(pc.invert(is_number))
     others = others.filter(pc.invert(matches(others, _SPREADSHEET_ERROR)))
     if len(numbers) == 0 or len(others) == 0:
@@ -81,7 +90,21 @@ def _has_leading_zeros(distinct: pa.Array) -> bool:
     return count(distinct, written.CODE) > 0 and 2 * count(distinct, _FRACTION) <= len(distinct)
 
 
-def _is_measurement(distinct: pa.Array) -> bool:
-    """Whether these are too many numbers with one unit, such as "9 kg", to be categories."""
-    units = pc.struct_field(pc.extract_regex(distinct, _NUMBER_AND_UNIT), "unit")
-    return len(distinct) > _MANY_VALUES and units.null_count == 0 and len(units.unique()) == 1
+def _is_measurement(sample: pa.Array) -> bool:
+    """Whether most cells are numbers with a word for a unit, as "9 kg" is and "shop 4" is not."""
+    unit = units.usual_unit(sample)
+    numbers, own = units.split(sample)
+    has_unit = pc.is_in(own, units.spellings(unit))
+    if not unit or not pc.any(has_unit).as_py():
+        return False
+    cells, distinct = sample.filter(has_unit), numbers.filter(has_unit).unique()
+    has_fractions = 2 * count(distinct, _FRACTION) > len(distinct)
+    follows_number = count(cells, r"[^\pL]*\d.*") > 0
+    if not follows_number and not count(cells, _MONEY) and not (has_fractions and len(unit) > 1):
+        return False  # A word before a number usually makes a name: c123, or the diagnosis E11.9.
+    if len(distinct) <= _MANY_MEASUREMENTS and not (has_fractions and len(cells) == len(sample)):
+        return False  # such as "36 months" and "60 months"
+    # Fractions are measured even if their units differ, as in 1.5 kg and 2.5 lb. That is an error.
+    n_measured = len(own.drop_null()) if has_fractions else len(cells)
+    is_most = n_measured > len(sample) / 2 or len(distinct) > 0.9 * len(sample.unique())
+    return is_most and not _has_leading_zeros(distinct)

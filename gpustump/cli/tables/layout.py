@@ -100,8 +100,13 @@ def _is_header(row: Row, below: list[Row]) -> bool:
             continue
         if not _is_number(cell) and column and all(map(_is_number, column)):
             return True
-        unlike.append(not _is_number(cell) and cell not in column)
+        unlike.append(not _is_number(cell) and _shape(cell) not in map(_shape, column))
     return all(unlike)
+
+
+def _shape(cell: str) -> str:
+    """What "9 kg" and "12.5 kg" have in common."""
+    return re.sub(r"\d[\d.,]*", "0", cell)
 
 
 def _is_number(cell: str) -> bool:

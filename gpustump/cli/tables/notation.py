@@ -16,10 +16,10 @@ NO_VALUE = MISSING | {"-", ".", "na", "none", "None", "NONE", "Null", "NAN"}
 # Patterns are for whole cells, and mean the same to Python and to Arrow.
 GROUPING_SPACE = "[ '\u00a0\u202f\u2019]"
 SPACE = "[ \u00a0\u202f]"
-CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]"
-UNIT = f"%|{CURRENCY}"
+CURRENCY = "[A-Z]{0,2}[$¢-¥฿\u20a0-\u20cf\uffe0-\uffe6]"  # Unicode's ranges of currency signs
+SYMBOL = f"%|{CURRENCY}"
 SIGN = "[-+\u2212]?"
-_EXPONENT = r"([eE][-+]?\d+)?"
+_EXPONENT = r"(?:[eE][-+]?\d+)?"
 
 
 def _number(decimal: str, grouping: str) -> str:
@@ -28,15 +28,20 @@ def _number(decimal: str, grouping: str) -> str:
 
 
 NUMBER = {"point": _number(r"\.", ","), "comma": _number(",", r"\.")}
-LIKE_A_NUMBER = (
-    rf"[(]?{SIGN}({UNIT})?{SPACE}*[(]?{SIGN}[.,]?\d([\d.,]|{GROUPING_SPACE})*{_EXPONENT}"
-    rf"(-|{UNIT})?[)]?"
+_DIGITS = rf"[(]?{SIGN}[.,]?\d(?:[\d.,]|{GROUPING_SPACE}\d)*{_EXPONENT}-?"
+LIKE_A_NUMBER = rf"[(]?{SIGN}({SYMBOL})?{SPACE}*{_DIGITS}{SPACE}*({SYMBOL})?[)]?"
+
+# Only Arrow reads this one. \pL is any letter, \p{Sc} a currency sign, and \p{So} such as °.
+_UNIT_BEFORE = r"\pL{2,}\.|[\pL\p{Sc}%]*"
+_UNIT_AFTER = r"/?[\pL\p{Sc}\p{So}%‰][^\d()]*|[a-z]?m[23]|"
+WITH_UNIT = (
+    rf"^(?P<opening>[(]?{SIGN})(?P<before>{_UNIT_BEFORE}){SPACE}*(?P<number>{_DIGITS})"
+    rf"{SPACE}*(?P<after>{_UNIT_AFTER})(?P<closing>[)]?)$"
 )
-_AROUND_A_NUMBER = rf"{SPACE}*({UNIT}){SPACE}*|[()]"
 BOOLEAN = "(?i:true|false)"
 CODE = r"0\d+"
 
-_TIME = r"([ T]\d\d?:\d\d.*)?"
+_TIME = r"([ T]\d\d?[:.]\d\d.*)?"
 YEAR_FIRST = rf"\d{{4}}[-/]\d\d?[-/]\d\d?{_TIME}"
 YEAR_LAST = rf"\d\d?[-/.]\d\d?[-/.]\d{{4}}{_TIME}"
 MONTH_NAMED = rf"(\d\d?[ -][A-Za-z]{{3,9}}[ -]|[A-Za-z]{{3,9}} \d\d?, )\d{{4}}{_TIME}"
@@ -53,6 +58,8 @@ _LIKE_A_SHORT_YEAR = (
 )
 LIKE_A_DATE = "|".join([YEAR_FIRST, YEAR_LAST, MONTH_NAMED, _LIKE_A_SHORT_YEAR])
 DURATION = r"(-?\d+ days?,? )?[-+]?\d+:[0-5]\d(:\d\d(\.\d+)?)?|-?\d+ days?"
+TIME_WITH_DOTS = r"([01]?\d|2[0-4])\.([0-5]\d)\.([0-5]\d)"
+TIME_AM_OR_PM = r"(\d\d?:\d\d(:\d\d)?) ?([AaPp][Mm])"
 
 _YEAR = rf"(\d\d|\d{{4}}){_TIME}"
 DATE_ORDER = {
@@ -85,7 +92,7 @@ class Notation:
         """Fill in what the options left open, from cells that can be read only one way."""
         decimal, date_order = self.decimal, self.date_order
         if decimal is None:
-            bare = pc.replace_substring_regex(_distinct(numbers), _AROUND_A_NUMBER, "")
+            bare = pc.replace_substring_regex(_distinct(numbers), WITH_UNIT, r"\3")
             decimal = _most_fitting(bare, NUMBER)
         if date_order is None:
             telling = [column for column in dates if not self._may_start_with_years(column)]

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gpustump.cli.tables.notation import UNIT
 from gpustump.cli.terminal import excerpt
 
 
@@ -18,7 +16,8 @@ class Notes:
 
     decimal_commas: bool = False
     years_lead: bool = False  # Whether 14/06/16 was in 2014.
-    units: dict[str, str] = field(default_factory=dict)  # such as "%" or "$"
+    units: dict[str, str] = field(default_factory=dict)  # such as "%", "$" or "kg"
+    missing: list[str] = field(default_factory=list)  # the words of --missing
     first_years: dict[str, int] = field(default_factory=dict)  # of columns with two-digit years
     zoned: dict[str, bool] = field(default_factory=dict)  # of columns with dates and times
     exposure: str | None = None  # the column that each prediction is multiplied by
@@ -48,10 +47,12 @@ def _are_flags(value: object) -> bool:
     return isinstance(value, dict) and all(map(_is_flag, value.values()))
 
 
+def _are_words(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(word, str) for word in value)
+
+
 def _are_units(value: object) -> bool:
-    return isinstance(value, dict) and all(
-        isinstance(unit, str) and re.fullmatch(UNIT, unit) for unit in value.values()
-    )
+    return isinstance(value, dict) and _are_words(list(value.values()))
 
 
 def _are_years(value: object) -> bool:
@@ -64,6 +65,7 @@ _IS_VALID: dict[str, Callable[[object], bool]] = {
     "decimal_commas": _is_flag,
     "years_lead": _is_flag,
     "units": _are_units,
+    "missing": _are_words,
     "first_years": _are_years,
     "zoned": _are_flags,
     "exposure": lambda name: isinstance(name, str),

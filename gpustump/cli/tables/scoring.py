@@ -75,6 +75,7 @@ class ScoringTable:
         features, schema, used = model.features, model.features.schema, model.used_features.tolist()
         self._schema, self._path = schema, path
         self._file, self._used, self._notes = file, used, notes
+        self._missing = [*notes.missing, *options.missing]
         self._names = schema.names or numbered_names(schema.n_features)
         self._kept = self._file.header.find_all(keep, "--keep")
         self.kept_names = [self._file.header.names[position] for position in self._kept]
@@ -100,10 +101,15 @@ class ScoringTable:
             values = dict(zip(positions, batch.columns, strict=True))
             columns = {p: FileColumn(header.names[p], values[p], start) for p in positions}
             features = {
-                feature: FileColumn(self._names[feature], values[position], start)
+                feature: FileColumn(self._names[feature], values[position], start).without(
+                    self._missing
+                )
                 for feature, position in zip(fetched, feature_positions, strict=True)
             }
-            others = {role: columns[position] for role, position in self._others.items()}
+            others = {
+                role: columns[position].without(self._missing)
+                for role, position in self._others.items()
+            }
             if start == 0:
                 self._settle_notation(features, others)
             rows = self._convert(features, others.get("exposure"), len(batch))

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import rankdata
 
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.cli.extras import pa, pc
-from gpustump.cli.tables.cells import CellError, FileColumn, plain_label
+from gpustump.cli.tables.cells import CellError, FileColumn, as_floats, plain_label
 from gpustump.cli.tables.kinds import Kind, are_codes
 from gpustump.cli.tables.labels import find_lookalikes, label_or_missing
 from gpustump.cli.tables.notation import Notation
@@ -17,7 +19,9 @@ from gpustump.cli.terminal import listing
 from gpustump.data.arrays import Floats
 from gpustump.data.vocabulary import Vocabulary, tidy
 
-MOST_NUMBERS_AS_CLASSES = 100  # A target with more is a measurement, unless --model says not.
+MOST_NUMBERS_AS_CLASSES = 100  # A target with more is a quantity, unless --model says not.
+_FEW_NUMBERS = 10  # as many as the digits
+_MOST_NUMBERED_CLASSES = 50  # A longer run from 0 or 1 is more often ages or percents.
 
 _AS_CLASSES = ", or list the target in --categorical"
 
@@ -28,6 +32,7 @@ class TargetRule:
 
     may_be_classes: bool
     loss: Loss | None  # None if it may not be numbers
+    prefers_classes: bool = False  # Whether an option was given that only classes have.
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ def read_target(
     if rule.loss is None:
         remedy = f"give --model regression{_AS_CLASSES}"
         cells.refuse(is_fraction, "and a fraction is not a class", remedy)
-    elif pc.any(is_fraction).as_py() or _are_many_numbers(classes):
+    elif pc.any(is_fraction).as_py() or _is_quantity(classes, rule.prefers_classes):
         return Target(read_numbers(cells, notation, unit, rule.loss), False)
     return Target(classes, True)
 
@@ -112,7 +117,7 @@ def read_exposures(cells: FileColumn, notation: Notation, unit: str) -> Floats:
 def _read_floats(cells: FileColumn, notation: Notation, unit: str, remedy: str = "") -> pa.Array:
     if pa.types.is_temporal(cells.values.type):
         cells.refuse(cells.values.is_valid(), "which is not a number", f"correct it{remedy}")
-    return cells.numbers(notation, remedy, unit).cast(pa.float64(), safe=False)
+    return as_floats(cells.numbers(notation, remedy, unit))
 
 
 def _read_classes(cells: FileColumn, kind: Kind, notation: Notation, as_written: bool) -> pa.Array:
@@ -141,6 +146,33 @@ def _is_fraction(values: pa.Array) -> pa.Array:
     return pc.not_equal(values, pc.floor(values))
 
 
-def _are_many_numbers(values: pa.Array) -> bool:
-    are_numbers = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
-    return are_numbers and pc.count_distinct(values).as_py() > MOST_NUMBERS_AS_CLASSES
+def _is_quantity(values: pa.Array, prefers_classes: bool) -> bool:
+    """Whether these are whole numbers that count or measure something, and do not name classes."""
+    if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+        return False
+    numbers, sizes = np.unique(values.drop_null().to_numpy(), return_counts=True)
+    if len(numbers) > MOST_NUMBERS_AS_CLASSES:
+        return True
+    if prefers_classes:
+        return False
+    if _tails_off(sizes):
+        return True
+    if len(numbers) <= _FEW_NUMBERS:
+        return False
+    # Classes recur. They are numbered from 0 or 1, or have scattered codes such as 101 and 340.
+    steps = np.diff(numbers)
+    is_run = np.median(steps) == steps.min()
+    is_numbered = (
+        numbers[0] in (0, 1) and steps.min() == 1 and len(numbers) <= _MOST_NUMBERED_CLASSES
+    )
+    return bool(np.median(sizes) < 3 or (is_run and not is_numbered))
+
+
+def _tails_off(sizes: NDArray[Any]) -> bool:
+    """Whether numbers get steadily rarer above the commonest, as counts do, until few are left."""
+    if len(sizes) < 5:
+        return False
+    tail = sizes[sizes.argmax() :]
+    if len(tail) < 4 or tail[-1] > tail[0] / 10:
+        return False
+    return bool(np.corrcoef(np.arange(len(tail)), rankdata(tail))[0, 1] < -0.85)

@@ -104,7 +104,7 @@ def read_training(options: Namespace, rule: TargetRule) -> TrainingTable:
         special_values=_special_values(roles, names, features),
         pairs=[(names[first], names[second]) for first, second in roles.pairs],
         file_format=_describe_format(file, notation),
-        notes=_take_notes(features, notation, units, exposure_name),
+        notes=_take_notes(features, notation, units, options.missing, exposure_name),
     )
 
 
@@ -114,7 +114,10 @@ def _read_columns(
     if not (columns := file.columns(positions)):
         raise ValueError(f"{options.table} has no data rows")
     names = file.header.names
-    return {p: FileColumn(names[p], column) for p, column in zip(positions, columns, strict=True)}
+    return {
+        position: FileColumn(names[position], column).without(options.missing)
+        for position, column in zip(positions, columns, strict=True)
+    }
 
 
 def _samples(
@@ -155,6 +158,7 @@ def _take_notes(
     features: dict[str, Feature],
     notation: Notation,
     other_units: dict[str, str],
+    missing: list[str],
     exposure: str | None,
 ) -> Notes:
     units = {name: own.unit for name, own in features.items()} | other_units
@@ -162,6 +166,7 @@ def _take_notes(
         decimal_commas=notation.decimal == "comma",
         years_lead=notation.date_order == "ymd",
         units={name: unit for name, unit in units.items() if unit},
+        missing=missing,
         first_years={name: own.first_year for name, own in features.items() if own.first_year},
         zoned={name: own.zoned for name, own in features.items() if own.zoned is not None},
         exposure=exposure,
