@@ -108,6 +108,7 @@ def test_a_model_refuses_another_unit_even_when_saved_again(
         [f"{number}xx" for number in range(100, 900, 25)],
         ["1", "2", "4", "5+"],
         ["36 months", "60 months"],
+        [f"Android {number}.1" for number in range(4, 16)],
         [f"c{number}" for number in range(100, 140)],
         [f"shop {number}" for number in range(40)],
         [f"E{number}.9" for number in range(10, 50)],

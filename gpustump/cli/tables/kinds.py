@@ -22,6 +22,7 @@ _FRACTION = r".*\d[.,]\d.*"
 _BOUND = r"[<>≤≥]=? ?\d[\d.,]*|\d[\d.,]* ?(\+|- ?\d[\d.,]*)"  # such as 3+, <1 or 2-4
 _IDENTIFIER = r"[A-Z].*\d.*|\d{4,}[A-Z]+"  # such as PC 17599 or 85123A
 _MONEY = r"(USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY) ?\d.*"
+_PRICE = r"\pL{2,3}\.? ?\d[\d.,]*[.,]\d\d"  # such as Rs. 80.50
 _SPREADSHEET_ERROR = r"#.*|Err:\d+"
 _FEWEST_IDENTIFIERS = 3
 _SHARE_OF_IDENTIFIERS = 0.05
@@ -92,16 +93,15 @@ def _has_leading_zeros(distinct: pa.Array) -> bool:
 
 def _is_measurement(sample: pa.Array) -> bool:
     """Whether most cells are numbers with a word for a unit, as "9 kg" is and "shop 4" is not."""
-    unit = units.usual_unit(sample)
+    if not count(sample, r".*\d.*") or not (unit := units.usual_unit(sample)):
+        return False
     numbers, own = units.split(sample)
     has_unit = pc.is_in(own, units.spellings(unit))
-    if not unit or not pc.any(has_unit).as_py():
-        return False
     cells, distinct = sample.filter(has_unit), numbers.filter(has_unit).unique()
     has_fractions = 2 * count(distinct, _FRACTION) > len(distinct)
     follows_number = count(cells, r"[^\pL]*\d.*") > 0
-    if not follows_number and not count(cells, _MONEY) and not (has_fractions and len(unit) > 1):
-        return False  # A word before a number usually makes a name: c123, or the diagnosis E11.9.
+    if not follows_number and not count(cells, f"{_MONEY}|{_PRICE}"):
+        return False  # A word before a number usually makes a name: c123, E11.9 or Android 4.1.
     if len(distinct) <= _MANY_MEASUREMENTS and not (has_fractions and len(cells) == len(sample)):
         return False  # such as "36 months" and "60 months"
     # Fractions are measured even if their units differ, as in 1.5 kg and 2.5 lb. That is an error.
