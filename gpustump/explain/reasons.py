@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpustump.data.arrays import Floats
 from gpustump.data.source import open_source
+from gpustump.data.special import outside_order
 from gpustump.explain.contributions import contributions_in_blocks
 from gpustump.explain.points import find_good
 from gpustump.explain.words import feature_name
@@ -66,8 +67,24 @@ def shortfalls(model: AdditiveModel, good: Any) -> AdditiveModel:
             f"one of {model.labels[:30]}"
         )
     terms = [term.for_outputs([output]) for term in model.terms]
-    terms = [replace(term, scores=sign * (_average(term) - term.scores)) for term in terms]
+    terms = [replace(term, scores=_shortfall(model, term, sign)) for term in terms]
     return replace(model, terms=terms, intercept=np.zeros(1), history=None)
+
+
+def _shortfall(model: AdditiveModel, term: Term, sign: float) -> Floats:
+    """How far each cell is on the bad side of the term's average.
+
+    Missing or special values can lift the average above every ordinary value. The best of those
+    is still nothing to hold against a row, and nor is any cell that scores as well.
+    """
+    sizes = sign * (_average(term) - term.scores)
+    is_ordinary = term.sizes > 0
+    for axis, (feature, edges) in enumerate(zip(term.features, term.edges, strict=True)):
+        apart = outside_order(model.features.special_values(feature), edges)
+        np.moveaxis(is_ordinary, axis, 0)[apart] = False
+    if not is_ordinary.any():
+        return sizes
+    return np.where(sizes <= sizes[is_ordinary].min(), np.minimum(sizes, 0.0), sizes)
 
 
 def _average(term: Term) -> float:
