@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from gpustump.data.arrays import Floats
+from gpustump.data.special import outside_order
 from gpustump.data.warning import warn
 from gpustump.model.additive import AdditiveModel
 
@@ -16,7 +17,7 @@ def warn_of_opposite_trends(model: AdditiveModel, directions: Mapping[int, int])
     """Warn of each constrained feature that the model has all but dropped for that reason."""
     features = model.features
     for feature, direction in directions.items():
-        if model.classes is None or model.term_importances()[feature] >= _IDLE_IMPORTANCE:
+        if model.classes is None or _importance_of_order(model, feature) >= _IDLE_IMPORTANCE:
             continue
         in_order = ~features.bins_outside_order(feature)
         counts = features.counts[:, features.edges.bins(feature)][:, in_order]
@@ -26,6 +27,18 @@ def warn_of_opposite_trends(model: AdditiveModel, directions: Mapping[int, int])
                 f"favours class {model.labels[direction > 0]!r}, but the rows show the opposite, "
                 "so the model makes little or no use of it"
             )
+
+
+def _importance_of_order(model: AdditiveModel, feature: int) -> float:
+    """The part of a term's importance that does not come from missing or special values."""
+    term = model.term(feature)
+    in_order = ~outside_order(model.features.special_values(feature), term.edges[0])
+    scores, sizes = term.scores[in_order, 0], term.sizes[in_order]
+    if not (scores.any() and sizes.any()):
+        return 0.0
+    distances = np.abs(scores - np.average(scores, weights=sizes))
+    mean_size = (distances * sizes).sum() / term.sizes.sum()
+    return float(mean_size / sum(own.mean_sizes.sum() for own in model.terms))
 
 
 def _trend(counts: Floats) -> float:
