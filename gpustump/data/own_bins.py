@@ -1,5 +1,6 @@
 """Reading the parameters `bins` and `special_values`, once it is known what each column holds."""
 
+import math
 from collections.abc import Iterable, Mapping, Set
 from itertools import pairwise
 from typing import Any
@@ -12,7 +13,12 @@ from gpustump.data.dates import read_date
 from gpustump.data.edges import MAX_BINS
 from gpustump.data.schema import Schema, find_column
 from gpustump.data.special import MAX_CODES, bounds, with_bins_for
+from gpustump.data.vocabulary import to_float32
 from gpustump.data.zones import zones_of
+
+_FLOAT32_DIGITS = 7
+_FLOAT32_BITS = 24
+_ARITHMETIC_ERROR = 1e-14  # by which 3 * 0.1 may miss 0.3
 
 
 def is_list(value: object) -> bool:
@@ -71,7 +77,7 @@ def read_codes(schema: Schema, feature: int, items: list[Any]) -> tuple[float, .
 
 
 def read_cuts(schema: Schema, feature: int, items: list[Any]) -> Floats:
-    """One column's cut points, rising. That at infinity parts no values, and is dropped."""
+    """The edges at one column's cut points. That at infinity parts no values, and is dropped."""
     where = f"bins for column {schema.name(feature)!r}"
     if any(map(is_list, items)):
         raise ValueError(
@@ -84,7 +90,7 @@ def read_cuts(schema: Schema, feature: int, items: list[Any]) -> Floats:
             f"{where} has {items[place + 1]!r} after {items[place]!r}; "
             "list each cut point once, in rising order"
         )
-    cuts = cuts[cuts < np.inf]
+    cuts = np.unique([edge_at(schema, feature, cut) for cut in cuts[cuts < np.inf].tolist()])
     edges = with_bins_for(schema.special_values(feature), cuts)
     if len(edges) + 2 > MAX_BINS:
         raise ValueError(
@@ -92,6 +98,34 @@ def read_cuts(schema: Schema, feature: int, items: list[Any]) -> Floats:
             f"and the limit is {MAX_BINS - 1}; drop some cut points"
         )
     return cuts
+
+
+def edge_at(schema: Schema, feature: int, cut: float) -> float:
+    """The edge that a model stores for a cut point which a person or `simplify` has chosen.
+
+    As a float32, 0.3 is 0.30000001. So the edge for such a round fraction lies half a float32 step
+    above it, and `x <= 0.3` holds 0.3 in either precision. Any other cut point is its own edge.
+    """
+    if schema.units.get(feature, "number") != "number":
+        return cut
+    short = float(f"{cut:.{_FLOAT32_DIGITS}g}")
+    is_round = math.isclose(cut, short, rel_tol=_ARITHMETIC_ERROR)
+    if not is_round or short.is_integer() or to_float32(short) == short:
+        return cut
+    if any(low <= cut <= high for low, high in map(bounds, schema.special_values(feature))):
+        return cut  # The special value's own edges allow for float32.
+    return cut + _half_float32_step(cut)
+
+
+def cut_at(schema: Schema, feature: int, edge: float) -> float:
+    """The cut point that an edge stands for, as people see it. This undoes `edge_at`."""
+    cut = edge - _half_float32_step(edge)
+    return cut if edge_at(schema, feature, cut) == edge else edge
+
+
+def _half_float32_step(value: float) -> float:
+    _, exponent = math.frexp(value)
+    return math.ldexp(0.5, exponent - _FLOAT32_BITS)
 
 
 def _measure(schema: Schema, feature: int, items: list[Any], where: str) -> Floats:
@@ -106,6 +140,8 @@ def _measure(schema: Schema, feature: int, items: list[Any], where: str) -> Floa
         if isinstance(item, float) and item == np.inf:
             values.append(item)
             continue
+        if isinstance(item, np.float32) and not item.is_integer():
+            item = float(str(item))  # the number that was meant, such as 0.7
         cell = (read_date(item) or item) if unit == "date" else item
         if unit_of(cell) != unit:
             raise ValueError(f"{where} has {item!r}, but the column holds {unit}s; give {unit}s")

@@ -52,12 +52,12 @@ class Range:
     def low(self) -> float | None:
         """Where a range of numbers starts."""
         is_numeric = not self.missing and self.labels is None
-        return self.words.bounds[self.bins[0]] if is_numeric else None
+        return self.words.cut(self.bins[0]) if is_numeric else None
 
     @property
     def high(self) -> float | None:
         """Where a range of numbers ends."""
-        return None if self.low is None else self.words.bounds[self.bins[-1] + 1]
+        return None if self.low is None else self.words.cut(self.bins[-1] + 1)
 
 
 def ranges_of(

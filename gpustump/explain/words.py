@@ -9,6 +9,7 @@ import numpy as np
 
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.columns import Label, Unit
+from gpustump.data.own_bins import cut_at
 from gpustump.data.schema import Schema
 from gpustump.model.features import Features
 
@@ -40,13 +41,14 @@ class ColumnWords:
     def __init__(
         self, schema: Schema, feature: int, edges: Floats, special_values: Sequence[float] = ()
     ) -> None:
+        self._schema, self._feature = schema, feature
         self.name = feature_name(schema, feature)
         self.missing_bin = len(edges) + 1
         self.codes = {int(edges.searchsorted(code)): code for code in special_values}  # by bin
-        # Bin i is from bounds[i] to bounds[i + 1]. A special value stands for the edges around it.
-        self.bounds: list[float] = [-math.inf, *edges.tolist(), math.inf]
+        # Bin i is from bound i to bound i + 1. A special value stands for the edges around it.
+        self._bounds: list[float] = [-math.inf, *edges.tolist(), math.inf]
         for own, code in self.codes.items():
-            self.bounds[own] = self.bounds[own + 1] = code
+            self._bounds[own] = self._bounds[own + 1] = code
         self._categories = schema.categories.get(feature)
         self._label_bins = np.array(self._categories.bins if self._categories else (), np.int64)
         self._unit = schema.units.get(feature, "number")
@@ -82,7 +84,7 @@ class ColumnWords:
         if self.nominal or not all(map(len, present)):
             return None
         labels = self.labels(present[0])
-        return self.bounds[present[0][-1] + 1] if labels is None else labels[-1]
+        return self.cut(present[0][-1] + 1) if labels is None else labels[-1]
 
     def condition(self, bins: Integers) -> str:
         """The rows in these bins. Those that have a place in an order must be neighbours."""
@@ -142,14 +144,20 @@ class ColumnWords:
             return _time_in_words(value, self._unit)
         return f"{value:.15g}"
 
+    def cut(self, index: int) -> float:
+        """The number at which this bin starts, and the one before it ends."""
+        if index in self.codes or index - 1 in self.codes:
+            return self._bounds[index]
+        return cut_at(self._schema, self._feature, self._bounds[index])
+
     def bound(self, index: int) -> str:
-        """One of `bounds` in few digits, but enough to tell it from those beside it."""
-        value = self.bounds[index]
+        """`cut` in few digits, but enough to tell it from those beside it."""
+        value = self.cut(index)
         if index in self.codes or index - 1 in self.codes:
             return self._code(value)
         if self._unit != "number" and abs(value) < _LAST_TIME:
             return _time_in_words(value, self._unit)
-        beside = self.bounds[index - 1 : index + 2]
+        beside = self.cut(index - 1), self.cut(index + 1)
         gap = min((abs(edge - value) for edge in beside if edge != value), default=math.inf)
         # Six digits would not tell 20180130 from 20180131, so the whole part is always shown.
         fewest = len(str(int(abs(value)))) + 2 if 1e4 <= abs(value) < 1e16 else 6

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gpustump.data.arrays import Floats, Integers
+from gpustump.data.own_bins import cut_at, edge_at
 from gpustump.data.special import bounds
 from gpustump.model.editing_bins import MOST_EDGES
 from gpustump.model.features import Features
@@ -50,12 +51,12 @@ class NumberBins:
     def __init__(
         self, features: Features, feature: int, old_edges: Floats, lines: Iterable[Line]
     ) -> None:
+        self._schema, self._feature = features.schema, feature
         self._name = features.schema.name(feature)
         self._codes = np.array(features.special_values(feature), float)
         code_edges = np.array([bounds(code) for code in self._codes.tolist()]).ravel()
         # The values that a cut point may have been before it was rounded, likeliest first.
-        known = [np.setdiff1d(own, code_edges) for own in (old_edges, features.edges[feature])]
-        self._known = [self._codes, *known]
+        self._known = [self._codes, np.setdiff1d(old_edges, code_edges)]
         given = {line.values[feature] for line in lines}
         ends = {x for own in given if isinstance(own, Interval) for x in (own.low, own.high)}
         self._unrounded = {end: self._unround(end) for end in ends}
@@ -94,24 +95,25 @@ class NumberBins:
             return f"missing values of {self._name!r}"
         if one_bin in self._code_bins:
             return f"{self._name!r} = {self._codes[self._code_bins == one_bin][0]:.15g}"
-        low, high = np.r_[-np.inf, self.edges, np.inf][one_bin : one_bin + 2]
+        ends = np.r_[-np.inf, self.edges, np.inf][one_bin : one_bin + 2]
+        low, high = (cut_at(self._schema, self._feature, end) for end in ends.tolist())
         return f"{low:.15g} < {self._name!r} <= {high:.15g}"
 
     def _unround(self, value: float) -> float:
+        """The special value or old edge that a line's end stands for, or else its new edge."""
         if not np.isfinite(value):
             return value
         for code in self._codes.tolist():
             low, high = bounds(code)
             if low <= value <= high:
                 return code
-        if any(value in known for known in self._known):
-            return value
+        edge = edge_at(self._schema, self._feature, value)
         for known in self._known:
             with np.errstate(over="ignore"):
-                distances = np.abs(known - value)
+                distances = np.minimum(np.abs(known - value), np.abs(known - edge))
             if distances.min(initial=np.inf) <= ROUNDING * abs(value):
                 return float(known[distances.argmin()])
-        return value
+        return edge
 
 
 class CategoryBins:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 from gpustump import AdaBoostClassifier, AdditiveClassifier, AdditiveRegressor
@@ -114,7 +115,7 @@ def test_true_steps_are_found_and_rounded():
     y = 1.0 * (X["amount"] > 250) + (X["ratio"] > 0.35) + (X["when"] > "2021-03-01")
     y += 1.0 * (X["wait"] > "7h") + X["home"].isin(["b", "e"]) + random.normal(size=3000) / 10
     bins = AdditiveRegressor(interactions=0, **QUICK).fit(X, y).simplify(X, y, max_lines=10).bins_
-    assert (bins["amount"], bins["ratio"]) == ([250], [0.35])
+    assert (bins["amount"], bins["ratio"]) == ([250], [0.3])
     assert bins["when"] == [datetime.datetime(2021, 3, 1)]
     assert bins["wait"] == [datetime.timedelta(hours=7)]
     assert sorted(map(sorted, bins["home"])) == [list("acdf"), list("be")]
@@ -153,11 +154,81 @@ def test_constraints_hold_even_against_the_new_rows():
     assert short.bins_["grade"] == []
 
 
-def test_only_the_users_cuts_are_candidates():
+@pytest.mark.parametrize("loss", ["gamma", "tweedie"])
+@pytest.mark.parametrize("as_offset", [True, False])
+def test_predictions_add_up_to_the_claims(loss, as_offset):
     X, merit = table()
-    bins = {"income": [31_234, 44_444, 45_555, 61_111], "home": [list("ab"), list("cd")]}
-    short = AdditiveRegressor(bins=bins, **QUICK).fit(X, merit).simplify(X, merit, max_lines=12)
-    assert set() < set(short.bins_["income"]) <= set(bins["income"])
+    random = np.random.default_rng(1)
+    years = random.uniform(0.01, 2, len(X))
+    claims = np.exp(merit + random.normal(size=len(X))) * np.sqrt(years)
+    if loss == "tweedie":
+        claims *= random.random(len(X)) < 0.2
+    y = claims if as_offset else claims / years
+    given = {"offset": np.log(years)} if as_offset else {"sample_weight": years}
+    model = AdditiveRegressor(loss=loss, interactions=0, **QUICK).fit(X, y, **given)
+    short = model.simplify(X, y, max_lines=8, **given)
+    rates = short.predict(X, offset=np.zeros(len(X)))
+    assert (rates * years).sum() == pytest.approx(claims.sum())
+
+
+@pytest.mark.parametrize("kind", ["adaboost", "binary", "softmax", "squared_error"])
+def test_the_users_bins_stay_or_ask_for_more_lines(kind):
+    X, y, model = fitted(kind)
+    bins = {
+        "income": [31_234, 44_444, 44_666, 61_111],  # five ranges, one tiny, and missing values
+        "home": [list("ab"), list("cd")],  # and the other categories
+        "noise": [0.3],
+    }
+    model = clone(model).set_params(bins=bins).fit(X, y)
+    for max_lines in 11, 20:
+        short = model.simplify(X, y, max_lines=max_lines)
+        assert {name: short.bins_[name] for name in bins} == bins
+        assert len(short.scorecard()) <= (max_lines + 1) * short.model_.n_outputs
+    with pytest.raises(ValueError, match=r"need 11 lines .*6 for 'income'.* max_lines is 10"):
+        model.simplify(X, y, max_lines=10)
+
+
+def test_a_range_of_the_users_that_has_no_rows_joins_its_neighbour():
+    X, merit = table()
+    model = AdditiveRegressor(bins={"noise": [-50, 0, 50]}, **QUICK).fit(X, merit)
+    assert model.simplify(X, merit, max_lines=2).bins_["noise"] == [0]
+
+
+def test_groups_that_the_model_has_not_kept_are_reported():
+    X, merit = table()
+    model = AdaBoostClassifier(1, bins={"home": [list("ab")]}, backend="numpy").fit(X, merit > 0)
+    with pytest.warns(UserWarning, match="groups for column 'home'"):
+        assert model.simplify(X, merit > 0).bins_["home"] == []
+
+
+@pytest.mark.parametrize("n_ordinary", [0, 6])
+@pytest.mark.parametrize("make", [AdaBoostClassifier, AdditiveClassifier])
+def test_a_column_of_special_and_missing_values_stays(make, n_ordinary):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"code": random.choice([-9, -8, np.nan], 1500)})
+    X.loc[: n_ordinary - 1, "code"] = 4
+    y = (X["code"] == -9) ^ (random.random(1500) < 0.1)
+    model = make(special_values={"code": [-9, -8]}, backend="numpy").fit(X, y)
+    assert model.simplify(X, y).score(X, X["code"] == -9) == 1
+
+
+def test_a_pair_with_a_column_of_special_values_stays():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"code": random.choice([-9, -8], 2000), "x": random.uniform(-1, 1, 2000)})
+    truth = (X["code"] == -9) != (X["x"] > 0)
+    y = truth ^ (random.random(2000) < 0.1)
+    pair = {"interactions": [("code", "x")], "special_values": {"code": [-9, -8]}}
+    short = AdditiveClassifier(**pair, **QUICK).fit(X, y).simplify(X, y, max_lines=4)
+    assert short.score(X, truth) > 0.99
+
+
+def test_classes_that_the_model_is_sure_of_keep_their_lines():
+    X = np.arange(300.0)[:, None] % 10
+    y = X[:, 0] > 6
+    model = AdaBoostClassifier(backend="numpy").fit(X, y)
+    frame = model.scorecard().to_frame()
+    frame["score"] = [0.0, -12.0, 12.0]
+    assert model.with_scorecard(frame).simplify(X, y).score(X, y) == 1
 
 
 @pytest.mark.parametrize("as_text", [False, True])

@@ -11,6 +11,7 @@ from gpustump.boosting.simplify.divisions import bins_of_values
 from gpustump.data.arrays import Floats
 from gpustump.data.categories import Categories
 from gpustump.data.columns import Label
+from gpustump.data.own_bins import cut_at
 from gpustump.data.schema import Schema
 from gpustump.data.special import outside_order
 from gpustump.model.additive import AdditiveModel
@@ -81,7 +82,7 @@ def _as_cell(schema: Schema, feature: int, cut: float) -> Any:
     """A cut as a number, a date or a duration: Python's own, if that holds it exactly."""
     unit = schema.units.get(feature, "number")
     if unit == "number" or not math.isfinite(cut):
-        return cut
+        return cut_at(schema, feature, cut)
     # Version 1 did not record time zones, and a cut in UTC suits a column with or without one.
     needs_zone = feature in schema.local_times or schema.has_old_bins
     whole, fraction = math.floor(cut), cut % 1

@@ -1,6 +1,6 @@
 """The terms that a short card may have, and the finest lines that each may have."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
 
@@ -18,14 +18,19 @@ _QUANTILES = 32
 _LARGEST_STEPS = 16
 
 
-def strongest_terms(model: AdditiveModel, max_lines: int) -> list[Term]:
-    """Well over as many columns as the lines allow, and as many pairs. The weakest come first."""
+def candidate_terms(model: AdditiveModel, max_lines: int, fixed_features: Set[int]) -> list[Term]:
+    """Well over as many columns as the lines allow, and as many pairs. The weakest come first.
+
+    The columns whose bins the user has fixed are among them, however weak.
+    """
 
     def variance(term: Term) -> float:
         return float((np.square(term.scores).sum(axis=-1) * term.sizes).sum() / term.sizes.sum())
 
     terms = sorted(model.terms, key=variance, reverse=True)
     singles = [term for term in terms if not term.is_pair][: max_lines + _SPARE_COLUMNS]
+    chosen = {term.features[0] for term in singles}
+    singles += [model.term(feature) for feature in sorted(fixed_features - chosen)]
     pairs = [term for term in terms if term.is_pair][: max_lines // FEWEST_PAIR_LINES]
     return (singles + pairs)[::-1]
 

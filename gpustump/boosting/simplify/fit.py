@@ -9,10 +9,10 @@ import numpy as np
 from gpustump.backends.gradient import Family
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.scaling import Scaling, find_scaling
-from gpustump.boosting.simplify.candidates import strongest_terms
+from gpustump.boosting.simplify.candidates import candidate_terms
 from gpustump.boosting.simplify.lines import Guide, Rules, choose_lines
 from gpustump.boosting.simplify.merging import TINY
-from gpustump.boosting.simplify.refit import Fitted, refit
+from gpustump.boosting.simplify.refit import Fitted, balanced, refit
 from gpustump.boosting.simplify.rows import EncodedColumns, RefitRows, class_indicators
 from gpustump.boosting.simplify.terms import Counter, make_features, make_terms
 from gpustump.boosting.training import open_shards
@@ -29,6 +29,7 @@ from gpustump.model.term import Term
 _SAMPLE_ROWS = 2**13
 _MOST_REPEATS = 1e9  # of an average row; more would change nothing, and their squares overflow
 _INTERCEPT_STEPS = 30
+_LEAST_HESSIAN = 0.005  # of a row, as a share of its gradient in a model with no terms
 _DOUBT = 0.25  # how far off the rough scores may be, as a share of their usual size
 _LEAST_PENALTY = 1e-8  # as a share of all the rows' hessian; terms overlap in their means
 
@@ -38,7 +39,7 @@ class SimplifySettings:
     """How short the card is to be, and how the estimator reads and fits rows."""
 
     max_lines: int
-    min_share: float
+    min_share: float | None  # None for the default, which yields to a rare class
     directions: Mapping[int, int]
     bins: Any  # the estimator's parameter
     scorer: Scorer
@@ -51,7 +52,8 @@ def simplify(model: AdditiveModel, inputs: Inputs, settings: SimplifySettings) -
     """The model in at most `max_lines` lines, refitted on these rows."""
     if is_dask(inputs.X):
         raise TypeError("simplify needs X in memory; call compute() on it, or on a sample of it")
-    terms, scorer = strongest_terms(model, settings.max_lines), settings.scorer
+    rules, scorer = _rules(model, settings), settings.scorer
+    terms = candidate_terms(model, rules.max_lines, rules.fixed_features)
 
     with open_shards(inputs, scorer.n_jobs) as shards:
         assert shards.local is not None
@@ -68,9 +70,9 @@ def simplify(model: AdditiveModel, inputs: Inputs, settings: SimplifySettings) -
 
     unit = scaling.score_unit / model.link.scale
     guide = _guide(model, scorer, rows, unit)
-    rules = _rules(model, settings)
     card = choose_lines(model, terms, rows, guide, rules)
     card, intercept = refit(card, rows, rules.directions, _penalty(card, guide))
+    intercept = balanced(card, intercept, rows)
 
     new_terms, shift = make_terms(card, counter, unit)
     features = make_features(model.features.schema, new_terms, counter)
@@ -84,11 +86,13 @@ def _read_columns(
     model: AdditiveModel, scorer: Scorer, partition: Partition, terms: Sequence[Term]
 ) -> EncodedColumns:
     """The model's columns. Rows with a category that no line could hold are left out."""
-    schema, used = model.features.schema, model.used_features
+    schema = model.features.schema
+    wanted = {feature for term in terms for feature in term.features}
+    used = np.array(sorted(wanted.union(model.used_features.tolist())), np.int64)
     quiet = scorer if scorer.handle_unknown == "error" else replace(scorer, handle_unknown="ignore")
     table, places = quiet.read(schema, partition.inputs.X, used)
     columns = EncodedColumns(table, dict(zip(used.tolist(), places.tolist(), strict=True)), None)
-    for feature in sorted({f for term in terms for f in term.features} & schema.categories.keys()):
+    for feature in sorted(wanted & schema.categories.keys()):
         unseen = np.flatnonzero(columns[feature] == schema.categories[feature].n_bins)
         if len(unseen) == 0:
             continue
@@ -151,7 +155,15 @@ def _rules(model: AdditiveModel, settings: SimplifySettings) -> Rules:
         for feature, items in own_bins.items()
         if feature not in schema.categories
     }
-    return Rules(settings.max_lines, settings.min_share, settings.directions, own_cuts)
+    fixed = {feature for feature, items in own_bins.items() if items}
+    for feature in sorted(fixed & schema.categories.keys()):
+        if schema.categories[feature].n_hidden_bins:
+            fixed.remove(feature)
+            warn(
+                f"bins has groups for column {schema.name(feature)!r}, but the model makes no use "
+                "of it and has not kept its categories, so the short card lacks it too"
+            )
+    return Rules(settings.max_lines, settings.min_share, settings.directions, own_cuts, fixed)
 
 
 def _guide(model: AdditiveModel, scorer: Scorer, rows: RefitRows, unit: float) -> Guide:
@@ -177,6 +189,10 @@ def _guide(model: AdditiveModel, scorer: Scorer, rows: RefitRows, unit: float) -
     noise = 1.0
     if model.classes is None:
         noise = float((gradients * gradients / sample.weights).sum() / (hessians.sum() + TINY))
+    else:
+        # A row that the model is sure of has no hessian, and if all were so, no line would gain.
+        first_gradients, _ = sample.derivatives(sample.first_scores)
+        hessians = np.maximum(hessians, _LEAST_HESSIAN * np.abs(first_gradients))
     return Guide(places, sample, scores, hessians, noise, unit)
 
 

@@ -20,18 +20,21 @@ _MOST_CELLS = 64  # of a pair
 
 
 class Sums(NamedTuple):
-    """A term's table of lines."""
+    """A term's table of lines.
+
+    A line is large enough if any measure of its size is at least 1. The first measure is the weight
+    of its rows, and any others are the weights of rare classes: see `lines.row_sizes`.
+    """
 
     gradients: Floats  # (outputs, lines...)
     hessians: Floats  # (outputs, lines...)
-    sizes: Floats  # (lines...), the weight of all rows, which the other two may only sample
+    sizes: Floats  # (measures, lines...), of all rows, which the other two may only sample
 
 
 class RunLimits(NamedTuple):
     """What is worth trying."""
 
     max_lines: int
-    min_size: float  # of an ordinary line; above zero
     price: float  # the gain that a line must bring
     term_fee: float = 0.0  # the gain that a term must bring besides
     turn_fee: float = 0.0  # likewise each turn of a term's scores, from rising to falling or back
@@ -71,18 +74,23 @@ def merge_single(
     """For each number of runs, the runs that gain most, by dynamic programming."""
     n = division.n_ordinary
     alone_gain = float(gains_of(sums.gradients[:, n:], sums.hessians[:, n:]).sum())
-    n_alone = int(np.count_nonzero(sums.sizes[n:]))
-    gradients, hessians, sizes = sums.gradients[:, :n], sums.hessians[:, :n], sums.sizes[:n]
+    n_alone = int(np.count_nonzero(sums.sizes[0, n:]))
+    gradients, hessians, sizes = sums.gradients[:, :n], sums.hessians[:, :n], sums.sizes[:, :n]
     if (
         n == 0
         or gains_of(gradients, hessians).sum() + alone_gain <= 2 * limits.price + limits.term_fee
     ):
         return []
+    if sizes.sum(axis=1).max() < 1:  # Nearly all values are special or missing.
+        whole = gains_of(gradients.sum(axis=1), hessians.sum(axis=1))
+        n_lines = n_alone + int(sizes.any())
+        merging = Merging(n_lines, float(whole) + alone_gain, (np.zeros(n, np.int64),))
+        return [merging] if 1 < n_lines <= limits.max_lines else []
 
     order = np.arange(n)
     if not division.is_ordered:
         order = order_by_likeness((gradients / (hessians + TINY)).T)
-        gradients, hessians, sizes = gradients[:, order], hessians[:, order], sizes[order]
+        gradients, hessians, sizes = gradients[:, order], hessians[:, order], sizes[:, order]
     ordinary, most_runs = Sums(gradients, hessians, sizes), min(n, limits.max_lines - n_alone)
 
     if direction:
@@ -96,6 +104,21 @@ def merge_single(
         for gain, starts in runs
         if len(starts) + n_alone > 1
     ]
+
+
+def merge_only_empty(sums: Sums, division: Division) -> Merging:
+    """Keep every line that has rows. Each of the others joins the nearest of those."""
+    n = division.n_ordinary
+    places = np.arange(n, dtype=np.float64)[:, None]
+    if not division.is_ordered:
+        places = (sums.gradients[:, :n] / (sums.hessians[:, :n] + TINY)).T
+    kept = np.flatnonzero(sums.sizes[0, :n])
+    groups = np.zeros(n, np.int64)
+    if len(kept):
+        groups = np.abs(places[:, None] - places[kept]).sum(axis=2).argmin(axis=1)
+        groups[kept] = np.arange(len(kept))
+    gain = float(gains_of(sums.gradients, sums.hessians).sum())
+    return Merging(int(np.count_nonzero(sums.sizes[0])), gain, (groups,))
 
 
 def _monotone(sums: Sums, direction: int) -> Sums:
@@ -127,7 +150,7 @@ def _runs_with_few_turns(sums: Sums, most_runs: int, limits: RunLimits) -> list[
 def _best_runs(sums: Sums, most_runs: int, limits: RunLimits) -> Iterator[MergedLines]:
     """The highest gain of one run, of two, and so on, and where those runs start."""
     gradients, hessians, sizes = map(_sums_of_runs, sums)
-    gains = np.where(sizes >= limits.min_size, gains_of(gradients, np.abs(hessians)), -np.inf)
+    gains = np.where(sizes.max(axis=0) >= 1, gains_of(gradients, np.abs(hessians)), -np.inf)
     highest_gain = gains_of(sums.gradients, sums.hessians).sum()
 
     best = gains[:, 0]  # of the lines before each stop, in so many runs
@@ -178,29 +201,30 @@ def merge_pair(
     `orders` has, for each axis, the order to follow among its ordinary lines.
     """
     height, width = (division.n_ordinary for division in divisions)
-    if height == 0 or width == 0 or sums.sizes[:height, :width].sum() < limits.min_size:
+    if height == 0 or width == 0 or 0 < sums.sizes[:, :height, :width].sum(axis=(1, 2)).max() < 1:
         return []
     alone = [list(range(division.n_ordinary, division.n_lines)) for division in divisions]
     down, across = (np.append(*both) for both in zip(orders, alone, strict=True))
     sums = Sums(*(table.take(down, -2).take(across, -1) for table in sums))
     flipped = Sums(*(table.swapaxes(-1, -2) for table in sums))
 
-    starts = _best_cross(Sums(*(table[..., :height, :width] for table in sums)), limits.min_size)
+    starts = _best_cross(Sums(*(table[..., :height, :width] for table in sums)))
     mergings: list[Merging] = []
     while True:
         by_column = Sums(*(np.add.reduceat(table, starts[1] + alone[1], -1) for table in sums))
         grid = Sums(*(np.add.reduceat(table, starts[0] + alone[0], -2) for table in by_column))
-        n_lines = int(np.count_nonzero(grid.sizes))
+        has_rows = grid.sizes[0] > 0
+        n_lines = int(np.count_nonzero(has_rows))
         if n_lines > min(limits.max_lines, _MOST_CELLS):
             return mergings
-        if min(grid.sizes.any(axis=0).sum(), grid.sizes.any(axis=1).sum()) > 1:
+        if min(has_rows.any(axis=0).sum(), has_rows.any(axis=1).sum()) > 1:
             gain = float(gains_of(grid.gradients, grid.hessians).sum())
             mergings.append(Merging(n_lines, gain, tuple(map(_groups, orders, starts))))
 
         by_row = Sums(*(np.add.reduceat(table, starts[0] + alone[0], -1) for table in flipped))
         cuts = [
-            _best_cut(by_column, [*starts[0], height], len(starts[1]), limits.min_size),
-            _best_cut(by_row, [*starts[1], width], len(starts[0]), limits.min_size),
+            _best_cut(by_column, [*starts[0], height], len(starts[1])),
+            _best_cut(by_row, [*starts[1], width], len(starts[0])),
         ]
         axis = int(cuts[1][0] > cuts[0][0])
         gain_per_line, cut = cuts[axis]
@@ -209,7 +233,7 @@ def merge_pair(
         starts[axis] = sorted([*starts[axis], cut])
 
 
-def _best_cross(sums: Sums, min_size: float) -> list[list[int]]:
+def _best_cross(sums: Sums) -> list[list[int]]:
     """The starts of the runs on both axes: two each, or one if no four cells are large enough."""
 
     def quadrants(table: Floats) -> Floats:
@@ -218,7 +242,7 @@ def _best_cross(sums: Sums, min_size: float) -> list[list[int]]:
         return np.stack([corner, top - corner, left - corner, whole - top - left + corner], -3)
 
     gradients, hessians, sizes = map(quadrants, sums)
-    is_allowed = sizes.min(axis=0) >= min_size
+    is_allowed = sizes.max(axis=0).min(axis=0) >= 1
     if not is_allowed.any():
         return [[0], [0]]
     gains = np.where(is_allowed, gains_of(gradients, np.abs(hessians)).sum(axis=0), -np.inf)
@@ -226,7 +250,7 @@ def _best_cross(sums: Sums, min_size: float) -> list[list[int]]:
     return [[0, int(row) + 1], [0, int(column) + 1]]
 
 
-def _best_cut(sums: Sums, bounds: list[int], n_ordinary: int, min_size: float) -> tuple[float, int]:
+def _best_cut(sums: Sums, bounds: list[int], n_ordinary: int) -> tuple[float, int]:
     """The highest gain per new line from parting a run of a table's rows, and where.
 
     `bounds` are those of the runs. The table's first `n_ordinary` columns must keep their size.
@@ -239,8 +263,11 @@ def _best_cut(sums: Sums, bounds: list[int], n_ordinary: int, min_size: float) -
     below = Sums(*(table[..., stops, :] - table[..., cuts, :] for table in running))
     whole = gains_of(above.gradients + below.gradients, above.hessians + below.hessians)
     gains = gains_of(*above[:2]) + gains_of(*below[:2]) - whole
-    smaller = np.minimum(above.sizes, below.sizes)
+    smaller = np.minimum(above.sizes.max(axis=0), below.sizes.max(axis=0))
     n_new_lines = np.maximum(np.count_nonzero(smaller, axis=1), 1)
-    is_allowed = smaller[:, :n_ordinary].min(axis=1) >= min_size
+    if sums.sizes[:, : bounds[-1], :n_ordinary].any():
+        is_allowed = smaller[:, :n_ordinary].min(axis=1) >= 1
+    else:  # Every row has a special or missing value.
+        is_allowed = smaller.sum(axis=1) >= 1
     rates = np.where(is_allowed, gains.sum(axis=1) / n_new_lines, -np.inf)
     return float(rates.max()), int(rates.argmax())

@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp
 
 from gpustump.boosting.simplify.divisions import Division, shape_of, sum_by_cell
 from gpustump.boosting.simplify.merging import TINY
@@ -38,6 +39,20 @@ def refit(
         if all(place is None for place in wrong_steps):
             return solved, intercept
         terms = list(map(_without_step, terms, wrong_steps))
+
+
+def balanced(terms: Sequence[Fitted], intercept: Floats, rows: RefitRows) -> Floats:
+    """The intercept with which the rows' predictions add up to their targets, as after `fit`.
+
+    Only the gamma and Tweedie losses do not see to that themselves.
+    """
+    if rows.loss.power <= 1:
+        return intercept
+    scores = rows.first_scores[0] + intercept
+    for term in terms:
+        scores += term.scores[0, rows.cells(term.divisions)]
+    actual = (rows.weights * rows.targets[0]).sum()
+    return intercept + math.log(actual) - logsumexp(scores, b=rows.weights)
 
 
 def _worst_step(term: Fitted, directions: Mapping[int, int]) -> int | None:

@@ -11,12 +11,13 @@ from gpustump.boosting.simplify.merging import RunLimits, gains_of
 from gpustump.boosting.simplify.round_numbers import round_values_near
 from gpustump.boosting.simplify.rows import RefitRows
 from gpustump.data.arrays import Floats
-from gpustump.data.columns import Unit
-from gpustump.data.vocabulary import to_float32
+from gpustump.data.own_bins import edge_at
+from gpustump.data.schema import Schema
 
 # Rounding may cost a part of a line's lowest price, but between these shares of the cut's own gain.
 _OF_PRICE = 1.0
 _TOLERANCES = 0.02, 0.2
+_DRIFT = 0.05  # the share of its rows that a line for a rare class may gain or lose
 
 
 class Rounder:
@@ -26,21 +27,23 @@ class Rounder:
         self,
         divisions: Sequence[Division],
         rows: RefitRows,
+        sizes: Floats,
         sample: RefitRows,
         derivatives: tuple[Floats, Floats],
         limits: RunLimits,
     ) -> None:
-        """`derivatives` are the sample's, of what the other terms leave."""
+        """`sizes` are the rows'. `derivatives` are the sample's, of what the other terms leave."""
         self.divisions = list(divisions)
-        self._rows, self._sample = rows, sample
+        self._rows, self._sizes, self._sample = rows, sizes, sample
         self._derivatives, self._limits = derivatives, limits
+        self._first_sizes = self._measure(divisions)
 
-    def round_axis(self, axis: int, unit: Unit, shared: Collection[float]) -> None:
+    def round_axis(self, axis: int, schema: Schema, shared: Collection[float]) -> None:
         """Round one feature's cuts. Those `shared` with its other terms are tried first."""
         for place in range(self.divisions[axis].n_ordinary - 1):
-            self._round_cut(axis, place, unit, shared)
+            self._round_cut(axis, place, schema, shared)
 
-    def _round_cut(self, axis: int, place: int, unit: Unit, shared: Collection[float]) -> None:
+    def _round_cut(self, axis: int, place: int, schema: Schema, shared: Collection[float]) -> None:
         division = self.divisions[axis]
         assert division.cuts is not None
         low, cut, high = [-math.inf, *division.cuts.tolist(), math.inf][place : place + 3]
@@ -56,18 +59,15 @@ class Rounder:
         own_gain = max(gain - self._gain(moved_to()), 0)
         tolerance = np.clip(self._limits.price * _OF_PRICE, *(own_gain * np.array(_TOLERANCES)))
         least_gain = gain - tolerance
+        unit = schema.units.get(division.feature, "number")
         for values in _untried(chain([tuple(shared)], round_values_near(cut, unit))):
-            inside = [x for x in values if low < x < high and self._is_safe(division.feature, x)]
+            edges = (edge_at(schema, division.feature, value) for value in values)
+            inside = [edge for edge in edges if low < edge < high]
             gains = {value: self._gain(moved_to(value)) for value in inside}
             for value in sorted(inside, key=gains.__getitem__, reverse=True):
                 if gains[value] >= least_gain and self._fits(moved_to(value)):
                     self.divisions = moved_to(value)
                     return
-
-    def _is_safe(self, feature: int, cut: float) -> bool:
-        """A float32 that prints as the cut, such as 0.3, must not lie above it."""
-        twin = to_float32(cut)
-        return twin <= cut or not (self._sample.columns[feature] == np.float64(twin)).any()
 
     def _gain(self, divisions: Sequence[Division]) -> float:
         cells, n_cells = self._sample.cells(divisions), math.prod(shape_of(divisions))
@@ -75,11 +75,21 @@ class Rounder:
         return float(gains_of(*sums).sum())
 
     def _fits(self, divisions: Sequence[Division]) -> bool:
+        sizes = self._measure(divisions)
+        if np.count_nonzero(sizes[0]) > self._limits.max_lines:
+            return False
+        cells = slice(None), *ordinary_cells(divisions)
+        before, after = self._first_sizes[cells], sizes[cells]
+        # The gain hardly counts rows that the model is sure of, as it may be around a rare class.
+        is_small = before[0] < 1
+        is_steady = np.allclose(after[0][is_small], before[0][is_small], rtol=_DRIFT)
+        return is_steady and bool((after.max(axis=0)[before[0] > 0] >= 1).all())
+
+    def _measure(self, divisions: Sequence[Division]) -> Floats:
+        """(measures, lines...): the size of each line."""
         shape = shape_of(divisions)
-        sizes = np.bincount(self._rows.cells(divisions), self._rows.weights, math.prod(shape))
-        smallest = sizes.reshape(shape)[ordinary_cells(divisions)].min()
-        is_short = np.count_nonzero(sizes) <= self._limits.max_lines
-        return bool(is_short and smallest >= self._limits.min_size)
+        sizes = sum_by_cell(self._rows.cells(divisions), self._sizes, math.prod(shape))
+        return sizes.reshape(-1, *shape)
 
 
 def _untried(scales: Iterator[tuple[float, ...]]) -> Iterator[list[float]]:

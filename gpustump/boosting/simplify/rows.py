@@ -12,10 +12,12 @@ from gpustump.backends.formulas import LARGEST_EXPONENT
 from gpustump.backends.gradient import Family
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.simplify.divisions import Division, cells_of, shape_of
-from gpustump.data.arrays import Floats, Integers
+from gpustump.data.arrays import Flags, Floats, Integers
 from gpustump.data.labels import scored_classes
 from gpustump.data.sample import Tickets, spread, ticket_price
 from gpustump.data.table import ColumnTable, SparseTable, Table
+
+_LEAST_SAMPLED_SHARE = 0.02  # A rarer class is drawn more often, or a sample might miss it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +71,24 @@ class RefitRows:
 
     def sample(self, size: int) -> tuple[Integers, "RefitRows"]:
         """The places of at most this many rows, and those rows, weighted to stand for all."""
-        total = float(self.weights.sum())
-        tickets = Tickets(self.weights, ticket_price(len(self), total, size))
+        total, favours = float(self.weights.sum()), np.ones(len(self))
+        for in_class in self.class_members():
+            share = self.weights[in_class].sum() / total
+            favours[in_class] = max(1.0, _LEAST_SAMPLED_SHARE / share)
+        chances = self.weights * favours
+        tickets = Tickets(chances, ticket_price(len(self), float(chances.sum()), size))
         places, weights = tickets.holders(spread(tickets.before(np.array([len(self)]))[0], size))
         assert weights is not None
+        weights = weights / favours[places]
         return places, replace(self.take(places), weights=weights * (total / weights.sum()))
+
+    def class_members(self) -> list[Flags]:
+        """Which rows are of each class. With a log link, the rows above 0 count as one."""
+        if self.loss.family == Family.SQUARED:
+            return []
+        members = list(self.targets > 0)
+        is_binary = self.loss.family == Family.LOGISTIC and len(members) == 1
+        return [members[0], ~members[0]] if is_binary else members
 
     def cells(self, divisions: Sequence[Division]) -> Integers:
         """Each row's place in the flattened table of a term."""

@@ -16,6 +16,7 @@ from gpustump.boosting.simplify.merging import (
     Merging,
     RunLimits,
     Sums,
+    merge_only_empty,
     merge_pair,
     merge_single,
     order_by_likeness,
@@ -38,8 +39,13 @@ class Draft:
         sizes: Floats,
         cells: Integers,
         scores: Floats,
+        is_fixed: bool,
     ) -> None:
-        """`sizes` counts all rows, `cells` places the sampled ones, and `scores` is the model's."""
+        """`sizes` counts all rows, `cells` places the sampled ones, and `scores` is the model's.
+
+        A fixed term is on the card at any price, with all its lines.
+        """
+        self.is_fixed = is_fixed
         self.divisions, self.shape = divisions, shape_of(divisions)
         self.cells = cells
         self.scores = scores.reshape(len(scores), -1)  # (outputs, cells)
@@ -68,6 +74,8 @@ class Draft:
         gradients, hessians = gradients + _TRACE * self._model_scores, hessians + _TRACE
         shape = -1, *self.shape
         sums = Sums(gradients.reshape(shape), hessians.reshape(shape), self._sizes)
+        if self.is_fixed:
+            return [merge_only_empty(sums, self.divisions[0])]
         limits = limits._replace(price=limits.price * self.surcharge)
         if len(self.divisions) == 2:
             return merge_pair(sums, self.divisions, self._orders, limits)
@@ -146,7 +154,8 @@ class LineSearch:
         gradients = self._sum_gradients(draft)
         mergings = draft.mergings(gradients, self._cell_hessians[draft], limits)
         best = max(mergings, key=profit, default=None)
-        self._take(draft, best if best is not None and profit(best) > 0 else None, gradients)
+        is_bought = best is not None and (draft.is_fixed or profit(best) > 0)
+        self._take(draft, best if is_bought else None, gradients)
 
     def _spend_spare_lines(self, limits: RunLimits) -> None:
         """The last rise of the price may have left lines over. Give each where it gains most."""
