@@ -2,12 +2,16 @@
 
 import math
 import os
+from collections import defaultdict
+from collections.abc import Hashable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from gpustump.explain.points import Points, find_good
+from gpustump.explain.lines import lines_of
+from gpustump.explain.points import Points, find_good, in_points
 from gpustump.explain.spreadsheet import (
     Names,
     find_headings,
@@ -29,6 +33,7 @@ _NUMBER_FOR = {
     "duration": "a number of seconds",
 }
 _LONGEST_CONDITION = 80
+_SPREADSHEET_ERRORS = "#", "Err:"  # what is left of a condition that was taken for a formula
 _LARGEST_BASE_CHANGE = 30.0  # in log odds
 
 Cells = dict[str, Any]
@@ -53,7 +58,51 @@ def read_scorecard(model: AdditiveModel, table: Any) -> AdditiveModel:
             rows[_name_of(place, cells)] = cells
     reader = _Reader(model, rows, has_factors)
     lines = [reader.line(name, cells) for name, cells in rows.items()]
+    conditions = [cells.get("condition") for cells in rows.values()]
+    _refuse_edited_conditions(lines, conditions, reader.printed_conditions())
     return edited(model, lines, reader.negligible)
+
+
+def _refuse_edited_conditions(
+    lines: list[Line], conditions: list[Any], printed: dict[Hashable, set[str]]
+) -> None:
+    """A condition is only words, so an edit to it alone would change nothing.
+
+    `printed` has the conditions that the model's own card gives each of its lines.
+    """
+    reworded, unchanged = [], set()
+    for line, condition in zip(lines, conditions, strict=True):
+        own = printed.get(_identity(line.output, line.values))
+        if own is None or is_empty(condition) or str(condition).startswith(_SPREADSHEET_ERRORS):
+            continue
+        if (words := _bare(condition)) in map(_bare, own):
+            unchanged.add((line.output, words))
+        else:
+            reworded.append((line, words, min(own)))
+    if not reworded:
+        return
+    # Two lines that swap their values each keep the condition of the other.
+    all_words = {_bare(condition) for own in printed.values() for condition in own}
+    for line, words, meaning in reworded:
+        if words not in all_words or (line.output, words) in unchanged:
+            raise ValueError(
+                f"{line.name} has an edited condition, but its other cells still say {meaning!r}; "
+                "edit low and high to move a cut point, or categories to regroup, and restore or "
+                "clear the condition"
+            )
+
+
+def _identity(output: int, values: dict[int, Values]) -> Hashable:
+    """What tells a line from the others, in fewer digits than a spreadsheet keeps."""
+    return output, frozenset(
+        (feature, f"{own.low:.12g} {own.high:.12g}" if isinstance(own, Interval) else own)
+        for feature, own in values.items()
+    )
+
+
+def _bare(condition: Any) -> str:
+    """A condition without the spaces and first signs that a spreadsheet may add or drop."""
+    return "".join(str(condition).split()).lstrip("'=")
 
 
 def _open(table: Any) -> tuple[dict[str, list[Any]], list[str]]:
@@ -98,6 +147,7 @@ class _Reader:
         self._labels = {f: Names(own.labels) for f, own in self._schema.categories.items()}
         self._at_zero, self._per_score, self.negligible = 0.0, 1.0, 0.0
         self._has_points = any(column in cells for cells in rows.values() for column in _POINTS)
+        self._cards = [model]  # whose lines the table may have begun as
         if self._has_points:
             self._read_points(rows)
 
@@ -120,10 +170,20 @@ class _Reader:
         points, sign = Points.read(numbers), find_good(self._model, good).sign
         self._at_zero, self._per_score = points.at_zero, points.per_score(self._model, sign)
         self.negligible = 0.5 / abs(self._per_score)  # Whole points round it to 0.
+        self._cards.append(in_points(self._model, points, good, whole=True))  # It joins some lines.
 
-    def line(self, name: str, cells: Cells) -> Line:
-        """The line that one row of the table describes."""
-        output = self._class(name, cells, "label") if self._model.n_outputs > 1 else 0
+    def printed_conditions(self) -> dict[Hashable, set[str]]:
+        """The conditions on the model's own card, apart from the base's, by `_identity`."""
+        printed = defaultdict(set)
+        for card in self._cards:
+            for output in range(card.n_outputs):
+                _, *terms = lines_of(card, output, None)
+                for row in chain.from_iterable(terms):
+                    values = self._values_by_feature(row.condition, vars(row))
+                    printed[_identity(output, values)].add(row.condition)
+        return printed
+
+    def _values_by_feature(self, name: str, cells: Cells) -> dict[int, Values]:
         values: dict[int, Values] = {}
         for suffix in ("", "_2"):
             if (feature := self._feature(name, cells, suffix)) is None:
@@ -131,6 +191,12 @@ class _Reader:
             if feature in values:
                 raise ValueError(f"{name} pairs a column with itself; clear its feature_2")
             values[feature] = self._values(name, cells, feature, suffix)
+        return values
+
+    def line(self, name: str, cells: Cells) -> Line:
+        """The line that one row of the table describes."""
+        output = self._class(name, cells, "label") if self._model.n_outputs > 1 else 0
+        values = self._values_by_feature(name, cells)
         log_factor = self._log_factor(name, cells)
         score = _number(name, cells, "score") if "score" in cells else log_factor
         if score is not None:
