@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpustump.data.arrays import Floats
-from gpustump.data.columns import Labelled, Numbers, is_missing, settle, unit_of
+from gpustump.data.columns import Labelled, Numbers, Unit, is_missing, settle, unit_of
 from gpustump.data.dates import read_date
 from gpustump.data.edges import MAX_BINS
 from gpustump.data.schema import Schema, find_column
-from gpustump.data.special import MAX_CODES, bounds, with_bins_for
+from gpustump.data.special import MAX_CODES, bounds, is_code, with_bins_for
 from gpustump.data.vocabulary import to_float32
 from gpustump.data.zones import zones_of
 
@@ -106,21 +106,23 @@ def edge_at(schema: Schema, feature: int, cut: float) -> float:
     As a float32, 0.3 is 0.30000001. So the edge for such a round fraction lies half a float32 step
     above it, and `x <= 0.3` holds 0.3 in either precision. Any other cut point is its own edge.
     """
-    if schema.units.get(feature, "number") != "number":
-        return cut
-    short = float(f"{cut:.{_FLOAT32_DIGITS}g}")
-    is_round = math.isclose(cut, short, rel_tol=_ARITHMETIC_ERROR)
-    if not is_round or short.is_integer() or to_float32(short) == short:
-        return cut
-    if any(low <= cut <= high for low, high in map(bounds, schema.special_values(feature))):
+    if any(is_code(np.float64(cut), code) for code in schema.special_values(feature)):
         return cut  # The special value's own edges allow for float32.
-    return cut + _half_float32_step(cut)
+    unit = schema.units.get(feature, "number")
+    return cut + _half_float32_step(cut) if _is_round_fraction(cut, unit) else cut
 
 
-def cut_at(schema: Schema, feature: int, edge: float) -> float:
+def cut_at(edge: float, unit: Unit) -> float:
     """The cut point that an edge stands for, as people see it. This undoes `edge_at`."""
     cut = edge - _half_float32_step(edge)
-    return cut if edge_at(schema, feature, cut) == edge else edge
+    return cut if _is_round_fraction(cut, unit) else edge
+
+
+def _is_round_fraction(cut: float, unit: Unit) -> bool:
+    """Whether this is a number of few digits that float32 cannot hold, and not a whole one."""
+    short = float(f"{cut:.{_FLOAT32_DIGITS}g}")
+    is_round = unit == "number" and math.isclose(cut, short, rel_tol=_ARITHMETIC_ERROR)
+    return is_round and not short.is_integer() and to_float32(short) != short
 
 
 def _half_float32_step(value: float) -> float:

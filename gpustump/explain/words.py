@@ -41,14 +41,13 @@ class ColumnWords:
     def __init__(
         self, schema: Schema, feature: int, edges: Floats, special_values: Sequence[float] = ()
     ) -> None:
-        self._schema, self._feature = schema, feature
         self.name = feature_name(schema, feature)
         self.missing_bin = len(edges) + 1
         self.codes = {int(edges.searchsorted(code)): code for code in special_values}  # by bin
-        # Bin i is from bound i to bound i + 1. A special value stands for the edges around it.
-        self._bounds: list[float] = [-math.inf, *edges.tolist(), math.inf]
+        # Bin i is from bounds[i] to bounds[i + 1]. A special value stands for the edges around it.
+        self.bounds: list[float] = [-math.inf, *edges.tolist(), math.inf]
         for own, code in self.codes.items():
-            self._bounds[own] = self._bounds[own + 1] = code
+            self.bounds[own] = self.bounds[own + 1] = code
         self._categories = schema.categories.get(feature)
         self._label_bins = np.array(self._categories.bins if self._categories else (), np.int64)
         self._unit = schema.units.get(feature, "number")
@@ -147,8 +146,8 @@ class ColumnWords:
     def cut(self, index: int) -> float:
         """The number at which this bin starts, and the one before it ends."""
         if index in self.codes or index - 1 in self.codes:
-            return self._bounds[index]
-        return cut_at(self._schema, self._feature, self._bounds[index])
+            return self.bounds[index]
+        return cut_at(self.bounds[index], self._unit)
 
     def bound(self, index: int) -> str:
         """`cut` in few digits, but enough to tell it from those beside it."""

@@ -96,7 +96,8 @@ class NumberBins:
         if one_bin in self._code_bins:
             return f"{self._name!r} = {self._codes[self._code_bins == one_bin][0]:.15g}"
         ends = np.r_[-np.inf, self.edges, np.inf][one_bin : one_bin + 2]
-        low, high = (cut_at(self._schema, self._feature, end) for end in ends.tolist())
+        unit = self._schema.units.get(self._feature, "number")
+        low, high = (cut_at(end, unit) for end in ends.tolist())
         return f"{low:.15g} < {self._name!r} <= {high:.15g}"
 
     def _unround(self, value: float) -> float:

@@ -1,5 +1,8 @@
 """The terms that count most against a row."""
 
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,6 +63,23 @@ def test_moving_points_from_the_base_to_a_feature_changes_no_reason():
     (names, sizes), expected = model.with_scorecard(frame).reasons(X), model.reasons(X)
     np.testing.assert_array_equal(names, expected[0])
     np.testing.assert_allclose(sizes, expected[1])
+
+
+@pytest.mark.parametrize("other", [np.nan, -999])
+@pytest.mark.parametrize("good", [0, 1])
+def test_the_best_ordinary_values_are_no_reason(other, good):
+    X = pd.DataFrame({"marks": np.repeat([0, 1, other], 100)})
+    is_bad = np.tile(np.arange(100), 3) < np.repeat([50, 70, 2], 100)
+    model = AdaBoostClassifier(special_values={"marks": [-999]}, backend="numpy")
+    model.fit(X, np.where(is_bad, 1 - good, good))
+    rows = X[::100]
+    below_average = model.contributions(rows)[:, 0] * (1 if good else -1) < 0
+    assert below_average.tolist() == [True, True, False]
+    assert model.reasons(rows, 1, good=good)[0].ravel().tolist() == [None, "marks", None]
+    with closing(sqlite3.connect(":memory:")) as database:
+        rows.to_sql("t", database, index_label="id")
+        query = model.to_sql("t", keep="id", reasons=1, good=good)
+        assert [row[-1] for row in sorted(database.execute(query))] == [None, "marks", None]
 
 
 def test_many_rows_and_sparse_rows_get_the_same_reasons():

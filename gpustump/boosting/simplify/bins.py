@@ -82,7 +82,7 @@ def _as_cell(schema: Schema, feature: int, cut: float) -> Any:
     """A cut as a number, a date or a duration: Python's own, if that holds it exactly."""
     unit = schema.units.get(feature, "number")
     if unit == "number" or not math.isfinite(cut):
-        return cut_at(schema, feature, cut)
+        return cut_at(cut, unit)
     # Version 1 did not record time zones, and a cut in UTC suits a column with or without one.
     needs_zone = feature in schema.local_times or schema.has_old_bins
     whole, fraction = math.floor(cut), cut % 1
