@@ -49,6 +49,18 @@ def test_a_sparse_table_is_fitted_alike(backend):
     assert fingerprint(models[0]) == fingerprint(models[1])
 
 
+@pytest.mark.parametrize("as_table", [np.asarray, sparse.csr_array])
+def test_a_table_of_counts_is_fitted_alike(backend, as_table):
+    table = np.indices((5, 4, 3)).reshape(3, -1).T * 1.0
+    X, y, counts = as_table(table[:, :2]), table[:, 2], 5 + 9 * table[:, 0] * table[:, 2]
+    expected, found = (
+        AdditiveClassifier(backend=name, max_rounds=30).fit(X, y, counts)
+        for name in ("numpy", backend)
+    )
+    assert expected.model_.terms
+    assert fingerprint(found) == fingerprint(expected)
+
+
 def test_the_thread_count_changes_nothing():
     X, y, _ = problem(160_000)
     model = AdditiveRegressor(backend="numba", max_rounds=20, n_bags=1)

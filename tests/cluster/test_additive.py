@@ -60,6 +60,23 @@ def test_copied_rows_of_amounts():
     assert_fits_alike(AdditiveRegressor(loss="gamma", **QUICK), CUTS, X[rows], y[rows], weights)
 
 
+def test_a_table_of_counts():
+    random = np.random.default_rng(0)
+    table = np.indices((10, 15, 4)).reshape(3, -1).T * 1.0
+    X, y = table[:, :2], table[:, 2]
+    counts = random.poisson(1 + X[:, 0] * y) * (np.arange(600) >= 100)
+    assert assert_fits_alike(AdditiveRegressor(**QUICK), CUTS, X, y, counts).model_.terms
+
+
+def test_an_enormous_weight_and_an_enormous_target():
+    X, _ = numbers(600)
+    y, weights = np.exp(np.nan_to_num(X[:, 0]).clip(-2, 2)), 1.0 * (np.arange(600) >= 100)
+    y[400], weights[200] = 1e9, 1e6
+    with pytest.warns(UserWarning, match="at row 400") as caught:
+        assert_fits_alike(AdditiveRegressor(loss="gamma", **QUICK), CUTS, X, y, weights)
+    assert sum("at row 400" in str(warning.message) for warning in caught) == 2
+
+
 def test_an_array_is_scored_with_its_offsets():
     X, y = numbers(600)
     model, offset = AdditiveClassifier(**QUICK).fit(X, y), np.arange(600) / 600

@@ -10,15 +10,15 @@ import numpy as np
 from gpustump.backends.gradient import Family, stump_fitter
 from gpustump.boosting.gradient.bags import default_bag_count, plan_deal
 from gpustump.boosting.gradient.columns import Columns, ScreenedColumns, TermMaker
-from gpustump.boosting.gradient.copies import has_copies
 from gpustump.boosting.gradient.counting import count_bins, count_cells
 from gpustump.boosting.gradient.finish import TermBuilder
 from gpustump.boosting.gradient.loop import Booster, Pace, Schedule
 from gpustump.boosting.gradient.losses import Loss
-from gpustump.boosting.gradient.outliers import warn_of_a_dominant_row
+from gpustump.boosting.gradient.observations import Observations, find_observations
 from gpustump.boosting.gradient.pairs import Pair, choose_pairs, pair_learners
 from gpustump.boosting.gradient.scaling import find_scaling
 from gpustump.boosting.gradient.shards import TrainingRows
+from gpustump.boosting.gradient.taming import find_taming
 from gpustump.boosting.progress import progress_bar
 from gpustump.boosting.training import Training
 from gpustump.boosting.trends import warn_of_opposite_trends
@@ -61,22 +61,25 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
     """Boost stumps on a table whose bins are known."""
     dataset, loss = training.dataset, settings.loss
     n_outputs = len(dataset.totals.scored_classes)
-    n_bags = _bag_count(settings.n_bags, dataset.totals.n_rows, n_outputs)
-    scaling = find_scaling(dataset, loss)
-    warn_of_a_dominant_row(dataset, loss, scaling)
+    true_scaling = find_scaling(dataset, loss)
+    observations = find_observations(dataset, loss)
+    taming = find_taming(dataset, loss, observations)
+    n_bags = _bag_count(settings.n_bags, dataset.totals.n_rows, observations, n_outputs)
     _warn_of_overshooting(settings.learning_rate)
-    by_groups = settings.has_groups or (settings.validation is None and has_copies(dataset))
-    deal = plan_deal(dataset, loss, n_bags, settings.seed, by_groups)
-    rows = TrainingRows(training, loss, scaling, deal, settings.validation)
-    count = partial(count_cells, rows, dataset, scaling)
-    features, counts = count_bins(rows, dataset, scaling)
+    deal = plan_deal(dataset, observations, n_bags, settings.seed, settings.has_groups)
+    rows = TrainingRows(training, loss, true_scaling, taming, deal, settings.validation)
+    scaling = rows.scaling
+    count = partial(count_cells, rows, dataset, true_scaling)
+    features, counts = count_bins(rows, dataset, true_scaling)
+    if observations.has_counts:
+        counts = rows.count_bins(dataset)
 
     # The rounds themselves run on the host, whatever reads the rows.
     fit_stumps = stump_fitter(training.host_backend_name)
     random = np.random.default_rng(settings.seed)
     limits = settings.min_leaf, settings.directions
     maker = TermMaker(features, counts, n_outputs, n_bags, *limits, fit_stumps, random)
-    intercept, pace = maker.constant(), _pace(rows, dataset, settings)
+    intercept, pace = maker.constant(), _pace(rows, dataset, observations, settings)
     booster = Booster(rows, intercept, pace)
     if settings.has_offset:
         booster.settle_intercept()
@@ -93,11 +96,11 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
         _run(booster, lambda bar: columns.schedule(bar) + pairs, "pairs", settings.verbose)
     if isinstance(settings.pairs, int):
         for pair in reversed(pairs):  # The weakest go first.
-            booster.drop_unless_useful(pair.grid, _USEFUL_ROWS / dataset.totals.n_rows)
+            booster.drop_unless_useful(pair.grid, _USEFUL_ROWS / observations.total)
 
     grids = [learner.grid for learner in [*columns.learners.values(), *pairs]]
     terms, shift = TermBuilder(maker, scaling.score_unit, count).build(intercept, grids)
-    if loss.power > 1:
+    if loss.family == Family.TWEEDIE:
         shift = shift + _balancing_shift(rows)
     classes = dataset.totals.classes if dataset.has_classes else None
     model = AdditiveModel(features, classes, terms, scaling.model_intercept + shift, loss.link)
@@ -116,7 +119,7 @@ def _warn_of_overshooting(learning_rate: float) -> None:
 def _balancing_shift(rows: TrainingRows) -> float:
     """What the intercept needs for the training rows' predictions to add up to their targets.
 
-    Poisson's loss sees to that itself. Gamma's and Tweedie's leave skewed amounts well short.
+    Gamma's and Tweedie's losses leave skewed amounts well short, and the mean of bags a little.
     """
     rows.refresh()
     actual, predicted, squares = map(rounded, rows.total("amounts"))
@@ -124,8 +127,8 @@ def _balancing_shift(rows: TrainingRows) -> float:
     return math.log(actual / predicted) if effective_rows >= _FEWEST_BALANCED_ROWS else 0.0
 
 
-def _bag_count(given: int | None, n_rows: int, n_outputs: int) -> int:
-    n_bags = given or default_bag_count(n_rows, n_outputs)
+def _bag_count(given: int | None, n_rows: int, observations: Observations, n_outputs: int) -> int:
+    n_bags = given or default_bag_count(n_rows, observations, n_outputs)
     if n_rows * n_outputs * n_bags > MAX_BAGGED_VALUES:
         raise ValueError(
             f"{n_rows:,} rows times {n_outputs:,} scores times {n_bags} bags is above the limit of "
@@ -134,13 +137,16 @@ def _bag_count(given: int | None, n_rows: int, n_outputs: int) -> int:
     return n_bags
 
 
-def _pace(rows: TrainingRows, dataset: Dataset, settings: GradientSettings) -> Pace:
+def _pace(
+    rows: TrainingRows, dataset: Dataset, observations: Observations, settings: GradientSettings
+) -> Pace:
     rows.refresh()
-    mean_hessian = float(rows.dispersions()[1].mean()) / dataset.totals.n_rows
+    mean_hessian = float(rows.dispersions()[1].mean()) / observations.total
     largest_step = np.inf if settings.loss.family == Family.SQUARED else _LARGEST_LOG_STEP
     smoothing = max(_SMOOTHING_ROWS * mean_hessian, 1.0)
     pace = Pace(settings.learning_rate, smoothing, largest_step, settings.max_rounds)
-    if dataset.totals.n_rows > _MANY_ROWS:  # Sweeps are dear, and the held-out loss is steady.
+    if min(dataset.totals.n_rows, observations.total) > _MANY_ROWS:
+        # Sweeps are dear, and the held-out loss is steady.
         return replace(pace, bar_decay=0.5, lowest_bar=0.3, patience=4)
     return pace
 

@@ -11,6 +11,8 @@ from gpustump.model.link import Link, log_sigmoid
 
 REGRESSION_LOSSES = ("squared_error", "poisson", "gamma", "tweedie")
 
+_LEAST_TARGET = 1e-6  # as a share of the mean
+
 
 @dataclass(frozen=True)
 class Loss:
@@ -55,6 +57,14 @@ class Loss:
                 f"{name} is {values[row]:g} at row {row}, and loss={self.name!r} needs numbers "
                 f"{needs}; correct such rows, or choose another loss"
             )
+
+    def reachable(self, targets: Floats) -> Floats:
+        """Targets whose mean is 1, with each zero raised a little if the loss needs that.
+
+        Near the power 2, lowering the score of a group of zeros gains the same again and again.
+        Boosting would do nothing else.
+        """
+        return np.where(targets == 0, _LEAST_TARGET, targets) if self.power > 1 else targets
 
     def of_rows(self, targets: Floats, scores: Floats) -> Floats:
         """Each row's loss, from its (outputs, rows) scores. It is 0 for a perfect prediction."""

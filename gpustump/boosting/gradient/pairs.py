@@ -61,10 +61,9 @@ def pair_learners(
         down = _axis(maker, columns, first, height)
         across = _axis(maker, columns, second, max(side, n_cells // down.n_groups))
         grid = Grid([down, across], maker.n_outputs, maker.n_bags)
-        counts = rows.total("sum_outcomes", grid.cells, len(maker.features.counts))[0]
+        counts = rows.total("count_cells", grid.cells)
         if len(regions := RegionPool(grid, counts, maker.min_leaf, maker.random)):
             learners.append(RegionLearner(grid, regions, maker.fit_stumps))
-    rows.tell("forget_outcomes")
     return learners
 
 

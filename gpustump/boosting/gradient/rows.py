@@ -18,7 +18,7 @@ from gpustump.backends.gradient import (
 from gpustump.backends.interface import Backend, Bins
 from gpustump.backends.sparse import SparseBins
 from gpustump.boosting.gradient.losses import Loss
-from gpustump.data.arrays import Array, Bytes, Floats, Integers, to_host
+from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers, to_host
 from gpustump.data.totals import exact_sum
 
 _NO_OUTPUTS = np.empty(0, np.int64)
@@ -32,6 +32,11 @@ class RowValues:
     weights: Floats  # in a unit so small that whole numbers of it are precise enough
     held_out_by: Bytes
     first_scores: Floats  # (outputs, rows)
+    counts: Floats  # of observations
+    # For `sum_outcomes`: the table's own rows, neither tamed nor divided.
+    is_true_row: Flags  # A row that is in several pieces has its whole weight in the first.
+    true_targets: Floats
+    true_weights: Floats
 
 
 class BaggedRows:
@@ -42,7 +47,7 @@ class BaggedRows:
     ) -> None:
         self._loops = loops = open_row_loops(backend, bins)
         self._sparse_bins = bins if isinstance(bins, SparseBins) else None
-        self._loss = loss
+        self._loss, self._values = loss, values
         by_row: tuple[Any, ...] = values.targets, values.weights, values.held_out_by
         self._targets = Targets(loss.family, loss.power, *map(loops.upload, by_row))
         first_scores = loops.upload(values.first_scores)
@@ -95,14 +100,26 @@ class BaggedRows:
         by_bag = to_host(self._scores[0])
         # Unlike `mean`, this adds the bags in one order however many rows there are.
         predicted = weights * formulas.exp(by_bag.cumsum(axis=1)[:, -1] / by_bag.shape[1])
-        summed = weights * targets, predicted, np.square(predicted)
+        summed = weights * targets, predicted, np.square(predicted) / self._values.counts
         return np.array([exact_sum(values) for values in summed], object)
 
     def noise(self) -> NDArray[Any]:
         """Exact sums of the first bag's squared gradients and of its hessians, (2, outputs)."""
         gradients, hessians = self._derivatives.gradients, self._derivatives.hessians
-        squares = [exact_sum(np.square(_first_bag(own))) for own in gradients]
+        counts = self._loops.upload(self._values.counts)
+        squares = [exact_sum(np.square(_first_bag(own)) / counts) for own in gradients]
         return np.array([squares, [exact_sum(_first_bag(own)) for own in hessians]], object)
+
+    def count_cells(self, cells: Cells) -> Floats:
+        """Each cell's rows, (cells,). A row that is a count is that many."""
+        counts = self._loops.upload(np.ceil(self._values.counts, dtype=np.float32)[None, :, None])
+        summed = Derivatives(counts, counts, self._loops.zeros(counts.shape, np.float32))
+        return self._loops.add_and_sum(summed, None, cells, np.arange(1))[0, 0, :, 0]
+
+    def count_sparse_bins(self) -> Floats:
+        """`count_cells` for the bins of all the features of a sparse table at once."""
+        assert self._sparse_bins is not None
+        return self._sparse_bins.sum_by_bin(np.ceil(self._values.counts)[None])[0]
 
     def sum_outcomes(self, cells: Cells, n_classes: int) -> Floats:
         """Each cell's count of rows, then its weight of each class, (1 + classes, cells).
@@ -121,7 +138,7 @@ class BaggedRows:
         """`sum_outcomes` for the bins of all the features of a sparse table at once."""
         assert self._sparse_bins is not None
         outcomes = to_host(self._outcome_values(n_classes))
-        return self._sparse_bins.sum_by_bin(np.vstack([np.ones(outcomes.shape[1]), outcomes]))
+        return self._sparse_bins.sum_by_bin(np.vstack([self._values.is_true_row, outcomes]))
 
     def sum_sparse_derivatives(self) -> Floats:
         """(2, outputs, bins of all features) for a sparse table, with the bags added together."""
@@ -139,11 +156,13 @@ class BaggedRows:
         """The kernels add up any whole numbers: here outcomes for gradients, and 1 for hessians."""
         outcomes = self._outcome_values(n_classes)[:, :, None]
         zeros = self._loops.zeros(outcomes.shape, np.float32)
-        return Derivatives(outcomes, zeros + np.float32(1), zeros)
+        ones = self._loops.upload(self._values.is_true_row.astype(np.float32))
+        return Derivatives(outcomes, zeros + ones[:, None], zeros)
 
     def _outcome_values(self, n_classes: int) -> Array:
         """(outcomes, rows) of float32, where the rows are."""
-        targets, weights = self._targets.values, np.ceil(self._targets.weights)
+        targets = self._loops.upload(self._values.true_targets)
+        weights = self._loops.upload(np.ceil(self._values.true_weights))
         outcomes = self._loops.zeros((max(2, n_classes), len(targets)), np.float32)
         if n_classes == 1:
             outcomes[0], outcomes[1] = weights, np.rint(weights * targets)

@@ -4,6 +4,7 @@ import math
 import pickle
 import zlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -11,13 +12,17 @@ from typing import Any
 import numpy as np
 
 from gpustump.backends.gradient import NEVER_HELD_OUT, Cells, Step
+from gpustump.backends.interface import Bins
 from gpustump.backends.shard import LocalShards, Shard, Shards
 from gpustump.boosting.gradient.bags import Deal
+from gpustump.boosting.gradient.grids import Axis, cells_of
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.rows import BaggedRows, RowValues
-from gpustump.boosting.gradient.scaling import Scaling
+from gpustump.boosting.gradient.scaling import Scaling, find_scaling
+from gpustump.boosting.gradient.taming import Taming
 from gpustump.boosting.training import Training
 from gpustump.data.arrays import Floats, Integers, starts_of
+from gpustump.data.dataset import Dataset
 from gpustump.data.drawing import DrawnRows
 from gpustump.data.edges import Edges
 from gpustump.data.partition import Partition
@@ -37,16 +42,21 @@ class TrainingRows:
         self,
         training: Training,
         loss: Loss,
-        scaling: Scaling,
+        true_scaling: Scaling,
+        taming: Taming,
         deal: Deal,
         validation: DrawnRows | None,
     ) -> None:
         self._shards, dataset = training.shards, training.dataset
         self.n_bags = deal.n_bags
-        self.unit = math.ldexp(1.0, _TOTAL_WEIGHT_BITS - math.frexp(dataset.totals.total())[1])
-        """What a row of weight 1 counts for in the sums."""
+        tamed = taming.dataset(dataset)
+        self.scaling = scaling = true_scaling if tamed is dataset else find_scaling(tamed, loss)
+        """That of the tamed targets, which boosting fits. `sum_outcomes` uses `true_scaling`."""
+        self.unit = _weight_unit(dataset)
+        """What a row of weight 1 counts for in `sum_outcomes`."""
         holds_out = validation is None or deal.n_bags > 1  # Bags need it to differ.
-        read = partial(_row_values, scaling=scaling, deal=deal, unit=self.unit, holds_out=holds_out)
+        units = _weight_unit(tamed), self.unit
+        read = _Reader(loss, taming, deal, holds_out, scaling, true_scaling, *units).read
         if self._shards.local is None and dataset.totals.n_rows <= MOST_GATHERED_ROWS:
             self._shards = _gather(training, read, loss, deal.n_bags)
         else:
@@ -55,7 +65,7 @@ class TrainingRows:
         self._validation = None
         if validation is not None:
             bins = training.backend.bin(validation.table, dataset.edges)
-            values = _validation_values(validation, scaling)
+            values = _validation_values(validation, loss, scaling)
             self._validation = BaggedRows(training.backend, bins, values, loss, deal.n_bags)
 
     def add(self, step: Step) -> None:
@@ -78,6 +88,14 @@ class TrainingRows:
     def sum_derivatives(self, cells: Cells, outputs: Integers) -> Floats:
         """The gradients and hessians in each cell, (outputs, 2, cells, bags)."""
         return self.total("sum_derivatives", cells, outputs)
+
+    def count_bins(self, dataset: Dataset) -> Floats:
+        """The rows in each bin of all features. A row that is a count is that many."""
+        if dataset.summaries[0].is_sparse:
+            return self.total("count_sparse_bins")
+        n_bins = np.diff(dataset.edges.offsets).tolist()
+        axes = [Axis(feature, np.arange(own), own, own) for feature, own in enumerate(n_bins)]
+        return np.concatenate([self.total("count_cells", cells_of([axis])) for axis in axes])
 
     def dispersions(self) -> tuple[Floats, Floats]:
         """For each output, the gain that noise alone gives a split, and its sum of hessians."""
@@ -118,7 +136,7 @@ def _start(
         ]
         bins = bins.take(np.concatenate(rows))
     values = _end_to_end([read(partition) for partition in partitions])
-    shard.state = BaggedRows(shard.backend, bins, values, loss, n_bags)
+    shard.state = BaggedRows(shard.backend, _bins_of_pieces(bins, values), values, loss, n_bags)
 
 
 def _gather(
@@ -129,8 +147,12 @@ def _gather(
     bins = shard.backend.bin(dataset.draw(np.arange).table, dataset.edges)
     parts = dataset.partitions.ask_partitions(partial(_read_if_any, read=read))
     values = _end_to_end([part for part in parts if part is not None])
-    shard.state = BaggedRows(shard.backend, bins, values, loss, n_bags)
+    shard.state = BaggedRows(shard.backend, _bins_of_pieces(bins, values), values, loss, n_bags)
     return LocalShards(shard)
+
+
+def _bins_of_pieces(bins: Bins, values: RowValues) -> Bins:
+    return bins if values.is_true_row.all() else bins.take(values.is_true_row.cumsum() - 1)
 
 
 def _read_if_any(partition: Partition, read: Callable[[Partition], RowValues]) -> RowValues | None:
@@ -144,23 +166,59 @@ def _end_to_end(parts: list[RowValues]) -> RowValues:
     return RowValues(*(np.concatenate(own, axis=-1) for own in by_field))
 
 
-def _row_values(
-    partition: Partition, scaling: Scaling, deal: Deal, unit: float, holds_out: bool
-) -> RowValues:
-    n_rows, training = partition.n_training_rows, partition.in_training
-    offset = training(partition.offset)
-    targets = scaling.targets(training(partition.values), training(partition.labels.codes), offset)
-    given = training(partition.weights)
-    weights = np.full(n_rows, unit) if given is None else given * unit
-    held_out_by = np.full(n_rows, NEVER_HELD_OUT, np.uint8)
-    if holds_out:
-        held_out_by = deal.held_out_by(partition)
-    return RowValues(targets, weights, held_out_by, scaling.first_scores(n_rows, offset))
+def _weight_unit(dataset: Dataset) -> float:
+    return math.ldexp(1.0, _TOTAL_WEIGHT_BITS - math.frexp(dataset.totals.total())[1])
 
 
-def _validation_values(rows: DrawnRows, scaling: Scaling) -> RowValues:
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """Makes a partition's training rows into the values that boosting holds."""
+
+    loss: Loss
+    taming: Taming
+    deal: Deal
+    holds_out: bool
+    scaling: Scaling
+    true_scaling: Scaling
+    unit: float
+    true_unit: float
+
+    def read(self, partition: Partition) -> RowValues:
+        tamed = self.taming.partition(partition)
+        targets, weights = true = _targets_and_weights(tamed, self.scaling, self.unit)
+        if tamed is not partition:
+            true = _targets_and_weights(partition, self.true_scaling, self.true_unit)
+        targets = self.loss.reachable(targets)
+        rows, counts, held_out_by = self.deal.pieces(partition)
+        if not self.holds_out:
+            held_out_by[:] = NEVER_HELD_OUT
+        scores = self.scaling.first_scores(len(targets), partition.in_training(partition.offset))
+        if rows is None:
+            is_first = np.ones(len(targets), bool)
+            return RowValues(targets, weights, held_out_by, scores, counts, is_first, *true)
+
+        is_first = np.diff(rows, prepend=-1) > 0
+        weights = weights[rows] * counts / np.bincount(rows, counts)[rows]
+        true = true[0][rows], true[1][rows] * is_first
+        scores = scores.take(rows, axis=1)
+        return RowValues(targets[rows], weights, held_out_by, scores, counts, is_first, *true)
+
+
+def _targets_and_weights(
+    partition: Partition, scaling: Scaling, unit: float
+) -> tuple[Floats, Floats]:
+    own = partition.in_training
+    targets = scaling.targets(
+        *map(own, (partition.values, partition.labels.codes, partition.offset))
+    )
+    given = own(partition.weights)
+    return targets, np.full(len(targets), unit) if given is None else given * unit
+
+
+def _validation_values(rows: DrawnRows, loss: Loss, scaling: Scaling) -> RowValues:
     n_rows = rows.table.n_rows
-    targets = scaling.targets(rows.values, rows.codes, rows.offset)
+    targets = loss.reachable(scaling.targets(rows.values, rows.codes, rows.offset))
     weights = np.ones(n_rows) if rows.weights is None else rows.weights / rows.weights.max()
     never = np.full(n_rows, NEVER_HELD_OUT, np.uint8)
-    return RowValues(targets, weights, never, scaling.first_scores(n_rows, rows.offset))
+    scores, ones = scaling.first_scores(n_rows, rows.offset), np.ones(n_rows)
+    return RowValues(targets, weights, never, scores, ones, ones > 0, targets, weights)

@@ -77,9 +77,49 @@ def test_a_huge_outlier_leaves_predictions_within_the_targets(loss):
     assert 0 <= predicted.min() <= predicted.max() <= 1e12 / 100
 
 
-def test_a_row_that_drowns_out_the_others_is_named():
-    with pytest.warns(UserWarning, match="one row, whose y is 99999, has 100% of the loss"):
-        AdditiveRegressor().fit(X, changed(Y, 99_999))
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("enormous", [[1e6], [1e6, 1e99]])
+@pytest.mark.parametrize("copies", [1, 8])
+def test_enormous_targets_are_named_and_left_out(loss, enormous, copies):
+    random = np.random.default_rng(0)
+    x, offset = random.uniform(-2, 2, (1000, 2)), random.random(1000)
+    true = np.exp(x[:, 0]) + offset if loss == "squared_error" else np.exp(x[:, 0] + offset)
+    y, rows = true.copy(), np.arange(1000 * copies) % 1000
+    y[5 : 5 + len(enormous)] = enormous
+    with pytest.warns(UserWarning, match="y is 1000000 at row 5"):
+        model = AdditiveRegressor(loss=loss).fit(x[rows], y[rows], offset=offset[rows])
+    assert np.abs(model.predict(x, offset=offset) / true - 1).mean() < 0.03
+
+
+def test_an_enormous_negative_target_is_left_out_but_still_counted():
+    y = changed(Y, -1e6)
+    with pytest.warns(UserWarning, match="y is -1000000 at row 5"):
+        model = AdditiveRegressor().fit(X, y)
+    assert_allclose(model.predict(X[:4]), Y[:4], rtol=0.01)
+    assert model.model_.features.target_sums.sum() == pytest.approx(y.sum(), rel=1e-4)
+
+
+def test_a_few_claims_among_zeros_are_not_enormous():
+    y = np.zeros(400)
+    y[:6] = [1, 2, 3, 50, 700, 9000]
+    assert AdditiveRegressor(loss="poisson").fit(X, y).predict(X).sum() > 0.9 * y.sum()
+
+
+def test_real_heavy_tails_stay_balanced(real_table):
+    policies = real_table("swedish_motorcycle")
+    claims, offset = policies.pop("target"), np.log(policies.pop("exposure"))
+    model = AdditiveRegressor(loss="tweedie").fit(policies, claims, offset=offset)
+    assert model.predict(policies, offset=offset).sum() == pytest.approx(claims.sum(), rel=1e-3)
+
+
+@pytest.mark.parametrize("power", [1.9, 1.99, 1.9999])
+def test_a_zone_with_no_claims_hides_no_other_effect(power):
+    random = np.random.default_rng(0)
+    x = random.integers([5, 2], size=(4000, 2))
+    y = random.poisson(1 + 2 * x[:, 1]) * (x[:, 0] != 2)
+    model = AdditiveRegressor(loss="tweedie", tweedie_power=power, categorical_features=[0])
+    predicted = model.fit(x, y).predict([[0, 0], [0, 1], [2, 1]])
+    assert_allclose(predicted, [1, 3, 0], rtol=0.1, atol=0.01)
 
 
 def test_a_rate_that_overshoots_is_warned_of():
@@ -87,7 +127,7 @@ def test_a_rate_that_overshoots_is_warned_of():
         AdditiveRegressor(learning_rate=3).fit(X, Y)
 
 
-@pytest.mark.parametrize("loss", ["gamma", "tweedie"])
+@pytest.mark.parametrize("loss", ["poisson", "gamma", "tweedie"])
 def test_skewed_amounts_add_up_to_the_actual_total(loss):
     random = np.random.default_rng(0)
     x, weights, offset = random.normal(size=(2000, 2)), random.random(2000), random.random(2000)
