@@ -268,7 +268,7 @@ def _one_ticket_each(partition: Partition) -> TicketedRows:
 
 
 def _is_weighted(partition: Partition) -> bool:
-    return partition.inputs.sample_weight is not None
+    return bool((_users_weights(partition) != 1).any())
 
 
 def _has_offset(partition: Partition) -> bool:
@@ -276,7 +276,7 @@ def _has_offset(partition: Partition) -> bool:
 
 
 def _users_weights(partition: Partition) -> Floats:
-    if not _is_weighted(partition) or partition.n_training_rows == 0:
+    if partition.inputs.sample_weight is None or partition.n_training_rows == 0:
         return np.ones(partition.n_training_rows)
     given, n_rows = partition.inputs.sample_weight, partition.source.n_rows
     return partition.in_training(read_partition_weights(given, n_rows, "sample_weight"))
