@@ -188,6 +188,15 @@ def test_the_users_bins_stay_or_ask_for_more_lines(kind):
         model.simplify(X, y, max_lines=10)
 
 
+@pytest.mark.parametrize("kind", ["squared_error", "tweedie"])
+def test_an_enormous_target_is_left_out(kind):
+    X, y, model = fitted(kind)
+    is_wrong = np.arange(len(y)) == 5
+    with pytest.warns(UserWarning, match="at row 5"):
+        short = model.simplify(X, np.where(is_wrong, 1e12, y))
+    assert short.predict(X) == pytest.approx(model.simplify(X[~is_wrong], y[~is_wrong]).predict(X))
+
+
 def test_a_range_of_the_users_that_has_no_rows_joins_its_neighbour():
     X, merit = table()
     model = AdditiveRegressor(bins={"noise": [-50, 0, 50]}, **QUICK).fit(X, merit)

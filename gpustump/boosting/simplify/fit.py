@@ -9,6 +9,7 @@ import numpy as np
 from gpustump.backends.gradient import Family
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.scaling import Scaling, find_scaling
+from gpustump.boosting.gradient.taming import find_taming
 from gpustump.boosting.simplify.candidates import candidate_terms
 from gpustump.boosting.simplify.lines import Guide, Rules, choose_lines
 from gpustump.boosting.simplify.merging import TINY
@@ -64,6 +65,7 @@ def simplify(model: AdditiveModel, inputs: Inputs, settings: SimplifySettings) -
         loss = settings.loss(dataset)
         if partition.values is not None:
             loss.check_target(partition.values, "y")
+            _leave_out_enormous_targets(dataset, partition, loss)
         scaling = _find_scaling(dataset, loss)
         counter = _counter(partition, replace(columns, rows=partition.rows))
         rows = _rows(counter, partition.in_training(partition.offset), loss, scaling)
@@ -120,6 +122,14 @@ def _read_target(model: AdditiveModel, dataset: Dataset, weights_are_repeats: bo
             "simplify needs rows of every class"
         )
     dataset.standardise(weights_are_repeats)
+
+
+def _leave_out_enormous_targets(dataset: Dataset, partition: Partition, loss: Loss) -> None:
+    """As `fit` does, and with its warning."""
+    taming = find_taming(dataset, loss)
+    if taming.limit is not None:
+        partition.leave_out(np.flatnonzero(taming.partition(partition).weights == 0))
+        dataset.count()
 
 
 def _find_scaling(dataset: Dataset, loss: Loss) -> Scaling:
