@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpustump.backends.branching import Branchings
 from gpustump.backends.interface import Scanner, StumpCriterion, Weights
 from gpustump.backends.portable import Numbers
-from gpustump.data.arrays import Flags, Integers, ParallelMap, in_turn
+from gpustump.data.arrays import Integers, ParallelMap, in_turn
 
 Result = TypeVar("Result")
 
@@ -101,12 +101,8 @@ class WeightedRows:
 class CompilingScanner(Protocol):
     """A scanner whose backend can compile portable functions."""
 
-    def teams(self, rows: WeightedRows, is_wanted: Flags, n_rounds: int) -> list[WeightedRows]:
-        """Divide the boosters into teams, and give each its rows, compiled if that pays.
-
-        `is_wanted` says which boosters will play. From then on, the histograms may be read only
-        through the teams' rows.
-        """
+    def teams(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
+        """Divide the boosters into teams, and give each its rows, compiled if that pays."""
 
 
 def open_team_rows(
@@ -114,12 +110,11 @@ def open_team_rows(
     branchings: Branchings,
     criterion: StumpCriterion,
     first_histograms: Integers,
-    is_wanted: Flags,
     n_rounds: int,
 ) -> list[WeightedRows]:
     """The rows of each team: the boosters that play every round together. Close them afterwards."""
     scanner = weights.scanner(branchings.candidates, criterion)
     rows = WeightedRows(weights, scanner, branchings, first_histograms)
     if isinstance(scanner, CompilingScanner):
-        return scanner.teams(rows, is_wanted, n_rounds)
+        return scanner.teams(rows, n_rounds)
     return [rows]

@@ -3,12 +3,11 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import closing
 from functools import cache, cached_property
 from inspect import isclass
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import joblib
 
@@ -95,19 +94,36 @@ class Threads:
     ) -> list[Result]:
         """`work` of every item, in order, using at most `most` threads."""
         todo = list(items)
-        n_threads = min(len(todo), most or self.count)
+        n_threads = min(len(todo), most or self.count, self.count)
+        if n_threads > 1:  # Other calls may have started since this one did.
+            n_threads = min(n_threads, thread_count(self._n_jobs))
         if n_threads <= 1:
             return [work(item) for item in todo]
-        with closing(self.start(work, todo, n_threads - 1)) as tasks:
-            return tasks.results()
 
-    def start(
-        self, work: Callable[[Item], Result], items: Sequence[Item], most_others: int
-    ) -> "Tasks[Result]":
-        """Let up to `most_others` threads begin a `map`, which the caller will join later."""
-        # Other calls may have started since this one did.
-        n_threads = min(self.count, thread_count(self._n_jobs))
-        return Tasks(work, items, self, min(most_others, n_threads - 1))
+        results: dict[int, Result] = {}
+        indices = iter(range(len(todo)))
+        stop, turn = threading.Event(), threading.Lock()
+
+        def next_index() -> int | None:
+            with turn:  # Without the GIL, threads that share an iterator repeat and overrun it.
+                return next(indices, None)
+
+        def drain() -> None:
+            try:
+                while not stop.is_set() and (index := next_index()) is not None:
+                    results[index] = work(todo[index])
+            finally:  # After an error or Ctrl-C, the others finish only the item in hand.
+                stop.set()
+
+        others = [self.submit(drain) for _ in range(n_threads - 1)]
+        try:
+            drain()
+        finally:  # The caller may free what the other threads use, so wait for those at work.
+            others = [other for other in others if not other.cancel()]
+            wait(others)
+        for other in others:
+            other.result()
+        return [results[index] for index in range(len(todo))]
 
     def close(self) -> None:
         """Wait for the threads to end."""
@@ -118,44 +134,3 @@ class Threads:
 
     def __del__(self) -> None:
         _callers.pop(id(self), None)
-
-
-class Tasks(Generic[Result]):
-    """A `map` that is under way on other threads. Close it afterwards."""
-
-    def __init__(
-        self, work: Callable[[Item], Result], items: Sequence[Item], threads: Threads, n_others: int
-    ) -> None:
-        results: dict[int, Result] = {}
-        indices = iter(range(len(items)))
-        stop, turn = threading.Event(), threading.Lock()
-
-        def next_index() -> int | None:
-            with turn:  # Without the GIL, threads that share an iterator repeat and overrun it.
-                return next(indices, None)
-
-        def drain() -> None:
-            try:
-                while (index := next_index()) is not None:
-                    results[index] = work(items[index])
-                    if stop.is_set():
-                        break
-            finally:  # After an error or Ctrl-C, the others finish only the item in hand.
-                stop.set()
-
-        self._results, self._stop, self._drain = results, stop, drain
-        self._others = [threads.submit(drain) for _ in range(n_others)]
-
-    def results(self) -> list[Result]:
-        """Help with the items that are left, and return the results of all, in order."""
-        self._drain()
-        self.close()
-        for other in self._others:
-            other.result()
-        return [self._results[index] for index in range(len(self._results))]
-
-    def close(self) -> None:
-        """Start no more items, and wait for those in hand: the caller may free what they use."""
-        self._stop.set()
-        self._others = [other for other in self._others if not other.cancel()]
-        wait(self._others)

@@ -141,17 +141,6 @@ def test_numba_matches_numpy_where_few_valued_columns_share_a_byte(algorithm, n_
         assert fingerprint(problem, n_estimators=60, **options) == expected
 
 
-def test_folds_that_were_begun_for_more_rounds_than_were_played_are_dropped():
-    """Three flags soon leave nothing to gain, and so few rounds on these rows need no folds."""
-    random = np.random.default_rng(0)
-    X = random.integers(2, size=(8000, 3))
-    problem = X, X.sum(axis=1) + random.normal(size=8000) > 1.5
-    expected = fingerprint(problem, n_estimators=300, backend="numpy")
-    assert len(expected[0]) < 150
-    for n_jobs in (1, 2, 7):
-        assert fingerprint(problem, n_estimators=300, backend="numba", n_jobs=n_jobs) == expected
-
-
 def test_numba_matches_numpy_on_a_table_too_wide_to_transpose():
     problem = make_problem(20_000, 520, 2)
     expected = fingerprint(problem, n_estimators=12, backend="numpy")

@@ -46,49 +46,13 @@ def test_an_error_reaches_the_caller_only_once_the_other_threads_have_finished()
     assert finished == [True]
 
 
-def test_others_begin_the_tasks_and_the_caller_takes_what_is_left():
-    has_begun, caller_has_joined, caller = Event(), Event(), current_thread()
-
-    def work(item):
-        if item == "first":
-            has_begun.set()
-            assert caller_has_joined.wait(60)
-        else:
-            caller_has_joined.set()
-        return item, current_thread() is caller
-
-    with (
-        closing(Threads(2)) as threads,
-        closing(threads.start(work, ["first", "second"], 1)) as tasks,
-    ):
-        assert has_begun.wait(60)
-        assert tasks.results() == [("first", False), ("second", True)]
-
-
-def test_closing_tasks_waits_for_the_item_in_hand_and_starts_no_other():
-    has_begun, is_closed, done = Event(), Event(), []
-
-    def work(item):
-        has_begun.set()
-        done.append((item, is_closed.wait(0.3)))
-
-    with closing(Threads(2)) as threads:
-        tasks = threads.start(work, range(100), 1)
-        assert has_begun.wait(60)
-        tasks.close()
-        is_closed.set()
-    assert 1 <= len(done) < 100
-    assert not any(ended_after_closing for _, ended_after_closing in done)
-
-
-def test_an_error_on_another_thread_reaches_the_caller_with_the_results():
-    has_begun = Event()
+def test_an_error_on_another_thread_reaches_the_caller():
+    both_started, caller = Barrier(2, timeout=60), current_thread()
 
     def work(_):
-        has_begun.set()
-        raise MemoryError("no room")
+        both_started.wait()
+        if current_thread() is not caller:
+            raise MemoryError("no room")
 
-    with closing(Threads(2)) as threads, closing(threads.start(work, [0], 1)) as tasks:
-        assert has_begun.wait(60)
-        with pytest.raises(MemoryError, match="no room"):
-            tasks.results()
+    with closing(Threads(2)) as threads, pytest.raises(MemoryError, match="no room"):
+        threads.map(work, range(2))

@@ -14,7 +14,7 @@ from gpustump.backends.interface import Candidates, Profile, StumpCriterion, is_
 from gpustump.backends.plans import REPORT, Plans
 from gpustump.backends.rows import WeightedRows
 from gpustump.backends.threads import no_fork
-from gpustump.data.arrays import Array, Flags, Floats, Integers
+from gpustump.data.arrays import Array, Floats, Integers
 
 
 class DeviceWeights(Protocol):
@@ -104,7 +104,7 @@ class CupyScanner:
         self._leader_histograms[booster, :, : stop - start] = histogram[:, start:stop]
         self._leader_costs[booster, : 2 * (stop - start)] = costs[2 * start : 2 * stop]
 
-    def teams(self, rows: WeightedRows, is_wanted: Flags, n_rounds: int) -> list[WeightedRows]:
+    def teams(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
         """As `CompilingScanner.teams`. One launch serves all the boosters, so they are one team."""
         if not compiles_gpu_rounds(n_rounds * len(rows.boosters)):
             return [rows]

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpustump.backends.numba.compiler import inlined, pasted
-from gpustump.backends.numba.intrinsics import call_kernel
 from gpustump.backends.numba.scan import (
     NOMINAL,
     Histograms,
@@ -15,14 +14,13 @@ from gpustump.backends.numba.scan import (
     histograms_of,
     scan_features,
 )
-from gpustump.backends.numba.screen import BLOCK_ROWS, Screen, fill_histogram
 from gpustump.backends.numba.update import Dense, Scratch, update_shard
 from gpustump.backends.sparse import Entries
 from gpustump.data.arrays import Flags, Floats, Integers
 
-# A round's phases, each of which waits for the one before. Only a screen has the middle two.
-N_PHASES = 4
-UPDATE, WRITE_LEADS, BOUND, SCAN = range(N_PHASES)
+# A round's phases. The second waits for the first.
+N_PHASES = 2
+UPDATE, SCAN = range(N_PHASES)
 
 
 class Job(NamedTuple):
@@ -30,9 +28,6 @@ class Job(NamedTuple):
 
     dense: Dense
     sparse: Entries
-    screen: Screen
-    # The address of `do_screen_task`, so that other fits need not compile it. 0 with no screen.
-    screen_kernel: int
     offsets: Integers
     spans: Integers  # (boosters, 5), from lay_out_weights
     weights: Floats
@@ -54,14 +49,8 @@ class Job(NamedTuple):
 def count_tasks(job: Job) -> Integers:
     """How many tasks each phase of a round has."""
     n_boosters, n_shards = job.shards.shape[:2]
-    n_groups, n_screened_rows = job.screen.leads.shape[:2]
     n_chunks = len(job.chunks) - 1
-    n_tasks = np.empty(N_PHASES, np.int64)
-    n_tasks[UPDATE] = n_boosters * n_shards
-    n_tasks[WRITE_LEADS] = math.ceil(n_screened_rows / BLOCK_ROWS)
-    n_tasks[BOUND] = n_groups * n_chunks
-    n_tasks[SCAN] = n_boosters if job.screen_kernel else n_boosters * n_chunks
-    return n_tasks
+    return np.array([n_boosters * n_shards, n_boosters * n_chunks], np.int64)
 
 
 @pasted
@@ -75,8 +64,6 @@ def do_task(job: Job, phase: int, task: int, thread: int) -> None:
             job.factors[booster], job.weights, shard, n_shards, job.shards[booster, shard],
             job.scratch, thread,
         )  # fmt: skip
-    elif job.screen_kernel:
-        call_kernel(job.screen_kernel, job, phase, task, thread)
     else:
         booster, chunk = task // n_chunks, task % n_chunks
         scan_features(
@@ -88,8 +75,6 @@ def do_task(job: Job, phase: int, task: int, thread: int) -> None:
 def describe(job: Job, booster: int, feature: int, histogram: Integers, costs: Floats) -> None:
     """Write one feature's histogram[label, bin] and its costs[2 * bin + side]."""
     histograms, sums, by_side = booster_histograms(job, booster), job.sums[0], job.costs[0]
-    if job.screen_kernel and job.lowest[booster, feature] == math.inf:  # It was screened out.
-        fill_histogram(job.screen, feature, job.spans[booster], job.weights, histograms)
     cost_feature(histograms, job.search, feature, sums, by_side)
     kind = job.search.kinds[feature]
     for bin in range(job.offsets[feature + 1] - job.offsets[feature]):

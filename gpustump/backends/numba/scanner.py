@@ -1,7 +1,6 @@
 """Scanning on the CPU, and dividing the boosters among the threads."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
@@ -12,17 +11,15 @@ from gpustump.backends.numba.compiler import run_compiled
 from gpustump.backends.numba.crew_rows import CrewRows
 from gpustump.backends.numba.job import Job, describe
 from gpustump.backends.numba.scan import Search
-from gpustump.backends.numba.screened_job import repays_screen, with_screen
 from gpustump.backends.numba.update import make_scratch
 from gpustump.backends.rows import WeightedRows
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Flags, Floats, Integers
+from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import MAX_BINS
 
 # Each team has scratch of its own, so very many boosters share teams.
 _MOST_TEAMS = 32
 _TEAMS_PER_THREAD = 4
-_SCREENED_CHUNKS_PER_THREAD = 8  # Equal numbers of bins may hold very unequal numbers of entries.
 
 
 class NumbaScanner:
@@ -30,11 +27,7 @@ class NumbaScanner:
 
     def __init__(self, job: Job, threads: Threads, search: Search) -> None:
         n_boosters, n_shards = job.shards.shape[:2]
-        if job.screen_kernel:
-            n_chunks = _SCREENED_CHUNKS_PER_THREAD * len(job.sums)
-        else:
-            n_chunks = n_shards if n_boosters > 1 else len(job.sums)
-        chunks = _even_chunks(job.offsets, n_chunks)
+        chunks = _even_chunks(job.offsets, n_shards if n_boosters > 1 else len(job.sums))
         lowest = np.empty((n_boosters, len(search.kinds)))
         self.crew = crew.Crew(job._replace(search=search, chunks=chunks, lowest=lowest), threads)
         self.job, self.threads = self.crew.job, threads
@@ -56,31 +49,19 @@ class NumbaScanner:
     def close(self) -> None:
         self.crew.close()
 
-    def teams(self, rows: WeightedRows, is_wanted: Flags, n_rounds: int) -> list[WeightedRows]:
+    def teams(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
         """As `CompilingScanner.teams`.
 
         Unless a booster's rows are shared among threads, it does best on one thread of its own: it
-        waits for no other, and its histograms stay in the cache. A screen serves all at once.
+        waits for no other, and its histograms stay in the cache.
         """
         n_boosters, n_shards = self.job.shards.shape[:2]
-        if self._repays_screen(rows, is_wanted, n_rounds):
-            screened = NumbaScanner(with_screen(self.job), self.threads, self.job.search)
-            return [screened._rows_of(rows, rows.boosters)]
         if n_boosters == 1 or n_shards > 1:
             return [self._rows_of(rows, rows.boosters)]
         n_teams = min(n_boosters, max(_MOST_TEAMS, _TEAMS_PER_THREAD * self.threads.count))
         bounds = [n_boosters * team // n_teams for team in range(n_teams + 1)]
         teams = [range(first, stop) for first, stop in pairwise(bounds)]
         return [self._for_one_thread(team)._rows_of(rows, team) for team in teams]
-
-    def _repays_screen(self, rows: WeightedRows, is_wanted: Flags, n_rounds: int) -> bool:
-        if not repays_screen(self.job, int(is_wanted.sum()), n_rounds):
-            return False
-        # A booster for which some split makes no mistake will end almost at once.
-        totals = rows.first_histograms[:, :, : self.job.offsets[1]].sum(axis=2)
-        with closing(NumbaScanner(self.job, self.threads, self.job.search)) as trial:
-            makes_mistakes = trial.scan(1 / totals).min(axis=1) > 0
-        return repays_screen(self.job, int((is_wanted & makes_mistakes).sum()), n_rounds)
 
     def _rows_of(self, rows: WeightedRows, boosters: range) -> CrewRows:
         return CrewRows(rows, boosters, self, self.crew)

@@ -14,7 +14,6 @@ from gpustump.backends.numba.job import Job
 from gpustump.backends.numba.layout import laid_out, transposed, uncommon_entries
 from gpustump.backends.numba.scan import Search, make_search
 from gpustump.backends.numba.scanner import NumbaScanner
-from gpustump.backends.numba.screen import NO_SCREEN
 from gpustump.backends.numba.update import (
     NO_TABLE,
     NOT_DENSE,
@@ -65,8 +64,6 @@ class NumbaWeights:
         self._job = Job(
             dense=dense,
             sparse=sparse,
-            screen=NO_SCREEN,
-            screen_kernel=0,
             offsets=np.array(bins.offsets, np.int64),
             spans=span_table,
             weights=row_weights,

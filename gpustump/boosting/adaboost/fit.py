@@ -67,12 +67,10 @@ def fit_adaboost(training: Training, settings: Settings) -> AdditiveModel:
     first = FirstWeights.against_rest(dataset.totals, dataset.edges.offsets, weigh)
     features = Features(dataset.schema, dataset.edges, first.counts())
     branchings, rule = _branchings_and_rule(features, settings)
-    with closing(Calibrator(training, features, branchings, rule)) as calibrator:
-        if settings.validation is None:
-            calibrator.expect(settings.n_rounds)
-        stumps = _boost(training, first, features, branchings, rule, settings)
-        model = _sum_of(stumps, features, dataset.totals, settings.directions)
-        scale, shift = calibrator.fit(model, [len(own) for own in stumps])
+    stumps = _boost(training, first, features, branchings, rule, settings)
+    model = _sum_of(stumps, features, dataset.totals, settings.directions)
+    calibrator = Calibrator(training, features, branchings, rule)
+    scale, shift = calibrator.fit(model, [len(own) for own in stumps])
 
     if settings.class_weights is not None:
         shift = shift + class_weight_shift(settings.class_weights, features.class_sizes)

@@ -22,7 +22,7 @@ N_FOLDS = 3
 _ROWS_PER_ROUND = 25  # With this many rows of a class for each round, training scores will do.
 _MOST_RARE_ROWS = 5000
 _THINNEST = 2  # A class is thinly sampled if it has more rows than this for each one drawn.
-_ROWS_FOR_ONE_FOLD = 1500  # outside the largest class
+_ROWS_FOR_ONE_FOLD = 200  # outside the largest class
 _MOST_REPEATS = 10_000  # of one row, which keeps a class's total within what NumPy can deal
 
 

@@ -1,7 +1,7 @@
 """AdaBoost's rounds: choose a split, fit a stump to it, and reweight the rows.
 
 These are portable functions. Numba compiles them, and the interpreter runs them for every other
-backend. Python sees their stumps a batch at a time, in teams.py.
+backend. Python sees their stumps a batch at a time, in boosters.py.
 """
 
 from typing import NamedTuple

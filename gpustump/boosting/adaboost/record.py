@@ -1,7 +1,7 @@
 """Where a batch of rounds writes its stumps, as plain numbers, and how they become `Stump`s."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,27 +44,6 @@ class Record(NamedTuple):
             outputs=rows.to_numbers(by_branch),
         )
 
-    @classmethod
-    def join(cls, records: Sequence["Record"]) -> "Record":
-        """The stumps of several copies, one after another."""
-        return cls(*(np.concatenate(parts) for parts in zip(*records, strict=True)))
-
-    def copy(self, n_stumps: int, first_booster: int) -> "Record":
-        """The first stumps, in arrays of their own. Booster 0 becomes `first_booster`."""
-        n_branches = np.array(self.n_branches[:n_stumps], np.int64)
-        all_branches = int(n_branches.sum())
-        return Record(
-            boosters=np.array(self.boosters[:n_stumps], np.int64) + first_booster,
-            features=np.array(self.features[:n_stumps], np.int64),
-            numbers=np.array(self.numbers[:n_stumps], np.int64),
-            weights=np.array(self.weights[:n_stumps]),
-            errors=np.array(self.errors[:n_stumps]),
-            n_branches=n_branches,
-            negatives=np.array(self.negatives[:all_branches]),
-            positives=np.array(self.positives[:all_branches]),
-            outputs=np.array(self.outputs[:all_branches]),
-        )
-
 
 @portable
 def write_stump(
@@ -91,9 +70,15 @@ def write_stump(
         record.outputs[first_branch + branch] = branches.outputs[branch]
 
 
-def read_stumps(record: Record, branchings: Branchings) -> Iterator[tuple[int, Stump]]:
-    """Each stump in a copy of a record, after the booster that made it."""
-    *by_stump, negatives, positives, outputs = (tuple(cells.tolist()) for cells in record)
+def read_stumps(
+    record: Record, n_stumps: int, branchings: Branchings
+) -> Iterator[tuple[int, Stump]]:
+    """Each of the first stumps on record, after the booster that made it."""
+    *stump_fields, negatives, positives, outputs = record
+    by_stump = [_first(field, n_stumps) for field in stump_fields]
+    all_branches = sum(_first(record.n_branches, n_stumps))
+    negatives, positives = _first(negatives, all_branches), _first(positives, all_branches)
+    outputs = _first(outputs, all_branches)
     stop = 0
     for booster, feature, number, weight, error, n_branches in zip(*by_stump, strict=True):
         start, stop = stop, stop + n_branches
@@ -103,3 +88,8 @@ def read_stumps(record: Record, branchings: Branchings) -> Iterator[tuple[int, S
             feature = None
         stump = Stump(feature, branch_of_bin, class_weights, outputs[start:stop], weight, error)
         yield booster, stump
+
+
+def _first(numbers: Numbers, count: int) -> tuple[Any, ...]:
+    """The first of some numbers, as Python's own."""
+    return tuple(np.asarray(numbers[:count]).tolist())

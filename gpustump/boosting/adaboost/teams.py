@@ -1,28 +1,21 @@
-"""Playing the rounds in batches, between which Python can stop, show progress or be interrupted.
+"""Dividing the boosters into teams.
 
 A team is the boosters that play every round together. The backend decides who they are: a GPU
 serves all the boosters with one launch, and a CPU may give each a thread of its own.
 """
 
-from collections.abc import Callable, Sequence
-from time import perf_counter
-
 import numpy as np
 
-from gpustump.backends.branching import Branchings
-from gpustump.backends.rows import WeightedRows, open_team_rows
+from gpustump.backends.rows import WeightedRows
 from gpustump.boosting.adaboost.branches import Branches
-from gpustump.boosting.adaboost.loop import EXHAUSTED, NOT_ENDED, State, play_rounds
+from gpustump.boosting.adaboost.loop import NOT_ENDED, State, play_rounds
 from gpustump.boosting.adaboost.monotone import MonotoneSteps
-from gpustump.boosting.adaboost.record import Record
+from gpustump.boosting.adaboost.record import Record, read_stumps
 from gpustump.boosting.adaboost.rules import Rule
-from gpustump.boosting.adaboost.start import FirstWeights
-from gpustump.data.arrays import Flags, Floats, Integers
+from gpustump.data.arrays import Floats, Integers
+from gpustump.model.history import Stump
 
-_BATCH_SECONDS = 0.05  # too short a wait for Ctrl-C to notice
 _BATCH_BRANCHES = 1 << 14  # bounds the record's memory
-_FIRST_BATCH = 4  # rounds; the very first only scans, and so says little of how long one takes
-_BATCH_GROWTH = 16
 
 
 class Team:
@@ -45,11 +38,12 @@ class Team:
             record=Record.empty(rows, self.largest_batch * n_boosters, most_branches),
         )
 
-    def play(self, start: int, stop: int) -> Record:
-        """Play these rounds, apart from any that all the boosters have replayed."""
+    def play(self, start: int, stop: int) -> list[tuple[int, Stump]]:
+        """Play these rounds, unless replayed. Returns each stump after the booster that made it."""
         start = max(start, self.first_new_round())
         n_stumps = self.rows.run(play_rounds, self.state, start, stop)
-        return self.state.record.copy(n_stumps, self.rows.boosters.start)
+        stumps = read_stumps(self.state.record, n_stumps, self.rows.branchings)
+        return [(self.rows.boosters[place], stump) for place, stump in stumps]
 
     def first_new_round(self) -> int:
         """The first round that some booster has not replayed."""
@@ -58,48 +52,3 @@ class Team:
     def has_ended(self) -> bool:
         """Whether no booster can go on."""
         return NOT_ENDED not in self.state.endings
-
-    def close(self) -> None:
-        """Let go of the threads."""
-        self.rows.close()
-
-
-def open_teams(
-    first: FirstWeights, branchings: Branchings, rule: Rule, is_wanted: Flags, n_rounds: int
-) -> list[Team]:
-    """Every booster's team, ready for up to `n_rounds` rounds. Those not wanted play none."""
-    weights, histograms = first.weights, first.histograms
-    rows = open_team_rows(weights, branchings, rule.criterion, histograms, is_wanted, n_rounds)
-    scales, endings = first.scales(), np.where(is_wanted, NOT_ENDED, EXHAUSTED)
-    return [Team(own, scales, endings, rule, n_rounds) for own in rows]
-
-
-class Batches:
-    """Plays several teams' rounds, side by side if the backend can.
-
-    `take(record)` gets each team's stumps. It may be called on several threads at once.
-    """
-
-    def __init__(self, teams: Sequence[Team], take: Callable[[Record], None]) -> None:
-        self._teams, self._take = teams, take
-        self._largest = min(team.largest_batch for team in teams)
-        self._size = min(_FIRST_BATCH, self._largest)
-
-    def play(self, start: int, stop: int) -> int:
-        """Play a batch of the rounds from `start` to `stop`, and return where it stopped."""
-        playing = [team for team in self._teams if not team.has_ended()]
-        first_new = min((team.first_new_round() for team in playing), default=stop)
-        start = max(start, first_new)
-        if start >= stop:
-            return stop
-        stop = min(stop, start + self._size)
-
-        def play_team(team: Team) -> None:
-            self._take(team.play(start, stop))
-
-        began = perf_counter()
-        playing[0].rows.side_by_side(play_team, playing)
-        seconds_per_round = max(perf_counter() - began, 1e-9) / (stop - start)
-        in_time = int(_BATCH_SECONDS / seconds_per_round)
-        self._size = max(1, min(in_time, _BATCH_GROWTH * self._size, self._largest))
-        return stop
