@@ -16,8 +16,6 @@ from gpustump.backends.interface import Backend, Bins
 from gpustump.data.arrays import Array, Bytes, Integers, namespace, starts_of, to_host
 from gpustump.data.edges import MAX_BINS
 
-_CELLS_WORTH_A_CALL = 1 << 14
-
 
 @dataclass(frozen=True, eq=False)
 class Runs:
@@ -50,18 +48,10 @@ class Runs:
 
 
 class TreeRows(ABC):
-    """Binned rows with integer weights, in an order that only `divide` changes.
+    """Binned rows with integer weights, in an order that only `divide` changes."""
 
-    Attributes
-    ----------
-    rows_worth_a_histogram
-        Adding up about this many rows costs as much as keeping and subtracting their histogram.
-    """
-
-    def __init__(self, xp: Any, n_rows: int, n_stored_cells: int, n_bins: int) -> None:
+    def __init__(self, xp: Any, n_rows: int) -> None:
         self._order = xp.arange(n_rows, dtype=np.int64)
-        self._cells_per_row = max(1, n_stored_cells // n_rows)
-        self.rows_worth_a_histogram = max(_CELLS_WORTH_A_CALL, 2 * n_bins) / self._cells_per_row
 
     @abstractmethod
     def add_up(self, runs: Runs) -> Integers:

@@ -33,19 +33,18 @@ class _Level:
     runs: Runs
     nodes: Integers  # (runs,), rising
     classes: Integers  # (runs,), rising within a node
-    known_sums: dict[int, Integers]  # by run, for those whose rows have been added up
 
 
 def grow_tree(training: TreeTable, rules: SplitRules, max_depth: int | None) -> Tree:
     """Split every node that is impure, has a candidate, and is less than `max_depth` deep."""
     root, rows = training.root, training.rows
     offsets, classes = root.features.edges.offsets, np.arange(len(root.classes))
-    level = _Level(training.class_runs, np.zeros_like(classes), classes, dict(enumerate(root.sums)))
+    level = _Level(training.class_runs, np.zeros_like(classes), classes)
     forks: list[Fork] = []
     counts = [root.features.class_sizes[None]]
     n_nodes = 1
     for depth in count(1):
-        splits = _best_splits(level, rows, rules, offsets)
+        splits = _best_splits(level, training, rules, offsets, is_root=depth == 1)
         first_children = n_nodes + starts_of(splits.n_branches)
         forks += _forks(splits, first_children, offsets)
         counts.append(splits.counts)
@@ -58,11 +57,17 @@ def grow_tree(training: TreeTable, rules: SplitRules, max_depth: int | None) -> 
     return Tree(root.classes, root.features, forks, np.concatenate(counts))
 
 
-def _best_splits(level: _Level, rows: TreeRows, rules: SplitRules, offsets: Integers) -> BestSplits:
+def _best_splits(
+    level: _Level, training: TreeTable, rules: SplitRules, offsets: Integers, is_root: bool
+) -> BestSplits:
     """The best split of each of the level's nodes that has one."""
     found = []
     for run_numbers in _batches(level, offsets[-1]):
-        sums = _add_up(level, rows, run_numbers)
+        sums = (
+            training.root.sums[run_numbers]
+            if is_root
+            else _add_up(level, training.rows, run_numbers)
+        )
         search = NodeSearch(rules, Histograms.of(level.classes[run_numbers], sums, offsets))
         splits = search.splits(search.best_by_node())
         found.append(replace(splits, nodes=level.nodes[run_numbers[0, splits.nodes]]))
@@ -87,17 +92,8 @@ def _add_up(level: _Level, rows: TreeRows, run_numbers: Integers) -> Integers:
     """The stored weights of a batch, (ranks, nodes, bins)."""
     numbers = run_numbers.ravel()
     runs = level.runs[numbers]
-    known_places = np.flatnonzero(np.isin(numbers, list(level.known_sums)))
     runs.sizes[numbers < 0] = 0
-    runs.sizes[known_places] = 0
-    sums = rows.add_up(runs)
-    for place in known_places.tolist():
-        sums[place] = level.known_sums[numbers[place]]
-
-    # Keep the sums of long runs, for `_sums_by_subtraction`.
-    for place in np.flatnonzero(runs.sizes >= 2 * rows.rows_worth_a_histogram).tolist():
-        level.known_sums[int(numbers[place])] = sums[place].copy()
-    return sums.reshape(*run_numbers.shape, -1)
+    return rows.add_up(runs).reshape(*run_numbers.shape, -1)
 
 
 def _forks(splits: BestSplits, first_children: Integers, offsets: Integers) -> list[Fork]:
@@ -130,33 +126,4 @@ def _next_level(
     is_kept = is_impure[nodes - first_children[0]] & (parts.sizes > 0)
     kept = np.flatnonzero(is_kept)
     kept = kept[nodes[kept].argsort(kind="stable")]
-
-    first_parts = starts_of(n_branches)
-    families = [
-        (level.known_sums[parents[place]], np.arange(first_parts[place], first_parts[place + 1]))
-        for place in np.flatnonzero(np.isin(parents, list(level.known_sums))).tolist()
-    ]
-    part_sums = _sums_by_subtraction(rows, parts, is_kept, families)
-    known_runs = np.flatnonzero(np.isin(kept, list(part_sums))).tolist()
-    known_sums = {run: part_sums[kept[run]] for run in known_runs}
-    return _Level(
-        parts[kept], nodes[kept], level.classes[parents[parent_of_part[kept]]], known_sums
-    )
-
-
-def _sums_by_subtraction(
-    rows: TreeRows, parts: Runs, is_kept: Flags, families: list[tuple[Integers, Integers]]
-) -> dict[int, Integers]:
-    """Spare adding up the largest part of a long run: its sums are the run's less the others'.
-
-    A family is a run's sums and the numbers of its parts. Returns the sums of some parts.
-    """
-    found: dict[int, Integers] = {}
-    for parent_sums, family in families:
-        largest = family[parts.sizes[family].argmax()]
-        if is_kept[largest] and parts.sizes[largest] >= len(family) * rows.rows_worth_a_histogram:
-            others = family[family != largest]
-            sums = rows.add_up(parts[others])
-            found.update(zip(others.tolist(), sums, strict=True))
-            found[int(largest)] = parent_sums - sums.sum(axis=0)
-    return found
+    return _Level(parts[kept], nodes[kept], level.classes[parents[parent_of_part[kept]]])

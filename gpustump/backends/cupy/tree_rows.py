@@ -18,7 +18,7 @@ _MOST_GRID_ROWS = 65_535
 
 class _DenseRows(TreeRows):
     def __init__(self, by_row: Array, offsets: Integers, weights: Integers) -> None:
-        super().__init__(cupy, len(weights), len(weights) * (len(offsets) - 1), offsets[-1])
+        super().__init__(cupy, len(weights))
         self._by_row, self._weights = by_row, to_device(weights)
         self._offsets = to_device(offsets)
         self._n_features, self._n_bins = len(offsets) - 1, int(offsets[-1])
@@ -39,7 +39,7 @@ class _DenseRows(TreeRows):
 
 class _SparseRows(TreeRows):
     def __init__(self, bins: CupySparseBins, weights: Integers) -> None:
-        super().__init__(cupy, len(weights), len(bins.bins), bins.offsets[-1])
+        super().__init__(cupy, len(weights))
         self._bins, self._weights = bins, to_device(weights)
         self._row_starts, self._cells = to_device(bins.row_starts), bins.device_cells()
         self._offsets, self._zero_bins = to_device(bins.offsets), to_device(bins.zero_bins)

@@ -19,7 +19,8 @@ class HostRows(TreeRows):
     """Shares long runs among threads. Integer sums commute, so their number changes nothing."""
 
     def __init__(self, bins: DenseBins | SparseBins, weights: Integers) -> None:
-        super().__init__(np, len(weights), bins.by_row.size, bins.offsets[-1])
+        super().__init__(np, len(weights))
+        self._cells_per_row = max(1, bins.by_row.size // len(weights))
         self._offsets, self._threads = bins.offsets, bins.threads
         self._weights = weights
 
