@@ -7,14 +7,13 @@ from scipy.special import gammaln
 from gpustump.data.arrays import Floats
 from gpustump.model.tree import Tree
 
-_FEWEST_ROWS = 500
 _FEWEST_LEAVES = 9
 
 
 def is_large(tree: Tree) -> bool:
-    """A small table, or a tree of a few leaves, is left as a reader would work it out by hand."""
+    """A tree of a few leaves is left as a reader would work it out by hand."""
     n_leaves = len(tree.counts) - len(tree.forks)
-    return n_leaves >= _FEWEST_LEAVES and round(tree.counts[0].sum()) >= _FEWEST_ROWS
+    return n_leaves >= _FEWEST_LEAVES
 
 
 def prune(tree: Tree) -> Tree:

@@ -145,6 +145,15 @@ def test_pruning_keeps_what_xor_needs_and_counts_weights_as_rows(tmp_path):
     assert_array_equal(load(tmp_path / "tree.json").apply(X), tree.apply(X))
 
 
+@pytest.mark.parametrize("n_rows", [100, 250, 499])
+def test_the_default_tree_beats_the_base_rate_on_a_small_noisy_table(n_rows):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n_rows + 3000, 5))
+    y = (X[:, 0] > 0) ^ (random.random(len(X)) < 0.2)
+    tree = GreedyTreeClassifier().fit(X[:n_rows], y[:n_rows])
+    assert log_loss(y[n_rows:], tree.predict_proba(X[n_rows:])) < np.log(2)
+
+
 def test_the_default_tree_learns_a_rare_class_and_no_noise():
     random = np.random.default_rng(0)
     X = random.integers(50, size=(5000, 5))
