@@ -148,6 +148,7 @@ def starting():
     with TemporaryDirectory() as folder:
         frame.assign(target=y).to_parquet(table := f"{folder}/table.parquet")
         fit = "-m", "gpustump", "fit", table, "--target", "target", "--out", f"{folder}/model.json"
+        fit += "--model", "adaboost"
         empty = {"NUMBA_CACHE_DIR": f"{folder}/numba"}
         times = {
             "importing scikit-learn": warm_process_seconds("-c", "import sklearn.base"),

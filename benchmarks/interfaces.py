@@ -55,7 +55,7 @@ def python_calls(X, number):
         "fit, on NumPy": lambda: classifier(backend="numpy").fit(X, y),
         "predict_proba": lambda: model.predict_proba(X),
         "contributions": lambda: model.contributions(X),
-        "reasons": lambda: model.reasons(X),
+        "reasons": lambda: model.reasons(X, good=model.classes_[1]),
         "simplify": lambda: model.simplify(X, y),
         "scorecard, printed": lambda: str(model.scorecard()),
         "scorecard, monitoring": lambda: str(model.scorecard(X=X, y=y)),
@@ -63,7 +63,9 @@ def python_calls(X, number):
         "to_frame": lambda: model.scorecard().to_frame(),
         "with_scorecard": lambda: model.with_scorecard(frames[0]),
         "the same, of 40 lines": lambda: short.with_scorecard(frames[1]),
-        "to_sql, with reasons": lambda: model.to_sql("loans", points=POINTS, reasons=4),
+        "to_sql, with reasons": lambda: model.to_sql(
+            "loans", points=POINTS, good=model.classes_[1], reasons=4
+        ),
         "to_onnx": model.to_onnx,
         "plot": lambda: model.plot().savefig("steps.png"),
         "save": lambda: model.save("model.json"),
@@ -77,7 +79,7 @@ def shell_calls(X, number):
         "fit table.csv --target target --model additive --out model.json",
         "fit table.csv --target target --model additive --max-lines 40 --out card.json",
         "predict model.json table.csv --out scored.csv",
-        "predict card.json table.csv --points 600 50 20 --reasons 4 --out scored.csv",
+        "predict card.json table.csv --points 600 50 20 --good 1 --reasons 4 --out scored.csv",
         "explain card.json --data table.csv --target target",
         "explain model.json --onnx model.onnx",
     ]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gpustump.storage import load
     from gpustump.tree import DecisionStumpClassifier, GreedyTreeClassifier
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 old_pickles.install()
 

@@ -200,7 +200,7 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
                 with training.open_validation(validation_inputs, name) as validation:
                     watched = draw_by_class(validation)
             model = fit_with_special_values(training, self._settings(training.dataset, watched))
-        self._finish_fit(self._with_empty_bins_filled(model), training.backend_name)
+        self._finish_boosting(model, training)
         return self
 
     def _earlier_model(self) -> AdditiveModel | None:

@@ -15,13 +15,15 @@ from gpustump.boosting.gradient.fit import GradientSettings, fit_gradient
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.pairs import default_pair_count
 from gpustump.boosting.training import Training
-from gpustump.data.arrays import Array, Floats, is_dask, to_host
+from gpustump.data.arrays import Array, Floats
 from gpustump.data.dataset import Dataset
 from gpustump.data.drawing import DrawnRows
+from gpustump.data.own_bins import lists_by_feature
 from gpustump.data.partition import Inputs, Partition
-from gpustump.data.row_values import read_numbers, read_weights
 from gpustump.data.sample import SAMPLE_ROWS, spread
+from gpustump.data.schema import find_column
 from gpustump.data.totals import ClassTotals
+from gpustump.metrics import accuracy, r2
 from gpustump.model.link import drop_single_output, likeliest
 from gpustump.parameters import (
     check_parameters,
@@ -34,6 +36,8 @@ from gpustump.parameters import (
 _EQUIVALENT_ROUNDS = 10_000
 _TINY_CELLS = 1000
 _CELLS_FOR_A_GPU = 5_000_000
+
+_USUAL_TWEEDIE_POWER = 1.5
 
 
 class AdditiveEstimator(BoostedEstimator):
@@ -69,15 +73,15 @@ class AdditiveEstimator(BoostedEstimator):
             A Dask array or data frame is trained on by the workers of the active Client.
         y : of shape (rows,)
         sample_weight : numbers of shape (rows,), default=None
-            Only their proportions matter.
+            How much each row counts. For a table of counts, pass the counts themselves.
         offset : numbers of shape (rows,), default=None
-            Added to each row's score, such as the log of its exposure. Pass it again to predict.
+            Added to each row's score, such as another model's. Pass it again to predict.
         groups : labels of shape (rows,), default=None
             Rows with the same label, such as one customer's, are held out together.
         X_val, y_val, sample_weight_val, offset_val : default=None
             The rows whose loss ends the fit, in place of those that the bags hold out.
         """
-        check_parameters(self.get_params(deep=False))
+        self._check_parameters()
         inputs = Inputs(X, y, sample_weight, offset, groups)
         validation = Inputs(X_val, y_val, sample_weight_val, offset_val)
         _check_validation(inputs, validation)
@@ -89,18 +93,25 @@ class AdditiveEstimator(BoostedEstimator):
             cells = dataset.totals.n_rows * dataset.summaries[0].n_features
             rounds = _EQUIVALENT_ROUNDS if cells > _TINY_CELLS else 1
             training.open_backends(self.backend, rounds, upload=cells >= _CELLS_FOR_A_GPU)
-            training.learn_bins(self._binning(), name)
+            self._learn_bins(training)
 
             watched = None
             if X_val is not None:
                 with training.open_validation(validation, name) as rows:
                     _check_target(rows, loss, "y_val")
+                    if (exposure := dataset.fitted_with.exposure) is not None:
+                        rows.use_exposure(dataset.schema, exposure, name)
                     watched = rows.draw(partial(spread, size=SAMPLE_ROWS))
             shift = self._class_weight_shift(dataset.totals)
             model = fit_gradient(training, self._settings(dataset, loss, inputs, watched))
-        model = replace(model, intercept=model.intercept + shift)
-        self._finish_fit(self._with_empty_bins_filled(model), training.backend_name)
+        self._finish_boosting(replace(model, intercept=model.intercept + shift), training)
         return self
+
+    def _check_parameters(self) -> None:
+        check_parameters(self.get_params(deep=False))
+
+    def _learn_bins(self, training: Training) -> None:
+        training.learn_bins(self._binning(), type(self).__name__)
 
     def _settings(
         self, dataset: Dataset, loss: Loss, inputs: Inputs, watched: DrawnRows | None
@@ -118,7 +129,6 @@ class AdditiveEstimator(BoostedEstimator):
             directions=directions,
             seed=int(check_random_state(self.random_state or 0).randint(2**31)),
             has_groups=inputs.groups is not None,
-            has_offset=inputs.offset is not None,
             validation=watched,
             verbose=bool(self.verbose),
         )
@@ -158,7 +168,7 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
     max_bins : int, default=255
         The most bins for a feature's values, from 2 to 255. Missing values have one more.
     min_samples_leaf : int, default=4
-        The fewest rows in a branch.
+        The fewest rows in a branch. A row that is a count is that many.
     categorical_features : "auto" or list, default="auto"
         Text and categorical columns always have a branch per category. A list of names, indices
         or flags names other columns that should.
@@ -250,6 +260,11 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
         model = self._model()
         return self._scorer().score(model, model.link.log_probabilities, X, offset)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The accuracy, weighted by `sample_weight`. A fit with an offset needs one here."""
+        self._model().require_offset(offset, "score")
+        return accuracy(self.predict, Inputs(X, y, sample_weight, offset))
+
     def _loss(self, dataset: Dataset) -> Loss:
         return Loss.for_classes(len(dataset.totals.classes))
 
@@ -272,6 +287,9 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         With any but the first, the prediction is exp(score), so the terms multiply.
     tweedie_power : float, default=1.5
         For "tweedie": from 1, which is Poisson, to 2, which is gamma.
+    exposure : str or int, default=None
+        The column of X that y grows in proportion to, such as years insured. It is no feature:
+        every prediction is multiplied by it, and the scorecard gives rates. It needs a log link.
 
     Examples
     --------
@@ -285,7 +303,8 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         self,
         *,
         loss: str = "squared_error",
-        tweedie_power: float = 1.5,
+        tweedie_power: float = _USUAL_TWEEDIE_POWER,
+        exposure: str | int | None = None,
         interactions: Any = "auto",
         n_bags: int | str = "auto",
         learning_rate: float = 0.3,
@@ -304,6 +323,7 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
     ) -> None:
         self.loss = loss
         self.tweedie_power = tweedie_power
+        self.exposure = exposure
         self.interactions = interactions
         self.n_bags = n_bags
         self.learning_rate = learning_rate
@@ -321,29 +341,54 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         self.verbose = verbose
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """Each row's predicted mean, (rows,)."""
+        """Each row's predicted mean, (rows,). With an exposure, that is its expected total."""
         model = self._model()
         return self._scorer().score(model, model.link.predictions, X, offset)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The R² of `predict`, weighted by `sample_weight`."""
-        predicted = self.predict(X)
-        if is_dask(predicted):
-            from gpustump.cluster.scoring import cluster_r2
-
-            return cluster_r2(self.predict, X, y, sample_weight)
-        from sklearn.metrics import r2_score  # It is slow to import.
-
-        values, weights = (
-            read_numbers(y, len(predicted), "y"),
-            read_weights(sample_weight, len(predicted)),
-        )
-        return float(r2_score(values, to_host(predicted), sample_weight=weights))
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The R² of `predict`, weighted by `sample_weight`. A fit with an offset needs one here."""
+        self._model().require_offset(offset, "score")
+        return r2(self.predict, Inputs(X, y, sample_weight, offset))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = self.loss != "squared_error"
         return tags
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        loss = Loss.for_numbers(self.loss, self.tweedie_power)
+        if self.tweedie_power not in (_USUAL_TWEEDIE_POWER, loss.power):
+            raise ValueError(
+                f"tweedie_power={self.tweedie_power:g} has no effect with loss={self.loss!r}; "
+                "pass loss='tweedie', or leave tweedie_power out"
+            )
+        if self.exposure is not None and loss.link.name != "log":
+            raise ValueError(
+                f"exposure multiplies the prediction, which does not suit loss={self.loss!r}; "
+                "pass loss='poisson', 'gamma' or 'tweedie'"
+            )
+
+    def _learn_bins(self, training: Training) -> None:
+        """The exposure is left out of the bins, and joins the offset."""
+        if self.exposure is None:
+            return super()._learn_bins(training)
+        dataset, name = training.dataset, type(self).__name__
+        names, n_features = dataset.summaries[0].names, dataset.summaries[0].n_features
+        feature = find_column(names, n_features, self.exposure, "exposure")
+        own_bins = lists_by_feature(self.bins, names, n_features, "bins")
+        if own_bins.get(feature):
+            raise ValueError(
+                f"bins has column {self.exposure!r}, the exposure; remove it from bins"
+            )
+        own_bins[feature] = []
+        by_name = {f if names is None else names[f]: items for f, items in own_bins.items()}
+        training.learn_bins(self._binning()._replace(bins=by_name), name)
+        if feature in dataset.schema.categories or feature in dataset.schema.units:
+            raise ValueError(
+                f"the exposure, column {self.exposure!r}, must hold plain numbers; convert it"
+            )
+        dataset.use_exposure(dataset.schema, feature, name)
 
     def _loss(self, dataset: Dataset) -> Loss:
         return Loss.for_numbers(self.loss, self.tweedie_power)

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from gpustump.data.labels import read_labels
-from gpustump.data.row_values import read_weights
+from gpustump.data.partition import Inputs
 from gpustump.export.format.saved import FORMS, Saved, write_saved
 from gpustump.export.pickles import pack_model, unpack_model
+from gpustump.metrics import accuracy
 from gpustump.model.scoring import Scorer
 from gpustump.parameters import check_parameters
 
@@ -113,13 +113,4 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`, weighted by `sample_weight`."""
-        predicted = self.predict(X)
-        if not isinstance(predicted, np.ndarray):  # It is a Dask collection.
-            from gpustump.cluster.scoring import cluster_accuracy
-
-            return cluster_accuracy(self.score, X, y, sample_weight)
-        labels = read_labels(y, len(predicted))
-        if (labels.classes.dtype.kind in "biuf") != (predicted.dtype.kind in "biuf"):
-            labels.recode(np.unique(predicted), "y")  # Raises, naming labels of the wrong kind.
-        right = labels.classes.take(labels.codes) == predicted
-        return float(np.average(right, weights=read_weights(sample_weight, len(predicted))))
+        return accuracy(lambda X, offset: self.predict(X), Inputs(X, y, sample_weight))

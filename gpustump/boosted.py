@@ -12,6 +12,7 @@ from gpustump.base import Estimator
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.simplify.bins import bins_of
 from gpustump.boosting.simplify.fit import SimplifySettings, simplify
+from gpustump.boosting.training import Training
 from gpustump.data.arrays import Array, Floats
 from gpustump.data.categories import Binning
 from gpustump.data.dataset import Dataset
@@ -22,7 +23,7 @@ from gpustump.explain.monitoring import NewRows
 from gpustump.explain.plot.calibration import draw_calibration
 from gpustump.explain.plot.choice import check_plot_arguments, find_outputs, plot_row
 from gpustump.explain.plot.steps import draw_steps
-from gpustump.explain.points import find_good, in_points, of_output
+from gpustump.explain.points import find_good, in_points, of_output, require_good
 from gpustump.explain.reading import read_scorecard
 from gpustump.explain.reasons import reasons
 from gpustump.explain.scorecard import Scorecard
@@ -51,8 +52,8 @@ class BoostedEstimator(Estimator):
         model = self._model()
         schema = model.features.schema
         singles = [(feature,) for feature in range(schema.n_features)]
-        pairs = [pair.features for pair in model.pairs]
-        return [tuple(map(schema.name, features)) for features in singles + pairs]
+        terms = singles + [pair.features for pair in model.pairs]
+        return [tuple(map(schema.name, terms[number])) for number in model.listed_terms]
 
     @property
     def intercept_(self) -> Any:
@@ -63,7 +64,8 @@ class BoostedEstimator(Estimator):
     @property
     def term_importances_(self) -> Floats:
         """Each term's share of the mean absolute contribution to the training scores."""
-        return self._model().term_importances()
+        model = self._model()
+        return model.term_importances()[model.listed_terms]
 
     @property
     def feature_importances_(self) -> Floats:
@@ -74,7 +76,7 @@ class BoostedEstimator(Estimator):
         """What each term adds to each row's score, compared with its training average.
 
         Summed over all terms, plus `intercept_`, they equal the score: `decision_function(X)`, or
-        a regressor's prediction, or with a log link the logarithm of that.
+        a regressor's prediction, or with a log link the logarithm of that for an exposure of 1.
 
         Parameters
         ----------
@@ -90,6 +92,8 @@ class BoostedEstimator(Estimator):
         """
         model = self._model()
         terms = find_terms(model, features)
+        if terms is None and model.fitted_with.exposure is not None:
+            terms = model.listed_terms
         return drop_single_output(contributions(model, self._scorer(), X, terms))
 
     def scorecard(
@@ -111,7 +115,8 @@ class BoostedEstimator(Estimator):
             Rescales the scores. (600, 50, 20) puts odds of 50 to 1 for `good` at 600 points, and
             odds of 100 to 1 at 620.
         good : label, default=None
-            Of two classes, the one that high points stand for. None means `classes_[1]`.
+            Of two classes, the one that high points stand for. None means that of the card that
+            this model was made from, or else `classes_[1]`. The card says which it is.
         X, y, sample_weight, offset : default=None
             New rows to monitor, with their outcomes if those are known. Each line then has its
             share of them and what was predicted, and each term its stability index.
@@ -120,6 +125,8 @@ class BoostedEstimator(Estimator):
         """
         model, new_rows = self._model(), None
         if X is not None:
+            if y is not None:
+                model.require_offset(offset, "a scorecard with y")
             new_rows = NewRows.read(model, self._scorer(), X, y, sample_weight, offset)
         elif y is not None or sample_weight is not None or offset is not None:
             raise ValueError("y, sample_weight and offset belong to new rows; pass X too")
@@ -130,9 +137,11 @@ class BoostedEstimator(Estimator):
     ) -> Array:
         """Each row's total on `scorecard(points, good=good, whole=whole)`, (rows,).
 
-        With more than two classes it is that of the class `good`, or with none (rows, classes).
+        Two classes need `good`, unless the model was made from a card of points. With more, the
+        total is that of the class `good`, or with none (rows, classes).
         """
         model = in_points(self._model(), points, good, whole)
+        require_good(model, good, "points")
         finish = partial(of_output, find_good(model, good).output)
         return self._scorer().score(model, finish, X)
 
@@ -147,8 +156,8 @@ class BoostedEstimator(Estimator):
         n : int, default=4
             The most reasons for a row.
         good : label, default=None
-            The class that reasons count against, or for a regressor "high" or "low". None means
-            `classes_[1]`, or "high". More than two classes need it.
+            The class that reasons count against, or for a regressor "high" or "low". Only a model
+            that was made from a card of points can do without it.
         groups : dict, default=None
             Columns that count as one reason, such as {"grade": ["grade", "sub_grade"]}.
 
@@ -158,6 +167,7 @@ class BoostedEstimator(Estimator):
             The worst reason is first. Sizes are positive, in the units of the score. A row with
             fewer reasons ends with None and 0.
         """
+        require_good(self._model(), good, "reasons")
         return reasons(self._model(), self._scorer(), X, n, good, groups)
 
     def with_scorecard(self, frame: Any) -> Self:
@@ -210,6 +220,7 @@ class BoostedEstimator(Estimator):
         if kind == "steps":
             return draw_steps(model, terms, find_outputs(model, classes))
         if kind == "calibration":
+            model.require_offset(offset, "the calibration plot")
             rows = NewRows.read(model, self._scorer(), X, y, sample_weight, offset)
             return draw_calibration(model, rows, find_outputs(model, classes))
         return self._plot_errors(X, y, find_outputs(model, classes))
@@ -238,7 +249,7 @@ class BoostedEstimator(Estimator):
         keep : str or list of str, default=()
             Columns to copy into the result, such as a key.
         points, good, whole : default=None
-            As for `scorecard`. With `points`, the result also has the column `points`.
+            As for `points`. With `points`, the result also has the column `points`.
         reasons : int, default=0
             How many reasons to give, as `reason_1`, `reason_2` and so on.
         groups : dict, default=None
@@ -257,24 +268,33 @@ class BoostedEstimator(Estimator):
         sample_weight: Any = None,
         *,
         max_lines: int = 40,
-        min_share: float = 0.01,
+        min_share: float | None = None,
         offset: Any = None,
     ) -> Self:
         """A new fitted estimator with a short scorecard, whose scores are refitted on these rows.
 
         Parameters
         ----------
+        sample_weight, offset : numbers of shape (rows,), default=None
+            A model that was fitted with either needs it again. For none, pass 1 and 0.
         max_lines : int, default=40
             The most lines, apart from the base; with more than two classes, for each.
-        min_share : float, default=0.01
-            The least share of the rows in a line, unless it is for missing or special values.
+        min_share : float, default=None
+            The least share of the rows in a line, unless it is for missing or special values, or
+            comes from `bins`. None means 1% of the rows, or a tenth of a rare class.
         """
         model = self._model()
         check_parameters({"max_lines": max_lines, "min_share": min_share})
         check_parameters(self.get_params(deep=False))
+        model.require_offset(offset, "simplify")
+        if model.fitted_with.weights and sample_weight is None:
+            raise ValueError(
+                "the model was fitted with sample weights, so simplify needs those of these rows; "
+                "pass sample_weight, or sample_weight=1 if they have none"
+            )
         settings = SimplifySettings(
             max_lines=int(max_lines),
-            min_share=float(min_share),
+            min_share=None if min_share is None else float(min_share),
             directions=self._directions(model),
             bins=self.bins,
             scorer=self._scorer(),
@@ -287,7 +307,8 @@ class BoostedEstimator(Estimator):
     @property
     def bins_(self) -> dict[Any, Any]:
         """The scorecard's cut points and groups of categories, to pass as `bins` to a new fit."""
-        return bins_of(self._model())
+        model = self._model()
+        return {name: own for name, own in bins_of(model).items() if name != model.exposure_name}
 
     def _with_model(self, model: AdditiveModel) -> Self:
         """A new estimator with the same parameters and notes, and this model."""
@@ -310,11 +331,12 @@ class BoostedEstimator(Estimator):
             special_values=self.special_values,
         )
 
-    def _with_empty_bins_filled(self, model: AdditiveModel) -> AdditiveModel:
-        """Only the user's own bins and special values can leave a range of values with no rows."""
-        if not (self.bins or self.special_values):
-            return model
-        return replace(model, terms=list(map(model.features.with_empty_bins_filled, model.terms)))
+    def _finish_boosting(self, model: AdditiveModel, training: Training) -> None:
+        terms = model.terms
+        if self.bins or self.special_values:  # Only these can leave a range of values with no rows.
+            terms = [model.features.with_empty_bins_filled(term) for term in terms]
+        model = replace(model, terms=terms, fitted_with=training.dataset.fitted_with)
+        self._finish_fit(model, training.backend_name)
 
     def _directions(self, model: AdditiveModel) -> Mapping[int, int]:
         features = model.features

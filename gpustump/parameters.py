@@ -78,6 +78,11 @@ _ACCEPTS = {
     "tweedie_power": _Accepts(
         "a number from 1 to 2", lambda x: _is_between(x, 0, 3) and 1 <= x <= 2
     ),
+    "exposure": _Accepts(
+        "None, or the name or index of a column of X; an array can be passed to fit as "
+        "offset=np.log(array)",
+        lambda x: x is None or isinstance(x, str) or _is_integer(x, 0),
+    ),
     "algorithm": _one_of("discrete", "real"),
     "criterion": _one_of("error", "gini"),
     "max_bins": _integer(2, MAX_BINS - 1),
@@ -120,7 +125,8 @@ _ACCEPTS = {
     "verbose": _Accepts("True or False", lambda x: isinstance(x, Integral | np.bool_)),
     "max_lines": _integer(1, MAX_LINES),
     "min_share": _Accepts(
-        "a number from 0 to 0.5", lambda x: _is_between(x, -1, 1) and 0 <= x <= 0.5
+        "a number from 0 to 0.5, or None",
+        lambda x: x is None or (_is_between(x, -1, 1) and 0 <= x <= 0.5),
     ),
     "repeats": _integer(1, 10_000),
 }

@@ -88,7 +88,8 @@ def _add_fit(parser: ArgumentParser) -> None:
         "--min-share",
         type=option_values.share,
         metavar="SHARE",
-        help="the least share of the rows in each of those lines (default: 0.01)",
+        help="the least share of the rows in each of those lines (default: 0.01, or less for a "
+        "rare class)",
     )
     _add_training(parser)
 

@@ -43,13 +43,19 @@ class CardOptions:
         if options.good is not None:
             outcomes = model.labels or ["low", "high"]
             good = outcomes[find_class(options.good, outcomes, "--good")]
-        elif options.reasons and model.n_outputs > 1:
-            raise ValueError(
-                "with more than two classes, --reasons needs --good and one of "
-                + listing(model.labels)
-            )
         groups = _find_groups(options.group, model.features.schema)
         return cls(options.points, options.whole, good, options.reasons or 0, groups)
+
+    def require_good(self, estimator: Any) -> None:
+        """Raise if points or reasons would not show which outcome they take to be good."""
+        model = estimator.model_
+        if not (self.points or self.reasons) or self.good is not None or model.good is not None:
+            return
+        if self.reasons or model.n_outputs == 1:
+            raise ValueError(
+                f"{'--reasons' if self.reasons else '--points'} needs --good and one of "
+                f"{listing(model.labels or ['low', 'high'])}, to say which outcome is the good one"
+            )
 
 
 def require_boosted(estimator: Any, options: Namespace, names: tuple[str, ...]) -> None:

@@ -40,7 +40,7 @@ def run(options: Namespace) -> None:
         table = read_training(options, target_rule(options))
         model_name = choose_model(options, table.has_classes, usual="adaboost")
         X, y, source = table.rows.features, table.rows.target, printable(options.table)
-        fit_arguments = {"sample_weight": table.rows.weights, **table.rows.offset_argument()}
+        fit_arguments = {"sample_weight": table.rows.weights}
         constraints = Constraints.of(table, options.positive)
         of_columns = table.parameters() | {"monotonic_cst": constraints.monotonic_cst()}
     estimator = new_estimator(model_name, options, of_columns)
@@ -48,7 +48,8 @@ def run(options: Namespace) -> None:
     work = f"the {model_name} model"
     if model_name == "adaboost":
         work = counted(estimator.n_estimators, "round")
-    shape = f"{counted(X.shape[0], 'row')} and {counted(X.shape[1], 'feature')}"
+    n_features = X.shape[1] - is_given(options, "exposure")
+    shape = f"{counted(X.shape[0], 'row')} and {counted(n_features, 'feature')}"
     print(f"Timing {work} on {shape} of {source}", flush=True)
     backends, repeats = options.backends, options.repeats
     print(compare_backends(X, y, estimator, backends=backends, repeats=repeats, **fit_arguments))

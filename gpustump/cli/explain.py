@@ -17,14 +17,14 @@ from gpustump.cli.output import check_destinations
 from gpustump.cli.tables.new_rows import read_new_rows
 from gpustump.cli.tables.notes import Notes
 from gpustump.explain.rules import tree_rules
-from gpustump.storage import load
+from gpustump.storage import load, with_noted_exposure
 from gpustump.text import printable
 
 
 def run(options: Namespace) -> None:
     """Print the scorecard, the SQL or a tree's rules, and write the files that were asked for."""
     _check_options(options)
-    estimator = load(options.model)
+    estimator = with_noted_exposure(load(options.model))
     require_boosted(estimator, options, ("csv", "plot", "onnx", "sql", "data", "edited"))
     card_options = CardOptions.read(options, estimator)
     if not isinstance(estimator, BoostedEstimator):
@@ -50,7 +50,6 @@ def run(options: Namespace) -> None:
     for path, content in contents.items():
         with replacing(path) as file:
             file.write(content)
-    _warn_of_exposure(notes, options)
     print(text)
 
 
@@ -75,7 +74,6 @@ def _scorecard(estimator: Any, card: CardOptions, notes: Notes, options: Namespa
             options.data, estimator, notes, options, options.target, options.weight
         )
         new_rows = {"X": rows.features, "y": rows.target, "sample_weight": rows.weights}
-        new_rows |= rows.offset_argument()
     with warnings.catch_warnings():
         # The table was matched by place with a model that has no names, and then given some.
         warnings.filterwarnings("ignore", "X has feature names")
@@ -83,6 +81,7 @@ def _scorecard(estimator: Any, card: CardOptions, notes: Notes, options: Namespa
 
 
 def _select(estimator: Any, card: CardOptions, options: Namespace) -> str:
+    card.require_good(estimator)
     names = estimator.model_.features.schema.names or ()
     parts = ([name] if name in names else name.split(",") for name in options.keep)
     return estimator.to_sql(
@@ -100,13 +99,3 @@ def _picture(estimator: Any, path: Path) -> bytes:
     picture = io.BytesIO()
     estimator.plot().savefig(picture, format=path.suffix.removeprefix(".") or "png")
     return picture.getvalue()
-
-
-def _warn_of_exposure(notes: Notes, options: Namespace) -> None:
-    for option in ("sql", "onnx"):
-        if notes.exposure is not None and is_given(options, option):
-            warnings.warn(
-                f"the {option.upper()} predicts for an exposure of 1; multiply its prediction by "
-                f"column {notes.exposure!r} to get that of gpustump predict",
-                stacklevel=1,
-            )

@@ -79,11 +79,11 @@ class _Fitter:
 
     def fit(self, rows: Rows) -> Any:
         began = perf_counter()
-        arguments, offset = (rows.features, rows.target, rows.weights), rows.offset_argument()
-        model = self.estimator.set_params(verbose=sys.stderr.isatty()).fit(*arguments, **offset)
+        arguments = rows.features, rows.target, rows.weights
+        model = self.estimator.set_params(verbose=sys.stderr.isatty()).fit(*arguments)
         model.set_params(verbose=False)  # So that the saved file is the same from a script.
         if self._limits:
-            model = model.simplify(*arguments, **offset, **self._limits)
+            model = model.simplify(*arguments, **self._limits)
         self.seconds += perf_counter() - began
         return model
 

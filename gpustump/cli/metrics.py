@@ -56,8 +56,8 @@ def _of_classes(classifier: Any, rows: Rows) -> list[list[str]]:
 
 def _of_numbers(regressor: Any, rows: Rows) -> list[list[str]]:
     truth, weights, power = rows.target.to_numpy(), rows.weights, loss_of(regressor).power
-    with_model = regressor.predict(rows.features, **rows.offset_argument())
-    with_none = _mean_prediction(rows)
+    with_model = regressor.predict(rows.features)
+    with_none = _mean_prediction(rows, regressor.model_.fitted_with.exposure)
     if power > 0:
         with_none = np.maximum(with_none, _JUST_ABOVE_ZERO)
 
@@ -82,8 +82,8 @@ def _of_numbers(regressor: Any, rows: Rows) -> list[list[str]]:
     ]
 
 
-def _mean_prediction(rows: Rows) -> Floats:
+def _mean_prediction(rows: Rows, exposure: int | None) -> Floats:
     """The mean target for every row; with exposures, the mean rate times each row's exposure."""
-    exposures = np.ones(len(rows)) if rows.exposures is None else rows.exposures
+    exposures = np.ones(len(rows)) if exposure is None else rows.features[exposure].to_numpy()
     mean_target = np.average(rows.target.to_numpy(), weights=rows.weights)
     return exposures * (mean_target / np.average(exposures, weights=rows.weights))

@@ -21,14 +21,14 @@ from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.rows import Rows
 from gpustump.cli.tables.scoring import ScoringTable, open_scoring_table
 from gpustump.cli.terminal import listing
-from gpustump.storage import load
+from gpustump.storage import load, with_noted_exposure
 
 
 def run(options: Namespace) -> None:
     """Write one line of CSV for each row of the table, holding one batch in memory at a time."""
     check_destination(options.out, options.model, options.table)
     require_one_of(options, "good", "points", "reasons")
-    estimator = load(options.model)
+    estimator = with_noted_exposure(load(options.model))
     notes = Notes.from_json(estimator.notes_, options.model)
     model = estimator.model_
     if model.features.schema.names is None:
@@ -49,6 +49,7 @@ class _Outputs:
     """The columns that follow the kept ones."""
 
     def __init__(self, estimator: Any, card: CardOptions) -> None:
+        card.require_good(estimator)
         self._estimator, self._card = estimator, card
         self._labels = list(map(str, estimator.classes_)) if is_classifier(estimator) else []
 
@@ -65,7 +66,7 @@ class _Outputs:
 
     def _predictions(self, rows: Rows) -> list[pa.Array]:
         if not self._labels:
-            return [pa.array(self._estimator.predict(rows.features, **rows.offset_argument()))]
+            return [pa.array(self._estimator.predict(rows.features))]
         probabilities = self._estimator.predict_proba(rows.features)
         likeliest = pa.array(self._labels, pa.large_string()).take(probabilities.argmax(axis=1))
         return [likeliest, *map(pa.array, probabilities.T)]

@@ -31,8 +31,8 @@ def print_columns(path: Path, table: TrainingTable, by_class: RowsByClass) -> No
     if hidden_kinds := sorted({kinds[name] for name in kinds if name not in shown}):
         lines.append([f"and {len(kinds) - len(shown):,} more", ", ".join(hidden_kinds), "", ""])
     lines += [[name, "unused", "", reason] for name, reason in table.unused.items()]
-    if table.notes.exposure is not None and rows.exposures is not None:
-        lines.append([table.notes.exposure, "exposure", "", _range_and_mean(rows.exposures)])
+    if (exposure := table.exposure_name) is not None:
+        lines.append([exposure, "exposure", "", _range_and_mean(rows.features[exposure])])
     target = _class_sizes(by_class) if table.has_classes else _range_and_mean(rows.target)
     lines.append([table.target_name, "target", "", target])
     print_section(f"Read {counted(len(rows), 'row')} of {path} ({table.file_format})", lines)

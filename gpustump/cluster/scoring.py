@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.cluster.pieces import active_client, computed_pieces, results_of, whole_rows
-from gpustump.data.arrays import Array, Floats, namespace, on_gpu, to_host
+from gpustump.data.arrays import Array, namespace, on_gpu
 from gpustump.data.partition import Inputs
-from gpustump.data.row_values import check_total_weight, read_numbers, read_partition_weights
 
 
 def score_lazily(
@@ -65,53 +64,12 @@ def _with_index(values: NDArray[Any], index: Any, classes: NDArray[Any] | None) 
     return pandas.DataFrame(values, index, classes)
 
 
-def cluster_accuracy(
-    accuracy: Callable[[Any, Any, Floats], float], X: Any, y: Any, sample_weight: Any
-) -> float:
-    """The mean of each partition's accuracy, weighted by its rows' weight."""
-    parts = _ask_pieces(partial(_weigh_accuracy, accuracy), Inputs(X, y, sample_weight))
-    rights, totals = zip(*parts, strict=True)
-    check_total_weight(sum(totals), "sample_weight")
-    return sum(rights) / sum(totals)
+def ask_pieces(question: Callable[[Inputs], Any], inputs: Inputs) -> list[Any]:
+    """The answer for each partition's inputs, worked out where that partition is."""
 
+    def ask(*parts: Any) -> Any:
+        return question(Inputs(*parts))
 
-def cluster_r2(predict: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any) -> float:
-    """One less the weighted squared error, as a share of that of predicting the mean."""
-    parts = _ask_pieces(partial(_sum_squares, predict), Inputs(X, y, sample_weight))
-    totals, means, deviations, errors = np.array(parts).T
-    check_total_weight(totals.sum(), "sample_weight")
-    between = (totals * np.square(means - np.average(means, weights=totals))).sum()
-    if (variation := deviations.sum() + between) == 0:
-        return float(errors.sum() == 0)
-    return float(1 - errors.sum() / variation)
-
-
-def _ask_pieces(question: Callable[..., Any], inputs: Inputs) -> list[Any]:
-    """The answer for each partition's number of rows, X, y and weights."""
     with active_client() as client, computed_pieces(client, inputs) as pieces:
-        arguments = zip(*[(piece.n_rows, *piece.inputs[:3]) for piece in pieces], strict=True)
-        return results_of(client, client.map(question, *arguments, pure=False))
-
-
-def _sum_squares(
-    predict: Callable[[Any], Array], n_rows: int, X: Any, y: Any, sample_weight: Any
-) -> tuple[float, ...]:
-    """The weight, the mean of y, and the weighted squares of its deviations and of the errors."""
-    weights, values = _weights(sample_weight, n_rows), read_numbers(y, n_rows, "y")
-    total = weights.sum()
-    mean = (weights * values).sum() / (total or 1)
-    deviations, errors = values - mean, values - to_host(predict(X))
-    return total, mean, (weights * deviations**2).sum(), (weights * errors**2).sum()
-
-
-def _weights(sample_weight: Any, n_rows: int) -> Floats:
-    given = 1.0 if sample_weight is None else sample_weight
-    return read_partition_weights(given, n_rows, "sample_weight")
-
-
-def _weigh_accuracy(
-    accuracy: Callable[[Any, Any, Floats], float], n_rows: int, X: Any, y: Any, sample_weight: Any
-) -> tuple[float, float]:
-    weights = _weights(sample_weight, n_rows)
-    total = float(weights.sum())
-    return total and total * accuracy(X, y, weights), total
+        by_input = zip(*(piece.inputs for piece in pieces), strict=True)
+        return results_of(client, client.map(ask, *by_input, pure=False))

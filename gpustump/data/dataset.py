@@ -24,7 +24,7 @@ from gpustump.data.own_groups import group_categories
 from gpustump.data.partition import Partition
 from gpustump.data.pooling import learn_categories
 from gpustump.data.rewritten import hidden, ordinary_values
-from gpustump.data.row_values import check_total_weight
+from gpustump.data.row_values import FittedWith, check_total_weight
 from gpustump.data.sample import SAMPLE_ROWS, Tickets, ticket_price
 from gpustump.data.schema import Schema
 from gpustump.data.special import with_bins_for
@@ -62,6 +62,9 @@ class Dataset:
         self._suffix = suffix
         partitions.tell_partitions(partial(Partition.read, has_classes=has_classes, suffix=suffix))
         self.summaries = partitions.ask_partitions(Partition.summary)
+        weights = NumberRange.merge([summary.weights for summary in self.summaries])
+        has_offset = any(summary.has_offset for summary in self.summaries)
+        self.fitted_with = FittedWith(offset=has_offset, weights=weights.low < weights.high)
 
     def use_classes(self, classes: NDArray[Any]) -> None:
         """Number the rows by these classes, and count them."""
@@ -85,8 +88,10 @@ class Dataset:
         step = partial(
             Partition.standardise, whole=self.totals, keeps_heavy_weights=weights_are_repeats
         )
+        given_total = self.totals.total()
         self.partitions.tell_partitions(step)
         self.count()
+        self.fitted_with = replace(self.fitted_with, weight_unit=given_total / self.totals.total())
 
     def count(self) -> None:
         """Bring `totals` up to date with the partitions' weights."""
@@ -116,6 +121,9 @@ class Dataset:
             if feature in own_bins:
                 categories[feature] = group_categories(counts, own_bins[feature], name)
             else:
+                # Counts that were scaled down to a mean of 1 would make every category look rare.
+                unit = max(1.0, self.fitted_with.weight_unit)
+                counts = replace(counts, weights=counts.weights * unit)
                 ask = partial(self._sum_outcomes, feature)
                 categories[feature] = learn_categories(counts, binning, ask, first.n_features == 1)
         schema = Schema.of(first.n_features, first.names, summaries, categories)
@@ -132,6 +140,12 @@ class Dataset:
         self.schema = schema
         step = partial(Partition.encode, schema=schema, estimator=estimator)
         self.partitions.tell_partitions(step)
+
+    def use_exposure(self, schema: Schema, feature: int, estimator: str) -> None:
+        """Take one column as the rows' exposure."""
+        step = partial(Partition.use_exposure, schema=schema, feature=feature, estimator=estimator)
+        self.partitions.tell_partitions(step)
+        self.fitted_with = replace(self.fitted_with, exposure=feature)
 
     def convert_tables(self, convert: Callable[[Table], Table]) -> None:
         """Replace each partition's encoded rows with a function of them."""

@@ -14,7 +14,7 @@ from gpustump.data.binning import Question
 from gpustump.data.columns import Column, Label, as_labelled
 from gpustump.data.labels import Labels, read_labels
 from gpustump.data.outcomes import NumberRange, Outcomes, OutcomeSums, sum_outcomes
-from gpustump.data.row_values import read_numbers, read_partition_weights
+from gpustump.data.row_values import check_exposures, read_numbers, read_partition_weights
 from gpustump.data.schema import Schema, listed_features
 from gpustump.data.source import open_source
 from gpustump.data.summary import ColumnSummary, columns_to_summarise, summarise_column
@@ -46,6 +46,8 @@ class PartitionSummary(NamedTuple):
     names: tuple[str, ...] | None
     is_sparse: bool
     classes: NDArray[Any]
+    weights: NumberRange
+    has_offset: bool
 
 
 class Partition:
@@ -83,7 +85,11 @@ class Partition:
         """What `read` found."""
         source, is_sparse = self.source, isinstance(self.source.table, SparseTable)
         shape = source.n_rows, source.n_features
-        return PartitionSummary(self.number, *shape, source.names, is_sparse, self.labels.classes)
+        weights = NumberRange.of(np.ones(1) if self.weights is None else self.weights)
+        has_offset = self.offset is not None and bool(self.offset.any())
+        return PartitionSummary(
+            self.number, *shape, source.names, is_sparse, self.labels.classes, weights, has_offset
+        )
 
     def use_classes(self, classes: NDArray[Any], suffix: str) -> None:
         """Number the rows by the classes of the whole table."""
@@ -160,6 +166,15 @@ class Partition:
         if not np.array_equal(places, features):  # Its columns are in another order.
             self.table = ArrayTable(self.table.host_block(slice(None))[:, places])
         self._columns = {}
+
+    def use_exposure(self, schema: Schema, feature: int, estimator: str) -> None:
+        """Add the logarithm of a column to the offset."""
+        table, places = schema.encode(self.source, np.array([feature]), estimator)
+        exposures = table.columns(places, slice(0, table.n_rows))[0].astype(np.float64)
+        if self.weights is not None:
+            exposures[self.weights == 0] = 1  # Such a row is left out, whatever it holds.
+        check_exposures(exposures, schema.name(feature))
+        self.offset = np.log(exposures) + (0.0 if self.offset is None else self.offset)
 
     def convert_table(self, convert: Callable[[Table], Table]) -> None:
         """Replace the encoded rows with a function of them."""

@@ -1,5 +1,6 @@
-"""The numbers that come with each row: its weight, its offset, or a target of numbers."""
+"""The numbers that come with each row: its weight, offset or exposure, or a target of numbers."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,23 @@ from sklearn.exceptions import DataConversionWarning
 
 from gpustump.data.arrays import Floats, as_array, to_host
 from gpustump.data.warning import warn
+
+_LARGEST_LOG_EXPOSURE = 300.0  # Sums of exposures must stay finite, and above 0.
+
+
+@dataclass(frozen=True)
+class FittedWith:
+    """What came with a model's training rows. Its scores are wrong for rows that lack the same."""
+
+    offset: bool = False  # whether any row had one
+    weights: bool = False  # whether the rows' weights differed
+    weight_unit: float = 1.0  # the user's weight that a count of 1 stands for
+    exposure: int | None = None  # the column that multiplies each prediction
+
+    @property
+    def has_any_offset(self) -> bool:
+        """Whether the rows had an offset of their own, or one from an exposure."""
+        return self.offset or self.exposure is not None
 
 
 def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> Floats | None:
@@ -54,6 +72,23 @@ def read_numbers(given: Any, n_rows: int, name: str) -> Floats:
         fault = "NaN" if np.isnan(values[row]) else "infinite"
         raise ValueError(f"{name} is {fault} at row {row}; correct such rows, or drop them")
     return values
+
+
+def check_exposures(exposures: Floats, column: str | int, allow_zero: bool = False) -> None:
+    """Raise unless every exposure is finite and above 0. Only a prediction may have one of 0."""
+    is_valid = np.isfinite(exposures) & (exposures >= 0 if allow_zero else exposures > 0)
+    if not is_valid.all():
+        row = int(is_valid.argmin())
+        value = "missing" if np.isnan(exposures[row]) else f"{exposures[row]:g}"
+        raise ValueError(
+            f"the exposure, column {column!r}, is {value} at row {row}; give every row a number "
+            f"{'of at least' if allow_zero else 'above'} 0, or drop such rows"
+        )
+
+
+def exposures_of(offset: Floats) -> Floats:
+    """The exposure that each offset stands for, under a log link."""
+    return np.exp(offset.clip(-_LARGEST_LOG_EXPOSURE, _LARGEST_LOG_EXPOSURE))
 
 
 def _as_floats(given: Any, name: str) -> Floats:

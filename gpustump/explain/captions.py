@@ -17,6 +17,8 @@ class Scale:
     points: Points | None
     good: Any = None  # of two classes, the one whose odds the points are about
     whole: bool = False
+    exposure: str | int | None = None  # the column that multiplies each prediction
+    has_offset: bool = False
 
     @property
     def unit(self) -> str:
@@ -25,10 +27,18 @@ class Scale:
 
     def meaning(self, label: Any) -> list[str]:
         """The lines that say what the score for this class means."""
+        lines = self._prediction(label)
+        if self.has_offset:
+            lines.append("The model was fitted with an offset, which this card leaves out.")
+        return lines
+
+    def _prediction(self, label: Any) -> list[str]:
         if self.link == "identity":
             return ["The prediction is the score."]
         if self.link == "log":
-            return ["The prediction is the base times the factors, and times any exposure."]
+            exposure = printable(f"column {self.exposure!r}")
+            exposure = "any exposure" if self.exposure is None else exposure
+            return [f"The prediction is the base times the factors, and times {exposure}."]
         label = label if self.good is None else self.good
         this, other = _class_name(label), "the other classes"
         if len(self.classes) == 2:

@@ -31,8 +31,9 @@ class Row:
     count : float
         The training rows with those values, counted by sample weight.
     event_rate : float
-        The share of them that have the class `label`, or their mean outcome. NaN if there are
-        none, or fewer than five in a line of a pair or of a regressor.
+        The share of them that have the class `label`, or their mean outcome, which for a model of
+        rates is for each unit of exposure. NaN if there are none, or fewer than five in a line of
+        a pair or of a regressor.
     score : float
         What those values add to the score, or to the points on a scorecard of points.
     low, high : float or None
@@ -45,6 +46,8 @@ class Row:
         The same for the second feature of a pair.
     factor : float or None
         With a log link, what those values multiply the prediction by.
+    exposure, new_exposure : float or None
+        For a model of rates: the exposure of the training rows, and of any new ones.
     share, new_count, new_share, new_event_rate, predicted : float or None
         Given new rows: the line's share of the training rows; its count, share and event rate
         among the new ones; and the mean of what the model predicts for those.
@@ -75,6 +78,8 @@ class Row:
     psi: float | None = None
     iv: float | None = None
     new_iv: float | None = None
+    exposure: float | None = None
+    new_exposure: float | None = None
 
     @property
     def mean_outcome(self) -> float:
@@ -103,7 +108,11 @@ class Lines(Sequence[Row]):
         self._axes = [ranges_of(model.features, term, axis) for axis in range(len(term.features))]
         sizes, totals = self._by_line(term.sizes), self._by_line(term.totals)
         scores = np.ravel(pick(term.scores, self._axes))
-        numbers = {"count": sizes, "event_rate": _mean(totals, sizes), "score": scores}
+        unit = model.fitted_with.weight_unit
+        numbers = {"count": sizes * unit, "event_rate": _mean(totals, sizes), "score": scores}
+        if term.exposures is not None:
+            exposures = self._by_line(term.exposures)
+            numbers |= {"exposure": exposures * unit, "event_rate": _mean(totals, exposures)}
         if term.is_pair or model.classes is None:  # Small cells have no mean of their own.
             numbers["event_rate"][sizes < FEWEST_ROWS] = math.nan
         if model.link.name == "log":
@@ -111,7 +120,7 @@ class Lines(Sequence[Row]):
                 numbers["factor"] = np.exp(scores)
         is_listed = (sizes > 0) | (scores != 0)
         if observed is not None:
-            numbers |= self._monitored(observed, output, sizes, totals)
+            numbers |= self._monitored(observed, output, sizes, totals, "exposure" in numbers)
             is_listed |= numbers["new_count"] > 0
         self._cells = np.flatnonzero(is_listed)
         self._numbers = {name: values[self._cells] for name, values in numbers.items()}
@@ -120,21 +129,24 @@ class Lines(Sequence[Row]):
         return np.ravel(add_up(by_cell, self._axes))
 
     def _monitored(
-        self, observed: Observed, output: int, sizes: Floats, totals: Floats
+        self, observed: Observed, output: int, sizes: Floats, totals: Floats, has_rates: bool
     ) -> dict[str, Floats]:
         new_sizes = self._by_line(observed.sizes)
+        divisors = self._by_line(observed.exposures) if has_rates else new_sizes
         numbers = {
             "share": sizes / sizes.sum(),
             "new_count": new_sizes,
             "new_share": new_sizes / new_sizes.sum(),
-            "predicted": _mean(self._by_line(observed.predicted[..., output]), new_sizes),
+            "predicted": _mean(self._by_line(observed.predicted[..., output]), divisors),
         }
+        if has_rates:
+            numbers["new_exposure"] = divisors
         of_term = {"psi": stability_index(sizes, new_sizes)}
         if self._label is not None:
             of_term["iv"] = information_value(sizes, totals)
         if observed.totals is not None:
             new_totals = self._by_line(observed.totals[..., output])
-            numbers["new_event_rate"] = _mean(new_totals, new_sizes)
+            numbers["new_event_rate"] = _mean(new_totals, divisors)
             if self._label is not None:
                 of_term["new_iv"] = information_value(new_sizes, new_totals)
         if self._axes:
@@ -186,9 +198,7 @@ def lines_of(
     model: AdditiveModel, output: int, observed: dict[int, Observed] | None
 ) -> list[Lines]:
     """One output's base, and then each term that moves it, most important first."""
-    size, totals = model.features.class_sizes.sum(), model.features.totals(0).sum(axis=0)
-    base = Term((), (), model.intercept, np.array(size), totals)
-    terms = {Observed.ALL_ROWS: base}
+    terms = {Observed.ALL_ROWS: model.features.all_rows(model.intercept)}
     importances = model.term_importances([output])
     for number in sorted(model.numbered_terms, key=lambda number: -importances[number]):
         if model.term(number).scores[..., output].any():

@@ -9,11 +9,11 @@ import numpy as np
 
 from gpustump.data.arrays import Floats, Integers, to_host
 from gpustump.data.labels import read_labels, scored_classes
-from gpustump.data.row_values import read_numbers, read_weights
+from gpustump.data.row_values import exposures_of, read_numbers, read_weights
 from gpustump.data.table import Table, row_slices
 from gpustump.model.additive import AdditiveModel
-from gpustump.model.editing_bins import bins_within
-from gpustump.model.scoring import Scorer
+from gpustump.model.editing_bins import bins_within, shared_out_like
+from gpustump.model.scoring import Scorer, add_offset
 
 _BLOCK_CELLS = 1 << 22
 _EMPTY_SHARE = 1e-4  # Stands in for a share of 0, whose logarithm is infinite.
@@ -26,7 +26,8 @@ class NewRows:
     table: Table
     columns: dict[int, int]  # where each used feature is in the table
     weights: Floats  # (rows,)
-    predicted: Floats  # (rows, outputs): each output's probability, or the predicted number
+    exposures: Floats | None  # (rows,), under a log link: from the column, the offset or both
+    predicted: Floats  # (rows, outputs): a probability, or a number for each unit of exposure
     actual: Floats | None  # (rows, outputs): 1 for the row's class, or the row's number
 
     @classmethod
@@ -35,20 +36,20 @@ class NewRows:
     ) -> "NewRows":
         """Read and score the user's rows. New categories and gaps get no warning."""
         scorer, steps = replace(scorer, handle_unknown="ignore"), model.steps
-        table, columns = scorer.read(model.features.schema, X, steps.all_features)
+        table, columns, exposures = scorer.read_for(model, X, allow_zero_exposure=False)
         weights = read_weights(sample_weight, table.n_rows)
         with scorer.open_backend(table, columns) as backend:
             scores = to_host(backend.predict(table, columns, steps)[0])
-        if offset is not None:
-            if model.n_outputs > 1:
-                raise ValueError(
-                    "offset needs a model with one score: of numbers, or of two classes"
-                )
-            scores[:, 0] += read_numbers(offset, table.n_rows, "offset")
+        if offset is not None and model.link.name == "log":
+            of_offset = exposures_of(read_numbers(offset, table.n_rows, "offset"))
+            exposures = of_offset if exposures is None else of_offset * exposures
+        elif offset is not None:
+            add_offset(scores, offset)
         return cls(
             table,
             dict(zip(steps.all_features.tolist(), columns.tolist(), strict=True)),
             np.ones(table.n_rows) if weights is None else weights,
+            exposures,
             _predicted(model, scores),
             None if y is None else _actual(model, y, table.n_rows),
         )
@@ -74,16 +75,22 @@ class Observed:
     ALL_ROWS: ClassVar[int] = -1  # In place of a term's number.
 
     sizes: Floats  # (bins...), their weight
-    predicted: Floats  # (bins..., outputs), that weight times the mean prediction
-    totals: Floats | None  # likewise for the mean outcome
+    exposures: Floats  # (bins...), weight times exposure, which is 1 for a row that has none
+    predicted: Floats  # (bins..., outputs), weight times prediction
+    totals: Floats | None  # (bins..., outputs), weight times outcome
 
 
 def observe(model: AdditiveModel, rows: NewRows) -> dict[int, Observed]:
     """The sums for each used term, by its number, and those for all the rows."""
     shapes = {number: term.sizes.shape for number, term in model.numbered_terms.items()}
     shapes[Observed.ALL_ROWS] = ()
-    outcomes = [rows.predicted] if rows.actual is None else [rows.predicted, rows.actual]
-    n_sums = 1 + len(outcomes) * model.n_outputs
+    exposures = (
+        np.ones((rows.table.n_rows, 1)) if rows.exposures is None else rows.exposures[:, None]
+    )
+    outcomes = [exposures, exposures * rows.predicted]
+    if rows.actual is not None:
+        outcomes.append(rows.actual)
+    n_sums = 1 + sum(part.shape[1] for part in outcomes)
     sums = {number: np.zeros((n_sums, math.prod(shape))) for number, shape in shapes.items()}
     for block in row_slices(rows.table.n_rows, len(rows.columns) + n_sums, _BLOCK_CELLS):
         weights = rows.weights[block]
@@ -96,9 +103,9 @@ def observe(model: AdditiveModel, rows: NewRows) -> dict[int, Observed]:
     observed = {}
     for number, shape in shapes.items():
         by_cell = sums[number].T.reshape(*shape, n_sums)
-        predicted, totals = np.split(by_cell[..., 1:], [model.n_outputs], axis=-1)
-        has_totals = rows.actual is not None
-        observed[number] = Observed(by_cell[..., 0], predicted, totals if has_totals else None)
+        predicted = by_cell[..., 2 : 2 + model.n_outputs]
+        totals = None if rows.actual is None else by_cell[..., 2 + model.n_outputs :]
+        observed[number] = Observed(by_cell[..., 0], by_cell[..., 1], predicted, totals)
     return observed
 
 
@@ -121,6 +128,23 @@ def _cells_of_rows(
         for feature, own in zip(term.features, term.edges, strict=True):
             cells = cells * (len(own) + 2) + bins_within(own, edges[feature]).take(bins[feature])
         yield number, cells
+
+
+def with_cut_bins_divided(model: AdditiveModel, rows: NewRows) -> AdditiveModel:
+    """The model, with each training bin that a cut point divides shared out as the new rows are.
+
+    Only an edit puts a cut point inside a bin, and the model cannot know on which side that bin's
+    rows lay. A wrong guess would look like drift.
+    """
+    features, terms = model.features, []
+    for term in model.terms:
+        for axis, (feature, edges) in enumerate(zip(term.features, term.edges, strict=True)):
+            if not np.isin(edges, features.edges[feature]).all():
+                place = np.array([rows.columns[feature]])
+                [values] = rows.table.columns(place, slice(0, rows.table.n_rows))
+                term = shared_out_like(features, term, axis, values, rows.weights)
+        terms.append(term)
+    return replace(model, terms=terms)
 
 
 def stability_index(sizes: Floats, new_sizes: Floats) -> float:

@@ -48,7 +48,12 @@ class Good(NamedTuple):
 
 
 def find_good(model: AdditiveModel, good: Any) -> Good:
-    """`good` is a class, or for a model of numbers "high" or "low". None means a high score."""
+    """`good` is a class, or for a model of numbers "high" or "low".
+
+    None means the class that the model has recorded, or else a high score.
+    """
+    if good is None and model.good is not None:
+        good = model.labels[model.good]
     if good is None:
         return Good(0 if model.n_outputs == 1 else None, 1)
     options = model.labels or ["low", "high"]
@@ -56,6 +61,16 @@ def find_good(model: AdditiveModel, good: Any) -> Good:
         raise ValueError(f"good must be one of {options[:30]}, not {good!r}")
     place = options.index(good)
     return Good(0, 1 if place == 1 else -1) if model.n_outputs == 1 else Good(place, 1)
+
+
+def require_good(model: AdditiveModel, good: Any, results: str) -> None:
+    """Raise rather than guess the good outcome, for results that would not show the guess."""
+    if good is None and model.good is None and model.n_outputs == 1:
+        first, second = model.labels or ["low", "high"]
+        raise ValueError(
+            f"{results} depend on which outcome is the good one; "
+            f"pass good={first!r} or good={second!r}"
+        )
 
 
 def in_points(model: AdditiveModel, points: Any, good: Any, whole: bool) -> AdditiveModel:

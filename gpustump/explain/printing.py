@@ -91,7 +91,8 @@ def _shown(lines: Sequence[Row]) -> list[Row]:
 
 def _heading(scale: Scale, base: Row) -> list[str]:
     outcome = f"share {printable(repr(base.label))}" if scale.classes else "mean outcome"
-    heading = ["", "rows", outcome, scale.unit]
+    outcomes = [outcome] if base.exposure is None else ["exposure", "outcome per unit"]
+    heading = ["", "rows", *outcomes, scale.unit]
     if base.new_share is not None:
         heading += ["of training", "of new", "predicted"]
     return heading if base.new_event_rate is None else [*heading, "actual"]
@@ -99,11 +100,15 @@ def _heading(scale: Scale, base: Row) -> list[str]:
 
 def _cells(scale: Scale, row: Row) -> list[str]:
     outcome = _percent if scale.classes else figure_of
-    count = f"{row.count:,.0f}" if row.count >= 1 else f"{row.count:.2g}"
-    cells = [printable(row.condition), count, outcome(row.event_rate), _score(scale, row)]
+    sizes = [_size(size) for size in (row.count, row.exposure) if size is not None]
+    cells = [printable(row.condition), *sizes, outcome(row.event_rate), _score(scale, row)]
     if row.new_share is not None:
         cells += [_percent(row.share), _percent(row.new_share), outcome(row.predicted)]
     return cells if row.new_event_rate is None else [*cells, outcome(row.new_event_rate)]
+
+
+def _size(size: float) -> str:
+    return f"{size:,.0f}" if 1 <= size < 1e15 else f"{size:.2g}"
 
 
 def _score(scale: Scale, row: Row) -> str:

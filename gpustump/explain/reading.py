@@ -4,6 +4,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Hashable
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,7 @@ def read_scorecard(model: AdditiveModel, table: Any) -> AdditiveModel:
     lines = [reader.line(name, cells) for name, cells in rows.items()]
     conditions = [cells.get("condition") for cells in rows.values()]
     _refuse_edited_conditions(lines, conditions, reader.printed_conditions())
-    return edited(model, lines, reader.negligible)
+    return replace(edited(model, lines, reader.negligible), good=reader.good)
 
 
 def _refuse_edited_conditions(
@@ -147,6 +148,7 @@ class _Reader:
         self._labels = {f: Names(own.labels) for f, own in self._schema.categories.items()}
         self._at_zero, self._per_score, self.negligible = 0.0, 1.0, 0.0
         self._has_points = any(column in cells for cells in rows.values() for column in _POINTS)
+        self.good = model.good
         self._cards = [model]  # whose lines the table may have begun as
         if self._has_points:
             self._read_points(rows)
@@ -165,8 +167,8 @@ class _Reader:
                 for name, cells in rows.items()
                 if not is_empty(cells.get("good"))
             }
-            place = _the_one("good", places or {"": self._classes.find(None)})
-            good = self._model.labels[place]
+            self.good = _the_one("good", places or {"": self._classes.find(None)})
+            good = self._model.labels[self.good]
         points, sign = Points.read(numbers), find_good(self._model, good).sign
         self._at_zero, self._per_score = points.at_zero, points.per_score(self._model, sign)
         self.negligible = 0.5 / abs(self._per_score)  # Whole points round it to 0.

@@ -13,7 +13,7 @@ import narwhals.stable.v2 as nw
 from gpustump.atomic import replacing
 from gpustump.explain.captions import Scale
 from gpustump.explain.lines import Row, lines_of
-from gpustump.explain.monitoring import NewRows, observe
+from gpustump.explain.monitoring import NewRows, observe, with_cut_bins_divided
 from gpustump.explain.points import Points, find_good, in_points
 from gpustump.explain.printing import as_html, as_text
 from gpustump.explain.spreadsheet import as_csv, spellings
@@ -24,7 +24,10 @@ __all__ = ["Points", "Row", "Scorecard"]  # Pickles name all three in this modul
 _ALWAYS = "label", "feature", "condition", "count", "event_rate", "score"
 _VALUES = "low", "high", "categories"
 _OF_PAIRS = "feature_2", "low_2", "high_2", "categories_2"
-_MONITORED = "share", "new_count", "new_share", "new_event_rate", "predicted", "psi", "iv", "new_iv"
+_MONITORED = (
+    "share", "new_count", "new_exposure", "new_share", "new_event_rate", "predicted",
+    "psi", "iv", "new_iv",
+)  # fmt: skip
 _FOR_NUMBERS = {"event_rate": "mean_outcome", "new_event_rate": "new_mean_outcome"}
 
 
@@ -50,8 +53,11 @@ class Scorecard(Sequence[Row]):
         else:
             model, points = in_points(model, points, good, whole), Points.read(points)
             good = model.labels[sign > 0] if model.n_outputs == 1 else None
-        self._scale = Scale(model.labels, model.link.name, model.link.scale, points, good, whole)
-        observed = None if new_rows is None else observe(model, new_rows)
+        link, given = model.link, (model.exposure_name, model.fitted_with.offset)
+        self._scale = Scale(model.labels, link.name, link.scale, points, good, whole, *given)
+        observed = None
+        if new_rows is not None:
+            model, observed = with_cut_bins_divided(model, new_rows), observe(model, new_rows)
         self._terms: list[Sequence[Row]] = [
             lines
             for output in range(model.n_outputs)
@@ -120,7 +126,7 @@ class Scorecard(Sequence[Row]):
         def is_filled(name: str) -> bool:
             return any(getattr(row, name) is not None for row in firsts)
 
-        names = [*_ALWAYS, *filter(is_filled, ["factor"]), *_VALUES]
+        names = [*_ALWAYS, *filter(is_filled, ["factor", "exposure"]), *_VALUES]
         names += _OF_PAIRS if is_filled("feature_2") else ()
         names += filter(is_filled, _MONITORED)
         rows = list(self)

@@ -1,7 +1,7 @@
 """A fitted additive model: an intercept, some terms, and a link."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from gpustump.backends.steps import PairSteps, Steps
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.edges import Edges
 from gpustump.data.labels import scored_classes
+from gpustump.data.row_values import FittedWith
 from gpustump.model.features import Features
 from gpustump.model.history import History
 from gpustump.model.link import Link
@@ -35,6 +36,8 @@ class AdditiveModel:
     intercept: Floats  # (outputs,)
     link: Link
     history: History | None = None
+    fitted_with: FittedWith = field(default_factory=FittedWith)
+    good: int | None = None  # of two classes, the one that a card of points said is good
 
     @property
     def n_outputs(self) -> int:
@@ -50,6 +53,17 @@ class AdditiveModel:
     def n_terms(self) -> int:
         """The features and the pairs."""
         return self.features.schema.n_features + len(self.pairs)
+
+    @property
+    def listed_terms(self) -> list[int]:
+        """The numbers of the terms that users see, which is all but that of an exposure."""
+        return [number for number in range(self.n_terms) if number != self.fitted_with.exposure]
+
+    @property
+    def exposure_name(self) -> str | int | None:
+        """The column that multiplies each prediction, if there is one."""
+        exposure = self.fitted_with.exposure
+        return None if exposure is None else self.features.schema.name(exposure)
 
     @cached_property
     def numbered_terms(self) -> dict[int, Term]:
@@ -137,6 +151,14 @@ class AdditiveModel:
         importances = self.term_importances(outputs)
         used = np.flatnonzero(importances)
         return used[np.argsort(-importances[used], kind="stable")].tolist()
+
+    def require_offset(self, offset: Any, action: str) -> None:
+        """Raise if rows are to be set beside their outcomes without the offset that they need."""
+        if self.fitted_with.offset and offset is None:
+            raise ValueError(
+                f"the model was fitted with an offset, so {action} needs that of these rows; "
+                "pass offset, or offset=0 if they have none"
+            )
 
     def without_unused_labels(self) -> "AdditiveModel":
         """The same model, with no record of the categories of a column that it does not use."""

@@ -29,6 +29,9 @@ def edited(model: AdditiveModel, lines: Sequence[Line], negligible: float) -> Ad
     A card leaves out the lines that had no training rows and score 0, so those need not be given.
     A score up to `negligible` may have been 0 on the card.
     """
+    for line in lines:
+        if model.fitted_with.exposure in line.values:
+            raise ValueError(f"{line.name} is for the exposure, which is no feature; delete it")
     for feature, kinds in _kinds_of_labels(model, lines).items():
         model = split_categories(model, feature, kinds)
     by_term: dict[frozenset[int], list[Line]] = defaultdict(list)
@@ -109,7 +112,7 @@ class _Table:
             CategoryBins(features, feature)
             if feature in features.schema.categories
             else NumberBins(features, feature, edges, lines)
-            for feature, edges in zip(old.features, old.edges, strict=True)
+            for feature, edges in zip(old.features, old.joined().edges, strict=True)
         ]
         self._edges = tuple(axis.edges for axis in self._axes)
         grid = [np.union1d(*both) for both in zip(self._edges, old.edges, strict=True)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -69,31 +70,29 @@ def _split_features(
     edges = [features.edges[f] for f in range(len(features.edges))]
     edges[feature] = features.schema.categories[feature].edges()
     target_sums = None if features.target_sums is None else split(features.target_sums)
+    exposures = None if features.exposures is None else split(features.exposures)
     counts = split(features.counts)
-    return replace(features, edges=Edges.join(edges), counts=counts, target_sums=target_sums)
+    return Features(features.schema, Edges.join(edges), counts, target_sums, exposures)
 
 
 def _split_term(term: Term, axis: int, edges: Floats, old_bins: Integers, shares: Floats) -> Term:
     moves = np.zeros((term.sizes.shape[axis], len(old_bins)))
     moves[old_bins, np.arange(len(old_bins))] = shares
-    return Term(
-        term.features,
-        (*term.edges[:axis], edges, *term.edges[axis + 1 :]),
-        term.scores.take(old_bins, axis),
-        _moved(term.sizes, axis, moves),
-        _moved(term.totals, axis, moves),
-        None if term.spread is None else term.spread.take(old_bins, axis),
+    return replace(
+        term.with_sums(partial(_moved, axis=axis, moves=moves)),
+        edges=(*term.edges[:axis], edges, *term.edges[axis + 1 :]),
+        scores=term.scores.take(old_bins, axis),
+        spread=None if term.spread is None else term.spread.take(old_bins, axis),
     )
 
 
 def blank_pair(features: Features, pair: tuple[int, ...]) -> Term:
     """A pair that scores 0. Its counts are those of two independent columns."""
-    n_outputs = features.totals(0).shape[1]
     first, second = (features.sizes[features.edges.bins(feature)] for feature in pair)
     shares = np.outer(first / first.sum(), second / second.sum())
-    totals = shares[..., None] * features.totals(0).sum(axis=0)
+    term = features.all_rows(np.empty(0)).with_sums(partial(np.multiply.outer, shares))
     edges = tuple(features.edges[feature] for feature in pair)
-    return Term(pair, edges, np.zeros((*shares.shape, n_outputs)), shares * first.sum(), totals)
+    return replace(term, features=pair, edges=edges, scores=np.zeros(term.totals.shape))
 
 
 def recounted(features: Features, old: Term, edges: tuple[Floats, ...], scores: Floats) -> Term:
@@ -103,11 +102,39 @@ def recounted(features: Features, old: Term, edges: tuple[Floats, ...], scores: 
     """
     if not old.is_pair and not np.isin(edges[0], old.edges[0]).all():
         old = features.term(old.features[0], np.empty(0))
-    sizes, totals = old.sizes, old.totals
+    term = replace(old, edges=edges, scores=scores, spread=None)
     for axis, feature in enumerate(old.features):
         moves = _moves(features, feature, old.edges[axis], edges[axis])
-        sizes, totals = _moved(sizes, axis, moves), _moved(totals, axis, moves)
-    return Term(old.features, edges, scores, sizes, totals)
+        term = term.with_sums(partial(_moved, axis=axis, moves=moves))
+    return term
+
+
+def shared_out_like(
+    features: Features, term: Term, axis: int, values: Floats, weights: Floats
+) -> Term:
+    """The term, recounted as if the rows of each training bin lay along one axis as these do."""
+    feature, edges = term.features[axis], term.edges[axis]
+    fine_edges, fine_sizes = features.edges[feature], features.sizes[features.edges.bins(feature)]
+    guessed = _bins_of_centres(fine_edges, edges)
+    seen = np.zeros((len(fine_edges) + 2, len(edges) + 2))
+    np.add.at(seen, (bins_of_values(fine_edges, values), bins_of_values(edges, values)), weights)
+    is_unseen = ~seen.any(axis=1)
+    seen[is_unseen, guessed[is_unseen]] = 1
+    seen /= seen.sum(axis=1, keepdims=True)
+    if not term.is_pair:
+        counted = features.term(feature, term.scores)
+        return replace(counted.with_sums(partial(_moved, axis=0, moves=seen)), edges=term.edges)
+    # A pair has no sums by those bins, so rows move between its own.
+    moves = np.zeros((len(edges) + 2, len(edges) + 2))
+    np.add.at(moves, guessed, seen * fine_sizes[:, None])
+    moves += np.diag(~moves.any(axis=1))
+    moves /= moves.sum(axis=1, keepdims=True)
+    return term.with_sums(partial(_moved, axis=axis, moves=moves))
+
+
+def bins_of_values(edges: Floats, values: Floats) -> Integers:
+    """The bin of each value, as scoring finds it."""
+    return np.append(edges, np.inf).searchsorted(values)  # NaN sorts after infinity.
 
 
 def bins_within(edges: Floats, finer_edges: Floats) -> Integers:

@@ -4,6 +4,8 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from gpustump.data.arrays import Flags, Floats, Integers
 from gpustump.data.edges import Edges
 from gpustump.data.empty_bins import stand_ins
@@ -25,6 +27,7 @@ class Features:
     edges: Edges
     counts: Floats  # (classes, bins); a row counts as many times as its sample weight
     target_sums: Floats | None = None  # (bins,), for a target of numbers, which has one class
+    exposures: Floats | None = None  # (bins,), for a model of rates: weight times exposure
 
     @cached_property
     def sizes(self) -> Floats:
@@ -68,8 +71,15 @@ class Features:
 
     def term(self, feature: int, scores: Floats, spread: Floats | None = None) -> Term:
         """The term that gives one feature's bins these scores, (bins, outputs)."""
-        sizes = self.sizes[self.edges.bins(feature)]
-        return Term((feature,), (self.edges[feature],), scores, sizes, self.totals(feature), spread)
+        bins = self.edges.bins(feature)
+        sizes, totals = self.sizes[bins], self.totals(feature)
+        exposures = None if self.exposures is None else self.exposures[bins]
+        return Term((feature,), (self.edges[feature],), scores, sizes, totals, spread, exposures)
+
+    def all_rows(self, scores: Floats) -> Term:
+        """The term of no feature, whose one cell has every row and these scores, (outputs,)."""
+        term = self.term(0, scores).with_sums(lambda sums: np.array(sums.sum(axis=0)))
+        return replace(term, features=(), edges=())
 
     def with_labels_only_for(self, used_features: Container[int]) -> "Features":
         """The same bins and counts, without the category labels of any other column."""

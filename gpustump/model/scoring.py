@@ -9,9 +9,9 @@ import numpy as np
 
 from gpustump.backends.choice import open_backend, scoring_backend
 from gpustump.backends.interface import Backend
-from gpustump.data.arrays import Array, Flags, Integers, is_dask, namespace
+from gpustump.data.arrays import Array, Flags, Floats, Integers, is_dask, namespace
 from gpustump.data.device import device_of
-from gpustump.data.row_values import read_numbers
+from gpustump.data.row_values import check_exposures, read_numbers
 from gpustump.data.schema import Schema
 from gpustump.data.source import open_source
 from gpustump.data.table import Table
@@ -39,6 +39,18 @@ class Scorer:
         table, places = schema.encode(source, wanted, self.estimator, self.handle_unknown)
         return table, places[wanted.searchsorted(features)]
 
+    def read_for(
+        self, model: AdditiveModel, X: Any, allow_zero_exposure: bool
+    ) -> tuple[Table, Integers, Floats | None]:
+        """`read` for the features of the model's steps, and then the rows' exposures."""
+        schema, features = model.features.schema, model.steps.all_features
+        if (exposure := model.fitted_with.exposure) is None:
+            return *self.read(schema, X, features), None
+        table, columns = self.read(schema, X, np.append(features, exposure))
+        exposures = table.columns(columns[-1:], slice(0, table.n_rows))[0].astype(np.float64)
+        check_exposures(exposures, schema.name(exposure), allow_zero_exposure)
+        return table, columns[:-1], exposures
+
     def open_backend(self, table: Table, columns: Integers) -> Backend:
         """The backend to score these columns with."""
         name = scoring_backend(self.backend, table.device, table.n_rows * len(columns))
@@ -47,24 +59,28 @@ class Scorer:
     def score(
         self, model: AdditiveModel, finish: Callable[[Array], Array], X: Any, offset: Any = None
     ) -> Array:
-        """`finish` of the (rows, outputs) scores. A Dask collection gives a lazy result."""
+        """`finish` of the (rows, outputs) scores, times any exposure. It is lazy on Dask."""
         if is_dask(X):
             from gpustump.cluster.scoring import score_lazily
 
             score = partial(self.score, model, finish)
             return score_lazily(X, offset, score, finish, model.n_outputs, model.classes)
         steps, schema = model.steps, model.features.schema
-        table, columns = self.read(schema, X, steps.all_features)
+        table, columns, exposures = self.read_for(model, X, allow_zero_exposure=True)
         with self.open_backend(table, columns) as backend:
             scores, saw_missing = backend.predict(table, columns, steps)
             if offset is not None:
-                _add_offset(scores, offset)
+                add_offset(scores, offset)
             result = in_blocks(finish, scores, backend.threads.map)
+        if exposures is not None:
+            with device_of(result):
+                result *= namespace(result).asarray(exposures)
         warn_of_new_gaps(schema, steps.all_features, saw_missing, model.features_without_gaps)
         return result
 
 
-def _add_offset(scores: Array, offset: Any) -> None:
+def add_offset(scores: Array, offset: Any) -> None:
+    """Add the user's offset to the (rows, outputs) scores, in place."""
     if scores.shape[1] > 1:
         raise ValueError("offset needs a model with one score: of numbers, or of two classes")
     with device_of(scores):

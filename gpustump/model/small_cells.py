@@ -1,13 +1,55 @@
 """Keeping single rows' targets out of a model, which holds each cell's total for the scorecard."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpustump.data.arrays import Floats, Integers
+from gpustump.data.labels import scored_classes
+from gpustump.model.term import Term
 
 FEWEST_ROWS = 5
 
 # A cell is never divided, so a group can fall short of this by all but one of a small cell's rows.
 _GROUP_ROWS = 2 * (FEWEST_ROWS - 1)
+
+
+class Sums(NamedTuple):
+    """Of the rows in each cell, as they were counted. All but the first are weighted."""
+
+    n_rows: Floats
+    counts: Floats  # (classes, cells)
+    target_sums: Floats | None  # for a target of numbers
+    exposures: Floats | None  # for a model of rates
+
+    @property
+    def sizes(self) -> Floats:
+        """The counts of all classes together."""
+        return self.counts.sum(axis=0)
+
+    def take(self, cells: Integers) -> "Sums":
+        """These cells, in this order."""
+        return Sums(*(None if sums is None else sums[..., cells] for sums in self))  # type: ignore[arg-type]
+
+    def pooled(self, offsets: Integers) -> "Sums":
+        """The same, with the targets of small cells pooled between each two `offsets`."""
+        if self.target_sums is None:
+            return self
+        return self._replace(target_sums=self._pool(self.target_sums[None], offsets)[0])
+
+    def pair(self, features: tuple[int, ...], edges: tuple[Floats, ...]) -> Term:
+        """The pair with these cells, row by row. It has pooled outcomes, and no scores yet."""
+        totals = self.counts[scored_classes(len(self.counts))]
+        if self.target_sums is not None:
+            totals = self.target_sums[None]
+        totals = self._pool(totals, np.array([0, len(self.n_rows)]))
+        flat = Term(features, edges, np.empty(0), self.sizes, totals.T, exposures=self.exposures)
+        shape = [len(own) + 2 for own in edges]
+        return flat.with_sums(lambda by_cell: by_cell.reshape(*shape, *by_cell.shape[1:]))
+
+    def _pool(self, totals: Floats, offsets: Integers) -> Floats:
+        divisors = self.sizes if self.exposures is None else self.exposures
+        return pool_small_cells(totals, divisors, self.n_rows, offsets)
 
 
 def pool_small_cells(totals: Floats, weights: Floats, n_rows: Floats, offsets: Integers) -> Floats:

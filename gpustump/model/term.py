@@ -1,7 +1,8 @@
 """A term: a table of scores over the bins of one feature, or of two."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Term:
     sizes: Floats  # (bins...), the training weight in each cell
     totals: Floats  # (bins..., outputs), that weight times the mean outcome: a class's, or y
     spread: Floats | None = None  # as `scores`: their standard deviation over the bags
+    exposures: Floats | None = None  # for a model of rates, as `sizes`: weight times exposure
 
     @property
     def is_pair(self) -> bool:
@@ -41,7 +43,13 @@ class Term:
         """The same term with only some of its outputs."""
         spread = None if self.spread is None else self.spread[..., outputs]
         scores, totals = self.scores[..., outputs], self.totals[..., outputs]
-        return Term(self.features, self.edges, scores, self.sizes, totals, spread)
+        return replace(self, scores=scores, totals=totals, spread=spread)
+
+    def with_sums(self, convert: Callable[[Floats], Floats]) -> "Term":
+        """The same term, with a function of each of its sums over the training rows."""
+        sizes, totals = convert(self.sizes), convert(self.totals)
+        exposures = None if self.exposures is None else convert(self.exposures)
+        return replace(self, sizes=sizes, totals=totals, exposures=exposures)
 
     def range_starts(self, axis: int = 0) -> Integers:
         """The first bin of each run of neighbours that score alike. Missing values stand alone."""
@@ -53,11 +61,10 @@ class Term:
 
     def joined(self) -> "Term":
         """The same function with one bin for each such run, and so the fewest edges."""
-        edges, scores, sizes, totals = [], self.scores, self.sizes, self.totals
+        term, edges, scores = self, [], self.scores
         for axis, own_edges in enumerate(self.edges):
             starts = self.range_starts(axis)
             edges.append(own_edges[starts[1:-1] - 1])
             scores = scores.take(starts, axis)
-            sizes = np.add.reduceat(sizes, starts, axis)
-            totals = np.add.reduceat(totals, starts, axis)
-        return Term(self.features, tuple(edges), scores, sizes, totals)
+            term = term.with_sums(partial(np.add.reduceat, indices=starts, axis=axis))
+        return replace(term, edges=tuple(edges), scores=scores, spread=None)

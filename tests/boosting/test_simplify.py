@@ -2,7 +2,7 @@
 
 import datetime
 import pickle
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -231,6 +231,18 @@ def test_a_pair_with_a_column_of_special_values_stays():
     assert short.score(X, truth) > 0.99
 
 
+@pytest.mark.parametrize(("n_rows", "cut", "least"), [(20_000, 2.7, 0.8), (150_000, 3.3, 0.5)])
+@pytest.mark.parametrize("make", [AdaBoostClassifier, partial(AdditiveClassifier, **QUICK)])
+def test_only_the_default_share_yields_to_a_rare_class(make, n_rows, cut, least):
+    X = np.random.default_rng(1).normal(size=(n_rows, 2))
+    y = X[:, 0] > cut
+    model = make(backend="numpy").fit(X, y)
+    found = model.simplify(X, y).predict(X)
+    assert found[y].mean() > least
+    assert y[found].mean() > least
+    assert min(line_sizes(model.simplify(X, y, min_share=0.01), X)[0]) >= 0.01 * n_rows
+
+
 def test_classes_that_the_model_is_sure_of_keep_their_lines():
     X = np.arange(300.0)[:, None] % 10
     y = X[:, 0] > 6
@@ -312,3 +324,14 @@ def test_forty_lines_rank_heloc_nearly_as_the_whole_model_does(real_table):
     short = model.fit(X[::2], y[::2]).simplify(X[::2], y[::2])
     whole, card = (roc_auc_score(y[1::2], m.decision_function(X[1::2])) for m in (model, short))
     assert card > whole - 0.01
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "gamma"])
+def test_an_enormous_target_does_not_spoil_the_card(loss):
+    random = np.random.default_rng(0)
+    X = random.uniform(size=(2000, 1))
+    clean = np.exp(2 * X[:, 0] + random.normal(0, 0.1, 2000))
+    y = np.r_[1e8, clean[1:]]
+    with pytest.warns(UserWarning, match="row 0"):
+        short = AdditiveRegressor(loss=loss).fit(X, y).simplify(X, y, max_lines=10)
+    assert short.score(X, clean) > 0.9

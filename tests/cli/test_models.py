@@ -146,10 +146,11 @@ def test_the_exposure_is_remembered_and_multiplies_the_prediction(cli, claims):
     result = cli("fit claims.csv --target claims --exposure Years --holdout 0 --out model.json")
     assert result.line("years").startswith("exposure 0.25 to 2")
     model = load("model.json")
-    assert (model.loss, model.feature_names_in_.tolist()) == ("poisson", ["area"])
+    assert (model.loss, model.exposure, model.terms_) == ("poisson", "years", [("area",)])
     totals = claims.groupby("area").transform("sum")
     expected = claims["years"] * totals["claims"] / totals["years"]
     assert numbers(cli("predict model.json claims.csv")) == pytest.approx(expected, rel=0.05)
+    assert model.predict(claims) == pytest.approx(expected, rel=0.05)
 
 
 def test_predict_needs_the_exposure_in_any_notation(cli, claims, write):
@@ -168,15 +169,14 @@ def test_a_file_with_no_header_has_its_exposure_in_the_same_place(cli, claims):
     assert cli("predict 3.json bare.csv").out == cli("predict claims.json claims.csv").out
 
 
-def test_the_sql_says_that_it_leaves_the_exposure_out(cli, claims):
+def test_the_sql_multiplies_by_the_exposure(cli, claims):
     cli(f"fit claims.csv --target claims --exposure years --out model.json {QUICK}")
     result = cli("explain model.json --sql claims --keep years")
-    assert "multiply its prediction by column 'years'" in result.err
     database = pytest.importorskip("duckdb").connect()
     database.execute("CREATE TABLE claims AS FROM 'claims.csv'")
     from_sql = database.execute(result.out).df()
     expected = numbers(cli("predict model.json claims.csv"))
-    assert (from_sql["prediction"] * from_sql["years"]).tolist() == pytest.approx(expected)
+    assert from_sql["prediction"].tolist() == pytest.approx(expected)
 
 
 def test_the_scores_of_a_regression_follow_their_definitions(cli, claims):
@@ -277,13 +277,6 @@ def test_an_option_that_does_not_fit_the_model_is_one_line(cli, claims, options,
 def test_a_target_that_does_not_fit_the_model_is_named(cli, write, cell, options, message):
     write("t.csv", ["x,y", "1,1", "2,2", f"3,{cell}"])
     assert message in cli.error(f"{FIT_ALL} {options}")
-
-
-def test_a_damaged_note_of_the_exposure_is_an_error(cli, claims):
-    model = AdditiveRegressor(backend="numpy", n_bags=1).fit(claims[["area"]], claims["claims"])
-    model.notes_ = {"exposure": 5}
-    model.save("model.json")
-    assert "its note 'exposure' cannot be" in cli.error("predict model.json claims.csv")
 
 
 def test_help_states_the_estimators_own_defaults():

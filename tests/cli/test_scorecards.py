@@ -101,7 +101,7 @@ def test_predict_and_sql_agree_on_whole_points_and_reasons(cli, model):
 def test_reasons_are_named_as_text_and_end_when_a_row_has_no_more(cli, write):
     write("t.csv", ["=cmd(),y"] + ["1,bad", "2,fine"] * 10)
     cli("fit t.csv --target y --out model.json")
-    bad, fine, *_ = cli("predict model.json t.csv --reasons 2").rows
+    bad, fine, *_ = cli("predict model.json t.csv --reasons 2 --good fine").rows
     assert (bad["reason_1"], bad["reason_2"], fine["reason_1"]) == ("'=cmd()", "", "")
     cli("explain model.json --csv card.csv")
     assert not any(cell.startswith("=") for line in read_card("card.csv") for cell in line.values())
@@ -112,7 +112,11 @@ def test_reasons_are_named_as_text_and_end_when_a_row_has_no_more(cli, write):
 def test_a_regression_has_reasons_but_no_points(cli, write):
     write("t.csv", ["x,y"] + ["1,0.5", "2,9.5"] * 10)
     cli(f"fit t.csv --target y --out model.json {QUICK}")
-    assert cli("predict model.json t.csv --reasons 1").column("reason_1")[:2] == ["x", ""]
+    assert "needs --good and one of 'low'" in cli.error("predict model.json t.csv --reasons 1")
+    assert cli("predict model.json t.csv --reasons 1 --good high").column("reason_1")[:2] == [
+        "x",
+        "",
+    ]
     assert cli("predict model.json t.csv --reasons 1 --good low").column("reason_1")[:2] == [
         "",
         "x",
@@ -174,7 +178,7 @@ def test_the_monitored_card_is_that_of_python(cli, model, loans):
 def test_monitoring_applies_the_exposure(cli, loans):
     cli(f"fit loans.csv --target amount --exposure age {QUICK} --out model.json")
     table = pd.read_csv(loans)
-    expected = load("model.json").scorecard(X=table, y=table["amount"], offset=np.log(table["age"]))
+    expected = load("model.json").scorecard(X=table, y=table["amount"])
     assert cli("explain model.json --data loans.csv --target amount").out == f"{expected}\n"
 
 
@@ -218,7 +222,10 @@ def test_a_tree_has_no_points_or_reasons(cli, write):
         ("predict model.json loans.csv --reasons 1 --good paid", "one of 'default', 'repaid'"),
         ("predict model.json loans.csv --reasons 1 --group a=incme", "did you mean 'income'?"),
         ("predict model.json loans.csv --reasons 1 --group a=age b=age", "in two groups"),
-        ("predict model.json loans.csv --points 600 0 20", "--points must be three finite"),
+        (
+            "predict model.json loans.csv --points 600 0 20 --good repaid",
+            "--points must be three finite",
+        ),
         ("explain model.json --reasons 2", "--reasons needs --sql"),
         ("explain model.json --target outcome", "--target needs --data"),
         ("explain model.json --out new.json", "--out needs --edited"),

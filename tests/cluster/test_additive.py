@@ -48,7 +48,15 @@ def test_counts_with_exposure_groups_and_validation_rows():
     assert_same_model(on_cluster, alone)
     predicted = on_cluster.predict(lazy["X"], offset=lazy["offset"]).compute()
     assert_array_equal(predicted, alone.predict(X, offset=offset))
-    assert on_cluster.score(lazy["X"], lazy["y"]) == pytest.approx(alone.score(X, y))
+    score = on_cluster.score(lazy["X"], lazy["y"], offset=lazy["offset"])
+    assert score == pytest.approx(alone.score(X, y, offset=offset))
+
+    given = {"X": X.assign(years=np.exp(offset)), "y": y}
+    lazy = {name: divided(data, CUTS) for name, data in given.items()}
+    alone.set_params(exposure="years").fit(**given)
+    assert_same_model(on_cluster := clone(alone).fit(**lazy), alone)
+    assert_array_equal(on_cluster.predict(lazy["X"]).compute(), alone.predict(given["X"]))
+    assert on_cluster.score(**lazy) == pytest.approx(alone.score(**given))
 
 
 def test_copied_rows_of_amounts():

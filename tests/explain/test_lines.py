@@ -125,7 +125,8 @@ def test_points_are_the_odds_of_the_good_class(kind, good):
 def test_whole_points_add_up_exactly_as_on_the_card(kind):
     X, _, model = fitted(kind)
     card = model.scorecard(POINTS, whole=True)
-    totals = model.points(X, POINTS, whole=True).reshape(len(X), -1)
+    good = model.classes_[1] if len(model.classes_) == 2 else None
+    totals = model.points(X, POINTS, good=good, whole=True).reshape(len(X), -1)
     assert all(row.score % 1 == 0 for row in card)
     np.testing.assert_array_equal(totals, by_hand(card, X))
     last = model.points(X, POINTS, good=model.classes_[-1], whole=True)

@@ -25,10 +25,9 @@ def check(found, names, against):
 @pytest.mark.parametrize(
     ("kind", "good", "output", "sign"),
     [
-        ("adaboost", None, 0, -1),
         ("binary", "risky", 0, 1),
         ("softmax", "mid", 1, -1),
-        ("identity", None, 0, -1),
+        ("identity", "high", 0, -1),
         ("log", "low", 0, 1),
     ],
 )
@@ -44,7 +43,7 @@ def test_a_group_of_columns_and_their_pair_is_one_reason():
     parts = pd.DataFrame(model.contributions(X[:60]), columns=map(" & ".join, model.terms_))
     parts["means"] = parts.pop("income") + parts.pop("home") + parts.pop("income & home")
     parts = parts.rename(columns={"town & income": "town & means"})
-    found = model.reasons(X[:60], groups={"means": ["income", "home"]})
+    found = model.reasons(X[:60], good=model.classes_[1], groups={"means": ["income", "home"]})
     check(found, list(parts), -parts.to_numpy())
 
 
@@ -53,14 +52,18 @@ def test_of_reasons_that_tie_the_earlier_column_is_first():
     model = AdaBoostClassifier(backend="numpy").fit(X, [0, 1, 1, 1])
     frame = model.scorecard().to_frame()
     frame["score"] = np.where(frame["high"] < 1, -1.0, 1.0)
-    assert model.with_scorecard(frame).reasons(X[:1], 2)[0].tolist() == [["b", "a"]]
+    assert model.with_scorecard(frame).reasons(X[:1], 2, good=1)[0].tolist() == [["b", "a"]]
 
 
 def test_moving_points_from_the_base_to_a_feature_changes_no_reason():
     X, _, model = fitted("adaboost")
     frame = model.scorecard().to_frame()
     frame.loc[frame["feature"] == "income", "score"] += 5
-    (names, sizes), expected = model.with_scorecard(frame).reasons(X), model.reasons(X)
+    good = model.classes_[1]
+    (names, sizes), expected = (
+        model.with_scorecard(frame).reasons(X, good=good),
+        model.reasons(X, good=good),
+    )
     np.testing.assert_array_equal(names, expected[0])
     np.testing.assert_allclose(sizes, expected[1])
 
@@ -85,8 +88,8 @@ def test_the_best_ordinary_values_are_no_reason(other, good):
 def test_many_rows_and_sparse_rows_get_the_same_reasons():
     X = sparse.random_array((100, 300), density=0.3, random_state=0).toarray()
     model = AdaBoostClassifier(9, backend="numpy").fit(X, X[:, :5].sum(axis=1) > 0.7)
-    names, sizes = model.reasons(np.tile(X, (40, 1)))
-    for own, few in zip((names, sizes), model.reasons(sparse.csr_array(X)), strict=True):
+    names, sizes = model.reasons(np.tile(X, (40, 1)), good=1)
+    for own, few in zip((names, sizes), model.reasons(sparse.csr_array(X), good=1), strict=True):
         np.testing.assert_array_equal(own, np.tile(few, (40, 1)))
 
 
@@ -94,14 +97,16 @@ def test_rows_on_a_gpu_get_reasons_and_are_monitored(cupy):
     X = np.random.default_rng(0).normal(size=(40, 3))
     y = X.sum(axis=1) > 0
     model = AdaBoostClassifier(5, backend="numpy").fit(X, y).set_params(backend="auto")
-    np.testing.assert_array_equal(model.reasons(cupy.asarray(X))[0], model.reasons(X)[0])
+    np.testing.assert_array_equal(
+        model.reasons(cupy.asarray(X), good=1)[0], model.reasons(X, good=1)[0]
+    )
     assert str(model.scorecard(X=cupy.asarray(X), y=y)) == str(model.scorecard(X=X, y=y))
 
 
 def test_a_model_with_no_terms_gives_no_reasons():
     with pytest.warns(UserWarning, match="nothing could be learnt"):
         model = AdaBoostClassifier(backend="numpy").fit([[0]] * 4, [0, 1, 1, 1])
-    assert model.reasons([[0]], 2)[0].tolist() == [[None, None]]
+    assert model.reasons([[0]], 2, good=1)[0].tolist() == [[None, None]]
     assert model.scorecard(X=[[0]], y=[1])[0].predicted == pytest.approx(0.75, abs=0.2)
 
 

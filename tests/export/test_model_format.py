@@ -83,7 +83,7 @@ def test_a_file_laid_out_differently_still_loads(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":3', "version 3, which is newer.*upgrade gpustump"),
+        ('"version":1', '"version":4', "version 4, which is newer.*upgrade gpustump"),
         ('"version":1', '"version":"1"', "edited or damaged"),
         ('"safe"', '"sure"', "edited or damaged"),
         ('"gpustump model"', '"other"', "is not a gpustump model"),

@@ -79,7 +79,7 @@ def test_every_part_of_a_model_comes_back(estimator, n_classes, reload):
 def test_the_file_is_strict_json_and_the_same_each_time(path, reload):
     loaded = reload(AdaBoostClassifier(20).fit(*awkward_table(2)))
     first = path.read_bytes()
-    assert json.loads(first, parse_constant=pytest.fail)["version"] == 2
+    assert json.loads(first, parse_constant=pytest.fail)["version"] == 3
     loaded.save(str(path))
     assert path.read_bytes() == first
 

@@ -49,3 +49,35 @@ def test_a_pairs_lone_rows_do_not_show_their_class():
     shares = pair.totals[np.isclose(pair.sizes, 1)]
     assert len(shares) > 20
     assert np.isin(shares, [0, 1]).mean() < 0.2  # A whole group may have one class.
+
+
+def stored_means(model):
+    """Every mean outcome that a model holds, and each score with the intercept."""
+    stored = model.model_
+    tables = [(stored.features.target_sums, stored.features.sizes)]
+    tables += [(term.totals[..., 0], term.sizes) for term in stored.terms]
+    means = [totals[sizes > 0] / sizes[sizes > 0] for totals, sizes in tables]
+    return np.concatenate([*means, *(t.scores.ravel() + stored.intercept for t in stored.terms)])
+
+
+@pytest.mark.parametrize("lone", [np.nan, -9.0])
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_short_card_keeps_no_target_of_a_line_with_one_row(lone, noise):
+    random = np.random.default_rng(0)
+    x = np.r_[lone, random.integers(4, size=500)]
+    y = np.r_[1234.5, 100 * x[1:] + noise * random.normal(size=500)]
+    model = AdditiveRegressor(special_values={0: [-9]}).fit(x[:, None], y)
+    short = model.simplify(x[:, None], y)
+    assert np.abs(stored_means(short) - y[0]).min() > 100
+    assert short.scorecard()[0].mean_outcome == pytest.approx(y.mean())
+
+
+def test_a_short_cards_lines_keep_their_exact_outcomes():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(400, 1))
+    y = 1000 * (X[:, 0] + random.normal(size=400))
+    short = AdditiveRegressor().fit(X, y).simplify(X, y, max_lines=5)
+    assert np.abs(stored_means(short)[:, None] - y).min() > 1e-5
+    for line in short.scorecard()[1:]:
+        own = y[(X[:, 0] > line.low) & (X[:, 0] <= line.high)]
+        assert line.mean_outcome == pytest.approx(own.mean())

@@ -1,6 +1,7 @@
 """From the bags' grids to the model's terms: centred, averaged, and in the units of y."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from gpustump.boosting.gradient.columns import TermMaker
 from gpustump.boosting.gradient.grids import Axis, Grid, cells_of
 from gpustump.data.arrays import Floats, Integers
 from gpustump.model.features import Features
+from gpustump.model.small_cells import Sums
 from gpustump.model.term import Term
 
 _CENTRING_PASSES = 8
@@ -21,9 +23,8 @@ class TermBuilder:
         self,
         maker: TermMaker,
         score_unit: float,
-        count_cells: Callable[[Cells], tuple[Floats, Floats]],
+        count_cells: Callable[[Cells], Sums],
     ) -> None:
-        """`count_cells` gives a pair's sizes and totals."""
         self._maker, self._features = maker, maker.features
         self._score_unit, self._count_cells = score_unit, count_cells
         self._singles: dict[int, Floats] = {}
@@ -39,7 +40,13 @@ class TermBuilder:
 
         singles, shift = [], intercept.scores[:, 0]
         for feature, scores in sorted(self._singles.items()):
-            sizes = self._features.sizes[self._features.edges.bins(feature)]
+            bins = self._features.edges.bins(feature)
+            # Two stumps can isolate a few missing or special values, which one stump may not.
+            is_few = self._maker.counts[bins] < self._maker.min_leaf
+            is_unscored = is_few & self._features.bins_outside_order(feature)
+            sizes = self._features.sizes[bins] * ~is_unscored
+            if not sizes.any():
+                continue
             scores = self._exactly_monotone(feature, scores)
             mean = np.average(scores, axis=0, weights=sizes)
             shift = shift + mean
@@ -51,20 +58,18 @@ class TermBuilder:
         """A pair's term. What either column explains alone moves to that column's own term."""
         runs = [_runs_of_bins(self._features, axis) for axis in grid.axes]
         (first, first_starts), (second, second_starts) = runs
-        shape = first.n_groups, second.n_groups
-        sizes, totals = self._count_cells(cells_of([first, second]))
-        sizes = sizes.reshape(shape)
+        edges = tuple(self._features.edges[axis.feature][starts[1:-1] - 1] for axis, starts in runs)
+        term = self._count_cells(cells_of([first, second])).pair(grid.cells.features, edges)
 
         by_group = np.moveaxis(grid.scores, 1, 0).reshape(*grid.shape, *grid.scores.shape[::2])
         down, across = grid.axes
         scores = by_group[down.group_of_bin[first_starts]][:, across.group_of_bin[second_starts]]
-        for axis, means in zip((first, second), _main_effects(scores, sizes), strict=True):
+        for axis, means in zip((first, second), _main_effects(scores, term.sizes), strict=True):
             own = self._singles.get(axis.feature, 0.0)
             self._singles[axis.feature] = own + means[axis.group_of_bin]
 
-        edges = tuple(self._features.edges[axis.feature][starts[1:-1] - 1] for axis, starts in runs)
         mean, spread = self._over_bags(scores)
-        return Term(grid.cells.features, edges, mean, sizes, totals.T.reshape(*shape, -1), spread)
+        return replace(term, scores=mean, spread=spread)
 
     def _exactly_monotone(self, feature: int, scores: Floats) -> Floats:
         """Rounding the steps can leave a constrained column a tiny step the wrong way."""

@@ -16,7 +16,7 @@ from gpustump.boosting.gradient.loop import Booster, Pace, Schedule
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.observations import Observations, find_observations
 from gpustump.boosting.gradient.pairs import Pair, choose_pairs, pair_learners
-from gpustump.boosting.gradient.scaling import find_scaling
+from gpustump.boosting.gradient.scaling import find_outcome_units
 from gpustump.boosting.gradient.shards import TrainingRows
 from gpustump.boosting.gradient.taming import find_taming
 from gpustump.boosting.progress import progress_bar
@@ -52,7 +52,6 @@ class GradientSettings:
     directions: Mapping[int, int]
     seed: int
     has_groups: bool
-    has_offset: bool
     validation: DrawnRows | None
     verbose: bool
 
@@ -61,16 +60,16 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
     """Boost stumps on a table whose bins are known."""
     dataset, loss = training.dataset, settings.loss
     n_outputs = len(dataset.totals.scored_classes)
-    true_scaling = find_scaling(dataset, loss)
+    outcome_units = find_outcome_units(dataset, loss)
     observations = find_observations(dataset, loss)
     taming = find_taming(dataset, loss, observations)
     n_bags = _bag_count(settings.n_bags, dataset.totals.n_rows, observations, n_outputs)
     _warn_of_overshooting(settings.learning_rate)
     deal = plan_deal(dataset, observations, n_bags, settings.seed, settings.has_groups)
-    rows = TrainingRows(training, loss, true_scaling, taming, deal, settings.validation)
+    rows = TrainingRows(training, loss, outcome_units, taming, deal, settings.validation)
     scaling = rows.scaling
-    count = partial(count_cells, rows, dataset, true_scaling)
-    features, counts = count_bins(rows, dataset, true_scaling)
+    count = partial(count_cells, rows, dataset, outcome_units)
+    features, counts = count_bins(rows, dataset, outcome_units)
     if observations.has_counts:
         counts = rows.count_bins(dataset)
 
@@ -81,7 +80,7 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
     maker = TermMaker(features, counts, n_outputs, n_bags, *limits, fit_stumps, random)
     intercept, pace = maker.constant(), _pace(rows, dataset, observations, settings)
     booster = Booster(rows, intercept, pace)
-    if settings.has_offset:
+    if dataset.fitted_with.has_any_offset:
         booster.settle_intercept()
 
     is_sparse = dataset.summaries[0].is_sparse

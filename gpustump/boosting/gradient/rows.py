@@ -35,7 +35,7 @@ class RowValues:
     counts: Floats  # of observations
     # For `sum_outcomes`: the table's own rows, neither tamed nor divided.
     is_true_row: Flags  # A row that is in several pieces has its whole weight in the first.
-    true_targets: Floats
+    true_outcomes: Floats  # as `OutcomeUnits` gives them
     true_weights: Floats
 
 
@@ -124,7 +124,7 @@ class BaggedRows:
     def sum_outcomes(self, cells: Cells, n_classes: int) -> Floats:
         """Each cell's count of rows, then its weight of each class, (1 + classes, cells).
 
-        For a target of numbers, the one class is followed by the sum of weight times target.
+        For a target of numbers, the one class is followed by the weighted sum of each outcome.
         """
         outcomes = self._outcomes = self._outcomes or self._lay_out_outcomes(n_classes)
         sums = self._loops.add_and_sum(outcomes, None, cells, np.arange(len(outcomes.changes)))
@@ -161,14 +161,15 @@ class BaggedRows:
 
     def _outcome_values(self, n_classes: int) -> Array:
         """(outcomes, rows) of float32, where the rows are."""
-        targets = self._loops.upload(self._values.true_targets)
+        true = self._loops.upload(self._values.true_outcomes)
         weights = self._loops.upload(np.ceil(self._values.true_weights))
-        outcomes = self._loops.zeros((max(2, n_classes), len(targets)), np.float32)
+        n_sums = 1 + len(true) if n_classes == 1 else n_classes
+        outcomes = self._loops.zeros((n_sums, len(weights)), np.float32)
         if n_classes == 1:
-            outcomes[0], outcomes[1] = weights, np.rint(weights * targets)
+            outcomes[0], outcomes[1:] = weights, np.rint(weights * true)
         else:
             for code in range(n_classes):
-                outcomes[code] = (targets == code) * weights
+                outcomes[code] = (true[0] == code) * weights
         return outcomes
 
 

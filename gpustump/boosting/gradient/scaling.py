@@ -13,6 +13,7 @@ from gpustump.data.arrays import Floats
 from gpustump.data.dataset import Dataset
 from gpustump.data.outcomes import NumberRange
 from gpustump.data.partition import Partition
+from gpustump.data.row_values import exposures_of
 from gpustump.data.totals import exact_sum, rounded
 
 _LARGEST_VALUE = 1e150  # Squares and sums of targets and offsets must stay finite.
@@ -80,6 +81,44 @@ def find_scaling(dataset: Dataset, loss: Loss) -> Scaling:
         raise ValueError(f"y is 0 in every row, and loss={loss.name!r} needs some that is above 0")
     exposure = _mean(dataset, partial(_exposures, top=offsets.high))
     return Scaling(np.array([-math.log(exposure) - offsets.high]), 0.0, mean)
+
+
+@dataclass(frozen=True)
+class OutcomeUnits:
+    """The units in which y and the exposure are counted for the scorecard. Their means are 1."""
+
+    centre: float = 0.0
+    scale: float = 1.0
+    exposure: float | None = None  # for a model of rates
+
+    def outcomes(self, partition: Partition) -> Floats:
+        """(outcomes, training rows): the class or y, and then any exposure."""
+        if partition.values is None:
+            return partition.in_training(partition.labels.codes).astype(np.float64)[None]
+        values = (_values(partition) - self.centre) / self.scale
+        if self.exposure is None:
+            return values[None]
+        return np.array([values, _users_exposures(partition) / self.exposure])
+
+
+def find_outcome_units(dataset: Dataset, loss: Loss) -> OutcomeUnits:
+    """Units that suit all the rows, tamed or not."""
+    if dataset.has_classes:
+        return OutcomeUnits()
+    _range(dataset, _offsets, "offset")
+    low, high = _range(dataset, _values, "y")
+    centre = min(max(0.0, low), high)
+    scale = _mean(dataset, partial(_distances, centre=centre)) or 1.0
+    has_rates = loss.family == Family.TWEEDIE and dataset.fitted_with.has_any_offset
+    return OutcomeUnits(centre, scale, _mean(dataset, _users_exposures) if has_rates else None)
+
+
+def _distances(partition: Partition, centre: float) -> Floats:
+    return np.abs(_values(partition) - centre)
+
+
+def _users_exposures(partition: Partition) -> Floats:
+    return exposures_of(_offsets(partition))
 
 
 def _mean(dataset: Dataset, values_of: Callable[[Partition], Floats]) -> float:

@@ -18,7 +18,7 @@ from gpustump.boosting.gradient.bags import Deal
 from gpustump.boosting.gradient.grids import Axis, cells_of
 from gpustump.boosting.gradient.losses import Loss
 from gpustump.boosting.gradient.rows import BaggedRows, RowValues
-from gpustump.boosting.gradient.scaling import Scaling, find_scaling
+from gpustump.boosting.gradient.scaling import OutcomeUnits, Scaling, find_scaling
 from gpustump.boosting.gradient.taming import Taming
 from gpustump.boosting.training import Training
 from gpustump.data.arrays import Floats, Integers, starts_of
@@ -42,7 +42,7 @@ class TrainingRows:
         self,
         training: Training,
         loss: Loss,
-        true_scaling: Scaling,
+        outcome_units: OutcomeUnits,
         taming: Taming,
         deal: Deal,
         validation: DrawnRows | None,
@@ -50,13 +50,13 @@ class TrainingRows:
         self._shards, dataset = training.shards, training.dataset
         self.n_bags = deal.n_bags
         tamed = taming.dataset(dataset)
-        self.scaling = scaling = true_scaling if tamed is dataset else find_scaling(tamed, loss)
-        """That of the tamed targets, which boosting fits. `sum_outcomes` uses `true_scaling`."""
+        self.scaling = scaling = find_scaling(tamed, loss)
+        """That of the tamed targets, which boosting fits. `sum_outcomes` uses `outcome_units`."""
         self.unit = _weight_unit(dataset)
         """What a row of weight 1 counts for in `sum_outcomes`."""
         holds_out = validation is None or deal.n_bags > 1  # Bags need it to differ.
         units = _weight_unit(tamed), self.unit
-        read = _Reader(loss, taming, deal, holds_out, scaling, true_scaling, *units).read
+        read = _Reader(loss, taming, deal, holds_out, scaling, outcome_units, *units).read
         if self._shards.local is None and dataset.totals.n_rows <= MOST_GATHERED_ROWS:
             self._shards = _gather(training, read, loss, deal.n_bags)
         else:
@@ -179,16 +179,17 @@ class _Reader:
     deal: Deal
     holds_out: bool
     scaling: Scaling
-    true_scaling: Scaling
+    outcome_units: OutcomeUnits
     unit: float
     true_unit: float
 
     def read(self, partition: Partition) -> RowValues:
         tamed = self.taming.partition(partition)
-        targets, weights = true = _targets_and_weights(tamed, self.scaling, self.unit)
-        if tamed is not partition:
-            true = _targets_and_weights(partition, self.true_scaling, self.true_unit)
-        targets = self.loss.reachable(targets)
+        by_row = map(tamed.in_training, (tamed.values, tamed.labels.codes, tamed.offset))
+        targets = self.loss.reachable(self.scaling.targets(*by_row))
+        weights = _weights(tamed, self.unit)
+        true_weights = weights if tamed is partition else _weights(partition, self.true_unit)
+        true = self.outcome_units.outcomes(partition), true_weights
         rows, counts, held_out_by = self.deal.pieces(partition)
         if not self.holds_out:
             held_out_by[:] = NEVER_HELD_OUT
@@ -199,20 +200,14 @@ class _Reader:
 
         is_first = np.diff(rows, prepend=-1) > 0
         weights = weights[rows] * counts / np.bincount(rows, counts)[rows]
-        true = true[0][rows], true[1][rows] * is_first
+        true = true[0].take(rows, axis=1), true[1][rows] * is_first
         scores = scores.take(rows, axis=1)
         return RowValues(targets[rows], weights, held_out_by, scores, counts, is_first, *true)
 
 
-def _targets_and_weights(
-    partition: Partition, scaling: Scaling, unit: float
-) -> tuple[Floats, Floats]:
-    own = partition.in_training
-    targets = scaling.targets(
-        *map(own, (partition.values, partition.labels.codes, partition.offset))
-    )
-    given = own(partition.weights)
-    return targets, np.full(len(targets), unit) if given is None else given * unit
+def _weights(partition: Partition, unit: float) -> Floats:
+    given = partition.in_training(partition.weights)
+    return np.full(partition.n_training_rows, unit) if given is None else given * unit
 
 
 def _validation_values(rows: DrawnRows, loss: Loss, scaling: Scaling) -> RowValues:
@@ -221,4 +216,4 @@ def _validation_values(rows: DrawnRows, loss: Loss, scaling: Scaling) -> RowValu
     weights = np.ones(n_rows) if rows.weights is None else rows.weights / rows.weights.max()
     never = np.full(n_rows, NEVER_HELD_OUT, np.uint8)
     scores, ones = scaling.first_scores(n_rows, rows.offset), np.ones(n_rows)
-    return RowValues(targets, weights, never, scores, ones, ones > 0, targets, weights)
+    return RowValues(targets, weights, never, scores, ones, ones > 0, targets[None], weights)

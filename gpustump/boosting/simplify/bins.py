@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gpustump.boosting.simplify.divisions import bins_of_values
 from gpustump.data.arrays import Floats
 from gpustump.data.categories import Categories
 from gpustump.data.columns import Label
@@ -15,6 +14,7 @@ from gpustump.data.own_bins import cut_at
 from gpustump.data.schema import Schema
 from gpustump.data.special import outside_order
 from gpustump.model.additive import AdditiveModel
+from gpustump.model.editing_bins import bins_of_values
 from gpustump.model.term import Term
 
 _EPOCH = datetime.datetime(1970, 1, 1)

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
 
-from gpustump.boosting.simplify.divisions import Division, bins_of_values
+from gpustump.boosting.simplify.divisions import Division
 from gpustump.data.arrays import Floats
 from gpustump.data.quantiles import quantile_cuts
 from gpustump.data.special import bounds
 from gpustump.model.additive import AdditiveModel
+from gpustump.model.editing_bins import bins_of_values
 from gpustump.model.term import Term
 
 FEWEST_PAIR_LINES = 4

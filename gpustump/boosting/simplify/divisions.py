@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpustump.data.arrays import Floats, Integers
 from gpustump.data.categories import Categories
 from gpustump.data.special import bins_of_codes, with_bins_for
+from gpustump.model.editing_bins import bins_of_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +65,6 @@ class Division:
     def with_cuts(self, cuts: Floats) -> "Division":
         """The same feature of numbers, cut elsewhere."""
         return Division.of_numbers(self.feature, cuts, self.codes)
-
-
-def bins_of_values(edges: Floats, values: NDArray[Any]) -> Integers:
-    """The bin of each value, as scoring finds it."""
-    return np.append(edges, np.inf).searchsorted(values)  # NaN sorts after infinity.
 
 
 def shape_of(divisions: Sequence[Division]) -> tuple[int, ...]:

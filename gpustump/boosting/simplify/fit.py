@@ -15,12 +15,13 @@ from gpustump.boosting.simplify.lines import Guide, Rules, choose_lines
 from gpustump.boosting.simplify.merging import TINY
 from gpustump.boosting.simplify.refit import Fitted, balanced, refit
 from gpustump.boosting.simplify.rows import EncodedColumns, RefitRows, class_indicators
-from gpustump.boosting.simplify.terms import Counter, make_features, make_terms
+from gpustump.boosting.simplify.terms import Counter, count_features, make_terms
 from gpustump.boosting.training import open_shards
 from gpustump.data.arrays import Floats, is_dask, to_host
 from gpustump.data.dataset import Dataset
 from gpustump.data.own_bins import lists_by_feature, read_cuts
 from gpustump.data.partition import Inputs, Partition
+from gpustump.data.row_values import exposures_of
 from gpustump.data.totals import ClassTotals
 from gpustump.data.warning import warn
 from gpustump.model.additive import AdditiveModel
@@ -65,10 +66,15 @@ def simplify(model: AdditiveModel, inputs: Inputs, settings: SimplifySettings) -
         loss = settings.loss(dataset)
         if partition.values is not None:
             loss.check_target(partition.values, "y")
+        if (exposure := model.fitted_with.exposure) is not None:
+            dataset.use_exposure(model.features.schema, exposure, scorer.estimator)
+        if partition.values is not None:
             _leave_out_enormous_targets(dataset, partition, loss)
         scaling = _find_scaling(dataset, loss)
-        counter = _counter(partition, replace(columns, rows=partition.rows))
-        rows = _rows(counter, partition.in_training(partition.offset), loss, scaling)
+        has_rates = loss.link.name == "log" and dataset.fitted_with.has_any_offset
+        counter = _counter(partition, columns, has_rates)
+        offset = partition.in_training(partition.offset)
+        rows = _rows(counter, offset, loss, scaling, dataset.fitted_with.weight_unit)
 
     unit = scaling.score_unit / model.link.scale
     guide = _guide(model, scorer, rows, unit)
@@ -76,12 +82,12 @@ def simplify(model: AdditiveModel, inputs: Inputs, settings: SimplifySettings) -
     card, intercept = refit(card, rows, rules.directions, _penalty(card, guide))
     intercept = balanced(card, intercept, rows)
 
-    new_terms, shift = make_terms(card, counter, unit)
-    features = make_features(model.features.schema, new_terms, counter)
+    features = count_features(model.features, card, counter)
+    new_terms, shift = make_terms(card, features, counter, unit)
     intercept = scaling.model_intercept / model.link.scale + intercept * unit + shift
     intercept += settings.class_weight_shift(dataset.totals) / model.link.scale
-    short = AdditiveModel(features, model.classes, new_terms, intercept, model.link)
-    return short.without_unused_labels()
+    short = replace(model, features=features, terms=new_terms, intercept=intercept)
+    return replace(short, history=None, fitted_with=dataset.fitted_with).without_unused_labels()
 
 
 def _read_columns(
@@ -140,21 +146,27 @@ def _find_scaling(dataset: Dataset, loss: Loss) -> Scaling:
     return Scaling(log_shares - np.log1p(-np.exp(log_shares)))  # each class against the rest
 
 
-def _counter(partition: Partition, columns: EncodedColumns) -> Counter:
+def _counter(partition: Partition, columns: EncodedColumns, has_rates: bool) -> Counter:
     own, n_rows = partition.in_training, partition.n_training_rows
     weights = np.ones(n_rows) if partition.weights is None else own(partition.weights)
-    labels = partition.labels
-    return Counter(columns, weights, own(labels.codes), len(labels.classes), own(partition.values))
+    labels, exposures = partition.labels, exposures_of(own(partition.offset)) if has_rates else None
+    columns = replace(columns, rows=partition.rows)
+    return Counter(
+        columns, weights, own(labels.codes), len(labels.classes), own(partition.values), exposures
+    )
 
 
-def _rows(counter: Counter, offset: Any, loss: Loss, scaling: Scaling) -> RefitRows:
+def _rows(
+    counter: Counter, offset: Floats | None, loss: Loss, scaling: Scaling, weight_unit: float
+) -> RefitRows:
     if counter.values is None:
         targets = class_indicators(counter.codes, counter.n_classes)
     else:
-        targets = scaling.targets(counter.values, counter.codes, offset)[None]
+        targets = loss.reachable(scaling.targets(counter.values, counter.codes, offset))[None]
     first_scores = scaling.first_scores(len(counter.weights), offset)
     weights = counter.weights / max(1.0, float(counter.weights.mean()) / _MOST_REPEATS)
-    return RefitRows(counter.columns, loss, targets, weights, first_scores)
+    counts = np.maximum(counter.weights * weight_unit, 1)
+    return RefitRows(counter.columns, loss, targets, weights, first_scores, counts)
 
 
 def _rules(model: AdditiveModel, settings: SimplifySettings) -> Rules:

@@ -12,10 +12,12 @@ from gpustump.boosting.simplify.divisions import Division, shape_of, sum_by_cell
 from gpustump.boosting.simplify.merging import TINY
 from gpustump.boosting.simplify.rows import RefitRows
 from gpustump.data.arrays import Floats, Integers, starts_of
+from gpustump.model.small_cells import FEWEST_ROWS
 
 _MOST_STEPS = 50
 _MOST_HALVINGS = 30
 _SETTLED = 1e-8  # a fall in the loss, for each row
+_HELD = 1e12  # times the penalty, for a line so small that its score would be its rows' outcome
 _STALE_HESSIAN = 1e-2  # After such a fall for each row, the hessian is taken anew.
 
 
@@ -81,7 +83,9 @@ class _Newton:
         self._cells = [rows.cells(term.divisions) for term in terms] + [np.zeros(len(rows), int)]
         self._lengths = [math.prod(shape_of(term.divisions)) for term in terms] + [1]
         self._starts = starts_of(self._lengths)
-        self._penalties = np.append(np.full(self._starts[-2], penalty), 0.0)
+        n_rows = self._sum_by_line(rows.counts[None])[0]
+        self._penalties = np.where(n_rows < FEWEST_ROWS, _HELD * penalty, penalty)
+        self._penalties[-1] = 0  # The intercept is free.
         no_intercept = np.zeros((len(rows.targets), 1))
         self._first_values = np.hstack([*(term.scores for term in terms), no_intercept])
 

@@ -58,6 +58,7 @@ class RefitRows:
     targets: Floats  # (outputs, rows): y, or 1 where a row is of the output's class
     weights: Floats
     first_scores: Floats  # of a model with no terms
+    counts: Floats  # how many rows each may stand for: its weight as given, and at least 1
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -65,8 +66,9 @@ class RefitRows:
     def take(self, places: Integers) -> "RefitRows":
         """The rows at these places."""
         targets, first_scores = self.targets[:, places], self.first_scores[:, places]
+        weights, counts = self.weights[places], self.counts[places]
         return RefitRows(
-            self.columns.take(places), self.loss, targets, self.weights[places], first_scores
+            self.columns.take(places), self.loss, targets, weights, first_scores, counts
         )
 
     def sample(self, size: int) -> tuple[Integers, "RefitRows"]:

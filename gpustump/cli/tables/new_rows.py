@@ -69,7 +69,6 @@ def _stacked(parts: list[Rows]) -> Rows:
         features,
         pa.chunked_array(targets) if targets else None,
         _joined([part.weights for part in parts]),
-        _joined([part.exposures for part in parts]),
     )
 
 

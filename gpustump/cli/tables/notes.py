@@ -20,7 +20,6 @@ class Notes:
     missing: list[str] = field(default_factory=list)  # the words of --missing
     first_years: dict[str, int] = field(default_factory=dict)  # of columns with two-digit years
     zoned: dict[str, bool] = field(default_factory=dict)  # of columns with dates and times
-    exposure: str | None = None  # the column that each prediction is multiplied by
 
     def to_json(self) -> dict[str, Any]:
         """The notes that differ from the defaults."""
@@ -68,5 +67,4 @@ _IS_VALID: dict[str, Callable[[object], bool]] = {
     "missing": _are_words,
     "first_years": _are_years,
     "zoned": _are_flags,
-    "exposure": lambda name: isinstance(name, str),
 }

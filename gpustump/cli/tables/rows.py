@@ -6,8 +6,6 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from gpustump.cli.extras import pa
 from gpustump.cli.terminal import counted
 from gpustump.data.arrays import Flags, Floats
@@ -15,19 +13,14 @@ from gpustump.data.arrays import Flags, Floats
 
 @dataclass(frozen=True)
 class Rows:
-    """A table's features, and whichever other columns the command reads."""
+    """A table's features with any exposure, and whichever other columns the command reads."""
 
     features: pa.Table
     target: Any = None  # a pyarrow.ChunkedArray, if the rows have one
     weights: Floats | None = None
-    exposures: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.features)
-
-    def offset_argument(self) -> dict[str, Floats]:
-        """The `offset=` for an estimator's methods, or nothing if there are no exposures."""
-        return {} if self.exposures is None else {"offset": np.log(self.exposures)}
 
     def where(self, chosen: Flags) -> Rows:
         """Only the chosen rows."""
@@ -35,7 +28,6 @@ class Rows:
             self.features.filter(chosen),
             None if self.target is None else self.target.filter(chosen),
             None if self.weights is None else self.weights[chosen],
-            None if self.exposures is None else self.exposures[chosen],
         )
 
     def without_missing_targets(self, target: str, advice: str = "") -> Rows:

@@ -32,7 +32,7 @@ from gpustump.model.tree import Tree
 class Batch:
     """Some rows of a file."""
 
-    rows: Rows  # their features, and their exposures if the model has such a column
+    rows: Rows
     kept: list[FileColumn]
     others: dict[str, FileColumn]  # by role, such as "target"
     notation: Notation
@@ -48,11 +48,8 @@ def open_scoring_table(
     others: Mapping[str, str] | None = None,
 ) -> Iterator[ScoringTable]:
     """Open a file for a model. `others` names more columns to fetch, by their roles."""
-    columns_by_role = dict(others or {})
-    if notes.exposure is not None:
-        columns_by_role["exposure"] = notes.exposure
     with open_table(path, options.encoding, model.features.schema.names or []) as file:
-        yield ScoringTable(file, path, model, notes, options, keep, columns_by_role)
+        yield ScoringTable(file, path, model, notes, options, keep, others or {})
 
 
 class ScoringTable:
@@ -73,13 +70,18 @@ class ScoringTable:
         others: Mapping[str, str],
     ) -> None:
         features, schema, used = model.features, model.features.schema, model.used_features.tolist()
+        self._exposure = model.fitted_with.exposure if isinstance(model, AdditiveModel) else None
+        if self._exposure is not None:
+            used.append(self._exposure)
         self._schema, self._path = schema, path
         self._file, self._used, self._notes = file, used, notes
         self._missing = [*notes.missing, *options.missing]
         self._names = schema.names or numbered_names(schema.n_features)
         self._kept = self._file.header.find_all(keep, "--keep")
         self.kept_names = [self._file.header.names[position] for position in self._kept]
-        self._others = {role: self._locate_other(role, name) for role, name in others.items()}
+        self._others = {
+            role: file.header.find(name, f"in {path}, --{role}") for role, name in others.items()
+        }
         self._positions = self._locate_features()
         points_may_group = notes.decimal_commas or self._file.separator == ";"
         self._notation = Notation(
@@ -112,7 +114,7 @@ class ScoringTable:
             }
             if start == 0:
                 self._settle_notation(features, others)
-            rows = self._convert(features, others.get("exposure"), len(batch))
+            rows = self._convert(features, len(batch))
             yield Batch(rows, [columns[p] for p in self._kept], others, self._notation)
             start += len(batch)
 
@@ -122,20 +124,13 @@ class ScoringTable:
             return list(range(len(self._names)))
         return self._used or [0]  # One column at least, to count the rows by.
 
-    def _convert(
-        self, features: dict[int, FileColumn], exposure: FileColumn | None, n_rows: int
-    ) -> Rows:
+    def _convert(self, features: dict[int, FileColumn], n_rows: int) -> Rows:
         values = [pa.nulls(n_rows, pa.float64())] * len(self._names)
-        exposures = None
         with collecting_cell_errors() as attempt:
             for feature in self._used:
                 with attempt():
                     values[feature] = self._read(feature, features[feature])
-            if exposure is not None:
-                with attempt():
-                    unit = self._notes.units.get(self._notes.exposure or "", "")
-                    exposures = read_exposures(exposure, self._notation, unit)
-        return Rows(pa.table(values, self._names), exposures=exposures)
+        return Rows(pa.table(values, self._names))
 
     def _date_reader(self, feature: int, features: Features, given: int | None) -> DateReader:
         """Two-digit years are read as in fitting, or else as the years around training's dates."""
@@ -146,15 +141,6 @@ class ScoringTable:
         if zoned is None and feature in self._schema.local_times:
             zoned = True
         return DateReader(first_year, zoned)
-
-    def _locate_other(self, role: str, column: str) -> int:
-        header = self._file.header
-        if role == "exposure" and header.position(column) is None:
-            raise ValueError(
-                f"{self._path} lacks column {column!r}, the exposure that the model multiplies its "
-                "predictions by; add it, with 1 in every row for predictions per unit"
-            )
-        return header.find(column, f"in {self._path}, --{role}")
 
     def _locate_features(self) -> list[int]:
         header, named = self._file.header, self._schema.names is not None
@@ -173,6 +159,11 @@ class ScoringTable:
             return by_name
         if all(re.fullmatch(r"column\d+", name) for name in self._names):
             return self._locate_by_place(None, "the model has no column names")
+        if self._exposure is not None and absent == [self._names[self._exposure]]:
+            raise ValueError(
+                f"{self._path} lacks column {absent[0]!r}, the exposure that the model multiplies "
+                "its predictions by; add it, with 1 in every row for predictions per unit"
+            )
         raise ValueError(
             f"{self._path} lacks columns that the model was fitted on: {listing(absent)}; "
             f"its header has {listing(header.names)}"
@@ -227,4 +218,6 @@ class ScoringTable:
         if self._schema.units.get(feature) == "duration":
             return cells.durations(self._notation)
         unit = self._notes.units.get(cells.name, "")
+        if feature == self._exposure:
+            return read_exposures(cells, self._notation, unit)
         return cells.numbers(self._notation, ", as in the table that the model was fitted on", unit)

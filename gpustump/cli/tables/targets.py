@@ -106,12 +106,12 @@ def read_weights(cells: FileColumn, notation: Notation) -> Floats:
     return weights.to_numpy()
 
 
-def read_exposures(cells: FileColumn, notation: Notation, unit: str) -> Floats:
+def read_exposures(cells: FileColumn, notation: Notation, unit: str) -> pa.Array:
     """What each row's prediction is in proportion to."""
     exposures = _read_floats(cells, notation, unit)
     usable = pc.and_(pc.is_finite(exposures), pc.greater(exposures, 0)).fill_null(False)
     cells.refuse(pc.invert(usable), "which is no exposure", "give every row a number above 0")
-    return exposures.to_numpy()
+    return exposures
 
 
 def _read_floats(cells: FileColumn, notation: Notation, unit: str, remedy: str = "") -> pa.Array:

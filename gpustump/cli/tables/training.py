@@ -28,6 +28,7 @@ class TrainingTable:
     rows: Rows
     target_name: str
     weight_name: str | None
+    exposure_name: str | None
     has_classes: bool
     kinds: dict[str, Kind]
     unused: dict[str, str]  # Why each column that was not dropped is still no feature.
@@ -39,7 +40,11 @@ class TrainingTable:
 
     def parameters(self) -> dict[str, Any]:
         """The estimator's parameters that name these columns, apart from the constraints."""
-        named = {"special_values": self.special_values, "interactions": self.pairs}
+        named = {
+            "special_values": self.special_values,
+            "interactions": self.pairs,
+            "exposure": self.exposure_name,
+        }
         return {parameter: value for parameter, value in named.items() if value}
 
 
@@ -90,13 +95,16 @@ def read_training(options: Namespace, rule: TargetRule) -> TrainingTable:
         )
 
     table = pa.table({name: feature.values for name, feature in features.items()})
-    rows = Rows(table, pa.chunked_array([target.values]), weights, exposures)
-    advice = _IF_NA_IS_A_CLASS if target.has_classes else ""
     exposure_name = None if roles.exposure is None else names[roles.exposure]
+    if exposure_name is not None:
+        table = table.append_column(exposure_name, exposures)
+    rows = Rows(table, pa.chunked_array([target.values]), weights)
+    advice = _IF_NA_IS_A_CLASS if target.has_classes else ""
     return TrainingTable(
         rows=rows.without_missing_targets(f"the target {names[roles.target]!r}", advice),
         target_name=names[roles.target],
         weight_name=None if roles.weight is None else names[roles.weight],
+        exposure_name=exposure_name,
         has_classes=target.has_classes,
         kinds={name: feature.kind for name, feature in features.items()},
         unused=unused,
@@ -104,7 +112,7 @@ def read_training(options: Namespace, rule: TargetRule) -> TrainingTable:
         special_values=_special_values(roles, names, features),
         pairs=[(names[first], names[second]) for first, second in roles.pairs],
         file_format=_describe_format(file, notation),
-        notes=_take_notes(features, notation, units, options.missing, exposure_name),
+        notes=_take_notes(features, notation, units, options.missing),
     )
 
 
@@ -159,7 +167,6 @@ def _take_notes(
     notation: Notation,
     other_units: dict[str, str],
     missing: list[str],
-    exposure: str | None,
 ) -> Notes:
     units = {name: own.unit for name, own in features.items()} | other_units
     return Notes(
@@ -169,5 +176,4 @@ def _take_notes(
         missing=missing,
         first_years={name: own.first_year for name, own in features.items() if own.first_year},
         zoned={name: own.zoned for name, own in features.items() if own.zoned is not None},
-        exposure=exposure,
     )

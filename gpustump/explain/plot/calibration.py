@@ -14,32 +14,37 @@ _GROUPS = 10
 
 
 def draw_calibration(model: AdditiveModel, rows: NewRows, outputs: list[int]) -> Any:
-    """For each output, a point for each tenth of the rows, from the lowest prediction up."""
+    """For each output, a point for each tenth of the rows, from the lowest prediction up.
+
+    Rows with an exposure give rates, and tenths of that exposure.
+    """
     assert rows.actual is not None
+    actual, weights = rows.actual, rows.weights
+    outcome, parts = "mean outcome", "tenths of the rows"
+    if rows.exposures is not None:
+        actual, weights = actual / rows.exposures[:, None], weights * rows.exposures
+        outcome, parts = "outcome per unit of exposure", "tenths of the exposure"
     labels = [short(repr(model.output_labels[output])) for output in outputs]
     title = "Predicted against actual"
     if len(outputs) == 1:
-        means = (
-            np.average(x[:, outputs[0]], weights=rows.weights)
-            for x in (rows.predicted, rows.actual)
-        )
+        means = (np.average(x[:, outputs[0]], weights=weights) for x in (rows.predicted, actual))
         title = "Predicted {} against actual {} overall".format(*map(figure_of, means))
     figure = new_figure(6.4, 5.2, title)
     axes = figure.subplots()
     tidy(axes)
     handles = []
     for output, colour in zip(outputs, COLOURS, strict=False):
-        points = _by_tenth(rows.predicted[:, output], rows.actual[:, output], rows.weights)
+        points = _by_tenth(rows.predicted[:, output], actual[:, output], weights)
         handles.append(axes.errorbar(*points, color=colour, marker="o", elinewidth=0.8))
     low, high = np.sort([*axes.get_xlim(), *axes.get_ylim()])[[0, -1]]
     axes.set(xlim=(low, high), ylim=(low, high))
     handles += axes.plot([low, high], [low, high], color="grey", linestyle=":", zorder=0)
 
-    outcome = f"share of {labels[0] if len(labels) == 1 else 'the class'}"
-    outcome = "mean outcome" if model.classes is None else outcome
+    if model.classes is not None:
+        outcome = f"share of {labels[0] if len(labels) == 1 else 'the class'}"
     axes.set_xlabel(f"predicted {outcome}", **PLAIN)
     axes.set_ylabel(f"actual {outcome}, \N{PLUS-MINUS SIGN}2 standard errors", **PLAIN)
-    add_legend(figure, handles, [*(labels if len(labels) > 1 else ["tenths of the rows"]), "ideal"])
+    add_legend(figure, handles, [*(labels if len(labels) > 1 else [parts]), "ideal"])
     return figure
 
 

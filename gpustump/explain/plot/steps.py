@@ -130,13 +130,11 @@ def _draw_feature(axes: Any, features: Features, term: Term) -> None:
 
 
 def _ordinary_bins(features: Features, feature: int) -> tuple[Floats, Floats]:
-    """A feature's edges and the training rows between them, as if it had no special values."""
+    """A feature's edges and the training rows between them, without empty or special bins."""
     edges, sizes = features.edges[feature], features.sizes[features.edges.bins(feature)][:-1]
-    if not (codes := list(ColumnWords.of(features, feature).codes)):
-        return edges, sizes
     is_kept = sizes > 0
-    is_kept[codes] = False
-    return edges[np.flatnonzero(is_kept)[:-1]], sizes[is_kept]
+    is_kept[list(ColumnWords.of(features, feature).codes)] = False
+    return edges[np.flatnonzero(is_kept)[1:] - 1], sizes[is_kept]
 
 
 def _bands(term: Term, ranges: list[Range]) -> list[tuple[Floats, Floats, str]]:

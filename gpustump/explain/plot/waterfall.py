@@ -41,6 +41,10 @@ def draw_waterfall(
         sizes = np.append(sizes, rest.sum())
 
     title, axis_name = _titles(model, scores, output)
+    if model.exposure_name is not None:
+        title += f" for each unit of {short(repr(model.exposure_name))}"
+    if model.fitted_with.offset:
+        title += ", without the offset"
     figure = new_figure(8.0, 1.9 + 0.34 * len(sizes), title)
     axes = figure.subplots()
     tidy(axes)

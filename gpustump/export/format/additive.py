@@ -1,12 +1,14 @@
 """The stored form of an additive model."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
 from gpustump.data.labels import scored_classes
+from gpustump.data.row_values import FittedWith
 from gpustump.export.format.history import read_history, write_history
 from gpustump.export.format.numbers import (
     FLOAT,
@@ -30,6 +32,8 @@ def write_additive(model: AdditiveModel) -> dict[str, Any]:
         "intercept": write_numbers(model.intercept, FLOAT),
         "terms": write_terms(model.terms),
         "history": None if model.history is None else write_history(model.history),
+        "fitted_with": asdict(model.fitted_with),
+        "good": model.good,
     }
 
 
@@ -53,7 +57,30 @@ def read_additive(
     history = None
     if record["history"] is not None:
         history = read_history(record["history"], features, n_outputs)
-    return AdditiveModel(features, classes, terms, intercept, Link(record["link"], scale), history)
+    link, good = Link(record["link"], scale), record.get("good")
+    is_class = type(good) is int and good in (0, 1) and len(features.counts) == 2
+    require(good is None or is_class, "good is not one of two classes")
+    fitted_with = FittedWith(**record.get("fitted_with", {}))
+    model = AdditiveModel(features, classes, terms, intercept, link, history, fitted_with, good)
+    _check_fitted_with(model)
+    return model
+
+
+def _check_fitted_with(model: AdditiveModel) -> None:
+    given = model.fitted_with
+    require(type(given.offset) is type(given.weights) is bool, "offset and weights are not flags")
+    unit = given.weight_unit
+    require(type(unit) is float and 0 <= unit < math.inf, "weight_unit is out of range")
+    if (exposure := given.exposure) is not None:
+        schema = model.features.schema
+        is_column = type(exposure) is int and 0 <= exposure < schema.n_features
+        is_spare = exposure not in {
+            *model.used_features.tolist(),
+            *schema.categories,
+            *schema.units,
+        }
+        require(is_column and is_spare, "the exposure is not a spare column of numbers")
+        require(model.link.name == "log", "an exposure needs the log link")
 
 
 def from_version_1(

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpustump.atomic import replacing
 
-VERSION = 2
+VERSION = 3
 MAX_FILE_BYTES = 2**29
 
 _FORMAT = "gpustump model"

@@ -38,7 +38,7 @@ _LOW_THEN_HIGH = re.compile(b"\x00+\x01*")
 
 def write_features(features: Features) -> dict[str, Any]:
     """Every column is kept, used or not, because a warm start checks them all."""
-    schema, target_sums = features.schema, features.target_sums
+    schema, target_sums, exposures = features.schema, features.target_sums, features.exposures
     return {
         "n_features": schema.n_features,
         "names": schema.names,
@@ -51,6 +51,7 @@ def write_features(features: Features) -> dict[str, Any]:
         "edges": write_numbers(features.edges.values, FLOAT),
         "counts": write_numbers(features.counts, FLOAT),
         "target_sums": None if target_sums is None else write_numbers(target_sums, FLOAT),
+        "exposures": None if exposures is None else write_numbers(exposures, FLOAT),
     }
 
 
@@ -66,10 +67,12 @@ def read_features(record: Mapping[str, Any], n_classes: int) -> Features:
     totals = np.add.reduceat(counts, edges.offsets[:-1], axis=1)
     agree = (totals > 0).all() and np.allclose(totals, totals[:, :1], atol=0)
     require(agree, "the features' counts do not add up to the same classes")
-    target_sums = None
+    target_sums = exposures = None
     if n_classes == 1:
         target_sums = read_numbers(record, "target_sums", FLOAT, (edges.offsets[-1],))
-    features = Features(schema, edges, counts, target_sums)
+        if record.get("exposures") is not None:
+            exposures = read_numbers(record, "exposures", FLOAT, (edges.offsets[-1],), low=0)
+    features = Features(schema, edges, counts, target_sums, exposures)
     for feature, categories in schema.categories.items():
         matches = np.array_equal(edges[feature], categories.edges())
         require(matches and features.sizes[edges.bins(feature)][-2] == 0, "bins lack categories")

@@ -32,6 +32,7 @@ def write_terms(terms: Sequence[Term]) -> dict[str, Any]:
     n_pairs = sum(term.is_pair for term in terms)
     all_edges = [edges for term in terms for edges in term.edges]
     has_spread = bool(terms) and all(term.spread is not None for term in terms)
+    exposures = [term.exposures for term in terms if term.exposures is not None]
     return {
         "n_singles": len(terms) - n_pairs,
         "n_pairs": n_pairs,
@@ -42,6 +43,7 @@ def write_terms(terms: Sequence[Term]) -> dict[str, Any]:
         "sizes": end_to_end([term.sizes for term in terms]),
         "totals": end_to_end([term.totals for term in terms]),
         "spread": end_to_end([term.spread for term in terms]) if has_spread else None,
+        "exposures": end_to_end(exposures),
     }
 
 
@@ -68,12 +70,15 @@ def read_terms(record: Mapping[str, Any], features: Features, n_outputs: int) ->
     spreads: Sequence[Floats | None] = [None] * len(axes)
     if record["spread"] is not None:
         spreads = _read_arrays(record, "spread", with_outputs, low=0, high=LARGEST_SCORE)
+    exposures: Sequence[Floats | None] = [None] * len(axes)
+    if features.exposures is not None:
+        exposures = _read_arrays(record, "exposures", shapes, low=0)
 
     terms = []
-    for own, *tables in zip(axes, scores, sizes, totals, spreads, strict=True):
+    for own, *tables in zip(axes, scores, sizes, totals, spreads, exposures, strict=True):
         own_features = tuple(axis_features[own].tolist())
         require(len(set(own_features)) == len(own), "a pair has the same feature twice")
-        terms.append(Term(own_features, tuple(all_edges[axis] for axis in own), *tables))  # type: ignore[arg-type]
+        terms.append(Term(own_features, tuple(all_edges[axis] for axis in own), *tables))
     return terms
 
 

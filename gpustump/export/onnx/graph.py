@@ -39,16 +39,22 @@ def to_onnx(model: AdditiveModel) -> Any:
         for feature, own in zip(term.features, term.edges, strict=True):
             edges[feature] = np.union1d(edges.get(feature, own), own)
 
-    inputs = _inputs(schema, sorted(edges), output_names(model))
+    exposure = model.fitted_with.exposure
+    features = sorted(edges if exposure is None else {*edges, exposure})
+    inputs = _inputs(schema, features, output_names(model))
     graph = Builder(taken={port.name for port in inputs.values()})
-    columns = {f: _binned(graph, schema, f, port, edges[f]) for f, port in inputs.items()}
+    columns = {f: _binned(graph, schema, f, inputs[f], edges[f]) for f in sorted(edges)}
     first, *others = terms
     scores = _term_scores(graph, first, [columns[feature] for feature in first.features])
     scores = graph.apply("Add", model.intercept, scores)
     for term in others:
         axes = [_after(graph, scores, columns[feature]) for feature in term.features]
         scores = graph.apply("Add", scores, _term_scores(graph, term, axes))
-    return graph.model(list(inputs.values()), add_outputs(graph, model, scores))
+    outputs = add_outputs(graph, model, scores, None if exposure is None else inputs[exposure])
+    proto = graph.model(list(inputs.values()), outputs)
+    if model.fitted_with.offset:
+        proto.doc_string = "The model was fitted with an offset, which this graph leaves out."
+    return proto
 
 
 def _inputs(schema: Schema, features: list[int], outputs: Sequence[str]) -> dict[int, Port]:

@@ -14,12 +14,20 @@ def output_names(model: AdditiveModel) -> list[str]:
     return ["score", "prediction"] if model.classes is None else ["score", "probabilities", "label"]
 
 
-def add_outputs(graph: Builder, model: AdditiveModel, scores: str) -> list[Port]:
+def add_outputs(
+    graph: Builder, model: AdditiveModel, scores: str, exposure: Port | None
+) -> list[Port]:
     """Each output has the shape that the estimator's method of the same meaning returns."""
     if model.n_outputs == 1:
         score = Port(graph.apply("Squeeze", scores, [1], name="score"), np.float64)
     else:
         score = Port(graph.apply("Identity", scores, name="score"), np.float64, (model.n_outputs,))
+    if exposure is not None:
+        rates, exposures = (
+            graph.apply("Exp", score.name),
+            graph.apply("Squeeze", exposure.name, [1]),
+        )
+        return [score, Port(graph.apply("Mul", rates, exposures, name="prediction"), np.float64)]
     if model.classes is None:
         operator = "Exp" if model.link.name == "log" else "Identity"
         return [score, Port(graph.apply(operator, score.name, name="prediction"), np.float64)]

@@ -35,9 +35,11 @@ def table_column(name: str) -> str:
 
 
 def feature_columns(model: AdditiveModel) -> dict[int, str]:
-    """The table's column for each feature that the model uses."""
-    names = model.features.schema.names
-    used = {f: f"x{f}" if names is None else names[f] for f in model.used_features.tolist()}
+    """The table's column for each feature that the model uses, and for its exposure."""
+    names, features = model.features.schema.names, model.used_features.tolist()
+    if model.fitted_with.exposure is not None:
+        features.append(model.fitted_with.exposure)
+    used = {f: f"x{f}" if names is None else names[f] for f in features}
     if clash := _clashes(used.values(), names or ()):
         raise ValueError(
             f"column {clash[0]!r} differs from another only in letter case, which SQLite and "

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
-from gpustump.explain.points import Good, Points, find_good, in_points
+from gpustump.explain.points import Good, Points, find_good, in_points, require_good
 from gpustump.explain.reasons import reason_groups
 from gpustump.export.sql.links import add_link
 from gpustump.export.sql.literals import number
@@ -32,6 +32,8 @@ def to_sql(
     favoured, grouped = find_good(model, good), reason_groups(model, groups)
     _check_reasons(model, reasons, favoured)
     point_sums, point_results = _points(model, points, good, whole)
+    if reasons or points is not None:
+        require_good(model, good, "reasons" if points is None else "points")
 
     sums = {f"score_{output}": Sum.of(model, output) for output in range(model.n_outputs)}
     sums |= point_sums
@@ -43,6 +45,8 @@ def to_sql(
     if reasons:
         worst = add_reasons(stages, list(grouped), reasons, f"s.score_{favoured.output}")
     linked = add_link(stages, model)
+    if model.fitted_with.exposure is not None:
+        linked = [f"s.exposure * {rate}" for rate in linked]
 
     results = []
     kind = "prediction" if model.classes is None else "probability"
@@ -52,7 +56,7 @@ def to_sql(
     results += [(f"reason_{place}", reason) for place, reason in enumerate(worst, 1)]
     check_result_names(kept, [name for name, _ in results])
     copied = [(name, f"s.kept_{place}") for place, name in enumerate(kept)]
-    return stages.query(copied + results, _meaning(model))
+    return stages.query(copied + results, _comment(model))
 
 
 def _suffixes(model: AdditiveModel) -> list[str]:
@@ -94,10 +98,16 @@ def _check_reasons(model: AdditiveModel, reasons: Any, favoured: Good) -> None:
         )
 
 
+def _comment(model: AdditiveModel) -> str:
+    left_out = " The model was fitted with an offset, which is left out."
+    return _meaning(model) + (left_out if model.fitted_with.offset else "")
+
+
 def _meaning(model: AdditiveModel) -> str:
+    if model.exposure_name is not None:
+        return f"The prediction is EXP(score) times column {model.exposure_name!r}."
     if model.classes is None:
-        is_log = model.link.name == "log"
-        return f"The prediction is {'EXP(score)' if is_log else 'the score'}, with no offset."
+        return f"The prediction is {'EXP(score)' if model.link.name == 'log' else 'the score'}."
     if model.n_outputs > 1:
         return "A high score means the class in its name, and the highest is the prediction."
     [label] = model.output_labels

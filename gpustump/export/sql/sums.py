@@ -41,8 +41,10 @@ class _Axis:
 def add_sums(
     stages: Stages, model: AdditiveModel, kept: Mapping[str, str], sums: Mapping[str, Sum]
 ) -> None:
-    """Begin the query with the kept columns and a column for each sum."""
+    """Begin the query with the kept columns, any `exposure`, and a column for each sum."""
     columns, terms = feature_columns(model), model.numbered_terms
+    if (exposure := model.fitted_with.exposure) is not None:
+        kept = {**kept, "exposure": as_double(columns[exposure])}
 
     def look_up(term: Term, axis: int, results: list[str]) -> str:
         feature = term.features[axis]

@@ -171,3 +171,11 @@ def test_a_rare_class_keeps_its_large_weights():
     is_rare = np.arange(3000) < 5
     model = AdditiveClassifier(max_rounds=1).fit(X, is_rare, np.where(is_rare, 599, 1))
     assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_counts_of_many_categories_keep_each_one():
+    rates = np.linspace(0.05, 0.6, 16)
+    X = pd.DataFrame({"school": np.repeat([f"school {n}" for n in range(16)], 2)})
+    counts = 5000 * np.column_stack([1 - rates, rates]).ravel()
+    model = AdditiveClassifier().fit(X, [0, 1] * 16, counts.round())
+    np.testing.assert_allclose(model.predict_proba(X[::2])[:, 1], rates, atol=0.01)

@@ -4,12 +4,15 @@ import json
 import pickle
 
 import joblib
+import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 from gpustump import AdditiveRegressor, load
+from gpustump.cli import main
 from tests.export.saved_models.test_version_1 import pickled_again, saved_again, unchanged
-from tests.export.saved_models.write_v2 import FOLDER, results_of
+from tests.export.saved_models.write_v2 import FOLDER, policies, results_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:column")
 
@@ -39,3 +42,22 @@ def test_pickled_cards_splits_rankings_and_unfitted_estimators_open():
         assert {name: opened[name].to_csv() for name in tables} == tables
         expected = AdditiveRegressor(loss="gamma", n_bags=3)
         assert opened["unfitted"].get_params() == expected.get_params()
+
+
+@pytest.mark.parametrize("stored", [unchanged, saved_again, pickled_again])
+@pytest.mark.parametrize("suffix", [".json", ".pickle"])
+def test_the_command_lines_exposure_still_applies(suffix, stored, tmp_path):
+    pytest.importorskip("duckdb")
+    path, table = FOLDER / f"command-line-exposure{suffix}", policies()[:40]
+    model = stored(load(path) if suffix == ".json" else pickle.loads(path.read_bytes()), tmp_path)
+    expected = stored_results("command-line-exposure")["predictions"]
+    assert_allclose(model.predict(table, offset=np.log(table["years"])), expected, rtol=1e-13)
+
+    files = {name: str(tmp_path / name) for name in ("old", "table", "out", "card", "new")}
+    model.save(files["old"])
+    table.to_csv(files["table"], index=False)
+    assert main(["explain", files["old"], "--csv", files["card"]]) == 0
+    assert main(["explain", files["old"], "--edited", files["card"], "--out", files["new"]]) == 0
+    assert_allclose(load(files["new"]).predict(table), expected, rtol=1e-13)
+    assert main(["predict", files["old"], files["table"], "--out", files["out"]]) == 0
+    assert_allclose(pd.read_csv(files["out"])["prediction"], expected, rtol=1e-13)

@@ -116,14 +116,16 @@ def test_a_column_of_two_values_may_be_stored_in_any_type(database, stored, cate
 
 def test_sqlite_gives_no_result_for_text_among_booleans(sqlite):
     X = pd.DataFrame({"x": ["", "NA", "-", ".", "1,5", "x1"]})
-    result = score(sqlite, fit({"x": [False, True]}), X, points=POINTS, whole=True, reasons=1)
+    result = score(
+        sqlite, fit({"x": [False, True]}), X, points=POINTS, good=1, whole=True, reasons=1
+    )
     assert result.isna().all(axis=None)
 
 
 def test_a_misread_value_leaves_a_row_no_reasons(sqlite):
     terms = [made_up_term({f: [2.5]}, scores=[-1, -2, 0]) for f in range(2)]
     model = with_model(fit({"a": [2, 3], "b": [2, 3]}), terms=terms)
-    result = score(sqlite, model, pd.DataFrame({"a": [2], "b": ["NA"]}), reasons=2)
+    result = score(sqlite, model, pd.DataFrame({"a": [2], "b": ["NA"]}), good=1, reasons=2)
     assert reasons_in(result) == [[None, None]]
 
 
@@ -164,7 +166,7 @@ def test_sqlite_needs_only_the_columns_of_the_result(sqlite, link, scale):
 
 @pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize(
-    ("kind", "good"), [("adaboost", None), ("additive", "bad"), ("additive-3", "other")]
+    ("kind", "good"), [("adaboost", "good"), ("additive", "bad"), ("additive-3", "other")]
 )
 def test_points(database, fitted, kind, good, whole):
     model, X = fitted[kind], new_rows()
@@ -189,7 +191,7 @@ def test_many_classes_with_no_good_one_have_points_each(sqlite, fitted):
 @pytest.mark.parametrize(
     ("kind", "good", "sign"),
     [
-        ("adaboost", None, 1),
+        ("adaboost", "good", 1),
         ("additive", "bad", -1),
         ("additive-3", "good", 1),
         ("poisson", "low", -1),
@@ -226,18 +228,20 @@ def test_tied_reasons_keep_the_order_of_their_columns(database, n_columns, n):
     same = {"scores": [-2, -1, 0, 1, 2]}  # Each column contributes its own value, and averages 0.
     terms = [made_up_term({f: [-2, -1, 0]}, **same) for f in range(n_columns)]
     model = with_model(fit(X, X["x0"] > 0), terms=terms)
-    assert reasons_in(score(database, model, X, reasons=n)) == worst(X, n)
+    assert reasons_in(score(database, model, X, good=1, reasons=n)) == worst(X, n)
 
 
 def test_a_model_with_no_terms_has_no_reasons(database):
     model = with_model(fit({"x": [2, 3]}), terms=[], link=Link("sigmoid"))
-    assert reasons_in(score(database, model, pd.DataFrame({"x": [2]}), reasons=1)) == [[None]]
+    assert reasons_in(score(database, model, pd.DataFrame({"x": [2]}), good=1, reasons=1)) == [
+        [None]
+    ]
 
 
 @pytest.mark.parametrize("table", ["stage_1", "Stage_2", "step_1"])
 def test_a_table_may_be_named_like_a_part_of_the_query(database, fitted, table):
     model, X = fitted["additive"], new_rows()
-    assert_matches(score(database, model, X, table, reasons=1), model, X)
+    assert_matches(score(database, model, X, table, good="good", reasons=1), model, X)
 
 
 def test_backslashes_stay_text_where_postgres_reads_them_as_escapes(postgres):
@@ -269,7 +273,12 @@ def test_names_that_postgres_would_confuse_get_a_warning():
         ("additive", {"good": "fine"}, ValueError, "good must be one of"),
         ("additive", {"whole": True}, ValueError, "give points too"),
         ("additive", {"reasons": 1, "groups": {"a": ["age"]}}, ValueError, "not a column"),
-        ("additive", {"reasons": 1, "keep": "Reason_1"}, ValueError, "two columns named"),
+        (
+            "additive",
+            {"reasons": 1, "good": "bad", "keep": "Reason_1"},
+            ValueError,
+            "two columns named",
+        ),
         ("poisson", {"points": POINTS}, ValueError, "predicts a number"),
     ],
 )

@@ -79,6 +79,14 @@ def test_the_cuts_stay_round_and_survive_round_trips(model, tmp_path):
     assert refitted.bins_ == model.bins_
 
 
+def test_a_cut_moved_to_an_edge_that_the_card_did_not_show():
+    X = pd.DataFrame({"x": [0.25, 0.35, 0.65] * 10})
+    model = AdaBoostClassifier(backend="numpy").fit(X, X["x"] > 0.5)
+    frame = model.scorecard().to_frame()
+    frame.loc[1, "high"] = frame.loc[2, "low"] = 0.3
+    assert not model.with_scorecard(frame).predict(tenths("float32"))[TENTHS == 3].any()
+
+
 @pytest.mark.parametrize("cuts", [np.float32([0.3, 0.7]), np.array([3, 7]) * 0.1])
 def test_cuts_that_are_float32_or_computed(cuts):
     model = AdditiveRegressor(bins={"x": cuts}, **QUICK).fit(tenths("float64")[["x"]], STEPS)
