@@ -128,7 +128,7 @@ def test_boosters_and_folds_give_one_model_however_threads_share_them(n_classes)
 
 @pytest.mark.parametrize("algorithm", ["discrete", "real"])
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_numba_matches_numpy_where_columns_have_unequal_numbers_of_bins(algorithm, n_classes):
+def test_numba_matches_numpy_where_few_valued_columns_share_a_byte(algorithm, n_classes):
     random = np.random.default_rng(0)
     n_values = [256, 6, 1, 2, 2, 2, 3, 16, 16, 128, 129, 85, 1, 7, 5000, *[40, 4] * 10]
     X = np.column_stack([random.integers(n, size=20_000) for n in n_values]).astype(float)

@@ -24,11 +24,11 @@ _ROUNDING = 1e-12  # of the total weight: far more than adding up floats can los
 
 
 class Leads(NamedTuple):
-    """The running lead over some bins, which starts at 0."""
+    """The running lead over some bins, which starts at 0. Each is a number, or lanes."""
 
-    lowest: float
-    highest: float
-    last: float
+    lowest: Any
+    highest: Any
+    last: Any
 
 
 @inlined
@@ -56,14 +56,14 @@ def least_error(
         missing_lead += shards[shard, 1, stop - 1] * units[1]
         missing_lead -= shards[shard, 0, stop - 1] * units[0]
     zero_is_missing = start + zero_bin == stop - 1
-    both_leads = _best_leads(below, above, missing_lead, whole_lead, zero_is_missing)
+    both_leads = best_leads(below, above, missing_lead, whole_lead, zero_is_missing)
     return (whole_weight - both_leads) / 2 - _ROUNDING * whole_weight
 
 
 @inlined
-def _best_leads(
-    below: Leads, above: Leads, missing_lead: float, whole_lead: float, zero_is_missing: bool
-) -> float:
+def best_leads(
+    below: Leads, above: Leads, missing_lead: Any, whole_lead: Any, zero_is_missing: bool
+) -> Any:
     """The most that |lead| can add up to, over the two branches of one of a feature's thresholds.
 
     `below` is over the stored bins before its zero bin, and `above` over the others.

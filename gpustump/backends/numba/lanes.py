@@ -1,4 +1,4 @@
-"""A vector type for kernels, with one lane for each of a few bags or bins.
+"""A vector type for kernels, with one lane for each of a few bags, boosters or bins.
 
 Numba does not turn a short loop over the bags into vector instructions by itself. With this type
 a kernel reads as if it had one bag, and serves all of them at once.
@@ -158,6 +158,10 @@ def _compare(sign: str) -> Any:
     return lambda builder, a, b: builder.fcmp_ordered(sign, a, b)
 
 
+def _first_if(sign: str) -> Any:
+    return lambda builder, a, b: builder.select(builder.icmp_signed(sign, a, b), a, b)
+
+
 _define(operator.add, ir.IRBuilder.fadd, ir.IRBuilder.add)
 _define(operator.sub, ir.IRBuilder.fsub, ir.IRBuilder.sub)
 _define(operator.mul, ir.IRBuilder.fmul, ir.IRBuilder.mul)
@@ -165,3 +169,10 @@ _define(operator.truediv, ir.IRBuilder.fdiv, None)
 _define(operator.and_, None, ir.IRBuilder.and_)
 _define(operator.gt, _compare(">"), None, gives_flags=True)
 _define(operator.le, _compare("<="), None, gives_flags=True)
+_define(min, None, _first_if("<"))
+_define(max, None, _first_if(">"))
+
+
+@overload(abs)
+def _absolute(lanes):  # type: ignore[no-untyped-def]
+    return (lambda lanes: max(lanes, 0 - lanes)) if isinstance(lanes, Lanes) else None

@@ -16,20 +16,35 @@ from gpustump.data.arrays import Bytes, Floats, Integers
 from gpustump.data.edges import MAX_BINS
 
 _BLOCK_ROWS = 16384
-_TILE = 16  # features, whose histograms fit the first-level cache
+_TILE = 16  # bytes of a row, whose histograms fit the first-level cache
 _AHEAD = 32  # rows between asking memory for a row and using it
+
+
+class Packing(NamedTuple):
+    """Which features share each byte of a row. Their bins are its digits, the highest first."""
+
+    starts: Integers  # (bytes + 1,): where each byte's features start in the other two
+    features: Integers
+    bases: Integers  # how many values each of those features has
+
+    @classmethod
+    def none(cls, offsets: Integers) -> "Packing":
+        """A byte for each feature."""
+        n_features = len(offsets) - 1
+        return cls(np.arange(n_features + 1), np.arange(n_features), np.diff(offsets))
 
 
 class Dense(NamedTuple):
     """The bins by row, and perhaps by feature too. Where `Entries` has either, that is read."""
 
-    by_row: Bytes  # (rows, features), to add a row
-    by_feature: Bytes  # (features, rows), to find the rows that change sooner
+    by_row: Bytes  # (rows, bytes), to add a row
+    packing: Packing
+    by_feature: Bytes  # (features, rows), to find the rows sooner; needed only beside a packing
 
 
 _NO_BYTES, _NO_INDICES, _NO_STARTS = np.empty(0, "u1"), np.empty(0, "u4"), np.empty(0, "i8")
 NO_TABLE = _NO_BYTES.reshape(0, 0)
-NOT_DENSE = Dense(NO_TABLE, NO_TABLE)
+NOT_DENSE = Dense(NO_TABLE, Packing(_NO_STARTS, _NO_STARTS, _NO_STARTS), NO_TABLE)
 NOT_SPARSE = Entries(_NO_STARTS, _NO_INDICES, _NO_STARTS, _NO_INDICES, _NO_BYTES, _NO_BYTES)
 
 
@@ -123,7 +138,8 @@ def update_shard(
             if len(sparse.row_starts):
                 _add_sparse(rows, sparse.row_starts[first:], sparse.cells, histogram[label])
             else:
-                _add_dense(rows, dense.by_row[first:], offsets, changes, tile, histogram[label])
+                by_row, packing = dense.by_row[first:], dense.packing
+                _add_dense(rows, by_row, packing, offsets, changes, tile, histogram[label])
 
 
 @inlined
@@ -140,53 +156,84 @@ def _multiply(rows: _Rows, k: int) -> int:
 def _add_dense(
     rows: _Rows,
     by_row: Bytes,
+    packing: Packing,
     offsets: Integers,
     changes: Integers,
     spare: Integers,
     sums: Integers,
 ) -> None:
-    """Add the rows' changes to `sums`, a tile of features at a time.
+    """Add the rows' changes to `sums`, a tile of their bytes at a time.
 
-    Adding is quickest if the features' histograms lie `MAX_BINS` apart, as those of continuous
+    Adding is quickest if the bytes' histograms lie `MAX_BINS` apart, as those of continuous
     features do. Other tiles are added up in `spare`, which is left all zero again.
     """
-    n_features = by_row.shape[1]
+    n_bytes = by_row.shape[1]
     for k in range(rows.size):
-        prefetch(by_row, rows.chosen[k] * uint64(n_features))
+        prefetch(by_row, rows.chosen[k] * uint64(n_bytes))
         changes[k] = _multiply(rows, k)
-    for first in range(0, n_features, _TILE):
-        width = min(_TILE, n_features - first)
-        is_full = offsets[first + width] - offsets[first] == MAX_BINS * width
-        tile_sums = sums[offsets[first] :] if is_full else spare
+    for first in range(0, n_bytes, _TILE):
+        width = min(_TILE, n_bytes - first)
+        features = packing.features[packing.starts[first] : packing.starts[first + width]]
+        is_full = _is_full_tile(features, width, offsets)
+        tile_sums = sums[offsets[features[0]] :] if is_full else spare
         _add_tile(rows, changes, by_row, uint64(first), uint64(width), tile_sums)
         if not is_full:
-            for member in range(width):
-                own = sums[offsets[first + member] : offsets[first + member + 1]]
-                _move_sums(spare[MAX_BINS * member :], own)
+            for byte in range(width):
+                _unpack(spare[MAX_BINS * byte :], packing, first + byte, offsets, sums)
 
 
 @inlined
 def _add_tile(
     rows: _Rows, changes: Integers, by_row: Bytes, first: int, width: int, sums: Integers
 ) -> None:
-    n_features = uint64(by_row.shape[1])
+    n_bytes = uint64(by_row.shape[1])
     for k in range(rows.size):
-        upcoming = rows.chosen[k + uint64(_AHEAD)] * n_features + first
+        upcoming = rows.chosen[k + uint64(_AHEAD)] * n_bytes + first
         prefetch(by_row, upcoming)
         prefetch(by_row, upcoming + uint64(2 * _TILE - 1))  # for the next tile
         row, change = rows.chosen[k], changes[k]
-        for member in range(uint64(_TILE)):  # A fixed count lets the loop be unrolled.
-            if member == width:
+        for byte in range(uint64(_TILE)):  # A fixed count lets the loop be unrolled.
+            if byte == width:
                 break
-            sums[uint64(MAX_BINS) * member + by_row[row, first + member]] += change
+            sums[uint64(MAX_BINS) * byte + by_row[row, first + byte]] += change
 
 
 @inlined
-def _move_sums(source: Integers, target: Integers) -> None:
-    """Add the start of `source` to `target`, and leave zeros."""
-    for bin in range(uint64(len(target))):
-        target[bin] += source[bin]
-        source[bin] = 0
+def _is_full_tile(features: Integers, width: int, offsets: Integers) -> bool:
+    """Whether a tile's features follow one another, each with a byte and `MAX_BINS` bins."""
+    first, stop = features[0], features[-1] + 1
+    is_run = len(features) == width and stop - first == width
+    return is_run and offsets[stop] - offsets[first] == MAX_BINS * width
+
+
+@inlined
+def _unpack(
+    by_value: Integers, packing: Packing, byte: int, offsets: Integers, sums: Integers
+) -> None:
+    """Move the sums by a byte's value to the bins of its features, and leave zeros."""
+    first, last = packing.starts[byte], packing.starts[byte + 1] - 1
+    n_values = 1
+    for place in range(first, last + 1):
+        n_values *= packing.bases[place]
+
+    for place in range(first, last):
+        # Take off the highest digit. The sums by the other digits collect at the start.
+        n_values //= packing.bases[place]
+        by_bin = sums[offsets[packing.features[place]] :]
+        for value in range(uint64(n_values)):
+            by_bin[0] += by_value[value]
+        for bin in range(1, packing.bases[place]):
+            own, total = by_value[bin * n_values :], 0
+            for value in range(uint64(n_values)):
+                total += own[value]
+                by_value[value] += own[value]
+                own[value] = 0
+            by_bin[bin] += total
+
+    by_bin = sums[offsets[packing.features[last]] :]
+    for bin in range(uint64(n_values)):
+        by_bin[bin] += by_value[bin]
+        by_value[bin] = 0
 
 
 @inlined

@@ -11,10 +11,17 @@ from gpustump.backends.interface import Candidates, Span, StumpCriterion
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.across_lanes import padded_zeros
 from gpustump.backends.numba.job import Job
-from gpustump.backends.numba.layout import transposed, uncommon_entries
+from gpustump.backends.numba.layout import laid_out, transposed, uncommon_entries
 from gpustump.backends.numba.scan import Search, make_search
 from gpustump.backends.numba.scanner import NumbaScanner
-from gpustump.backends.numba.update import NO_TABLE, NOT_DENSE, NOT_SPARSE, Dense, make_scratch
+from gpustump.backends.numba.update import (
+    NO_TABLE,
+    NOT_DENSE,
+    NOT_SPARSE,
+    Dense,
+    Packing,
+    make_scratch,
+)
 from gpustump.backends.plans import Plans, lay_out_weights
 from gpustump.backends.sparse import SparseBins, with_zero_bins
 from gpustump.data.arrays import Floats, Integers
@@ -22,7 +29,7 @@ from gpustump.data.edges import MAX_BINS
 
 _CELLS_PER_THREAD = 250_000  # A round on fewer is quicker than sharing it.
 _CELLS_PER_SHARD_BIN = 8  # Each shard adds a histogram that every scan must read.
-_MOST_TRANSPOSED_FEATURES = 512  # With more, reading one across the rows adds little to a round.
+_FEWEST_PACKED_ROWS = 4096  # in a shard, to repay unpacking its sums in every round
 _MANY_BOOSTERS = 6  # Just filling their histograms repays listing the uncommon cells.
 
 _NO_SEARCH = Search(
@@ -43,7 +50,7 @@ class NumbaWeights:
         if isinstance(bins, SparseBins):
             dense, sparse = NOT_DENSE, bins.entries()
         else:
-            dense, sparse = Dense(bins.by_row, NO_TABLE), NOT_SPARSE
+            dense, sparse = Dense(bins.by_row, Packing.none(bins.offsets), NO_TABLE), NOT_SPARSE
         self._threads = bins.threads
         self._prepared = isinstance(bins, SparseBins)
         n_boosters, n_bins = len(spans), int(bins.offsets[-1])
@@ -74,7 +81,7 @@ class NumbaWeights:
             sums=np.empty((n_threads, 4, MAX_BINS), np.int64),
             costs=np.empty((n_threads, 2, MAX_BINS)),
         )
-        if n_boosters >= _MANY_BOOSTERS and isinstance(bins, DenseBins):
+        if n_boosters >= _MANY_BOOSTERS and not self._has_entries():
             self._list_uncommon_cells()
 
     def reweight(self, booster: int, feature: int, factors: Floats) -> None:
@@ -101,16 +108,22 @@ class NumbaWeights:
             updater.run_round()
 
     def _prepare(self) -> None:
-        """Lay a dense table out for many rounds, which the first histograms do not need."""
+        """Lay a dense table out for many rounds, which counting rows for a tree never needs."""
         if self._prepared:
             return
         self._prepared = True
         if len(self._job.spans) < _MANY_BOOSTERS:  # Otherwise this was done at the start.
             self._list_uncommon_cells()
-        by_row = self._job.dense.by_row
-        is_added_as_entries = len(self._job.sparse.row_starts) > 0
-        if is_added_as_entries or by_row.shape[1] <= _MOST_TRANSPOSED_FEATURES:
-            self._job = self._job._replace(dense=Dense(by_row, transposed(by_row, self._threads)))
+        job = self._job
+        if self._has_entries():
+            dense = transposed(job.dense, self._threads)
+        else:
+            may_pack = len(job.dense.by_row) >= _FEWEST_PACKED_ROWS * job.shards.shape[1]
+            dense = laid_out(job.dense, may_pack, self._threads)
+        self._job = job._replace(dense=dense)
+
+    def _has_entries(self) -> bool:
+        return len(self._job.sparse.row_starts) > 0
 
     def _list_uncommon_cells(self) -> None:
         """Add a dense table as sparse entries from now on, if it has few enough."""
