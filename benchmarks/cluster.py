@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster, wait
 from benchmarks import tables
 from benchmarks.timing import print_header, print_row, processor, seconds, with_peak_bytes
 from gpustump import AdaBoostClassifier
-from gpustump.cluster.actor import Call
+from gpustump.cluster.shards import Call
 from gpustump.cluster.shards import ClusterShards as Shards
 
 N_FEATURES, N_ROUNDS, N_WORKERS, N_PARTITIONS = 28, 200, 2, 20

@@ -14,9 +14,9 @@ import numpy as np
 
 from benchmarks import tables
 from gpustump import AdaBoostClassifier
-from gpustump.boosting.adaboost import fit
-from gpustump.boosting.training import Training
-from gpustump.data.dataset import Dataset
+from gpustump.adaboost import fit
+from gpustump.inputs.dataset import Dataset
+from gpustump.training import Training
 
 N_FEATURES, N_ROUNDS = 28, 500
 BLOCK_ROWS = 1_000_000

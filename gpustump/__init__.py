@@ -3,16 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from gpustump import old_pickles
+from gpustump.export import old_pickles
 
 if TYPE_CHECKING:
-    from gpustump.adaboost import AdaBoostClassifier
-    from gpustump.additive import AdditiveClassifier, AdditiveRegressor
     from gpustump.backends.choice import available_backends
-    from gpustump.compare import compare_backends
-    from gpustump.ranking import rank_splits
-    from gpustump.storage import load
-    from gpustump.tree import DecisionStumpClassifier, GreedyTreeClassifier
+    from gpustump.estimators.adaboost import AdaBoostClassifier
+    from gpustump.estimators.additive import AdditiveClassifier, AdditiveRegressor
+    from gpustump.estimators.compare import compare_backends
+    from gpustump.estimators.loading import load
+    from gpustump.estimators.ranking import rank_splits
+    from gpustump.estimators.tree import DecisionStumpClassifier, GreedyTreeClassifier
 
 __version__ = "0.3.0"
 
@@ -32,15 +32,15 @@ __all__ = [
 
 # Names are imported on first use, so that `gpustump --help` does not wait for scikit-learn.
 _MODULES = {
-    "AdaBoostClassifier": "adaboost",
-    "AdditiveClassifier": "additive",
-    "AdditiveRegressor": "additive",
-    "DecisionStumpClassifier": "tree",
-    "GreedyTreeClassifier": "tree",
+    "AdaBoostClassifier": "estimators.adaboost",
+    "AdditiveClassifier": "estimators.additive",
+    "AdditiveRegressor": "estimators.additive",
+    "DecisionStumpClassifier": "estimators.tree",
+    "GreedyTreeClassifier": "estimators.tree",
     "available_backends": "backends.choice",
-    "compare_backends": "compare",
-    "load": "storage",
-    "rank_splits": "ranking",
+    "compare_backends": "estimators.compare",
+    "load": "estimators.loading",
+    "rank_splits": "estimators.ranking",
 }
 
 if not TYPE_CHECKING:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import gpustump
-from gpustump.backends.interface import Backend
+from gpustump.backends.seam import Backend
 from gpustump.backends.threads import Threads, no_fork
 
 NAMES = ("cupy", "numba", "numpy")

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import lru_cache
 
-from gpustump.backends.interface import Bins
+from gpustump.backends.seam import Bins
 from gpustump.backends.sparse import SparseBins
-from gpustump.data.arrays import Array
+from gpustump.inputs.arrays import Array
 
 _SPARSE_CACHE_BYTES = 2**28
 

@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.interface import RowOrder, Span, Weights
+from gpustump.backends.seam import RowOrder, Span, Weights
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Array, Bytes, Floats, Integers
-from gpustump.data.table import Table, row_slices
+from gpustump.inputs.arrays import Array, Bytes, Floats, Integers
+from gpustump.inputs.table import Table, row_slices
 
 _BLOCK_CELLS = 1 << 21
 

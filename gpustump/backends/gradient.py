@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.interface import Backend, Bins
-from gpustump.data.arrays import Array, Floats, Integers
+from gpustump.backends.seam import Backend, Bins
+from gpustump.inputs.arrays import Array, Floats, Integers
 
 NEVER_HELD_OUT = 255
 """In place of a bag, for a row that every bag trains on."""

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpustump.backends.interface import Bins, RowOrder, Scores
-from gpustump.backends.steps import PairSteps, Steps
+from gpustump.backends.seam import Bins, RowOrder, Scores
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Array, Flags, Floats, Integers
-from gpustump.data.edges import Edges
-from gpustump.data.table import SparseTable, Table
+from gpustump.binning.edges import Edges
+from gpustump.inputs.arrays import Array, Flags, Floats, Integers
+from gpustump.inputs.table import SparseTable, Table
+from gpustump.model.additive import PairSteps, Steps
 
 BLOCK_CELLS = 1 << 19
 

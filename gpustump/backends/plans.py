@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpustump.backends.interface import Span
-from gpustump.data.arrays import Array, Floats, Integers, starts_of
-from gpustump.data.edges import MAX_BINS
+from gpustump.backends.seam import Span
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Array, Floats, Integers, starts_of
 
 IDLE = -1
 """In place of a feature: this booster's weights stay as they are."""

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.branching import Branchings
-from gpustump.backends.interface import Scanner, StumpCriterion, Weights
 from gpustump.backends.portable import Numbers
-from gpustump.data.arrays import Integers, ParallelMap, in_turn
+from gpustump.backends.seam import Scanner, StumpCriterion, Weights
+from gpustump.inputs.arrays import Integers, ParallelMap, in_turn
 
 Result = TypeVar("Result")
 

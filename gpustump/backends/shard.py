@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from typing import Any, Protocol, TypeVar
 
 from gpustump.backends.choice import fitting_backend, open_backend
-from gpustump.backends.interface import Backend, Bins, RowOrder
+from gpustump.backends.seam import Backend, Bins, RowOrder
 from gpustump.backends.threads import Threads
-from gpustump.data.dataset import Partitions
-from gpustump.data.edges import Edges
-from gpustump.data.partition import Inputs, Partition
-from gpustump.data.stack import StackedTable
+from gpustump.binning.edges import Edges
+from gpustump.inputs.dataset import Partitions
+from gpustump.inputs.partition import Inputs, Partition
+from gpustump.inputs.table import StackedTable
 
 Answer = TypeVar("Answer")
 

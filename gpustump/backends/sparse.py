@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpustump.backends.interface import Span, Weights
+from gpustump.backends.seam import Span, Weights
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Bytes, Floats, Integers
-from gpustump.data.edges import Edges
-from gpustump.data.table import SparseTable, row_slices
+from gpustump.binning.edges import Edges
+from gpustump.inputs.arrays import Bytes, Floats, Integers
+from gpustump.inputs.table import SparseTable, row_slices
 
 Weigh: TypeAlias = Callable[["SparseBins", Sequence[Span], Floats | None, Floats], Weights]
 LocateEntries: TypeAlias = Callable[[NDArray[Any], Integers, Edges], Bytes]

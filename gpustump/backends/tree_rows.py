@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.interface import Backend, Bins
-from gpustump.data.arrays import Array, Bytes, Integers, namespace, starts_of, to_host
-from gpustump.data.edges import MAX_BINS
+from gpustump.backends.seam import Backend, Bins
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Array, Bytes, Integers, namespace, starts_of, to_host
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpustump.backends.interface import Backend, Bins
-from gpustump.data.arrays import Floats, Integers
+from gpustump.backends.seam import Backend, Bins
+from gpustump.inputs.arrays import Floats, Integers
 
 TOTAL_WEIGHT = 2.0**52
 """What the rows' weights add up to. A loss is below 64, so the weighted sum fits in an int64."""

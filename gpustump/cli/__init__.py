@@ -12,7 +12,7 @@ from importlib import import_module
 from gpustump.cli.arguments import build_parser
 from gpustump.cli.parameters import with_flags
 from gpustump.cli.signals import cleaning_up_on_signals
-from gpustump.text import printable
+from gpustump.messages import printable
 
 _USER_ERRORS = (ImportError, MemoryError, OSError, RuntimeError, ValueError)
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What shells report for SIGINT and SIGPIPE.

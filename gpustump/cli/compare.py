@@ -16,9 +16,9 @@ from gpustump.cli.estimators import (
 )
 from gpustump.cli.tables.training import read_training
 from gpustump.cli.terminal import counted
-from gpustump.compare import compare_backends
-from gpustump.parameters import check_parameters
-from gpustump.text import printable
+from gpustump.estimators.compare import compare_backends
+from gpustump.estimators.parameters import check_parameters
+from gpustump.messages import printable
 
 SYNTHETIC_SHAPE = (100_000, 28)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gpustump.cli.classes import find_class
 from gpustump.cli.tables.training import TrainingTable
 from gpustump.cli.terminal import print_section
-from gpustump.data.labels import read_labels
+from gpustump.inputs.labels import read_labels
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import Any
 
-from gpustump.adaboost import AdaBoostClassifier
-from gpustump.additive import AdditiveClassifier, AdditiveRegressor
-from gpustump.boosting.gradient.losses import Loss
+from gpustump.additive.losses import Loss
 from gpustump.cli.arguments import is_given
 from gpustump.cli.option_values import pair_count
 from gpustump.cli.parameters import PARAMETERS, PARAMETERS_BY_MODELS, flag
 from gpustump.cli.tables.targets import TargetRule
-from gpustump.parameters import check_parameters
+from gpustump.estimators.adaboost import AdaBoostClassifier
+from gpustump.estimators.additive import AdditiveClassifier, AdditiveRegressor
+from gpustump.estimators.parameters import check_parameters
 
 _ESTIMATORS = {
     "adaboost": AdaBoostClassifier,

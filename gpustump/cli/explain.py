@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from gpustump.atomic import replacing
-from gpustump.boosted import BoostedEstimator
 from gpustump.cli.arguments import is_given, require_one_of
 from gpustump.cli.card_options import CardOptions, require_boosted
 from gpustump.cli.output import check_destinations
 from gpustump.cli.tables.new_rows import read_new_rows
 from gpustump.cli.tables.notes import Notes
-from gpustump.explain.rules import tree_rules
-from gpustump.storage import load, with_noted_exposure
-from gpustump.text import printable
+from gpustump.estimators.boosted import BoostedEstimator
+from gpustump.estimators.loading import load, with_noted_exposure
+from gpustump.messages import printable
+from gpustump.model.splits import tree_rules
 
 
 def run(options: Namespace) -> None:

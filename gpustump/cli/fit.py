@@ -24,7 +24,7 @@ from gpustump.cli.tables.new_rows import read_new_rows
 from gpustump.cli.tables.rows import Rows
 from gpustump.cli.tables.training import TrainingTable, read_training
 from gpustump.cli.terminal import counted
-from gpustump.text import printable
+from gpustump.messages import printable
 
 
 def run(options: Namespace) -> None:

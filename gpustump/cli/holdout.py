@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpustump.boosting.by_class import RowsByClass
+from gpustump.backends.by_class import RowsByClass
 from gpustump.cli.tables.rows import Rows
 from gpustump.cli.tables.training import TrainingTable
-from gpustump.data.arrays import Floats
-from gpustump.data.labels import Labels, read_labels
+from gpustump.inputs.arrays import Floats
+from gpustump.inputs.labels import Labels, read_labels
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from sklearn.metrics import (
 from gpustump.cli.estimators import loss_of
 from gpustump.cli.tables.rows import Rows
 from gpustump.cli.terminal import print_section
-from gpustump.data.arrays import Floats
-from gpustump.data.labels import read_labels
+from gpustump.inputs.arrays import Floats
+from gpustump.inputs.labels import read_labels
 
 _JUST_ABOVE_ZERO = 1e-100  # A deviance has no value at a prediction of 0.
 

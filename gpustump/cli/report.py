@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from gpustump.boosting.by_class import RowsByClass
+from gpustump.backends.by_class import RowsByClass
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables.kinds import Kind
 from gpustump.cli.tables.rows import Rows
 from gpustump.cli.tables.targets import MOST_NUMBERS_AS_CLASSES
 from gpustump.cli.tables.training import TrainingTable
 from gpustump.cli.terminal import counted, listing, print_section
-from gpustump.data.arrays import Floats
+from gpustump.inputs.arrays import Floats
 
 _MOST_COLUMNS_SHOWN = 50
 _MOST_CLASSES_SHOWN = 4

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from gpustump.text import printable
+from gpustump.messages import printable
 
 
 def listing(items: Sequence[object], limit: int = 8, width: int = 60) -> str:

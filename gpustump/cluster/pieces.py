@@ -16,9 +16,9 @@ from dask.core import flatten
 from dask.utils import parse_timedelta
 from distributed import Client, Future, get_client, worker_client
 
-from gpustump.data.arrays import as_array, is_dask, starts_of, to_host
-from gpustump.data.partition import Inputs
-from gpustump.data.warning import warn
+from gpustump.inputs.arrays import as_array, is_dask, starts_of, to_host
+from gpustump.inputs.partition import Inputs
+from gpustump.messages import warn
 
 POLL_SECONDS = 0.25
 """How long any wait goes without checking that it can still end."""

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.cluster.pieces import active_client, computed_pieces, results_of, whole_rows
-from gpustump.data.arrays import Array, namespace, on_gpu
-from gpustump.data.partition import Inputs
+from gpustump.inputs.arrays import Array, namespace, on_gpu
+from gpustump.inputs.partition import Inputs
 
 
 def score_lazily(

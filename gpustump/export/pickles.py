@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from gpustump.export.format.additive import from_version_1
-from gpustump.export.format.envelope import VERSION
-from gpustump.export.format.saved import read_model, write_model
+from gpustump.export.format.file import VERSION, read_model, write_model
+from gpustump.export.format.models import from_version_1
+from gpustump.export.old_pickles import OldObject
 from gpustump.model.history import History, Stump
-from gpustump.old_pickles import OldObject
 
 
 def pack_model(estimator: str, model: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpustump.data.arrays import Bytes, Floats
+from gpustump.inputs.arrays import Bytes, Floats
 from gpustump.model.features import Features
 from gpustump.model.term import Term
 

@@ -6,8 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.data.arrays import Array, namespace, to_host
-from gpustump.data.device import device_of
+from gpustump.inputs.arrays import Array, device_of, namespace, to_host
 
 _LARGEST_LOG_ODDS = 700.0  # exp() of it, and its reciprocal, are still normal numbers
 _NUDGE = 2.0**-49  # A few roundings, which keep the winner's probability strictly the highest.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.data.arrays import Bytes, Floats, Integers
+from gpustump.inputs.arrays import Bytes, Floats, Integers
 from gpustump.model.features import Features
 
 _TIE = 1e-12  # Shares this close differ only by the rounding of sample weights.

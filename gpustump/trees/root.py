@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.boosting.adaboost.factors import unit_for
-from gpustump.boosting.by_class import RowsByClass
-from gpustump.data.arrays import Floats, Integers
+from gpustump.adaboost.rules import unit_for
+from gpustump.backends.by_class import RowsByClass
+from gpustump.inputs.arrays import Floats, Integers
 from gpustump.model.features import Features
 
 

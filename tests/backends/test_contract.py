@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from gpustump.backends.branching import admit
 from gpustump.backends.choice import open_backend
-from gpustump.backends.interface import (
+from gpustump.backends.seam import (
     CLEAR_MARGIN,
     LIGHTEST_WEIGHT,
     RowOrder,
     Span,
     StumpCriterion,
 )
-from gpustump.backends.steps import Steps
-from gpustump.boosting.candidates import admit
-from gpustump.data.edges import Edges
-from gpustump.data.table import ArrayTable, SparseTable
+from gpustump.binning.edges import Edges
+from gpustump.inputs.table import ArrayTable, SparseTable
+from gpustump.model.additive import Steps
 
 EDGE_COUNTS = (254, 0, 1, 15, 16, 17, 31, 32, 33, 100, 3, 253)
 AWKWARD = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-42, -1e-42, 3e38, -3e38)

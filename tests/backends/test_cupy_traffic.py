@@ -10,10 +10,10 @@ from gpustump import AdaBoostClassifier, AdditiveClassifier
 from gpustump.backends.choice import open_backend
 from gpustump.backends.cupy.kernels import all_sources
 from gpustump.backends.gradient import Cells, Derivatives, Step, open_row_loops
-from gpustump.backends.interface import Span
+from gpustump.backends.seam import Span
 from gpustump.backends.validation import LabelledRows, open_validation_rows
-from gpustump.data.edges import MAX_BINS, Edges
-from gpustump.data.table import ArrayTable, SparseTable
+from gpustump.binning.edges import MAX_BINS, Edges
+from gpustump.inputs.table import ArrayTable, SparseTable
 
 pytestmark = pytest.mark.emulator
 

@@ -16,8 +16,8 @@ from gpustump.backends.gradient import (
     open_row_loops,
     stump_fitter,
 )
-from gpustump.data.edges import Edges
-from gpustump.data.table import ArrayTable
+from gpustump.binning.edges import Edges
+from gpustump.inputs.table import ArrayTable
 from tests.support import naive_gradient
 from tests.support.models import on_host
 

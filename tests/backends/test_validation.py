@@ -8,8 +8,8 @@ from scipy.special import expit
 
 from gpustump.backends.choice import open_backend
 from gpustump.backends.validation import TOTAL_WEIGHT, LabelledRows, open_validation_rows
-from gpustump.data.edges import MAX_BINS, Edges
-from gpustump.data.table import ArrayTable, SparseTable
+from gpustump.binning.edges import MAX_BINS, Edges
+from gpustump.inputs.table import ArrayTable, SparseTable
 
 N_BINS = 6  # for the values from -2 to 2, and for missing ones
 

@@ -81,7 +81,7 @@ def test_compare_times_a_table(cli, loans):
 def test_compare_says_why_a_backend_cannot_run(cli, monkeypatch):
     monkeypatch.setattr(compare, "SYNTHETIC_SHAPE", (50, 2))
     reasons = {"cupy": "no driver", "numba": "not installed"}
-    monkeypatch.setattr("gpustump.compare.why_unusable", reasons.get)
+    monkeypatch.setattr("gpustump.estimators.compare.why_unusable", reasons.get)
     result = cli("compare --n-estimators 3 --repeats 1")
     assert result.line("Timing").endswith("50 rows and 2 features of synthetic data")
     assert result.line("cupy") == "cannot run here: no driver"

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 from gpustump import AdditiveClassifier, AdditiveRegressor
-from gpustump.boosting.gradient import shards
+from gpustump.additive import rows as shards
 from tests.support.dask_tables import assert_fits_alike, assert_same_model, divided, numbers
 
 pytestmark = pytest.mark.usefixtures("client")

@@ -96,7 +96,7 @@ def test_a_call_that_always_fails_ends_the_fit(monkeypatch):
 
 
 def test_an_actor_that_is_dropped_unclosed_frees_its_rows_at_once():
-    from gpustump.cluster.actor import Actor
+    from gpustump.cluster.shards import Actor
 
     rows = X.copy()
     seen = weakref.ref(rows)

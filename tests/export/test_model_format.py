@@ -16,8 +16,9 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 from gpustump import AdaBoostClassifier, AdditiveClassifier, GreedyTreeClassifier, load
-from gpustump.data.source import open_source
-from gpustump.export.format import envelope, numbers
+from gpustump.export.format import file as envelope
+from gpustump.export.format import values as numbers
+from gpustump.inputs.source import open_source
 from tests.support.awkward_table import awkward_table
 
 SAVED = Path(__file__).parent / "saved_models" / "v1"

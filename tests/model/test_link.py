@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_expit, log_softmax
 
-from gpustump.model.blocks import in_blocks
 from gpustump.model.link import Link, drop_single_output, likeliest, winners
+from gpustump.scoring import in_blocks
 
 
 def probabilities(scores, scale):

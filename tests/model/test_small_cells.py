@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from gpustump import AdditiveClassifier, AdditiveRegressor
-from gpustump.model.small_cells import FEWEST_ROWS, pool_small_cells
+from gpustump.model.term import FEWEST_ROWS, pool_small_cells
 
 
 def test_a_worked_example():

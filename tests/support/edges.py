@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gpustump.data import binning
-from gpustump.data.arrays import in_turn
-from gpustump.data.schema import Schema
-from gpustump.data.table import ArrayTable, SparseTable
+from gpustump.binning import numbers as binning
+from gpustump.inputs.arrays import in_turn
+from gpustump.inputs.schema import Schema
+from gpustump.inputs.table import ArrayTable, SparseTable
 
 
 def edges_of(table, max_bins, rows=None, weights=None):

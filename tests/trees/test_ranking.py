@@ -77,7 +77,9 @@ def test_a_pickled_ranking_is_equal_and_names_no_inner_class(criterion):
     stored = pickle.dumps(ranking)
     assert list(pickle.loads(stored)) == list(ranking)
     texts = {value for _, value, _ in pickletools.genops(stored) if isinstance(value, str)}
-    assert {text for text in texts if text.startswith("gpustump.")} == {"gpustump.ranking"}
+    assert {text for text in texts if text.startswith("gpustump.")} == {
+        "gpustump.estimators.ranking"
+    }
 
 
 def test_a_wide_ranking_prints_its_head_and_can_be_pickled():

@@ -10,8 +10,8 @@ from scipy import sparse
 from gpustump import GreedyTreeClassifier
 from gpustump.backends.choice import open_backend
 from gpustump.backends.tree_rows import Runs, open_tree_rows
-from gpustump.data.edges import MAX_BINS, Edges
-from gpustump.data.table import ArrayTable, SparseTable
+from gpustump.binning.edges import MAX_BINS, Edges
+from gpustump.inputs.table import ArrayTable, SparseTable
 
 N_BINS = 6  # for the values from -2 to 2, and for missing ones
 

@@ -16,13 +16,13 @@ from gpustump.backends.cupy.sparse import BYTES_PER_ENTRY, CupySparseBins, bin_e
 from gpustump.backends.cupy.upload import for_each_block
 from gpustump.backends.cupy.weights import CupyWeights, Updater
 from gpustump.backends.dense import sum_dense_rows
-from gpustump.backends.interface import Bins, RowOrder, Scores, Span
+from gpustump.backends.seam import Bins, RowOrder, Scores, Span
 from gpustump.backends.sparse import SparseBins
-from gpustump.backends.steps import Steps
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Array, Bytes, Floats, Integers
-from gpustump.data.edges import Edges
-from gpustump.data.table import SparseTable, Table
+from gpustump.binning.edges import Edges
+from gpustump.inputs.arrays import Array, Bytes, Floats, Integers
+from gpustump.inputs.table import SparseTable, Table
+from gpustump.model.additive import Steps
 
 MOST_ROWS = 2**32 - 2**24  # update.cu counts rows in 32 bits.
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpustump.backends.cupy.kernels import OPTIONS, KernelSource
-from gpustump.data.arrays import Array
+from gpustump.inputs.arrays import Array
 
 
 def kernel(source: KernelSource, name: str) -> Any:

@@ -11,10 +11,10 @@ from gpustump.backends.cupy.backend import CupyBins
 from gpustump.backends.cupy.device import device_attribute, kernel, to_device, upload_together
 from gpustump.backends.cupy.kernels import GRADIENT
 from gpustump.backends.gradient import Cells, Derivatives, Step, Targets
-from gpustump.backends.interface import Bins
+from gpustump.backends.seam import Bins
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Array, Floats, Integers, to_host
-from gpustump.data.edges import MAX_BINS
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Array, Floats, Integers, to_host
 
 _THREADS = 256  # THREADS in gradient.cu
 _BLOCKS_PER_MULTIPROCESSOR = 4

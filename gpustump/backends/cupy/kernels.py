@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.data.edges import MAX_BINS, Edges
+from gpustump.binning.edges import MAX_BINS, Edges
 
 OPTIONS = ("--std=c++17", "--fmad=false")  # A fused multiply-add would round unlike the CPU.
 WARP = 32

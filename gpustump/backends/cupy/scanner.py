@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from gpustump.backends.choice import compiles_gpu_rounds
 from gpustump.backends.cupy.device import address, kernel, pinned, to_device
 from gpustump.backends.cupy.kernels import SCAN, WARP
-from gpustump.backends.interface import Candidates, Profile, StumpCriterion, is_exponential
 from gpustump.backends.plans import REPORT, Plans
 from gpustump.backends.rows import WeightedRows
+from gpustump.backends.seam import Candidates, Profile, StumpCriterion, is_exponential
 from gpustump.backends.threads import no_fork
-from gpustump.data.arrays import Array, Floats, Integers
+from gpustump.inputs.arrays import Array, Floats, Integers
 
 
 class DeviceWeights(Protocol):

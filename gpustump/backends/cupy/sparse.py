@@ -14,9 +14,9 @@ from gpustump.backends.cupy.kernels import SCORE_GROUPS, locate_source, sort_key
 from gpustump.backends.sparse import Entries, SparseBins, Weigh, zero_bins_of
 from gpustump.backends.threads import Threads
 from gpustump.backends.tree_rows import Runs
-from gpustump.data.arrays import Array, Integers, starts_of
-from gpustump.data.edges import Edges
-from gpustump.data.table import SparseTable, row_slices
+from gpustump.binning.edges import Edges
+from gpustump.inputs.arrays import Array, Integers, starts_of
+from gpustump.inputs.table import SparseTable, row_slices
 
 BYTES_PER_ENTRY = 40
 """Roughly the most that a fit holds, which is while it reorders the entries. The rounds need 9."""

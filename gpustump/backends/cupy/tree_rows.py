@@ -9,7 +9,7 @@ from gpustump.backends.cupy.kernels import TREE_ROWS
 from gpustump.backends.cupy.sparse import BYTES_PER_ENTRY, CupySparseBins
 from gpustump.backends.sparse import with_zero_bins
 from gpustump.backends.tree_rows import Runs, TreeRows, dense_bins_at, sparse_bins_at
-from gpustump.data.arrays import Array, Integers
+from gpustump.inputs.arrays import Array, Integers
 
 _THREADS, _TILE = 256, 16  # as in tree_rows.cu
 _PIECE_ROWS = 4096

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpustump.backends.cupy.device import pinned
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Array
-from gpustump.data.table import Table
+from gpustump.inputs.arrays import Array
+from gpustump.inputs.table import Table
 
 _HOST_BLOCK_BYTES = 4 << 20
 _DEVICE_BLOCK_BYTES = 512 << 20

@@ -10,7 +10,7 @@ from gpustump.backends.cupy.device import kernel, to_device, upload_together
 from gpustump.backends.cupy.kernels import VALIDATION, VALIDATION_SPARSE
 from gpustump.backends.cupy.sparse import CupySparseBins
 from gpustump.backends.validation import LabelledRows, ValidationRows, loss_tables
-from gpustump.data.arrays import Floats, Integers
+from gpustump.inputs.arrays import Floats, Integers
 
 _THREADS = 128  # THREADS in validation.cu
 

@@ -11,10 +11,10 @@ from gpustump.backends.cupy.device import device_attribute, kernel, pinned, to_d
 from gpustump.backends.cupy.kernels import UPDATE_SPARSE, update_shape
 from gpustump.backends.cupy.scanner import CupyScanner
 from gpustump.backends.cupy.sparse import CupySparseBins
-from gpustump.backends.interface import Candidates, Span, StumpCriterion
 from gpustump.backends.plans import PLAN, Plans, lay_out_weights
+from gpustump.backends.seam import Candidates, Span, StumpCriterion
 from gpustump.backends.sparse import with_zero_bins
-from gpustump.data.arrays import Array, Floats, Integers
+from gpustump.inputs.arrays import Array, Floats, Integers
 
 _FEWEST_SLICE_ROWS = 2048  # A shorter slice would not repay clearing and flushing its histogram.
 _MOST_SLICE_ROWS = 1 << 23  # A queue entry has 24 bits for a row.

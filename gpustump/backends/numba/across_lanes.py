@@ -10,7 +10,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from gpustump.backends.numba.lanes import Lanes
-from gpustump.data.arrays import Integers
+from gpustump.inputs.arrays import Integers
 
 WIDTH = 8
 EVERY_LANE = (0,) * WIDTH

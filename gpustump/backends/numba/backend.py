@@ -9,15 +9,15 @@ from numba import boolean, float64, uint8
 
 from gpustump.backends.dense import DenseBins, bin_in_blocks
 from gpustump.backends.host import BLOCK_CELLS, HostBackend
-from gpustump.backends.interface import Bins, RowOrder
 from gpustump.backends.numba import locate
 from gpustump.backends.numba.compiler import compiled, readable
 from gpustump.backends.numba.weights import NumbaWeights
+from gpustump.backends.seam import Bins, RowOrder
 from gpustump.backends.sparse import SparseBins
-from gpustump.backends.steps import PairSteps, Steps
-from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers
-from gpustump.data.edges import Edges
-from gpustump.data.table import SparseTable, Table
+from gpustump.binning.edges import Edges
+from gpustump.inputs.arrays import Array, Bytes, Flags, Floats, Integers
+from gpustump.inputs.table import SparseTable, Table
+from gpustump.model.additive import PairSteps, Steps
 
 _INDICES = readable(np.int64, 1)
 

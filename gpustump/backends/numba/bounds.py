@@ -18,7 +18,7 @@ from gpustump.backends.numba.across_lanes import (
 )
 from gpustump.backends.numba.compiler import inlined
 from gpustump.backends.numba.lanes import full, where
-from gpustump.data.arrays import Integers
+from gpustump.inputs.arrays import Integers
 
 _ROUNDING = 1e-12  # of the total weight: far more than adding up floats can lose
 

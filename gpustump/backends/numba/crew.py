@@ -12,7 +12,7 @@ from gpustump.backends.numba.intrinsics import atomic_add, atomic_load, atomic_m
 from gpustump.backends.numba.job import N_PHASES, Job, count_tasks, do_task
 from gpustump.backends.plans import IDLE
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Integers
+from gpustump.inputs.arrays import Integers
 
 # The board's counters, a cache line apart. Each task's claim follows them.
 LINE = 16

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from gpustump.backends.interface import Scanner
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.compiler import add_methods, called
 from gpustump.backends.numba.job import Job, describe
 from gpustump.backends.numba.rows import CompilingRows
 from gpustump.backends.rows import Result, WeightedRows
-from gpustump.data.arrays import Floats, Integers
-from gpustump.data.edges import MAX_BINS
+from gpustump.backends.seam import Scanner
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Floats, Integers
 
 _work, _describe_feature = called(crew.work), called(describe)
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.interface import Scanner
 from gpustump.backends.numba.compiler import add_methods
 from gpustump.backends.numba.intrinsics import call_python
 from gpustump.backends.numba.rows import CompilingRows
 from gpustump.backends.portable import Numbers
 from gpustump.backends.rows import WeightedRows
-from gpustump.data.arrays import Floats, Integers
-from gpustump.data.edges import MAX_BINS
+from gpustump.backends.seam import Scanner
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Floats, Integers
 
 
 class ReportingScanner(Scanner, Protocol):

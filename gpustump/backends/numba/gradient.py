@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.gradient import Cells, Derivatives, Step, Targets
-from gpustump.backends.interface import Bins
 from gpustump.backends.numba import gradient_kernels
 from gpustump.backends.numba.compiler import compiled
 from gpustump.backends.numba.lanes import aligned_zeros
+from gpustump.backends.seam import Bins
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Floats, Integers
-from gpustump.data.edges import MAX_BINS
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Floats, Integers
 
 _ROWS_PER_THREAD = 50_000  # times the outputs. A pass over fewer is quicker than sharing it.
 

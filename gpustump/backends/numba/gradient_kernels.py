@@ -10,7 +10,7 @@ from gpustump.backends import formulas
 from gpustump.backends.gradient import Family
 from gpustump.backends.numba.compiler import inlined
 from gpustump.backends.numba.lanes import Bags, load, rint, store, widen
-from gpustump.data.arrays import Bytes, Floats, Integers
+from gpustump.inputs.arrays import Bytes, Floats, Integers
 
 _exp = register_jitable(forceinline=True, error_model="numpy")(formulas.exp)
 _logistic = inlined(formulas.logistic_derivatives)

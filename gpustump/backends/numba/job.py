@@ -16,7 +16,7 @@ from gpustump.backends.numba.scan import (
 )
 from gpustump.backends.numba.update import Dense, Scratch, update_shard
 from gpustump.backends.sparse import Entries
-from gpustump.data.arrays import Flags, Floats, Integers
+from gpustump.inputs.arrays import Flags, Floats, Integers
 
 # A round's phases. The second waits for the first.
 N_PHASES = 2

@@ -10,10 +10,10 @@ from gpustump.backends.numba.locate import transpose_block
 from gpustump.backends.numba.update import NOT_SPARSE, Dense, Packing
 from gpustump.backends.sparse import Entries
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Bytes, Integers, starts_of
-from gpustump.data.edges import MAX_BINS
-from gpustump.data.sample import spread
-from gpustump.data.table import row_slices
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Bytes, Integers, starts_of
+from gpustump.inputs.sample import spread
+from gpustump.inputs.table import row_slices
 
 _BLOCK_CELLS = 1 << 20
 _SAMPLE_ROWS = 256

@@ -8,8 +8,8 @@ from numba import uint64
 from gpustump.backends.numba.compiler import called, inlined
 from gpustump.backends.numba.intrinsics import LANES, count_below
 from gpustump.backends.numba.lanes import CACHE_LINE
-from gpustump.data.arrays import Bytes, Flags, Floats, Integers
-from gpustump.data.edges import MAX_BINS
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Bytes, Flags, Floats, Integers
 
 _ROWS = 256  # at a time, so that their cells stay in the first-level cache
 

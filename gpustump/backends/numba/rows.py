@@ -20,8 +20,8 @@ from gpustump.backends.numba.intrinsics import bits_of, float_of
 from gpustump.backends.portable import PORTABLE_FUNCTIONS, Numbers, commonest
 from gpustump.backends.rows import Candidate, Result, WeightedRows
 from gpustump.backends.threads import no_fork
-from gpustump.data.arrays import Bytes, Flags, Floats, Integers
-from gpustump.data.edges import MAX_BINS
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Bytes, Flags, Floats, Integers
 from gpustump.model.history import NO_BRANCH
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from gpustump.backends.interface import CLEAR_MARGIN, Candidates, StumpCriterion, is_exponential
 from gpustump.backends.numba.bounds import least_error, least_sparse_error
 from gpustump.backends.numba.compiler import called, inlined
 from gpustump.backends.numba.intrinsics import bits_of, float_of
-from gpustump.data.arrays import Bytes, Flags, Floats, Integers
+from gpustump.backends.seam import CLEAR_MARGIN, Candidates, StumpCriterion, is_exponential
+from gpustump.inputs.arrays import Bytes, Flags, Floats, Integers
 
 BARRED, NOMINAL, MISSING_RIGHT, MISSING_EITHER = -1, 0, 1, 2
 """Kinds of feature. An ordered one's kind is how many sides its missing values may take."""

@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpustump.backends.interface import Profile
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.compiler import run_compiled
 from gpustump.backends.numba.crew_rows import CrewRows
@@ -13,9 +12,10 @@ from gpustump.backends.numba.job import Job, describe
 from gpustump.backends.numba.scan import Search
 from gpustump.backends.numba.update import make_scratch
 from gpustump.backends.rows import WeightedRows
+from gpustump.backends.seam import Profile
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Floats, Integers
-from gpustump.data.edges import MAX_BINS
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Floats, Integers
 
 # Each team has scratch of its own, so very many boosters share teams.
 _MOST_TEAMS = 32

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpustump.backends.numba.compiler import inlined
 from gpustump.backends.numba.intrinsics import list_flagged
 from gpustump.backends.sparse import Entries
-from gpustump.data.arrays import Bytes, Floats
+from gpustump.inputs.arrays import Bytes, Floats
 
 Places = NDArray[np.uint16]
 

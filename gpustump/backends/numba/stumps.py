@@ -11,7 +11,7 @@ from gpustump.backends import formulas
 from gpustump.backends.gradient import Regions, StumpRule, Stumps
 from gpustump.backends.numba.compiler import compiled, inlined
 from gpustump.backends.numba.lanes import Bags, full, load, store, where
-from gpustump.data.arrays import Floats, Integers
+from gpustump.inputs.arrays import Floats, Integers
 
 _split_gain = inlined(formulas.split_gain)
 _newton_step = inlined(formulas.newton_step)

@@ -7,7 +7,7 @@ import numpy as np
 from numba import boolean, int64
 
 from gpustump.backends.numba.compiler import compiled, readable
-from gpustump.data.arrays import Array, Flags, Integers
+from gpustump.inputs.arrays import Array, Flags, Integers
 
 _MISSING, _FIRST_CATEGORY = 2, 3  # exits, as in trees/routes.py
 _BATCH_ROWS = 256

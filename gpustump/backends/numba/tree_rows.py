@@ -4,14 +4,14 @@ import numpy as np
 from numba import int64, uint64
 
 from gpustump.backends.dense import DenseBins
-from gpustump.backends.interface import Backend
 from gpustump.backends.numba.compiler import compiled, inlined, readable
 from gpustump.backends.numba.intrinsics import prefetch
 from gpustump.backends.numpy.tree_rows import DenseRows, SparseRows
+from gpustump.backends.seam import Backend
 from gpustump.backends.sparse import SparseBins
 from gpustump.backends.tree_rows import Runs, TreeRows
-from gpustump.data.arrays import Bytes, Integers, starts_of
-from gpustump.data.edges import MAX_BINS
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Bytes, Integers, starts_of
 
 _BLOCK_ROWS, _TILE = 8192, 32  # A tile is the features whose histograms stay in cache together.
 _AHEAD = 12  # A run's rows lie scattered, so each is fetched this many rows early.

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from gpustump.backends.interface import LIGHTEST_WEIGHT
 from gpustump.backends.numba.compiler import called, inlined
 from gpustump.backends.numba.intrinsics import prefetch
 from gpustump.backends.numba.sift import Places, find_changed, sift, sift_entries
 from gpustump.backends.plans import FILL, IDLE
+from gpustump.backends.seam import LIGHTEST_WEIGHT
 from gpustump.backends.sparse import Entries
-from gpustump.data.arrays import Bytes, Floats, Integers
-from gpustump.data.edges import MAX_BINS
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Bytes, Floats, Integers
 
 _BLOCK_ROWS = 16384
 _TILE = 16  # bytes of a row, whose histograms fit the first-level cache

@@ -5,10 +5,10 @@ from numba.extending import register_jitable
 
 from gpustump.backends import validation
 from gpustump.backends.columns import cached_columns
-from gpustump.backends.interface import Backend
 from gpustump.backends.numba.compiler import inlined, run_compiled
+from gpustump.backends.seam import Backend
 from gpustump.backends.validation import LabelledRows, Tables, ValidationRows, loss_tables
-from gpustump.data.arrays import Bytes, Floats, Integers
+from gpustump.inputs.arrays import Bytes, Floats, Integers
 
 _interpolate = register_jitable(forceinline=True, error_model="numpy")(validation.interpolate)
 _position_of = inlined(validation.position_of)

@@ -7,7 +7,6 @@ from contextlib import closing
 import numpy as np
 
 from gpustump.backends.dense import DenseBins
-from gpustump.backends.interface import Candidates, Span, StumpCriterion
 from gpustump.backends.numba import crew
 from gpustump.backends.numba.across_lanes import padded_zeros
 from gpustump.backends.numba.job import Job
@@ -23,9 +22,10 @@ from gpustump.backends.numba.update import (
     make_scratch,
 )
 from gpustump.backends.plans import Plans, lay_out_weights
+from gpustump.backends.seam import Candidates, Span, StumpCriterion
 from gpustump.backends.sparse import SparseBins, with_zero_bins
-from gpustump.data.arrays import Floats, Integers
-from gpustump.data.edges import MAX_BINS
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Floats, Integers
 
 _CELLS_PER_THREAD = 250_000  # A round on fewer is quicker than sharing it.
 _CELLS_PER_SHARD_BIN = 8  # Each shard adds a histogram that every scan must read.

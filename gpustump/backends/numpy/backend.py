@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from gpustump.backends.dense import DenseBins, bin_in_blocks
 from gpustump.backends.host import BLOCK_CELLS, HostBackend
-from gpustump.backends.interface import Bins, RowOrder
 from gpustump.backends.numpy.weights import DenseWeights, SparseWeights
+from gpustump.backends.seam import Bins, RowOrder
 from gpustump.backends.sparse import SparseBins
-from gpustump.backends.steps import PairSteps, Steps
-from gpustump.data.arrays import Array, Bytes, Flags, Floats, Integers
-from gpustump.data.edges import Edges
-from gpustump.data.table import SparseTable, Table
+from gpustump.binning.edges import Edges
+from gpustump.inputs.arrays import Array, Bytes, Flags, Floats, Integers
+from gpustump.inputs.table import SparseTable, Table
+from gpustump.model.additive import PairSteps, Steps
 
 
 def locate(values: NDArray[Any], edges: NDArray[Any]) -> Bytes:

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from gpustump.backends import formulas
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.gradient import Cells, Derivatives, Family, Step, Targets
-from gpustump.backends.interface import Bins
+from gpustump.backends.seam import Bins
 from gpustump.backends.threads import Threads
-from gpustump.data.arrays import Floats, Integers
-from gpustump.data.table import row_slices
+from gpustump.inputs.arrays import Floats, Integers
+from gpustump.inputs.table import row_slices
 
 _BLOCK_VALUES = 1 << 16  # A block's temporaries stay in cache.
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gpustump.backends.interface import Candidates, Profile, StumpCriterion, is_exponential
-from gpustump.data.arrays import Floats, Integers
+from gpustump.backends.seam import Candidates, Profile, StumpCriterion, is_exponential
+from gpustump.inputs.arrays import Floats, Integers
 
 
 class HostScanner:

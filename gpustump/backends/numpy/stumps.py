@@ -4,7 +4,7 @@ import numpy as np
 
 from gpustump.backends.formulas import newton_step, split_gain
 from gpustump.backends.gradient import Regions, StumpRule, Stumps
-from gpustump.data.arrays import Floats, Integers
+from gpustump.inputs.arrays import Floats, Integers
 
 
 def fit_stumps(sums: Floats, shape: tuple[int, int], regions: Regions, rule: StumpRule) -> Stumps:

@@ -5,11 +5,11 @@ from abc import abstractmethod
 import numpy as np
 
 from gpustump.backends.dense import DenseBins
-from gpustump.backends.interface import Backend
+from gpustump.backends.seam import Backend
 from gpustump.backends.sparse import SparseBins, with_zero_bins
 from gpustump.backends.tree_rows import Runs, TreeRows, dense_bins_at, sparse_bins_at
-from gpustump.data.arrays import Array, Integers
-from gpustump.data.table import row_slices
+from gpustump.inputs.arrays import Array, Integers
+from gpustump.inputs.table import row_slices
 
 _BLOCK_CELLS = 1 << 16  # A block's temporaries stay in cache.
 _FEWEST_CELLS_PER_THREAD = 1 << 20

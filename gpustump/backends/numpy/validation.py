@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpustump.backends.columns import cached_columns
-from gpustump.backends.interface import Backend
+from gpustump.backends.seam import Backend
 from gpustump.backends.validation import (
     LabelledRows,
     ValidationRows,
@@ -12,8 +12,8 @@ from gpustump.backends.validation import (
     loss_tables,
     position_of,
 )
-from gpustump.data.arrays import Floats, Integers
-from gpustump.data.table import row_slices
+from gpustump.inputs.arrays import Floats, Integers
+from gpustump.inputs.table import row_slices
 
 _BLOCK_CELLS = 1 << 14  # Enough to repay NumPy's calls, and few enough to stay in cache.
 

@@ -9,12 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from gpustump.backends.dense import DenseBins
-from gpustump.backends.interface import LIGHTEST_WEIGHT, Candidates, Span, StumpCriterion
 from gpustump.backends.numpy.scanner import HostScanner
 from gpustump.backends.plans import lay_out_weights
+from gpustump.backends.seam import LIGHTEST_WEIGHT, Candidates, Span, StumpCriterion
 from gpustump.backends.sparse import SparseBins, with_zero_bins
-from gpustump.data.arrays import Bytes, Floats, Integers
-from gpustump.data.table import row_slices
+from gpustump.inputs.arrays import Bytes, Floats, Integers
+from gpustump.inputs.table import row_slices
 
 _BLOCK_ROWS = 1 << 16  # Bounds the temporary arrays, and keeps them in cache.
 _BLOCK_CELLS = 1 << 19

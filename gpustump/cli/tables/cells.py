@@ -14,7 +14,7 @@ from gpustump.cli.tables import units
 from gpustump.cli.tables.database import evaluate
 from gpustump.cli.tables.notation import Notation, matches
 from gpustump.cli.terminal import excerpt
-from gpustump.data.vocabulary import number_in, tidy
+from gpustump.inputs.categories import number_in, tidy
 
 _SAMPLE_ROWS = 4096
 _MOST_WORDS_SUGGESTED = 3

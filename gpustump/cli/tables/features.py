@@ -14,7 +14,7 @@ from gpustump.cli.tables.labels import find_lookalikes, put_in_order
 from gpustump.cli.tables.notation import Notation
 from gpustump.cli.tables.roles import Roles
 from gpustump.cli.terminal import listing
-from gpustump.data.vocabulary import tidy
+from gpustump.inputs.categories import tidy
 
 _REMEDY = ", or list the column in --categorical or --drop"
 

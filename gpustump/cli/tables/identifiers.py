@@ -11,7 +11,7 @@ import numpy as np
 
 from gpustump.cli.extras import pa
 from gpustump.cli.tables.names import fold
-from gpustump.data.arrays import Floats
+from gpustump.inputs.arrays import Floats
 
 _FEWEST_ROWS = 20  # Fewer may be in order by chance.
 _ID_NAME = r"(.* )?id|index|unnamed: \d+"

@@ -6,8 +6,8 @@ import unicodedata
 
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables.cells import CellError, FileColumn, plain_label
-from gpustump.data.columns import Label
-from gpustump.data.vocabulary import Vocabulary, is_blank, number_in
+from gpustump.inputs.categories import Vocabulary, is_blank, number_in
+from gpustump.inputs.columns import Label
 
 _MOST_LABELS_COMPARED = 1000
 

@@ -18,7 +18,7 @@ from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.rows import Rows
 from gpustump.cli.tables.scoring import Batch, open_scoring_table
 from gpustump.cli.tables.targets import read_known_classes, read_numbers, read_weights
-from gpustump.data.arrays import Floats
+from gpustump.inputs.arrays import Floats
 
 
 def read_new_rows(

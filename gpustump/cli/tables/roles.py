@@ -12,7 +12,7 @@ from gpustump.cli.tables.cells import FileColumn, plain_label
 from gpustump.cli.tables.files import TableFile
 from gpustump.cli.tables.kinds import Kind, infer_kind
 from gpustump.cli.terminal import listing
-from gpustump.data.vocabulary import tidy
+from gpustump.inputs.categories import tidy
 
 
 class Roles:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpustump.cli.extras import pa
 from gpustump.cli.terminal import counted
-from gpustump.data.arrays import Flags, Floats
+from gpustump.inputs.arrays import Flags, Floats
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from gpustump.boosting.gradient.losses import Loss
+from gpustump.additive.losses import Loss
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables.cells import CellError, FileColumn, as_floats, plain_label
 from gpustump.cli.tables.kinds import Kind, are_codes
 from gpustump.cli.tables.labels import find_lookalikes, label_or_missing
 from gpustump.cli.tables.notation import Notation
 from gpustump.cli.terminal import listing
-from gpustump.data.arrays import Floats
-from gpustump.data.vocabulary import Vocabulary, tidy
+from gpustump.inputs.arrays import Floats
+from gpustump.inputs.categories import Vocabulary, tidy
 
 MOST_NUMBERS_AS_CLASSES = 100  # A target with more is a quantity, unless --model says not.
 _FEW_NUMBERS = 10  # as many as the digits

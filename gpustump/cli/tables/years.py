@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from gpustump.data.arrays import Floats
+from gpustump.inputs.arrays import Floats
 
 REAL_YEARS = range(1901, 2100)  # Others, such as 1900 and 9999, are usually marks for "no date".
 

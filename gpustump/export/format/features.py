@@ -8,23 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpustump.data.arrays import Bytes, starts_of
-from gpustump.data.categories import Categories, Pool
-from gpustump.data.columns import Label
-from gpustump.data.edges import MAX_BINS, Edges
-from gpustump.data.schema import Schema
-from gpustump.data.source import MAX_FEATURES
-from gpustump.data.special import MAX_CODES, outside_order, with_bins_for
-from gpustump.export.format.numbers import (
+from gpustump.binning.edges import MAX_BINS, Edges
+from gpustump.binning.special import MAX_CODES, outside_order, with_bins_for
+from gpustump.export.format.values import (
     BYTE,
     FLOAT,
     INTEGER,
     read_count,
     read_numbers,
+    read_value,
     require,
     write_numbers,
+    write_value,
 )
-from gpustump.export.format.values import read_value, write_value
+from gpustump.inputs.arrays import Bytes, starts_of
+from gpustump.inputs.categories import Categories, Pool
+from gpustump.inputs.columns import Label
+from gpustump.inputs.schema import Schema
+from gpustump.inputs.source import MAX_FEATURES
 from gpustump.model.features import Features
 from gpustump.model.history import NO_BRANCH
 

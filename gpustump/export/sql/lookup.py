@@ -1,19 +1,195 @@
 """Choosing a result by the bin of one column, as a CASE expression."""
 
+import unicodedata
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpustump.data.arrays import Floats
-from gpustump.data.categories import Categories
-from gpustump.data.columns import EXACT_INTEGERS
-from gpustump.export.sql.categories import category_cases, check_categories
-from gpustump.export.sql.expressions import Case, case, in_two_levels
-from gpustump.export.sql.literals import as_double, as_trimmed_text, number, text
-from gpustump.export.sql.times import date_cases, duration_cases, text_date_cases
+from gpustump.export.sql.syntax import (
+    Case,
+    as_double,
+    as_text,
+    as_trimmed_text,
+    case,
+    in_two_levels,
+    last_tick,
+    moment,
+    number,
+    text,
+)
+from gpustump.inputs.arrays import Floats
+from gpustump.inputs.categories import Categories, meaning, tidy, to_float32
+from gpustump.inputs.columns import EXACT_INTEGERS, GAP_MARKS, Label
+from gpustump.inputs.schema import Schema
 from gpustump.model.features import Features
+
+
+def check_categories(schema: Schema, feature: int) -> None:
+    """Raise if SQL cannot match this column's labels."""
+    if feature in schema.units:
+        raise ValueError(
+            f"column {schema.name(feature)!r} has {schema.units[feature]}s as categories, "
+            "which each database spells in its own way; before fitting, convert it to text, "
+            "or leave it uncategorised so that it splits at a threshold"
+        )
+    categories = schema.categories[feature]
+    if categories.holds_text and not all(isinstance(label, str) for label in categories.labels):
+        raise ValueError(
+            f"column {schema.name(feature)!r} has both text and numbers as categories, and a "
+            "SQL column has one type; convert it to text before fitting"
+        )
+
+
+def category_cases(column: str, categories: Categories, results: Sequence[str]) -> list[Case]:
+    """The cases for the model's labels and their likely other spellings. `results` is by bin."""
+
+    def cases(value: str, spellings: Iterable[Label], literal: Callable[[Any], str]) -> list[Case]:
+        """The model bins each spelling itself, so SQL matches none that the model would not."""
+        by_result = defaultdict(list)
+        for spelling in dict.fromkeys(spellings):
+            found = categories.bin_of(spelling)
+            if found != categories.unseen_bin:
+                by_result[results[-1 if found is None else found]].append(literal(spelling))
+        return [(f"{value} IN ({', '.join(own)})", result) for result, own in by_result.items()]
+
+    if not categories.holds_text:
+        huge = [x for x in categories.labels if isinstance(x, int) and abs(x) >= EXACT_INTEGERS]
+        ordinary = [float(label) for label in categories.labels if label not in huge]
+        floats = [spelling for label in ordinary for spelling in _float_spellings(label)]
+        return cases(column, huge, str) + cases(as_double(column), floats, number)
+
+    labels, trimmed = list(map(str, categories.labels)), as_trimmed_text(column)
+    untidy = [label for label in labels if label != tidy(label)]
+    spellings = [unicodedata.normalize(form, tidy(x)) for x in labels for form in ("NFC", "NFD")]
+    # Labels that mean the same, such as "7" and "07", match only their own spelling.
+    meanings = [value for value, count in Counter(map(meaning, labels)).items() if count == 1]
+    truths = [value for value in meanings if value in ("true", "false")]
+    wholes = [value for value in meanings if isinstance(value, int)]
+    padded = ["0" + str(value).lstrip("0") for value in wholes if value >= 0]
+    padded_points = [f"0{value}." for value in wholes if value > 0]
+    up_to_point = f"RTRIM({trimmed}, '0')"  # makes "7." of "7.0" and "7.00"
+    return [
+        *cases(as_text(column), untidy, text),
+        *cases(trimmed, ["", *spellings, *map(str, wholes)], text),
+        *cases(f"LOWER({trimmed})", truths, text),
+        *cases(up_to_point, [f"{value}." for value in wholes if value <= 0], text),
+        *cases(f"'0' || LTRIM({trimmed}, '0')", padded, text),
+        *cases(f"'0' || LTRIM({up_to_point}, '0')", padded_points, text),
+    ]
+
+
+def _float_spellings(label: float) -> list[float]:
+    """The label, what a float32 column holds for it, and what a file writes for that."""
+    rounded = to_float32(label)
+    if rounded != label or label % 1 == 0:
+        return [label, rounded]
+    return [label, float(str(np.float32(label)))]
+
+
+Steps: TypeAlias = list[tuple[float, str]]  # each threshold, and the result for values up to it
+
+_HAS_DATES = "CAST('2000-01-01' AS DATE) = '2000-01-01'"  # SQLite makes the left side 2000.
+_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800
+_LONGEST_DURATION = 1e18
+
+
+def duration_cases(column: str, steps: Steps) -> list[Case]:
+    """Compare an INTERVAL."""
+    cases = []
+    for edge, result in steps:
+        if abs(edge) < _LONGEST_DURATION:
+            # Halfway between two microseconds, the database's own rounding cannot matter.
+            edge = (last_tick(edge, 10**6) + 0.5) / 10**6
+        cases.append((f"EXTRACT(EPOCH FROM {column}) <= {number(edge)}", result))
+    return in_two_levels(cases)
+
+
+def date_cases(column: str, steps: Steps, latest: str) -> list[Case]:
+    """Compare timestamps where the database has them, and else ISO 8601 text in UTC."""
+    # COALESCE widens a column of whole seconds, to which the threshold would else be rounded.
+    typed = f"COALESCE({column}, CAST(NULL AS TIMESTAMP))"
+    written = _without_utc_marks(f"CAST({column} AS VARCHAR)")
+    return [
+        (_HAS_DATES, _by_timestamp(typed, steps, latest)),
+        (_is_not_in_utc(written), "NULL"),
+        *_by_text(written, steps),
+    ]
+
+
+def text_date_cases(column: str, steps: Steps, latest: str, missing: str) -> list[Case]:
+    """Compare text, even where the database has timestamps: the column may well be text there.
+
+    Only a time with an offset from UTC needs the database to parse it. A column of dates is
+    compared as it is if its text would not be ISO 8601.
+    """
+    trimmed = as_trimmed_text(column)
+    written = _without_utc_marks(trimmed)
+    marks = ", ".join(map(text, sorted(GAP_MARKS)))
+    has_offset = f"({written} LIKE '____-__-__ __:%+%' OR {written} LIKE '____-__-__ __:%-%')"
+    parsed = f"CAST({trimmed} AS TIMESTAMP WITH TIME ZONE)"
+    return [
+        (_has_another_datestyle(column), _by_microsecond(column, steps, latest)),
+        (f"LOWER({trimmed}) IN ({marks})", missing),
+        (f"{_HAS_DATES} AND {has_offset}", _by_timestamp(parsed, steps, latest)),
+        (f"{written} NOT LIKE '____-__' AND {_is_not_in_utc(written)}", "NULL"),
+        *_by_text(written, steps),
+    ]
+
+
+def _has_another_datestyle(column: str) -> str:
+    """Whether the column has a type of date that PostgreSQL is set to write with the year last."""
+    example = f"CASE WHEN 1 = 0 THEN {column} ELSE '2000-01-02' END"  # It takes the column's type.
+    return f"SUBSTR(CAST({example} AS VARCHAR), 1, 4) <> '2000'"
+
+
+def _by_microsecond(column: str, steps: Steps, latest: str) -> str:
+    """PostgreSQL reads each threshold in the column's own type, so for a DATE it drops the time."""
+
+    def is_at_most(nanoseconds: int) -> str:
+        return f"{column} <= '{moment(nanoseconds // 1000 * 1000)}+00:00'"
+
+    return case(in_two_levels(_cases(steps, is_at_most), depth=1), latest, depth=1)
+
+
+def _by_timestamp(value: str, steps: Steps, latest: str) -> str:
+    def is_at_most(nanoseconds: int) -> str:
+        test = f"{value} <= '{moment(nanoseconds)}+00:00'"
+        if nanoseconds % 1000 < 500:
+            return test
+        # PostgreSQL rounds such a threshold up to the next microsecond.
+        return f"{test} AND {value} < '{moment((nanoseconds // 1000 + 1) * 1000)}+00:00'"
+
+    return case(in_two_levels(_cases(steps, is_at_most), depth=1), latest, depth=1)
+
+
+def _by_text(written: str, steps: Steps) -> list[Case]:
+    return in_two_levels(_cases(steps, lambda nanoseconds: f"{written} <= '{moment(nanoseconds)}'"))
+
+
+def _cases(steps: Steps, is_at_most: Callable[[int], str]) -> list[Case]:
+    """A threshold whose year is not of four digits is before or after every date."""
+    cases = []
+    for edge, result in steps:
+        if edge >= _YEAR_10000:
+            cases.append(("1 = 1", result))
+        elif edge >= _YEAR_1:
+            cases.append((is_at_most(last_tick(edge, 10**9)), result))
+    return cases
+
+
+def _without_utc_marks(value: str) -> str:
+    return f"REPLACE(REPLACE(REPLACE({value}, 'T', ' '), 'Z', ''), '+00:00', '')"
+
+
+def _is_not_in_utc(written: str) -> str:
+    """Whether the text is anything but a date, or a date and a time with no offset."""
+    forms = [f"{written} LIKE '____-__-__{time}'" for time in ("", " __:__", " __:__:__")]
+    forms.append(f"RTRIM({written}, '0123456789') LIKE '____-__-__ __:__:__.'")
+    return "NOT ({})".format("\n    OR ".join(forms))
+
 
 _WORDS_FOR_NUMBERS = {
     0.0: ("0", "0.0", "false"),

@@ -4,15 +4,18 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
-from gpustump.explain.points import Good, Points, find_good, in_points, require_good
-from gpustump.explain.reasons import reason_groups
-from gpustump.export.sql.links import add_link
-from gpustump.export.sql.literals import number
-from gpustump.export.sql.names import check_result_names, read_names, table_column, table_name
-from gpustump.export.sql.reasons import add_reasons, reason_sums
-from gpustump.export.sql.stages import Stages
-from gpustump.export.sql.sums import Sum, add_sums
+from gpustump.export.sql.scores import Sum, add_link, add_reasons, add_sums, reason_sums
+from gpustump.export.sql.syntax import (
+    Stages,
+    check_result_names,
+    number,
+    read_names,
+    table_column,
+    table_name,
+)
 from gpustump.model.additive import AdditiveModel
+from gpustump.scorecard.points import Good, Points, find_good, in_points, require_good
+from gpustump.scorecard.reasons import reason_groups
 
 MAX_REASONS = 1000
 

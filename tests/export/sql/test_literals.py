@@ -5,8 +5,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpustump.data.columns import from_array
-from gpustump.export.sql.literals import last_tick, number
+from gpustump.export.sql.syntax import last_tick, number
+from gpustump.inputs.columns import from_array
 
 
 def test_a_database_reads_back_every_float_exactly(database):

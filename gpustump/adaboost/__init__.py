@@ -1,0 +1,1 @@
+"""Textbook AdaBoost: its loop, its rules, and calibration."""

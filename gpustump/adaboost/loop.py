@@ -1,0 +1,145 @@
+"""AdaBoost's rounds: choose a split, fit a stump to it, and reweight the rows.
+
+These are portable functions. Numba compiles them, and the interpreter runs them for every other
+backend. Python sees their stumps a batch at a time, in boosters.py.
+"""
+
+from typing import NamedTuple
+
+from gpustump.adaboost.monotone import MonotoneSteps, add_step, limit_weight
+from gpustump.adaboost.record import Record, write_stump
+from gpustump.adaboost.rules import (
+    Branches,
+    Rule,
+    branch_cost,
+    fit_stump,
+    label_totals,
+    normalise,
+    plan_update,
+)
+from gpustump.backends.branching import WHOLE
+from gpustump.backends.portable import Numbers, portable
+from gpustump.backends.rows import Candidate, WeightedRows
+from gpustump.backends.splits import TOLERANCE, best_split
+
+# A booster's ending says why it has stopped.
+NOT_ENDED = 0
+PERFECT = 1  # A stump made no mistake.
+EXHAUSTED = 2  # No stump does better than chance.
+OVERSHOT = 3  # The learning rate is too high to lower the loss.
+
+_CONSTANT_SHARE = 0.9
+"""The constant stump wins with this share of the best split's gain. Otherwise the base rate
+would ride on a split that isolates a single row."""
+
+_CANCELLING_RATE = 2.0
+"""At this learning rate a stump goes as far beyond its best weight as it started short of it, so
+the next round would only undo it."""
+
+
+class State(NamedTuple):
+    """All that the rounds read and write, apart from the rows."""
+
+    rule: Rule
+    endings: Numbers  # by booster
+    first_rounds: Numbers  # by booster: how many rounds a warm start has already played
+    branches: Branches
+    monotone: MonotoneSteps
+    record: Record
+
+
+@portable
+def play_rounds(rows: WeightedRows, state: State, start: int, stop: int) -> int:
+    """Play these rounds of every booster, and return how many stumps that puts on record."""
+    n_stumps = n_branches = 0
+    for round in range(start, stop):
+        if _have_all_ended(state.endings):
+            break
+        rows.scan()
+        for booster in range(len(state.endings)):
+            if state.endings[booster] == NOT_ENDED and round >= state.first_rounds[booster]:
+                split = _choose_split(rows, state, booster)
+                weight, error = _fit_stump(state, split)
+                _reweight(rows, state, booster, split, weight, error)
+                if is_kept(state.endings[booster], round):
+                    write_stump(
+                        state.record, n_stumps, n_branches, booster, split, weight, error,
+                        state.branches,
+                    )  # fmt: skip
+                    n_stumps += 1
+                    n_branches += split.n_branches
+    return n_stumps
+
+
+@portable
+def _choose_split(rows: WeightedRows, state: State, booster: int) -> Candidate:
+    """The best split, unless the constant stump does nearly as well. Writes its branches' weights.
+
+    Ends the booster if neither does better than chance.
+    """
+    branches, scales = state.branches, rows.scales[booster]
+    split = best_split(rows, booster, branches.sums, branches.sizes)
+
+    negative_sum, positive_sum = label_totals(branches, split.n_branches)
+    negative, positive = negative_sum * scales[0], positive_sum * scales[1]
+    chance_cost = (negative + positive) / 2
+    constant_cost = branch_cost(state.rule, negative, positive)
+    split_gain, constant_gain = chance_cost - split.cost, chance_cost - constant_cost
+
+    is_exhausted = split_gain <= TOLERANCE and constant_gain <= TOLERANCE
+    if is_exhausted:
+        state.endings[booster] = EXHAUSTED
+    if is_exhausted or constant_gain + TOLERANCE >= _CONSTANT_SHARE * split_gain:
+        split = Candidate(0, WHOLE, 1, constant_cost)
+        branches.sums[0][0], branches.sums[1][0] = negative_sum, positive_sum
+    normalise(branches, split.n_branches, scales)
+    return split
+
+
+@portable
+def _fit_stump(state: State, split: Candidate) -> tuple[float, float]:
+    """The rule's stump, within any monotone constraint: its weight and its error."""
+    weight, error = fit_stump(state.rule, state.branches, split.n_branches)
+    return limit_weight(state.monotone, split, weight, state.branches.outputs), error
+
+
+@portable
+def _reweight(
+    rows: WeightedRows, state: State, booster: int, split: Candidate, weight: float, error: float
+) -> None:
+    """Make the stump's mistakes heavier, unless it ends the booster."""
+    if plan_reweighting(state, booster, split, weight, error, rows.scales[booster]):
+        rows.reweight(booster, split, state.branches.factors)
+        add_step(state.monotone, rows, split, weight, state.branches.outputs)
+
+
+@portable
+def plan_reweighting(
+    state: State, booster: int, split: Candidate, weight: float, error: float, scales: Numbers
+) -> bool:
+    """Write the stump's factors. Returns False, with the booster ended, if it cannot go on."""
+    if state.endings[booster] != NOT_ENDED:
+        return False
+    if error == 0:
+        state.endings[booster] = PERFECT
+        return False
+    if state.rule.learning_rate >= _CANCELLING_RATE or not plan_update(
+        state.branches, split.n_branches, weight, scales
+    ):
+        state.endings[booster] = OVERSHOT
+        return False
+    return True
+
+
+@portable
+def is_kept(ending: int, round: int) -> bool:
+    """Whether a stump joins the model. The first always does, so that the model has one."""
+    return ending in (NOT_ENDED, PERFECT) or round == 0
+
+
+@portable
+def _have_all_ended(endings: Numbers) -> bool:
+    for ending in endings:  # noqa: SIM110 (Numba compiles no generators)
+        if ending == NOT_ENDED:
+            return False
+    return True

@@ -1,0 +1,203 @@
+"""Choosing the scores that probabilities are fitted to: the training scores, or held-out ones.
+
+A row of weight n is dealt as n rows, in an order that depends only on what the rows hold. So a
+table of counts gets the same folds as the rows that it counts, in whatever order.
+"""
+
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.adaboost.boosters import Boosters
+from gpustump.adaboost.calibration import (
+    TEXTBOOK_SCALE,
+    Calibration,
+    ScoredRows,
+    calibrate,
+    prior_log_odds,
+)
+from gpustump.adaboost.rules import Rule
+from gpustump.adaboost.sample import class_sample_size, draw_by_class
+from gpustump.adaboost.stopping import play_all
+from gpustump.adaboost.weights import FirstWeights, weigh_against_rest
+from gpustump.backends.branching import Branchings
+from gpustump.backends.by_class import RowsByClass
+from gpustump.backends.seam import Bins
+from gpustump.inputs.arrays import Flags, Floats
+from gpustump.inputs.labels import ClassTotals
+from gpustump.inputs.table import Table
+from gpustump.model.additive import AdditiveModel
+from gpustump.model.features import Features
+from gpustump.model.history import add_up
+from gpustump.model.link import Link
+from gpustump.training import Training
+
+N_FOLDS = 3
+
+_ROWS_PER_ROUND = 25  # With this many rows of a class for each round, training scores will do.
+_MOST_RARE_ROWS = 5000
+_THINNEST = 2  # A class is thinly sampled if it has more rows than this for each one drawn.
+_ROWS_FOR_ONE_FOLD = 200  # outside the largest class
+_MOST_REPEATS = 10_000  # of one row, which keeps a class's total within what NumPy can deal
+
+
+def overfitted_boosters(totals: ClassTotals, n_rounds: list[int]) -> Flags:
+    """Which boosters ran so many rounds, for their rarer label, that training scores mislead."""
+    sums = totals.weights()
+    own = sums[totals.scored_classes]
+    rarer = np.minimum(own, sums.sum() - own)
+    # A fold of a much smaller sample would overfit more than the model does.
+    limit = min(_MOST_RARE_ROWS, _THINNEST * class_sample_size(totals))
+    return rarer < np.minimum(_ROWS_PER_ROUND * np.array(n_rounds), limit)
+
+
+def count_folds(totals: ClassTotals) -> int:
+    """How many of the folds to hold out in turn. One is enough if it has many rows."""
+    sums = totals.weights()
+    return 1 if sums.sum() - sums.max() >= _ROWS_FOR_ONE_FOLD else N_FOLDS
+
+
+def deal(sample: RowsByClass, bins: Bins, features: Features, totals: ClassTotals) -> Floats:
+    """The weight that each row of the sample has in each fold, (folds, rows)."""
+    assert sample.weights is not None
+    keys = bins.sum_by_row(_bin_values(features))  # These are equal only for equal rows.
+    is_whole = totals.sizes <= class_sample_size(totals)
+    folds = np.empty((N_FOLDS, len(keys)))
+    for code, (start, stop) in enumerate(pairwise(sample.bounds.tolist())):
+        weights = sample.weights[start:stop]
+        # A row that stands for others which were not drawn is still only one row.
+        repeats = (
+            np.rint(weights).clip(1, _MOST_REPEATS) if is_whole[code] else np.ones(stop - start)
+        )
+        _, group_of_row = np.unique(keys[start:stop], return_inverse=True)
+        group_sizes = np.bincount(group_of_row, repeats).clip(max=_MOST_REPEATS).astype(np.int64)
+        shares = _deal_groups(group_sizes) / group_sizes
+        folds[:, start:stop] = shares[:, group_of_row] * weights
+    return folds
+
+
+def training_rows(
+    sample: RowsByClass, folds: Floats, fold: int, totals: ClassTotals
+) -> RowsByClass:
+    """The rows of the sample that train the model which is tested on one fold.
+
+    Two kinds of class train with all their rows. One has a single row. The other is only thinly
+    sampled, so a missing row would stand for many that the real model has seen.
+    """
+    assert sample.weights is not None
+    weights = np.delete(folds, fold, axis=0).sum(axis=0)
+    is_emptied = np.add.reduceat(weights, sample.bounds[:-1]) == 0
+    is_thin = totals.sizes > _THINNEST * class_sample_size(totals)
+    weights = np.where((is_emptied | is_thin)[sample.codes()], sample.weights, weights)
+    renumbered = replace(sample, rows=np.arange(len(weights)), weights=weights)
+    return renumbered.select(np.flatnonzero(weights))
+
+
+def _deal_groups(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """How many rows of each group of identical rows go to each fold, (folds, groups)."""
+    random = np.random.default_rng(0)
+    dealt = []
+    for n_folds_left in range(N_FOLDS, 0, -1):
+        n_rows = -(-int(sizes.sum()) // n_folds_left)
+        dealt.append(random.multivariate_hypergeometric(sizes, n_rows))
+        sizes = sizes - dealt[-1]
+    return np.array(dealt)
+
+
+def _bin_values(features: Features) -> NDArray[np.uint64]:
+    """A random number for each bin. A bin that holds no row, or every row, uses up none."""
+    offsets, sizes = features.edges.offsets, features.sizes
+    occupied = sizes > 0
+    varies = np.add.reduceat(occupied, offsets[:-1]) > 1
+    order = np.arange(len(sizes))
+    for feature in np.flatnonzero(features.schema.nominal()).tolist():
+        # Categories are numbered as the rows meet them, so put them in order of their counts.
+        own = features.edges.bins(feature)
+        order[own] = own.start + np.lexsort(features.counts[:, own].round(6))
+    order = order[(occupied & varies.repeat(np.diff(offsets)))[order]]
+    values = np.zeros(len(sizes), np.uint64)
+    values[order] = np.random.default_rng(0).integers(2**64, size=len(order), dtype=np.uint64)
+    return values
+
+
+_TRUSTED_ROWS = 5
+
+
+class Calibrator:
+    """Calibrates a model on a sample of its rows.
+
+    Overfitted boosters are run again without a fold of the sample, and then score that fold.
+    """
+
+    def __init__(
+        self, training: Training, features: Features, branchings: Branchings, rule: Rule
+    ) -> None:
+        self._backend, self._totals = training.backend, training.dataset.totals
+        self._table, self._rows = draw_by_class(training.dataset)
+        self._features, self._branchings, self._rule = features, branchings, rule
+
+    def fit(self, model: AdditiveModel, n_rounds: list[int]) -> Calibration:
+        """The calibration of a model whose boosters played these rounds."""
+        prior = prior_log_odds(model.features.class_sizes)
+        if not model.terms:
+            return _calibrate_constant(model.intercept, prior)
+
+        assert self._rows.weights is not None
+        seen = ScoredRows(self._score(model, self._table), self._rows.codes(), self._rows.weights)
+        largest_scale = TEXTBOOK_SCALE / min(1.0, self._rule.learning_rate)
+        is_overfitted = overfitted_boosters(self._totals, n_rounds)
+        if not is_overfitted.any():
+            return calibrate(seen, largest_scale, prior=None)
+        held_out = self._held_out_scores(seen, is_overfitted, max(n_rounds))
+        return calibrate(held_out, largest_scale, prior)
+
+    def _held_out_scores(self, seen: ScoredRows, is_overfitted: Flags, n_rounds: int) -> ScoredRows:
+        """The folds' rows. A booster that is not overfitted keeps its training scores."""
+        bins = self._backend.bin(self._table, self._features.edges)
+        folds = deal(self._rows, bins, self._features, self._totals)
+        n_folds, parts = count_folds(self._totals), []
+        if n_folds > 1:
+            # A handful of held-out rows prove little, so the training scores count as a few more.
+            weights = seen.weights / self._totals.total() * _TRUSTED_ROWS
+            parts.append((seen.scores, seen.codes, weights))
+        for fold in range(n_folds):
+            held_out = np.flatnonzero(folds[fold])
+            if len(held_out) == 0:
+                continue
+            rows = training_rows(self._rows, folds, fold, self._totals)
+            model = self._boost(rows, bins.take(rows.rows), is_overfitted, n_rounds)
+            scores = self._score(model, self._table.excerpt(held_out))
+            scores = np.where(is_overfitted[:, None], scores, seen.scores[:, held_out])
+            parts.append((scores, seen.codes[held_out], folds[fold, held_out]))
+        return ScoredRows(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))
+
+    def _boost(
+        self, rows: RowsByClass, bins: Bins, is_wanted: Flags, n_rounds: int
+    ) -> AdditiveModel:
+        """The model that the wanted boosters make from these rows alone."""
+        schema, edges = self._features.schema, self._features.edges
+        weigh = partial(weigh_against_rest, rows, bins)
+        first = FirstWeights.against_rest(rows.totals(), edges.offsets, weigh)
+        boosters = Boosters(first, self._branchings, self._rule, n_rounds, is_wanted)
+        with closing(boosters):
+            play_all(boosters.play)
+        features = Features(schema, edges, first.counts())
+        terms, intercept = add_up(features, boosters.stumps)
+        terms = [features.with_empty_bins_filled(term) for term in terms]
+        return AdditiveModel(features, rows.classes, terms, intercept, Link("sigmoid"))
+
+    def _score(self, model: AdditiveModel, table: Table) -> Floats:
+        """(boosters, rows)."""
+        narrow, columns = table.narrow(model.steps.features)
+        return np.ascontiguousarray(self._backend.predict(narrow, columns, model.steps).values.T)
+
+
+def _calibrate_constant(scores: Floats, prior: Floats) -> Calibration:
+    """A model that uses no column cannot be overconfident: its scores stand for the prior."""
+    agreement = float((scores * prior).sum())
+    scale = agreement / float((scores**2).sum()) if agreement > 0 else TEXTBOOK_SCALE
+    return Calibration(scale, np.zeros(len(scores)))

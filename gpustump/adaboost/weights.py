@@ -1,0 +1,109 @@
+"""The rows' weights before the first round, in one shard or in many."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from gpustump.adaboost.rules import unit_for
+from gpustump.backends.by_class import RowsByClass, bin_by_class
+from gpustump.backends.numpy.scanner import HostScanner
+from gpustump.backends.seam import Bins, Candidates, Span, StumpCriterion, Weights
+from gpustump.backends.shard import Shard, Shards
+from gpustump.binning.edges import Edges
+from gpustump.inputs.arrays import Floats, Integers
+from gpustump.inputs.labels import ClassTotals, scored_classes
+
+
+def weigh_against_rest(rows: RowsByClass, bins: Bins, units: Floats) -> Weights:
+    """Start a booster for each scored class, against the rest."""
+    bounds = rows.bounds.tolist()
+    codes = scored_classes(len(rows.classes))
+    spans = [Span(0, bounds[code], bounds[code + 1], bounds[-1]) for code in codes]
+    return bins.weigh(spans, rows.weights, units)
+
+
+@dataclass(frozen=True, eq=False)
+class FirstWeights:
+    """The boosters' weights before their first round."""
+
+    weights: Weights
+    offsets: Integers
+    units: Floats  # (boosters, 2): the stored weight of a row whose sample weight is 1
+    histograms: Integers  # (boosters, 2, bins)
+
+    @classmethod
+    def against_rest(
+        cls, totals: ClassTotals, offsets: Integers, weigh: Callable[[Floats], Weights]
+    ) -> "FirstWeights":
+        """A booster for each scored class. `weigh` starts them, given their units."""
+        sums = totals.weights()
+        units = np.empty((len(totals.scored_classes), 2))
+        for booster, code in enumerate(totals.scored_classes):
+            units[booster] = unit_for(np.delete(sums, code).sum()), unit_for(sums[code])
+        weights = weigh(units)
+        return cls(weights, offsets, units, weights.histograms())
+
+    def counts(self) -> Floats:
+        """The sample weight of each class in each bin, (classes, bins)."""
+        if len(self.units) == 1:
+            return self.histograms[0] / self.units[0, :, None]
+        return self.histograms[:, 1] / self.units[:, 1:]
+
+    def scales(self) -> Floats:
+        """What makes each booster's stored weights sum to 1, (boosters, 2)."""
+        stored = self.histograms[:, :, : self.offsets[1]].sum(axis=2)
+        totals = (stored / self.units).sum(axis=1, keepdims=True)
+        return 1 / (self.units * totals)
+
+
+class Update(NamedTuple):
+    """The arguments of `Weights.reweight`."""
+
+    booster: int
+    feature: int
+    factors: Floats
+
+
+def weigh_shards(shards: Shards, edges: Edges, units: Floats) -> Weights:
+    """Bin each shard's rows, and start the boosters on them."""
+    shards.tell(partial(_weigh, edges=edges, units=units))
+    return ClusterWeights(shards) if shards.local is None else shards.local.state
+
+
+class ClusterWeights:
+    """A round is one call to each shard: every booster's update goes out, and histograms return."""
+
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+        self._updates: list[Update] = []
+
+    def reweight(self, booster: int, feature: int, factors: Floats) -> None:
+        self._updates.append(Update(booster, feature, factors))
+
+    def histograms(self) -> Integers:
+        if self._updates:
+            self._shards.tell(partial(_reweight, updates=self._updates))
+            self._updates = []
+        parts = self._shards.ask(_histograms)
+        return reduce(np.add, (part for part in parts if part is not None))
+
+    def scanner(self, candidates: Candidates, criterion: StumpCriterion) -> HostScanner:
+        return HostScanner(self.histograms, candidates, criterion)
+
+
+def _weigh(shard: Shard, edges: Edges, units: Floats) -> None:
+    if shard.training_partitions():
+        shard.state = weigh_against_rest(*bin_by_class(shard, edges), units)
+
+
+def _reweight(shard: Shard, updates: list[Update]) -> None:
+    if shard.state is not None:
+        for update in updates:
+            shard.state.reweight(*update)
+
+
+def _histograms(shard: Shard) -> Integers | None:
+    return None if shard.state is None else shard.state.histograms()

@@ -1,0 +1,1 @@
+"""Fitting the additive estimators: losses, stumps, pairs and bags."""

@@ -1,0 +1,113 @@
+"""The terms of single columns: how each is divided, and which a sweep should consider."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpustump.additive.rows import TrainingRows
+from gpustump.additive.stumps import (
+    Axis,
+    CategoryLearner,
+    Grid,
+    Learner,
+    MonotoneLearner,
+    RegionLearner,
+    RegionPool,
+)
+from gpustump.backends.formulas import split_gain
+from gpustump.backends.gradient import FitStumps
+from gpustump.binning.edges import MAX_BINS
+from gpustump.inputs.arrays import Floats, Integers
+from gpustump.model.features import Features
+
+_MOST_SCREENED = 1000  # columns of a sparse table in one sweep
+
+
+@dataclass(frozen=True, eq=False)
+class TermMaker:
+    """Makes the grids of terms, and what learns them."""
+
+    features: Features
+    counts: Floats  # the training rows in each bin of all features, whatever their weight
+    n_outputs: int
+    n_bags: int
+    min_leaf: int
+    directions: Mapping[int, int]
+    fit_stumps: FitStumps
+    random: np.random.Generator
+
+    def axis(self, feature: int, most: int = MAX_BINS, order: Integers | None = None) -> Axis:
+        """A feature's bins in at most so many ordered groups."""
+        counts = self.counts[self.features.edges.bins(feature)]
+        return Axis.of(feature, counts, self.features.bins_outside_order(feature), most, order)
+
+    def constant(self) -> Grid:
+        """The term of one cell."""
+        everything = np.zeros(len(self.features.edges[0]) + 2, np.int64)
+        return Grid([Axis(0, everything, 1, 1)], self.n_outputs, self.n_bags)
+
+    def single(self, feature: int) -> Learner | None:
+        """What learns one column, or None if the column allows no stump."""
+        axis = self.axis(feature)
+        grid = Grid([axis], self.n_outputs, self.n_bags)
+        by_bin = self.counts[self.features.edges.bins(feature)]
+        counts = np.bincount(axis.group_of_bin, by_bin).astype(np.float64)
+        categories = self.features.schema.categories.get(feature)
+        if categories is not None and not categories.ordered:
+            can_split = len(counts) > 1 and counts.max() >= self.min_leaf
+            return CategoryLearner(grid, counts, self.min_leaf) if can_split else None
+        regions = RegionPool(grid, counts, self.min_leaf, self.random)
+        if len(regions) == 0:
+            return None
+        if feature in self.directions:
+            return MonotoneLearner(grid, regions, self.fit_stumps, self.directions[feature])
+        return RegionLearner(grid, regions, self.fit_stumps)
+
+
+class Columns:
+    """Every column of a dense table."""
+
+    def __init__(self, maker: TermMaker) -> None:
+        made = {f: maker.single(f) for f in range(maker.features.schema.n_features)}
+        self.learners = {f: learner for f, learner in made.items() if learner is not None}
+
+    def schedule(self, bar: float) -> list[Learner]:
+        """The columns for a sweep to consider."""
+        return list(self.learners.values())
+
+
+class ScreenedColumns(Columns):
+    """The columns of a sparse table, which are too many to visit in turn.
+
+    One pass over the stored entries gives every column's gain, and a sweep visits only the best.
+    """
+
+    def __init__(self, maker: TermMaker, rows: TrainingRows, smoothing: float) -> None:
+        self.learners = {}
+        self._maker, self._rows, self._smoothing = maker, rows, smoothing
+        self._offsets = maker.features.edges.offsets
+        below, total = self._below_and_total(maker.counts)
+        self._is_allowed = np.minimum(below, total - below) >= maker.min_leaf
+
+    def schedule(self, bar: float) -> list[Learner]:
+        sums = self._rows.total("sum_sparse_derivatives") / self._maker.n_bags
+        (gradient, hessian), (all_gradient, all_hessian) = self._below_and_total(sums)
+        gains = split_gain(gradient, hessian, all_gradient, all_hessian, self._smoothing)
+        gains = np.maximum.reduceat(gains.max(axis=0) * self._is_allowed, self._offsets[:-1])
+        n_wanted = np.clip(np.count_nonzero(gains > bar), 1, _MOST_SCREENED)
+        chosen = []
+        for feature in np.argsort(-gains, kind="stable")[:n_wanted].tolist():
+            learner = self.learners.get(feature) or self._maker.single(feature)
+            if learner is not None:
+                self.learners[feature] = learner
+                learner.grid.gains[:] = np.inf
+                chosen.append(learner)
+        return chosen
+
+    def _below_and_total(self, sums: Floats) -> tuple[Floats, Floats]:
+        """Along the last axis: the sum up to each bin within its feature, and over a feature."""
+        total = sums[..., : self._offsets[1]].sum(axis=-1, keepdims=True)
+        restarted = sums.copy()
+        restarted[..., self._offsets[1:-1]] -= total
+        return restarted.cumsum(axis=-1), total

@@ -1,0 +1,157 @@
+"""The boosting loop: sweeps over the terms, each taking only the stumps that gain enough.
+
+Taking the single best stump of all terms would need every term's sums after every stump. A sweep
+instead reads the rows once for a term, and takes its stumps while they gain more than a bar. The
+bar falls with each sweep, so the stumps still come about in order of their gain.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from gpustump.additive.rows import TrainingRows
+from gpustump.additive.stumps import Grid, Learner
+from gpustump.backends.formulas import newton_step
+from gpustump.backends.gradient import Step, StumpRule
+from gpustump.inputs.arrays import Floats, Integers
+
+_STUMPS_PER_VISIT = 40
+_NEAR_THE_BAR = 0.5  # A term whose last gain was below this share of the bar is passed over,
+_MOST_SWEEPS_AWAY = 4  # but not for longer than this.
+_CLEAR_RISE = 1.003  # A loss this many times the lowest uses up patience faster.
+_INTERCEPT_STEPS = 10
+_LEAST_IMPROVEMENT = 1e-5  # as a share of the loss
+_NO_LOSS = 1e-9  # as a share of the first loss
+_RESOLUTION = 2.0**-30  # Steps are multiples of it, so they add up, and are taken back, exactly.
+
+Schedule: TypeAlias = Callable[[float], Iterable[Learner]]
+"""The terms that a sweep should consider, given its bar."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How fast boosting goes, and for how long."""
+
+    learning_rate: float
+    smoothing: float  # added to each branch's hessian
+    largest_step: float  # of one visit, in any cell
+    max_rounds: int
+    bar_decay: float = 0.8  # in each sweep
+    lowest_bar: float = 0.6  # of the best gain left, so that weak terms wait for strong ones
+    patience: int = 20  # sweeps
+
+
+class Booster:
+    """Boosts all bags and outputs together."""
+
+    def __init__(self, rows: TrainingRows, intercept: Grid, pace: Pace) -> None:
+        """`intercept` is a term of one cell."""
+        self.n_rounds = 0
+        self._rows, self._intercept, self._pace = rows, intercept, pace
+        self._since_best: list[tuple[Grid, Step]] = []
+        self._n_sweeps = 0
+        self._best_loss = rows.refresh()
+        self._negligible = _NO_LOSS * self._best_loss
+
+    def fit_intercept(self) -> None:
+        """Take one Newton step for every output's intercept."""
+        outputs = np.arange(len(self._intercept.scores))
+        sums = self._rows.sum_derivatives(self._intercept.cells, outputs)
+        self._take(self._intercept, outputs, newton_step(sums[:, 0], sums[:, 1], 1.0))
+
+    def settle_intercept(self) -> None:
+        """Fit the intercept alone, as far as it goes."""
+        for _ in range(_INTERCEPT_STEPS):
+            self.fit_intercept()
+            self._best_loss = self._rows.refresh()
+        self._since_best.clear()
+
+    def boost(self, schedule: Schedule) -> Iterator[float]:
+        """Sweep until the held-out loss stops falling, and go back to where it was lowest.
+
+        Yields that loss after each sweep.
+        """
+        pace = self._pace
+        bar, n_idle, last_round = math.inf, 0, self.n_rounds + pace.max_rounds
+        while n_idle < pace.patience and self.n_rounds < last_round and bar > 0:
+            top_gain = self._sweep(schedule(bar), bar, last_round)
+            bar = max(min(bar, top_gain) * pace.bar_decay, top_gain * pace.lowest_bar)
+            loss = self._rows.refresh()
+            n_idle += 3 if loss > self._best_loss * _CLEAR_RISE else 1
+            if loss < self._best_loss * (1 - _LEAST_IMPROVEMENT) - self._negligible:
+                self._best_loss, n_idle = loss, 0
+                self._since_best.clear()
+            yield loss
+        self._go_back()
+
+    def drop_unless_useful(self, grid: Grid, least_share: float) -> None:
+        """Take a term out of the model, unless that raises the held-out loss by this share."""
+        if not grid.scores.any():
+            return
+        scores = grid.scores.copy()
+        self._change(grid, -scores)
+        loss = self._rows.refresh()
+        if loss > self._best_loss * (1 + least_share) + self._negligible:
+            self._change(grid, scores)
+        else:
+            self._best_loss = loss
+
+    def _sweep(self, learners: Iterable[Learner], bar: float, last_round: int) -> float:
+        """Visit the terms that may clear the bar, and return the best gain that is left."""
+        self._n_sweeps += 1
+        self.fit_intercept()
+        top_gain = 0.0
+        for learner in learners:
+            grid, rounds_left = learner.grid, last_round - self.n_rounds
+            is_due = self._n_sweeps - grid.last_sweeps >= _MOST_SWEEPS_AWAY
+            outputs = np.flatnonzero((grid.gains >= _NEAR_THE_BAR * bar) | is_due)
+            if len(outputs) and rounds_left > 0:
+                self._visit(learner, outputs, bar, min(_STUMPS_PER_VISIT, rounds_left))
+            top_gain = max(top_gain, grid.gains.max())
+        return top_gain
+
+    def _visit(self, learner: Learner, outputs: Integers, bar: float, most_stumps: int) -> None:
+        grid, pace = learner.grid, self._pace
+        sums = self._rows.sum_derivatives(grid.cells, outputs)
+        rule = StumpRule(bar, pace.learning_rate, pace.smoothing, pace.largest_step, most_stumps)
+        results = learner.learn(sums, outputs, rule)
+        grid.gains[outputs] = [result.next_gain for result in results]
+        grid.last_sweeps[outputs] = self._n_sweeps
+
+        moved = [place for place, result in enumerate(results) if result.n_rounds]
+        if moved:
+            self.n_rounds += max(result.n_rounds for result in results)
+            values = np.array([results[place].values for place in moved])
+            self._take(grid, outputs[moved], learner.constrain(values, sums))
+
+    def _take(self, grid: Grid, outputs: Integers, values: Floats) -> None:
+        """Add a step to a term and to the rows. It overwrites `values`."""
+        largest = self._pace.largest_step
+        values.clip(-largest, largest, out=values)
+        values /= _RESOLUTION
+        rounded = np.rint(values, out=values).astype(np.float32)
+        rounded *= np.float32(_RESOLUTION)
+        for output, own in zip(outputs.tolist(), rounded, strict=True):
+            grid.scores[output] += own
+        step = Step(grid.cells, outputs, rounded)
+        self._rows.add(step)
+        self._since_best.append((grid, step))
+
+    def _go_back(self) -> None:
+        """Undo the steps since the lowest loss, with one pass over the rows for each term."""
+        undone: dict[Grid, Floats] = {}
+        for grid, step in self._since_best:
+            if grid not in undone:
+                undone[grid] = np.zeros(grid.scores.shape)
+            undone[grid][step.outputs] -= step.values
+        for grid, values in undone.items():
+            self._change(grid, values)
+        self._since_best.clear()
+        self._rows.refresh()
+
+    def _change(self, grid: Grid, values: Floats) -> None:
+        grid.scores += values
+        self._rows.add(Step(grid.cells, np.arange(len(values)), values.astype(np.float32)))

@@ -1,0 +1,113 @@
+"""Finding the pairs of columns that interact, and dividing each into cells."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from gpustump.additive.columns import Columns, TermMaker
+from gpustump.additive.rows import TrainingRows
+from gpustump.additive.stumps import Axis, Grid, Learner, RegionLearner, RegionPool, cells_of
+from gpustump.backends.formulas import newton_step
+from gpustump.inputs.arrays import Floats
+
+Pair = tuple[int, int]
+
+_SHORTLIST = 64  # columns, whose every pair is tried
+_RANKING_GROUPS = 15
+_PAIRS_PER_CLEAR_PAIR = 6
+_FEWEST_CELLS, _MOST_CELLS = 16**2, 64**2
+
+
+def default_pair_count(n_features: int) -> int:
+    """The most pairs, where the user has not said."""
+    return min(100, max(45, 3 * n_features))
+
+
+def choose_pairs(
+    rows: TrainingRows, maker: TermMaker, columns: Columns, most: int, smoothing: float
+) -> list[Pair]:
+    """The pairs whose best cross of four quadrants explains most of what the columns have left.
+
+    The held-out rows take part in this, so they would approve even of pairs that fit noise. Hence
+    only a few pairs are kept for each one whose gain is clearly beyond chance.
+    """
+    axes = {f: _axis(maker, columns, f, _RANKING_GROUPS) for f in _shortlist(maker, columns)}
+    pairs = list(combinations(sorted(axes), 2))
+    if not pairs:
+        return []
+    gains = np.array([_best_cross(rows, [axes[a], axes[b]], maker, smoothing) for a, b in pairs])
+    n_crosses = gains.size * _RANKING_GROUPS**2
+    by_chance = 2 * math.log(n_crosses) * rows.dispersions()[0]
+    n_clear = int((gains > by_chance).any(axis=1).sum())
+    best_first = np.argsort(-gains.sum(axis=1), kind="stable")
+    return [pairs[place] for place in best_first[: min(most, _PAIRS_PER_CLEAR_PAIR * n_clear)]]
+
+
+def pair_learners(
+    rows: TrainingRows, maker: TermMaker, columns: Columns, pairs: Sequence[Pair]
+) -> list[Learner]:
+    """What learns each pair that allows a stump."""
+    n_rows = maker.counts[maker.features.edges.bins(0)].sum()
+    n_cells = int(np.clip(n_rows, _FEWEST_CELLS, _MOST_CELLS))
+    learners: list[Learner] = []
+    for first, second in pairs:
+        # A column with few values leaves the rest of the cells to its partner.
+        side = math.isqrt(n_cells)
+        height = max(side, n_cells // _axis(maker, columns, second, side).n_groups)
+        down = _axis(maker, columns, first, height)
+        across = _axis(maker, columns, second, max(side, n_cells // down.n_groups))
+        grid = Grid([down, across], maker.n_outputs, maker.n_bags)
+        counts = rows.total("count_cells", grid.cells)
+        if len(regions := RegionPool(grid, counts, maker.min_leaf, maker.random)):
+            learners.append(RegionLearner(grid, regions, maker.fit_stumps))
+    return learners
+
+
+def _shortlist(maker: TermMaker, columns: Columns) -> list[int]:
+    """The columns whose own scores vary most. A constrained one takes part in no pair."""
+
+    def size(feature: int) -> float:
+        scores = _scores_by_bin(columns, feature)
+        counts = maker.counts[maker.features.edges.bins(feature)]
+        deviations = scores - np.average(scores, axis=1, weights=counts, keepdims=True)
+        return float((np.abs(deviations) * counts).sum())
+
+    free = [feature for feature in sorted(columns.learners) if feature not in maker.directions]
+    return sorted(free, key=size, reverse=True)[:_SHORTLIST]
+
+
+def _scores_by_bin(columns: Columns, feature: int) -> Floats:
+    grid = columns.learners[feature].grid
+    return grid.scores.mean(axis=2)[:, grid.axes[0].group_of_bin]
+
+
+def _axis(maker: TermMaker, columns: Columns, feature: int, most: int) -> Axis:
+    """Categories with no order are put in the order of their own scores."""
+    categories = maker.features.schema.categories.get(feature)
+    if categories is None or categories.ordered or feature not in columns.learners:
+        return maker.axis(feature, most)
+    scores = _scores_by_bin(columns, feature)
+    widest = scores[np.ptp(scores, axis=1).argmax()]
+    return maker.axis(feature, most, widest.argsort(kind="stable"))
+
+
+def _best_cross(rows: TrainingRows, axes: list[Axis], maker: TermMaker, smoothing: float) -> Floats:
+    """For each output, the highest gain of four quadrants that meet at one corner."""
+    sums = rows.sum_derivatives(cells_of(axes), np.arange(maker.n_outputs))
+    # A row is in all the bags but one.
+    tables = sums.sum(axis=3) / max(1, maker.n_bags - 1)
+    tables = tables.reshape(-1, 2, axes[0].n_groups, axes[1].n_groups)
+    top_left = tables.cumsum(axis=2).cumsum(axis=3)
+    top, left, whole = top_left[..., -1:], top_left[..., -1:, :], top_left[..., -1:, -1:]
+
+    def gain(*branches: Floats) -> Floats:
+        return np.sum(
+            [own[:, 0] * newton_step(own[:, 0], own[:, 1], smoothing) for own in branches], 0
+        )
+
+    crosses = gain(top_left, top - top_left, left - top_left, whole - top - left + top_left)
+    # What either column would gain alone is no interaction.
+    alone = gain(top, whole - top) + gain(left, whole - left) - gain(whole)
+    return (crosses - alone).max(axis=(1, 2))

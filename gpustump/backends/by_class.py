@@ -1,0 +1,142 @@
+"""Rows sorted by class, as AdaBoost and the trees keep them: a row's place tells its class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.backends.seam import Bins, RowOrder
+from gpustump.backends.shard import Shard
+from gpustump.binning.edges import Edges
+from gpustump.inputs.arrays import Floats, Integers, ParallelMap, in_turn, starts_of
+from gpustump.inputs.labels import ClassTotals, Labels, count_classes
+from gpustump.inputs.partition import Partition
+from gpustump.inputs.table import row_slices
+
+MAX_WEIGHTS = 2**32
+"""Rows times classes, with more than two: each class keeps 8 bytes for every row."""
+
+_BLOCK_ROWS = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class RowsByClass:
+    """Rows of a table, sorted by class: class c has `rows[bounds[c]:bounds[c + 1]]`."""
+
+    classes: NDArray[Any]
+    rows: Integers
+    bounds: Integers
+    weights: Floats | None  # beside `rows`; None if all are 1
+
+    @classmethod
+    def sort(
+        cls, labels: Labels, weights: Floats | None, parallel: ParallelMap = in_turn
+    ) -> "RowsByClass":
+        """Sort the rows by class, leaving out those of weight zero."""
+        rows, bounds = _sort_by_class(labels.codes, len(labels.classes), parallel)
+        by_class = cls(labels.classes, rows, bounds, None if weights is None else weights[rows])
+        if by_class.weights is None or by_class.weights.all():
+            return by_class
+        return by_class.select(np.flatnonzero(by_class.weights))
+
+    def select(self, places: Integers) -> "RowsByClass":
+        """The rows at these rising places."""
+        weights = None if self.weights is None else self.weights[places]
+        bounds = places.searchsorted(self.bounds)
+        return RowsByClass(self.classes, self.rows[places], bounds, weights)
+
+    def codes(self) -> Integers:
+        """Each row's class."""
+        return np.repeat(np.arange(len(self.classes)), np.diff(self.bounds))
+
+    def totals(self) -> ClassTotals:
+        """The rows and the weight of each class."""
+        return ClassTotals.of(Labels(self.classes, self.codes()), self.weights)
+
+    def hold_out(self, fraction: float, random: np.random.RandomState) -> "RowsByClass":
+        """A share of every class, as validation rows. Each class keeps a row to train on."""
+        places = []
+        generator = np.random.default_rng(random.randint(2**31))
+        for start, stop in pairwise(self.bounds.tolist()):
+            size = min(max(1, round(fraction * (stop - start))), stop - start - 1)
+            places.append(
+                start + generator.choice(stop - start, size, replace=False, shuffle=False)
+            )
+        held = np.sort(np.concatenate(places))
+        if len(held) == 0:
+            raise ValueError("there are too few rows to hold any out; set early_stopping=False")
+        return self.select(held)
+
+
+def sort_partition(partition: Partition) -> RowsByClass:
+    """A partition's training rows. Call it through `partition.derived`."""
+    labels = Labels(partition.labels.classes, partition.in_training(partition.labels.codes))
+    weights = partition.in_training(partition.weights)
+    by_class = RowsByClass.sort(labels, weights, partition.parallel)
+    if partition.rows is None:
+        return by_class
+    return replace(by_class, rows=partition.rows[by_class.rows])
+
+
+def bin_by_class(shard: Shard, edges: Edges) -> tuple[RowsByClass, Bins]:
+    """A shard's training rows sorted by class, and their bins in that order."""
+    partitions = shard.training_partitions()
+    parts = [partition.derived(sort_partition) for partition in partitions]
+    by_class = _stacked(parts, starts_of([partition.table.n_rows for partition in partitions]))
+    return by_class, shard.bin(edges, RowOrder(by_class.rows, by_class.bounds))
+
+
+def check_weight_count(shard: Shard) -> None:
+    """Raise if a shard would keep more than `MAX_WEIGHTS`."""
+    n_rows = sum(partition.n_training_rows for partition in shard.partitions)
+    n_classes = len(shard.partitions[0].labels.classes)
+    if n_classes > 2 and n_rows * n_classes > MAX_WEIGHTS:
+        raise ValueError(
+            f"{n_rows:,} rows times {n_classes:,} classes is above the limit of {MAX_WEIGHTS:,}; "
+            "merge classes, or use fewer rows"
+        )
+
+
+def _stacked(parts: Sequence[RowsByClass], starts: Integers) -> RowsByClass:
+    """The rows of tables that start at these rows of their stack, sorted by class again."""
+    if len(parts) == 1:
+        return parts[0]
+    classes = parts[0].classes
+    rows, weights = [], []
+    for code in range(len(classes)):
+        for part, start in zip(parts, starts[:-1].tolist(), strict=True):
+            own = slice(*part.bounds[code : code + 2])
+            rows.append(part.rows[own] + start)
+            if part.weights is not None:
+                weights.append(part.weights[own])
+    bounds = np.sum([part.bounds for part in parts], axis=0)
+    stacked_weights = np.concatenate(weights) if weights else None
+    return RowsByClass(classes, np.concatenate(rows), bounds, stacked_weights)
+
+
+def _sort_by_class(
+    codes: NDArray[Any], n_classes: int, parallel: ParallelMap
+) -> tuple[Integers, Integers]:
+    """The rows in a stable order of class, a block at a time, and where each class starts."""
+    if len(codes) == 0:
+        return np.empty(0, np.int64), np.zeros(n_classes + 1, np.int64)
+    blocks = row_slices(len(codes), 1, _BLOCK_ROWS)
+    sizes = parallel(lambda block: count_classes(codes[block], n_classes), blocks)
+    starts = starts_of(np.transpose(sizes).ravel())
+    rows = np.empty(len(codes), np.int64)
+
+    def place(index: int) -> None:
+        block = blocks[index]
+        firsts, stops = starts[index : -1 : len(blocks)], starts[index + 1 :: len(blocks)]
+        if n_classes > 2:
+            parts = np.split(codes[block].argsort(kind="stable"), (stops - firsts).cumsum()[:-1])
+        else:  # Twice as quick as sorting.
+            parts = [np.flatnonzero(codes[block] == code) for code in range(n_classes)]
+        for part, first, stop in zip(parts, firsts.tolist(), stops.tolist(), strict=True):
+            np.add(part, block.start, out=rows[first:stop])
+
+    parallel(place, range(len(blocks)))
+    return rows, starts[:: len(blocks)].copy()

@@ -1,0 +1,1 @@
+"""Choosing each column's bin edges, or its groups of categories."""

@@ -1,1 +1,0 @@
-"""The algorithm, written once for every backend."""

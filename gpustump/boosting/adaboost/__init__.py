@@ -1,1 +1,0 @@
-"""AdaBoost: the textbook loop, and what runs beside it."""

@@ -1,1 +1,0 @@
-"""Making a model short enough to sign."""

@@ -1,1 +1,0 @@
-"""From the user's table to numbers: columns, labels and bin edges."""

@@ -1,1 +1,0 @@
-"""A model as people read it: contributions, rules, scorecards and plots."""

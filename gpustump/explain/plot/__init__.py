@@ -1,1 +1,0 @@
-"""The model in pictures. matplotlib is imported only once one is drawn."""

@@ -1,0 +1,1 @@
+"""From the user's containers, labels and weights to columns of numbers."""

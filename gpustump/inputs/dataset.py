@@ -1,0 +1,266 @@
+"""From the user's table to numbers and bin edges: one pipeline, over any number of partitions.
+
+Every result is the same however the rows are divided among the partitions.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.binning.categories import learn_categories
+from gpustump.binning.edges import MAX_BINS, Edges
+from gpustump.binning.numbers import Question, draw_for_edges, edges_from_sample, sparse_edges
+from gpustump.binning.own_bins import group_categories, lists_by_feature, read_codes, read_cuts
+from gpustump.binning.special import hidden, ordinary_values, with_bins_for
+from gpustump.inputs.arrays import Floats, Integers, ParallelMap, starts_of
+from gpustump.inputs.categories import Binning
+from gpustump.inputs.columns import Label
+from gpustump.inputs.drawing import DrawnRows, TicketedRows, draw_rows
+from gpustump.inputs.labels import ClassTotals, merge_classes
+from gpustump.inputs.partition import Partition
+from gpustump.inputs.row_values import FittedWith, check_total_weight
+from gpustump.inputs.sample import SAMPLE_ROWS, Tickets, ticket_price
+from gpustump.inputs.schema import Schema
+from gpustump.inputs.summary import (
+    ColumnSummary,
+    NumberRange,
+    OutcomeSums,
+    is_mixed,
+    merge_summaries,
+)
+from gpustump.inputs.table import Table
+
+Answer = TypeVar("Answer")
+
+MAX_HISTOGRAM_CELLS = 2**28
+"""Bins of all features, times the number of classes."""
+
+
+class Partitions(Protocol):
+    """The partitions of a table, wherever they are. Steps and questions must be picklable."""
+
+    def tell_partitions(self, step: Callable[[Partition], None]) -> None:
+        """Have every partition take a step, at the latest before the next question."""
+
+    def ask_partitions(self, question: Callable[[Partition], Answer]) -> list[Answer]:
+        """Each partition's answer, in the order of the rows."""
+
+
+class Dataset:
+    """What is known of a whole table. Each method is a step that learns some more."""
+
+    totals: ClassTotals
+    schema: Schema
+    edges: Edges
+
+    def __init__(self, partitions: Partitions, has_classes: bool, suffix: str = "") -> None:
+        """Read the inputs. `suffix` ends their names in messages, as in "y_val"."""
+        self.partitions = partitions
+        self.has_classes = has_classes
+        self._suffix = suffix
+        partitions.tell_partitions(partial(Partition.read, has_classes=has_classes, suffix=suffix))
+        self.summaries = partitions.ask_partitions(Partition.summary)
+        weights = NumberRange.merge([summary.weights for summary in self.summaries])
+        has_offset = any(summary.has_offset for summary in self.summaries)
+        self.fitted_with = FittedWith(offset=has_offset, weights=weights.low < weights.high)
+
+    def use_classes(self, classes: NDArray[Any]) -> None:
+        """Number the rows by these classes, and count them."""
+        step = partial(Partition.use_classes, classes=classes, suffix=self._suffix)
+        self.partitions.tell_partitions(step)
+        self.count()
+        check_total_weight(self.totals.total(), f"sample_weight{self._suffix}")
+
+    def learn_classes(self, weights_are_repeats: bool) -> None:
+        """Find the classes that have training rows, and standardise the weights."""
+        self.use_classes(merge_classes([summary.classes for summary in self.summaries], "y"))
+        if self.has_classes:
+            self.totals.require_two_classes()
+        self.standardise(weights_are_repeats)
+
+    def standardise(self, weights_are_repeats: bool) -> None:
+        """Drop the classes that have no rows, and scale the weights to a mean of 1.
+
+        Weights that count as repeats are only ever scaled up.
+        """
+        step = partial(
+            Partition.standardise, whole=self.totals, keeps_heavy_weights=weights_are_repeats
+        )
+        given_total = self.totals.total()
+        self.partitions.tell_partitions(step)
+        self.count()
+        self.fitted_with = replace(self.fitted_with, weight_unit=given_total / self.totals.total())
+
+    def count(self) -> None:
+        """Bring `totals` up to date with the partitions' weights."""
+        self.totals = ClassTotals.merge(self.partitions.ask_partitions(Partition.totals))
+
+    def learn_schema(self, binning: Binning) -> Schema:
+        """Decide what each column is."""
+        first = self.summaries[0]
+        for other in self.summaries:
+            if (other.n_features, other.names) != (first.n_features, first.names):
+                raise ValueError(
+                    f"partitions {first.number} and {other.number} of X have different columns; "
+                    "select the same ones, in the same order, with X[columns]"
+                )
+        by_feature = self._summarise_columns(binning, mixed=set())
+        if mixed := {feature for feature, parts in by_feature.items() if is_mixed(parts)}:
+            by_feature = self._summarise_columns(binning, mixed)
+
+        starts = starts_of([summary.n_rows for summary in self.summaries])[:-1].tolist()
+        own_bins = self._lists(binning.bins, "bins")
+        summaries, categories = {}, {}
+        for feature, parts in by_feature.items():
+            name = feature if first.names is None else first.names[feature]
+            summaries[feature] = merge_summaries(parts, starts, name).concluded(name)
+            if (counts := summaries[feature].counts) is None:
+                continue
+            if feature in own_bins:
+                categories[feature] = group_categories(counts, own_bins[feature], name)
+            else:
+                # Counts that were scaled down to a mean of 1 would make every category look rare.
+                unit = max(1.0, self.fitted_with.weight_unit)
+                counts = replace(counts, weights=counts.weights * unit)
+                ask = partial(self._sum_outcomes, feature)
+                categories[feature] = learn_categories(counts, binning, ask, first.n_features == 1)
+        schema = Schema.of(first.n_features, first.names, summaries, categories)
+
+        special = {
+            feature: read_codes(schema, feature, items)
+            for feature, items in self._lists(binning.special_values, "special_values").items()
+            if items and own_bins.get(feature) != []  # An empty list leaves the column out.
+        }
+        return replace(schema, special=special or None)
+
+    def encode(self, schema: Schema, estimator: str) -> None:
+        """Convert the rows to numbers."""
+        self.schema = schema
+        step = partial(Partition.encode, schema=schema, estimator=estimator)
+        self.partitions.tell_partitions(step)
+
+    def use_exposure(self, schema: Schema, feature: int, estimator: str) -> None:
+        """Take one column as the rows' exposure."""
+        step = partial(Partition.use_exposure, schema=schema, feature=feature, estimator=estimator)
+        self.partitions.tell_partitions(step)
+        self.fitted_with = replace(self.fitted_with, exposure=feature)
+
+    def convert_tables(self, convert: Callable[[Table], Table]) -> None:
+        """Replace each partition's encoded rows with a function of them."""
+        self.partitions.tell_partitions(partial(Partition.convert_table, convert=convert))
+
+    def learn_edges(self, binning: Binning, parallel: ParallelMap) -> None:
+        """Choose the bin edges of the encoded rows."""
+        schema, max_bins = self.schema, binning.max_bins
+        own_bins = self._lists(binning.bins, "bins")
+        fixed = {
+            feature: with_bins_for(
+                schema.special_values(feature), read_cuts(schema, feature, items)
+            )
+            for feature, items in own_bins.items()
+            if feature not in schema.categories
+        }
+        coded = [feature for feature in schema.special or () if feature not in fixed]
+        fixed |= self._edges_around_codes(coded, max_bins, parallel)
+
+        if self.summaries[0].is_sparse:  # A sparse table is never divided.
+            [self.edges] = self._ask(partial(sparse_edges, self._ticket_price(), max_bins))
+        else:
+            sample = self.draw(draw_for_edges)
+            ask = None if sample.table.n_rows == self.totals.n_rows else self._ask
+            self.edges = edges_from_sample(
+                sample.table, self.schema, sample.weights, ask, max_bins, parallel
+            )
+        self.edges = self.edges.replacing(fixed)
+        if left_out := [feature for feature, items in own_bins.items() if not items]:
+            self.convert_tables(partial(hidden, features=left_out))
+
+        if (cells := int(self.edges.offsets[-1]) * len(self.totals.classes)) > MAX_HISTOGRAM_CELLS:
+            raise ValueError(
+                f"the bins of all features times the classes come to {cells:,}, and the limit is "
+                f"{MAX_HISTOGRAM_CELLS:,}; lower max_bins or drop features"
+            )
+
+    def draw(self, choose: Callable[[int], Integers]) -> DrawnRows:
+        """A sample of the training rows: the holders of the tickets that `choose` picks of all."""
+        order = partial(_in_table_order, price=self._ticket_price())
+        return draw_rows(self.partitions.ask_partitions, order, lambda ends: choose(int(ends[-1])))
+
+    def _lists(self, given: Any, parameter: str) -> dict[int, list[Any]]:
+        first = self.summaries[0]
+        return lists_by_feature(given, first.names, first.n_features, parameter)
+
+    def _edges_around_codes(
+        self, features: list[int], max_bins: int, parallel: ParallelMap
+    ) -> dict[int, Floats]:
+        """The edges that these columns would get if their special values were missing, and more."""
+        if not features:
+            return {}
+        by_limit: dict[int, dict[int, tuple[float, ...]]] = {}
+        for feature in features:
+            own = self.schema.special_values(feature)
+            by_limit.setdefault(min(max_bins, MAX_BINS - 1 - 2 * len(own)), {})[feature] = own
+
+        sample, found = self.draw(draw_for_edges), {}
+        is_whole = sample.table.n_rows == self.totals.n_rows
+        for limit, codes in by_limit.items():
+            table, schema = ordinary_values(sample.table, codes), Schema(len(codes), None, {}, {})
+            ask = None if is_whole else partial(self._ask_of_ordinary_values, codes)
+            edges = edges_from_sample(table, schema, sample.weights, ask, limit, parallel)
+            for place, (feature, own) in enumerate(codes.items()):
+                found[feature] = with_bins_for(own, edges[place])
+        return found
+
+    def _ask_of_ordinary_values(
+        self, codes: dict[int, tuple[float, ...]], question: Question
+    ) -> list[Any]:
+        return self._ask(partial(_answer_for_ordinary_values, question, codes))
+
+    def _ticket_price(self) -> float:
+        return ticket_price(self.totals.n_rows, self.totals.total(), SAMPLE_ROWS)
+
+    def _ask(self, question: Question) -> list[Any]:
+        answers = self.partitions.ask_partitions(partial(Partition.answer, question=question))
+        return [answer for answer in answers if answer is not None]
+
+    def _summarise_columns(
+        self, binning: Binning, mixed: set[int]
+    ) -> dict[int, list[ColumnSummary]]:
+        question = partial(
+            Partition.summarise_columns,
+            categorical_features=binning.categorical_features,
+            mixed=mixed,
+            whole=self.totals,
+        )
+        answers = self.partitions.ask_partitions(question)
+        features = sorted({feature for answer in answers for feature in answer})
+        plain = ColumnSummary("number")
+        return {feature: [answer.get(feature, plain) for answer in answers] for feature in features}
+
+    def _sum_outcomes(self, feature: int, labels: Sequence[Label]) -> OutcomeSums:
+        span = None
+        if not self.has_classes:
+            span = NumberRange.merge(self.partitions.ask_partitions(_range_of_target))
+        question = partial(
+            Partition.sum_outcomes, feature=feature, whole=self.totals, span=span, labels=labels
+        )
+        return OutcomeSums.merge(self.partitions.ask_partitions(question))
+
+
+def _answer_for_ordinary_values(
+    question: Question, codes: dict[int, tuple[float, ...]], table: Table, *rest: Any
+) -> Any:
+    return question(ordinary_values(table, codes), *rest)
+
+
+def _in_table_order(partition: Partition, price: float) -> TicketedRows:
+    tickets = Tickets(partition.in_training(partition.weights), price)
+    return TicketedRows(partition.rows, np.array([0, partition.n_training_rows]), tickets)
+
+
+def _range_of_target(partition: Partition) -> NumberRange:
+    return NumberRange.of(partition.in_training(partition.values))

@@ -1,0 +1,1 @@
+"""A model as lines: printing, shortening, editing, points, reasons and monitoring."""

@@ -1,0 +1,162 @@
+"""Weights, groups, validation rows, constraints, bags and progress."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+
+from gpustump import AdditiveClassifier, AdditiveRegressor, load
+from gpustump.additive.loop import Booster
+from tests.support.models import fingerprint
+
+
+def noisy(n_rows=600, seed=0):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n_rows, 3))
+    return X, X[:, 0] + X[:, 1] * X[:, 2] + random.normal(size=n_rows)
+
+
+def test_only_the_proportions_of_the_weights_matter():
+    X, y = noisy()
+    weights = 1.0 + np.arange(len(y)) % 3
+    fits = [AdditiveRegressor().fit(X, y, weights * size) for size in (1, 2.0**-70, 2.0**70)]
+    assert fingerprint(fits[0]) == fingerprint(fits[1]) == fingerprint(fits[2])
+
+
+def test_a_row_of_weight_zero_is_left_out():
+    X, y = noisy()
+    kept = np.arange(len(y)) % 4 > 0
+    weighted = AdditiveRegressor().fit(X, np.where(kept, y, 1e9), kept)
+    assert fingerprint(weighted) == fingerprint(AdditiveRegressor().fit(X[kept], y[kept]))
+
+
+@pytest.mark.parametrize("as_labels", [np.asarray, lambda groups: [f"c{x}" for x in groups]])
+def test_groups_stop_repeated_rows_from_passing_for_signal(as_labels):
+    random = np.random.default_rng(0)
+    customers = np.arange(200).repeat(8)
+    X, y = random.normal(size=(200, 3))[customers], random.normal(size=200)[customers]
+    y += random.normal(size=len(y)) / 10
+    assert AdditiveRegressor(interactions=0).fit(X, y).predict(X).std() > 0.5
+    assert AdditiveRegressor().fit(X, y, groups=as_labels(customers)).predict(X).std() < 0.25
+
+
+def test_validation_rows_decide_when_to_stop():
+    (X, y), (X_val, y_val) = noisy(), noisy(seed=1)
+    alike = AdditiveRegressor().fit(X, y, X_val=X_val, y_val=y_val)
+    opposite = AdditiveRegressor().fit(X, y, X_val=X_val, y_val=-y_val)
+    assert alike.score(X_val, y_val) > 0.45
+    assert opposite.predict(X).std() < 0.1
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_constrained_column_is_monotone_and_otherwise_follows_the_data(direction):
+    random = np.random.default_rng(0)
+    x = random.integers(6, size=6000) * 1.0
+    means = direction * np.array([0, 3, 2, 4, 4.5, 9])
+    y = means[x.astype(int)] + random.normal(size=len(x))
+    x[::10], y[::10] = np.nan, -5 * direction
+    model = AdditiveRegressor(monotonic_cst=[direction]).fit(x[:, None], y)
+    found = direction * model.predict(np.append(np.arange(6), np.nan)[:, None])
+    assert np.diff(found[:6]).min() >= 0
+    assert_allclose(found, [0, 2.5, 2.5, 4, 4.5, 9, -5], atol=0.15)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_class_weight_multiplies_the_odds(n_classes):
+    X, signal = noisy()
+    y = signal.argsort().argsort() * n_classes // len(X)
+    logs = [
+        AdditiveClassifier(class_weight=w).fit(X, y).predict_log_proba(X) for w in (None, {1: 4})
+    ]
+    change = logs[1] - logs[0]
+    assert_allclose(change[:, 1] - change[:, 0], np.log(4))
+
+
+def test_several_bags_have_a_spread_and_one_has_none():
+    X, y = noisy()
+    assert AdditiveRegressor().fit(X, y).model_.terms[0].spread[:-1].min() > 0
+    assert AdditiveRegressor(n_bags=1).fit(X, y).model_.terms[0].spread is None
+
+
+def test_the_seed_changes_the_model_and_none_means_zero():
+    X, y = noisy()
+    none, zero, one = (
+        fingerprint(AdditiveRegressor(random_state=s).fit(X, y)) for s in (None, 0, 1)
+    )
+    assert none == zero != one
+
+
+def test_max_rounds_bounds_the_steps():
+    X, y = noisy()
+    model = AdditiveRegressor(max_rounds=3, n_bags=1, interactions=0).fit(X, y)
+    assert 2 <= len(np.unique(model.predict(X))) <= 7  # A stump makes one or two steps.
+
+
+def test_a_wide_sparse_table_is_fitted_on_its_few_useful_columns():
+    random = np.random.default_rng(0)
+    X = sparse.random_array((4000, 20_000), density=0.0005, rng=random, format="lil")
+    X[:, [7, 15_000]] = random.random((4000, 2)) < 0.3
+    X = X.tocsr()
+    y = X[:, [7, 15_000]] @ [2.0, -3.0] + 0.3 * random.normal(size=4000)
+    model = AdditiveRegressor().fit(X[:3000], y[:3000])
+    assert model.feature_importances_[[7, 15_000]].sum() > 0.95
+    assert model.score(X[3000:], y[3000:]) > 0.95
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_a_stored_model_scores_the_same(n_classes, tmp_path):
+    X, y = noisy()
+    model = AdditiveClassifier() if n_classes else AdditiveRegressor(loss="gamma")
+    model.fit(X, y.argsort().argsort() * n_classes // len(y) if n_classes else np.exp(y / 2))
+    assert model.model_.pairs
+    model.save(tmp_path / "model.json")
+    for stored in (load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model))):
+        assert fingerprint(stored) == fingerprint(model)
+        assert stored.get_params() == model.get_params()
+        assert_array_equal(stored.model_.pairs[0].spread, model.model_.pairs[0].spread)
+
+
+def test_progress_shows_each_stage(capsys):
+    AdditiveRegressor(verbose=True).fit(*noisy())
+    shown = capsys.readouterr().err
+    assert "boosting columns" in shown
+    assert "boosting pairs" in shown
+
+
+def test_an_interrupted_fit_leaves_the_earlier_model(monkeypatch):
+    X, y = noisy()
+    model = AdditiveRegressor().fit(X, y)
+    before = fingerprint(model)
+
+    def interrupt(booster):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Booster, "fit_intercept", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, -y)
+    assert fingerprint(model) == before
+
+
+def test_rare_defaults_are_calibrated(real_table):
+    loans = real_table("lending_club").sample(frac=1, random_state=0)
+    defaulted = (loans.pop("target") != "paid off").to_numpy()
+    train = np.arange(len(loans)) < 70_000
+    keep_rate = 0.01 / 0.99 * (1 - defaulted.mean()) / defaulted.mean()
+    train &= ~defaulted | (np.random.default_rng(0).random(len(loans)) < keep_rate)
+    scores = (
+        AdditiveClassifier().fit(loans[train], defaulted[train]).decision_function(loans[70_000:])
+    )
+    # Thinning one class moves the true log odds by a constant, so all test rows show the slope.
+    slope = LogisticRegression(C=1e9).fit(scores[:, None], defaulted[70_000:]).coef_.item()
+    assert 0.8 <= slope <= 1.25
+
+
+def test_predicted_claims_add_up_to_the_actual_ones(real_table):
+    policies = real_table("fremtpl2_freq")
+    claims, offset = policies["target"], np.log(policies["exposure"])
+    X = policies.drop(columns=["target", "exposure"])
+    model = AdditiveRegressor(loss="poisson").fit(X, claims, offset=offset)
+    assert model.predict(X, offset=offset).sum() == pytest.approx(claims.sum(), rel=0.01)
