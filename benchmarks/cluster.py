@@ -5,9 +5,7 @@ before any clock starts. The scheduler shares the client's process.
 """
 
 import argparse
-import pickle
 from functools import partial
-from unittest.mock import patch
 
 import dask
 import dask.array as da
@@ -18,13 +16,9 @@ from distributed import Client, LocalCluster, wait
 from benchmarks import tables
 from benchmarks.timing import print_header, print_row, processor, seconds, with_peak_bytes
 from gpustump import AdaBoostClassifier
-from gpustump.cluster.shards import Call
-from gpustump.cluster.shards import ClusterShards as Shards
 
 N_FEATURES, N_ROUNDS, N_WORKERS, N_PARTITIONS = 28, 200, 2, 20
 REPEATS = 3
-BILLION = 10**9
-LINK_BYTES_PER_SECOND = 10e9 / 8
 
 
 def on_workers(client, n_rows):
@@ -49,22 +43,6 @@ def fit_xgboost(client, X, y):
     parameters = {"objective": "binary:logistic", "max_depth": 1, "tree_method": "hist"}
     rows = xgboost.DaskQuantileDMatrix(client, X, y, max_bin=255)
     xgboost.train(client, parameters | {"max_bin": 255}, rows, N_ROUNDS)
-
-
-def round_bytes(X, y):
-    """The mean pickled size of what a round sends to one worker, and of what comes back."""
-    sizes, call = [], Shards._call
-
-    def measured(shards, question):
-        replies, failures = call(shards, question)
-        if getattr(question, "__name__", "") == "_histograms":
-            messages = Call(0, shards._journal[-1:], question), replies[0]
-            sizes.append([len(pickle.dumps(message)) for message in messages])
-        return replies, failures
-
-    with patch.object(Shards, "_call", measured):
-        fit(X, y)
-    return np.mean(sizes[-N_ROUNDS // 2 :], axis=0)
 
 
 def report_memory(client, n_rows):
@@ -98,18 +76,10 @@ def report_speed(client, n_rows, with_xgboost):
     print(f"\nThe two gpustump models score alike, bit for bit: {np.array_equal(ours, alone)}")
 
 
-def report_traffic(X, y):
-    out, back = round_bytes(X, y)
+def report_round(X, y):
+    """On a tiny table, a round's time is that of its messages."""
     longer, shorter = (seconds(partial(fit, X, y, rounds)) for rounds in (3 * N_ROUNDS, N_ROUNDS))
-    print(f"\nA round sends each worker {out:,.0f} bytes, and gets {back:,.0f} back.")
     print(f"On {len(y):,} rows a round takes {(longer - shorter) / (2 * N_ROUNDS) * 1e3:.1f} ms.")
-    print(f"\nCalculated, not run: a billion rows ({BILLION * N_FEATURES * 4 / 1e9:.0f} GB).")
-    print_header("workers", "rows each", "MB a round", "ms a round at 10 Gbit/s", "GB in the fit")
-    for n_workers in (8, 40, 200):
-        traffic = n_workers * (out + back)
-        on_the_wire = f"{traffic / LINK_BYTES_PER_SECOND * 1e3:.1f}"
-        row = f"{BILLION // n_workers:,}", f"{traffic / 1e6:.1f}", on_the_wire
-        print_row(n_workers, *row, f"{traffic * N_ROUNDS / 1e9:.2f}")
 
 
 def main():
@@ -127,7 +97,7 @@ def main():
         fit(*few)  # The workers load their kernels.
         report_memory(client, options.rows)
         report_speed(client, options.rows, not options.no_xgboost)
-        report_traffic(*few)
+        report_round(*few)
 
 
 if __name__ == "__main__":

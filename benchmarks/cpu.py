@@ -7,16 +7,17 @@ cores. Tables that come from files are left out without `--data`.
 import argparse
 from functools import partial
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 
 from benchmarks import tables
-from benchmarks.contenders import OURS, PEERS, text_columns
 from benchmarks.timing import (
     in_new_process,
     interleaved_ratios,
@@ -28,7 +29,9 @@ from benchmarks.timing import (
     typical_seconds,
     with_peak_bytes,
 )
+from gpustump import AdaBoostClassifier
 
+BINS = 255
 TIME_LIMIT = 120  # seconds, after which a fit is stopped and shown as "inf"
 QUICK_FIT = 1.0  # seconds, below which a fit is repeated
 
@@ -44,6 +47,66 @@ class Result(NamedTuple):
     seconds: float
     peak_bytes: int
     accuracy: float
+
+
+def text_columns(X):
+    """The names of a pandas frame's columns that are not numbers."""
+    return list(X.select_dtypes(exclude=["number", "bool"])) if hasattr(X, "columns") else []
+
+
+def xgboost(rounds, X):
+    from xgboost import XGBClassifier
+
+    return XGBClassifier(n_estimators=rounds, max_depth=1, max_bin=BINS, enable_categorical=True)
+
+
+def lightgbm(rounds, X):
+    from lightgbm import LGBMClassifier
+
+    # Bundling sparse columns is slow, but without it a large sparse table exhausts the memory.
+    bundle = not sparse.issparse(X) or X.shape[0] > 100_000
+    return LGBMClassifier(
+        n_estimators=rounds, num_leaves=2, max_bin=BINS, enable_bundle=bundle, verbose=-1
+    )
+
+
+def catboost(rounds, X):
+    from catboost import CatBoostClassifier
+
+    return CatBoostClassifier(
+        rounds,
+        learning_rate=0.3,
+        depth=1,
+        border_count=BINS - 1,
+        boosting_type="Plain",
+        bootstrap_type="No",
+        leaf_estimation_iterations=1,
+        random_strength=0,
+        cat_features=text_columns(X),
+        one_hot_max_size=BINS,
+        verbose=0,
+        allow_writing_files=False,
+    )
+
+
+def hist_gradient_boosting(rounds, X):
+    return HistGradientBoostingClassifier(max_iter=rounds, max_depth=1, early_stopping=False)
+
+
+def gpustump(algorithm, backend):
+    return lambda rounds, X: AdaBoostClassifier(rounds, algorithm=algorithm, backend=backend)
+
+
+OURS = {
+    "discrete": gpustump("discrete", "numba"),
+    "real": gpustump("real", "numba"),
+    "NumPy": gpustump("discrete", "numpy"),
+}
+PEERS = {
+    name: make
+    for name, make in {"XGBoost": xgboost, "LightGBM": lightgbm, "CatBoost": catboost}.items()
+    if find_spec(name.lower())
+} | {"HistGB": hist_gradient_boosting}
 
 
 def synthetic(make, n_rows, *shape):

@@ -1,13 +1,19 @@
-"""The CuPy backend on a card, against the memory limit, plain CuPy and XGBoost.
+"""The CuPy backend on a card. Run as `python -m benchmarks.gpu SECTION`.
 
-Run as `python -m benchmarks.gpu`.
+peers      beside XGBoost on the same card
+scale      on tables that fill much of a card
+crossover  beside Numba on every core. The GPU thresholds of backend="auto" come from this.
 """
 
 import argparse
+import faulthandler
+import os
+import subprocess
+import sys
 from bisect import bisect_left
 from functools import partial
 from importlib.util import find_spec
-from time import perf_counter
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import cupy
@@ -20,115 +26,60 @@ from benchmarks.timing import (
     interleaved_ratios,
     median_and_range,
     median_seconds,
+    print_header,
+    print_row,
     processor,
     seconds,
 )
-from gpustump import AdaBoostClassifier, AdditiveClassifier
+from gpustump import AdaBoostClassifier, AdditiveClassifier, GreedyTreeClassifier
 from gpustump.backends.cupy import scanner
-from gpustump.backends.cupy.scanner import CupyScanner
-from gpustump.backends.plans import Plans
 
 N_FEATURES, N_ROUNDS = 28, 500
-BYTES_PER_CHANGED_ROW = 32 + 8 + 8  # its padded bins, and its weight read and written
 TEST_ROWS = 200_000
+BLOCK_ROWS = 1_000_000
+BYTES_PER_ROW = 4 * N_FEATURES + 1 + 80  # its floats and its label, then what the fit holds
+STALLED_SECONDS = 30
+BACKENDS = ("cupy", "numba")
+FIRST_FIT = """
+import sys, time, numpy
+from gpustump import AdaBoostClassifier
+X = numpy.random.default_rng(0).normal(size=(2000, 20))
+began = time.perf_counter()
+AdaBoostClassifier(10, backend=sys.argv[1]).fit(X, X[:, :9].sum(axis=1) > 0)
+print(time.perf_counter() - began)
+"""
 
 
-def finishing(call):
-    """The call, made to wait for the work that it leaves on the device."""
-    return lambda: (call(), cupy.cuda.Device().synchronize())
-
-
-def device_seconds(call, repeats=5):
-    """The median time of a call and its work on the device."""
-    return median_seconds(finishing(call), repeats)
-
-
-def copy_bandwidth():
-    """Bytes read and written per second by a large copy on the device."""
-    source, target = cupy.arange(1 << 27, dtype=float), cupy.empty(1 << 27)
-    return 2 * source.nbytes / device_seconds(lambda: cupy.copyto(target, source))
-
-
-def rounds_are(compiled):
-    """A process compiles the host's part of a round once it has made many stumps. This decides."""
-    return patch.object(scanner, "compiles_gpu_rounds", lambda n_stumps: compiled)
-
-
-def time_round(model, X, y):
-    """A round's mean time, the host's decision included."""
-    moments, scan = [], CupyScanner.scan
-
-    def timed_scan(self, scales):
-        moments.append(perf_counter())
-        return scan(self, scales)
-
-    model.fit(X, y)
-    with patch.object(CupyScanner, "scan", timed_scan):
-        model.fit(X, y)
-    return np.diff(moments[: model.n_estimators]).mean()
-
-
-def count_changed_rows(model, X, y):
-    """The mean number of rows whose weight a round changes."""
-    updates, reweight = [], Plans.reweight
-
-    def noted_reweight(self, booster, feature, factors):
-        updates.append((feature, factors != 1))
-        reweight(self, booster, feature, factors)
-
-    with rounds_are(compiled=False), patch.object(Plans, "reweight", noted_reweight):
-        features = model.fit(X, y).model_.features
-    return np.mean([features.counts[:, features.edges.bins(f)][own].sum() for f, own in updates])
-
-
-def time_plain_round(X, y):
-    """A round as one would first write it in CuPy: rebuild the histogram, scan it, reweight."""
-    edges = cupy.quantile(X[:32_768], cupy.arange(1, 255) / 255, axis=0).T.astype(X.dtype, "C")
-    bins = cupy.stack([cupy.searchsorted(own, X[:, f].copy()) for f, own in enumerate(edges)])
-    cells, weights = (2 * bins + y).astype(np.int32), cupy.full(len(y), 1 / len(y))
-
-    def play_round():
-        histogram = cupy.stack([cupy.bincount(own, weights, minlength=512) for own in cells])
-        left = histogram.reshape(-1, 256, 2).cumsum(axis=1)
-        right = left[:, -1:] - left
-        errors = left.min(axis=2) + right.min(axis=2)
-        split = feature, bin = divmod(int(errors.argmin()), 256)
-        votes = cupy.where(bins[feature] <= bin, left[split].argmax(), right[split].argmax())
-        weights[:] *= cupy.where(votes == y, 0.5 / (1 - errors[split]), 0.5 / errors[split])
-
-    return device_seconds(play_round, repeats=10)
-
-
-def report_size(n_rows, n_rounds, bandwidth):
-    X, y = tables.dense(n_rows, N_FEATURES)
-    on_device = cupy.asarray(X), cupy.asarray(y)
-    plain = time_plain_round(*on_device)
-    print(
-        f"\n{n_rows:,} x {N_FEATURES}, {n_rounds} rounds; a plain CuPy round: {plain * 1e6:,.0f} us"
+def main():
+    sections = {"peers": report_peers, "scale": report_scale, "crossover": report_crossover}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    for algorithm in ("discrete", "real"):
-        model = AdaBoostClassifier(n_rounds, algorithm=algorithm, backend="cupy")
-        changed = count_changed_rows(model, *on_device)
-        floor = (n_rows + changed * BYTES_PER_CHANGED_ROW) / bandwidth
-        predict = device_seconds(partial(model.predict_proba, on_device[0]), repeats=21)
-        print(
-            f"{algorithm}: {changed / n_rows:.0%} of rows change, floor {floor * 1e6:.1f} us; "
-            f"predict_proba {predict * 1e3:.2f} ms"
-        )
+    parser.add_argument("section", choices=sections)
+    report = sections[parser.parse_args().section]
+    card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
+    print(f"{card}; CuPy {cupy.__version__}; {processor()}")
+    report()
+
+
+def report_peers(sizes=(100_000, 1_000_000, 10_000_000)):
+    for n_rows in sizes:
+        print(f"\n{n_rows:,} x {N_FEATURES}, {N_ROUNDS} rounds")
+        on_host = tables.dense(n_rows, N_FEATURES)
+        X, y = map(cupy.asarray, on_host)
+        model = AdaBoostClassifier(N_ROUNDS, backend="cupy")
         for compiled in (False, True):
             with rounds_are(compiled):
-                round = time_round(model, *on_device)
-                from_device = device_seconds(partial(model.fit, *on_device))
-                from_host = device_seconds(partial(model.fit, X, y))
-            print(
-                f"  {'compiled' if compiled else 'interpreted':>11}: round {round * 1e6:.0f} us; "
-                f"fit {from_device:.3f} s from the device and {from_host:.3f} s from the host"
-            )
-    for compiled in (False, True):
-        print("compiled rounds:" if compiled else "interpreted rounds:")
-        with rounds_are(compiled):
-            report_adaboost(*on_device, n_rounds)
-    report_additive(*on_device)
+                from_device = device_seconds(partial(model.fit, X, y))
+                from_host = device_seconds(partial(model.fit, *on_host))
+                print("compiled rounds:" if compiled else "interpreted rounds:")
+                print(
+                    f"  fit: {from_device:.3f} s from the device, {from_host:.3f} s from the host"
+                )
+                report_adaboost(X, y, N_ROUNDS)
+        predict = device_seconds(partial(model.predict_proba, X), repeats=21)
+        print(f"predict_proba: {predict * 1e3:.2f} ms")
+        report_additive(X, y)
 
 
 def xgboost(**parameters):
@@ -195,16 +146,96 @@ def report_additive(X, y):
     print(f"  to an equal loss, at {n_equal} trees: {theirs:.3f} s, {theirs / ours:.1f}x ours")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000, 10_000_000])
-    parser.add_argument("--rounds", type=int, default=N_ROUNDS)
-    options = parser.parse_args()
-    card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
-    bandwidth = copy_bandwidth()
-    print(f"{card}, copying at {bandwidth / 1e12:.2f} TB/s; CuPy {cupy.__version__}; {processor()}")
-    for n_rows in options.rows:
-        report_size(n_rows, options.rounds, bandwidth)
+def report_scale(sizes=(10_000_000, 80_000_000, 250_000_000)):
+    """The time for a million rows should not grow with the table."""
+    AdaBoostClassifier(2, backend="cupy").fit(*table_on_device(min(*sizes, BLOCK_ROWS)))
+    print_header("rows", f"seconds for {N_ROUNDS} rounds")
+    for n_rows in sizes:
+        faulthandler.dump_traceback_later(STALLED_SECONDS, repeat=True)  # A stall shows its place.
+        cupy.get_default_memory_pool().free_all_blocks()
+        free_bytes, _ = cupy.cuda.Device().mem_info
+        if n_rows * BYTES_PER_ROW > free_bytes:
+            print_row(f"{n_rows:,}", "too many for this card")
+        else:
+            print_row(f"{n_rows:,}", f"{time_large_fit(n_rows):.2f}")
+    faulthandler.cancel_dump_traceback_later()
+
+
+def time_large_fit(n_rows):
+    X, y = table_on_device(n_rows)
+    cupy.cuda.Device().synchronize()
+    return seconds(finishing(partial(AdaBoostClassifier(N_ROUNDS, backend="cupy").fit, X, y)))
+
+
+def table_on_device(n_rows):
+    """Copies of one block of rows, each stretched a little so that its values are new."""
+    block, labels = map(cupy.asarray, tables.dense(min(n_rows, BLOCK_ROWS), N_FEATURES))
+    X, y = cupy.empty((n_rows, N_FEATURES), np.float32), cupy.empty(n_rows, bool)
+    for number, start in enumerate(range(0, n_rows, BLOCK_ROWS)):
+        height = min(BLOCK_ROWS, n_rows - start)
+        X[start : start + height] = block[:height] * np.float32(1 + 1e-4 * number)
+        y[start : start + height] = labels[:height] == 1
+    return X, y
+
+
+def report_crossover():
+    report_fits()
+    report_starts()
+
+
+def report_fits():
+    print_header("whole fit, seconds", *BACKENDS, "ratio")
+    for name, estimator, X, y in cases():
+        models = [clone(estimator).set_params(backend=backend) for backend in BACKENDS]
+        on_gpu, on_cpu = (median_seconds(partial(model.fit, X, y), 3) for model in models)
+        np.testing.assert_array_equal(*(model.predict_proba(X[:10_000]) for model in models))
+        print_row(name, f"{on_gpu:.3g}", f"{on_cpu:.3g}", f"{on_cpu / on_gpu:.1f}x")
+
+
+def report_starts():
+    def first_fit(backend, **variables):
+        command = [sys.executable, "-c", FIRST_FIT, backend]
+        return f"{float(subprocess.check_output(command, env=os.environ | variables)):.2f}"
+
+    print_header("the first small fit of a process", "seconds")
+    with TemporaryDirectory() as folder:
+        print_row("cupy, compiling", first_fit("cupy", CUPY_CACHE_DIR=folder))
+        print_row("cupy, once compiled", first_fit("cupy", CUPY_CACHE_DIR=folder))
+    print_row("numba, once compiled", first_fit("numba"))
+
+
+def many_classes(n_rows, n_features, n_classes):
+    X, y = tables.dense(n_rows, n_features)
+    return X, (X[:, :n_classes] + y[:, None] * X[:, -n_classes:]).argmax(axis=1)
+
+
+def cases():
+    """(name, estimator, X, y) for each job."""
+    long, short = AdaBoostClassifier(500), AdaBoostClassifier(200)
+    stopping = AdaBoostClassifier(500, early_stopping=True, n_iter_no_change=500)
+    for n_rows in (2000, 10_000, 30_000, 100_000, 1_000_000):
+        X, y = tables.dense(n_rows, 28)
+        yield f"{n_rows:,} x 28, 500 rounds", long, X, y
+    yield "the same, with early stopping", stopping, X, y
+    yield "the same, a tree of depth 6", GreedyTreeClassifier(max_depth=6), X, y
+    yield "50,000 x 1,000, 200 rounds", short, *tables.dense(50_000, 1000)
+    yield "500,000 x 28, 10 classes, 200 rounds", short, *many_classes(500_000, 28, 10)
+    yield "sparse 300,000 x 100,000, 200 rounds", short, *tables.words(300_000, 100_000, 50)
+
+
+def finishing(call):
+    """The call, made to wait for the work that it leaves on the device."""
+    return lambda: (call(), cupy.cuda.Device().synchronize())
+
+
+def device_seconds(call, repeats=5):
+    """The median time of a call and its work on the device."""
+    return median_seconds(finishing(call), repeats)
+
+
+def rounds_are(compiled):
+    """A process compiles the host's part of a round once it has made many stumps. This decides."""
+    return patch.object(scanner, "compiles_gpu_rounds", lambda n_stumps: compiled)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
-from benchmarks.problems import MOST_TRAINING_ROWS, SMALL_TABLE_ROWS, read_rows
+from benchmarks.tables import MOST_TRAINING_ROWS, SMALL_TABLE_ROWS, read_rows
 from gpustump import AdaBoostClassifier, AdditiveClassifier
 
 TABLES = "german_credit", "heloc", "credit_default", "lending_club", "give_me_some_credit"

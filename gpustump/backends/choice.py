@@ -26,7 +26,7 @@ _NEEDS = {
 _SMALL_JOB = 0.15
 _LOADING_NUMBA = 0.3
 _COMPILING_NUMBA = 1.0  # Less than it takes, since it is paid once per install.
-_STARTING_GPU = 2.0  # These two follow from benchmarks/crossover.py.
+_STARTING_GPU = 2.0  # These two follow from benchmarks/gpu.py.
 _USING_GPU = 0.1
 
 _GPU_STUMPS_FOR_NUMBA = 20_000  # Choosing so many takes the interpreter as long as loading Numba.
