@@ -8,9 +8,8 @@ from typing import Any, Self
 from gpustump.backends.choice import open_backend, why_unusable
 from gpustump.backends.seam import Backend
 from gpustump.backends.shard import LocalShards, Shard, Shards
+from gpustump.binning.dataset import Binning, Dataset
 from gpustump.inputs.arrays import is_dask
-from gpustump.inputs.categories import Binning
-from gpustump.inputs.dataset import Dataset
 from gpustump.inputs.partition import Inputs
 from gpustump.model.features import Features
 

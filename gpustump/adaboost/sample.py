@@ -9,12 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from gpustump.backends.by_class import RowsByClass, sort_partition
+from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Integers
-from gpustump.inputs.dataset import Dataset
-from gpustump.inputs.drawing import DrawnRows, TicketedRows, draw_rows
 from gpustump.inputs.labels import ClassTotals
 from gpustump.inputs.partition import Partition
-from gpustump.inputs.sample import SAMPLE_ROWS, Tickets, spread, ticket_price
+from gpustump.inputs.sample import (
+    SAMPLE_ROWS,
+    DrawnRows,
+    Portions,
+    Strata,
+    draw_rows,
+    portion_limit,
+    spread,
+)
 from gpustump.inputs.table import Table
 from gpustump.training import Training
 
@@ -34,7 +41,7 @@ def class_sample_size(totals: ClassTotals) -> int:
 def draw_by_class(dataset: Dataset) -> ClassSample:
     """A sample of a table's rows."""
     order = partial(_in_class_order, totals=dataset.totals)
-    choose = partial(_choose_tickets, totals=dataset.totals)
+    choose = partial(_choose_portions, totals=dataset.totals)
     drawn = draw_rows(dataset.partitions.ask_partitions, order, choose)
     return _standing_for(drawn, dataset.totals)
 
@@ -55,28 +62,28 @@ def hold_out(
 
     def sample_held_out() -> ClassSample:
         totals = held.totals()
-        order = partial(_ticketed, held, totals)
-        choose = partial(_choose_tickets, totals=totals)
+        order = partial(_strata, held, totals)
+        choose = partial(_choose_portions, totals=totals)
         drawn = draw_rows(training.shards.ask_partitions, lambda _: order(), choose)
         return _standing_for(drawn, totals)
 
     return sample_held_out
 
 
-def _in_class_order(partition: Partition, totals: ClassTotals) -> TicketedRows:
-    return _ticketed(partition.derived(sort_partition), totals)
+def _in_class_order(partition: Partition, totals: ClassTotals) -> Strata:
+    return _strata(partition.derived(sort_partition), totals)
 
 
-def _ticketed(rows: RowsByClass, totals: ClassTotals) -> TicketedRows:
-    tickets = Tickets(None, np.inf)
+def _strata(rows: RowsByClass, totals: ClassTotals) -> Strata:
+    portions = Portions(None, np.inf)
     if rows.weights is not None:
         by_class = zip(totals.sizes.tolist(), totals.weights().tolist(), strict=True)
-        prices = [ticket_price(n, weight, class_sample_size(totals)) for n, weight in by_class]
-        tickets = Tickets(rows.weights, np.repeat(prices, np.diff(rows.bounds)))
-    return TicketedRows(rows.rows, rows.bounds, tickets)
+        limits = [portion_limit(n, weight, class_sample_size(totals)) for n, weight in by_class]
+        portions = Portions(rows.weights, np.repeat(limits, np.diff(rows.bounds)))
+    return Strata(rows.rows, rows.bounds, portions)
 
 
-def _choose_tickets(bounds: Integers, totals: ClassTotals) -> Integers:
+def _choose_portions(bounds: Integers, totals: ClassTotals) -> Integers:
     size, classes = class_sample_size(totals), pairwise(bounds.tolist())
     return np.concatenate([start + spread(stop - start, size) for start, stop in classes])
 

@@ -10,8 +10,8 @@ from gpustump.additive.rows import TrainingRows
 from gpustump.additive.scaling import OutcomeUnits
 from gpustump.additive.stumps import Axis, Grid, cells_of
 from gpustump.backends.gradient import Cells
+from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Floats, Integers
-from gpustump.inputs.dataset import Dataset
 from gpustump.model.features import Features
 from gpustump.model.term import Sums, Term
 

@@ -18,9 +18,9 @@ from gpustump.additive.rows import TrainingRows
 from gpustump.additive.scaling import find_outcome_units
 from gpustump.additive.taming import find_taming
 from gpustump.backends.gradient import Family, stump_fitter
-from gpustump.inputs.dataset import Dataset
-from gpustump.inputs.drawing import DrawnRows
+from gpustump.binning.dataset import Dataset
 from gpustump.inputs.labels import rounded
+from gpustump.inputs.sample import DrawnRows
 from gpustump.messages import warn
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.trends import warn_of_opposite_trends

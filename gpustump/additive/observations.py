@@ -19,14 +19,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.additive.losses import Loss
+from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Floats, Integers
-from gpustump.inputs.dataset import Dataset
-from gpustump.inputs.drawing import TicketedRows, draw_rows
 from gpustump.inputs.hashing import Hashes, hash_rows, hash_values, mix
 from gpustump.inputs.labels import count_classes, exact_sum, rounded
 from gpustump.inputs.partition import Partition
 from gpustump.inputs.row_values import read_partition_weights
-from gpustump.inputs.sample import SAMPLE_ROWS, Tickets
+from gpustump.inputs.sample import SAMPLE_ROWS, Portions, Strata, draw_rows
 
 _MOST_STUDIED_ROWS = 2**17
 _CLEAR_SHARE = 0.25  # of a stratum's different rows; a bootstrap repeats 42%
@@ -154,7 +153,7 @@ def _sample_shows_plain_rows(dataset: Dataset, is_weighted: bool) -> bool:
     """Whether too few rows of a random sample meet, for the table to have copies or counts."""
     n_rows = dataset.totals.n_rows
     chosen = np.sort(np.random.default_rng(0).choice(n_rows, SAMPLE_ROWS, replace=False))
-    drawn = draw_rows(dataset.partitions.ask_partitions, _one_ticket_each, lambda _: chosen)
+    drawn = draw_rows(dataset.partitions.ask_partitions, _whole_rows, lambda _: chosen)
     rows = _Rows.of(hash_rows(drawn.table), drawn.codes, drawn.values, drawn.offset).merged()
     meets = rows.repeats > 1
     if is_weighted:
@@ -262,9 +261,9 @@ def _different_rows(partition: Partition, total_weight: float) -> _Rows:
     return rows.merged()
 
 
-def _one_ticket_each(partition: Partition) -> TicketedRows:
+def _whole_rows(partition: Partition) -> Strata:
     bounds = np.array([0, partition.n_training_rows])
-    return TicketedRows(partition.rows, bounds, Tickets(None, np.inf))
+    return Strata(partition.rows, bounds, Portions(None, np.inf))
 
 
 def _is_weighted(partition: Partition) -> bool:

@@ -29,13 +29,12 @@ from gpustump.backends.gradient import (
 from gpustump.backends.seam import Backend, Bins
 from gpustump.backends.shard import LocalShards, Shard, Shards
 from gpustump.backends.sparse import SparseBins
+from gpustump.binning.dataset import Dataset
 from gpustump.binning.edges import Edges
 from gpustump.inputs.arrays import Array, Bytes, Flags, Floats, Integers, starts_of, to_host
-from gpustump.inputs.dataset import Dataset
-from gpustump.inputs.drawing import DrawnRows
 from gpustump.inputs.labels import exact_sum, rounded
 from gpustump.inputs.partition import Partition
-from gpustump.inputs.sample import SAMPLE_ROWS
+from gpustump.inputs.sample import SAMPLE_ROWS, DrawnRows
 from gpustump.training import Training
 
 _NO_OUTPUTS = np.empty(0, np.int64)

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpustump.additive.losses import Loss
 from gpustump.backends.gradient import Family
+from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Floats
-from gpustump.inputs.dataset import Dataset
 from gpustump.inputs.labels import exact_sum, rounded
 from gpustump.inputs.partition import Partition
 from gpustump.inputs.row_values import exposures_of

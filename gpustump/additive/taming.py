@@ -15,10 +15,10 @@ import numpy as np
 from gpustump.additive.losses import Loss
 from gpustump.additive.observations import Observations, count_strata, strata_of
 from gpustump.backends.gradient import Family
+from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Floats, Integers, starts_of
-from gpustump.inputs.dataset import Answer, Dataset, Partitions
 from gpustump.inputs.labels import exact_sums, rounded
-from gpustump.inputs.partition import Partition
+from gpustump.inputs.partition import Answer, Partition, Partitions
 from gpustump.messages import warn
 
 _SAFE_WEIGHT = 10.0  # times the mean

@@ -8,8 +8,7 @@ from gpustump.backends.choice import fitting_backend, open_backend
 from gpustump.backends.seam import Backend, Bins, RowOrder
 from gpustump.backends.threads import Threads
 from gpustump.binning.edges import Edges
-from gpustump.inputs.dataset import Partitions
-from gpustump.inputs.partition import Inputs, Partition
+from gpustump.inputs.partition import Inputs, Partition, Partitions
 from gpustump.inputs.table import StackedTable
 
 Answer = TypeVar("Answer")

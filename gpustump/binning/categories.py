@@ -16,7 +16,6 @@ from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Flags, Floats, Integers
 from gpustump.inputs.categories import (
     FEW_CATEGORIES,
-    Binning,
     Categories,
     Pool,
     Vocabulary,
@@ -153,13 +152,18 @@ AskOutcomes: TypeAlias = Callable[[Sequence[Label]], OutcomeSums]
 
 
 def learn_categories(
-    tally: LabelCounts, binning: Binning, ask_outcomes: AskOutcomes, is_only_column: bool
+    tally: LabelCounts,
+    ask_outcomes: AskOutcomes,
+    max_bins: int,
+    min_leaf: int | None,
+    keeps_levels: bool,
+    is_only_column: bool,
 ) -> Categories:
     """Give a bin to each plain label that some training row has."""
     tally = plain_tally(tally)
-    limit = min(binning.max_bins, MOST_CATEGORY_BINS)
+    limit = min(max_bins, MOST_CATEGORY_BINS)
     if tally.ordered:
-        return _learn_levels(tally, limit, binning.keeps_levels)
+        return _learn_levels(tally, limit, keeps_levels)
 
     # Bins follow the rows rather than the labels, so that no tie depends on a name.
     seen = np.flatnonzero(tally.counts)
@@ -170,7 +174,7 @@ def learn_categories(
     pool = None if kept.all() else pool_of(tally, kept, labels)
 
     n_bins = limit if pool is None else limit - 1
-    min_leaf = binning.min_leaf if binning.min_leaf and binning.min_leaf > 1 else 0
+    min_leaf = min_leaf if min_leaf and min_leaf > 1 else 0
     too_small = (sizes >= _WELL_FILLED) & (tally.weights < min_leaf)
     if len(labels) > n_bins or too_small.any():
         bins = group_by_outcome(ask_outcomes(labels), n_bins, min_leaf)

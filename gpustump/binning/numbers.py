@@ -25,15 +25,13 @@ from gpustump.binning.distinct import Distinct, dense_distinct, sparse_distinct
 from gpustump.binning.edges import Edges
 from gpustump.binning.tails import Limits, TableTails, Tails, find_tails
 from gpustump.inputs.arrays import Floats, Integers, ParallelMap, starts_of
-from gpustump.inputs.sample import SAMPLE_ROWS, Tickets, spread
+from gpustump.inputs.partition import Question
+from gpustump.inputs.sample import SAMPLE_ROWS, Portions, spread
 from gpustump.inputs.schema import Schema
 from gpustump.inputs.table import SparseTable, Table
 
 _GROUP_SIZES = 4, 32  # the fewest and most features that a thread takes at a time
 _FEWEST_PARALLEL_CELLS = 1 << 18
-
-Question: TypeAlias = Callable[[Table, Integers | None, Floats | None, ParallelMap], Any]
-"""Summarises some rising rows of a table (None for all), given their weights (None for 1)."""
 
 AskPartitions: TypeAlias = Callable[[Question], list[Any]]
 """Puts a question to each partition that has training rows, in the order of the table."""
@@ -53,12 +51,12 @@ class _SampledRows:
         return cls(rows, round_weights(weights, unit), unit)
 
 
-def draw_for_edges(n_tickets: int) -> Integers:
-    """The tickets of the training rows whose quantiles are the edges.
+def draw_for_edges(n_portions: int) -> Integers:
+    """The portions of the training rows whose quantiles are the edges.
 
     A table too large to be read whole gives its tails from all rows, so half a sample is enough.
     """
-    return spread(n_tickets, SAMPLE_ROWS if n_tickets <= SAMPLE_ROWS else SAMPLE_ROWS // 2)
+    return spread(n_portions, SAMPLE_ROWS if n_portions <= SAMPLE_ROWS else SAMPLE_ROWS // 2)
 
 
 def edges_from_sample(
@@ -157,7 +155,7 @@ def _map_sample(
 
 
 def sparse_edges(
-    ticket_price: float,
+    portion_limit: float,
     max_bins: int,
     table: Table,
     rows: Integers | None,
@@ -166,9 +164,9 @@ def sparse_edges(
 ) -> Edges:
     """A `Question` for the edges that a sparse table would get if it were dense."""
     assert isinstance(table, SparseTable)
-    tickets = Tickets(weights, ticket_price)
-    n_tickets = tickets.before(np.array([table.n_rows if rows is None else len(rows)])).item()
-    places, sampled_weights = tickets.holders(draw_for_edges(n_tickets))
+    portions = Portions(weights, portion_limit)
+    n_portions = portions.before(np.array([table.n_rows if rows is None else len(rows)])).item()
+    places, sampled_weights = portions.locate(draw_for_edges(n_portions))
     sample = _SampledRows.of(places if rows is None else rows[places], sampled_weights)
 
     # Most features have few values, and need no loop.

@@ -21,6 +21,7 @@ from gpustump.adaboost.staged import (
 )
 from gpustump.additive.losses import Loss
 from gpustump.backends.by_class import check_weight_count
+from gpustump.binning.dataset import Dataset
 from gpustump.estimators.base import Classifier
 from gpustump.estimators.boosted import BoostedEstimator
 from gpustump.estimators.parameters import (
@@ -30,7 +31,6 @@ from gpustump.estimators.parameters import (
     without_base_estimator,
 )
 from gpustump.inputs.arrays import Array, Floats
-from gpustump.inputs.dataset import Dataset
 from gpustump.inputs.labels import ClassTotals
 from gpustump.inputs.partition import Inputs
 from gpustump.model.additive import AdditiveModel

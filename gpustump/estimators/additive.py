@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from gpustump.additive.fit import GradientSettings, fit_gradient
 from gpustump.additive.losses import Loss
 from gpustump.additive.pairs import default_pair_count
+from gpustump.binning.dataset import Dataset
 from gpustump.binning.own_bins import lists_by_feature
 from gpustump.estimators.base import Classifier
 from gpustump.estimators.boosted import BoostedEstimator
@@ -23,11 +24,9 @@ from gpustump.estimators.parameters import (
     resolve_pairs,
 )
 from gpustump.inputs.arrays import Array, Floats
-from gpustump.inputs.dataset import Dataset
-from gpustump.inputs.drawing import DrawnRows
 from gpustump.inputs.labels import ClassTotals
 from gpustump.inputs.partition import Inputs, Partition
-from gpustump.inputs.sample import SAMPLE_ROWS, spread
+from gpustump.inputs.sample import SAMPLE_ROWS, DrawnRows, spread
 from gpustump.inputs.schema import find_column
 from gpustump.model.link import drop_single_output, likeliest
 from gpustump.training import Training

@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 
 from gpustump.additive.losses import Loss
+from gpustump.binning.dataset import Binning, Dataset
 from gpustump.estimators.base import Estimator
 from gpustump.estimators.parameters import check_parameters, resolve_directions
 from gpustump.export.onnx.graph import to_onnx
 from gpustump.export.sql.query import to_sql
 from gpustump.inputs.arrays import Array, Floats
-from gpustump.inputs.categories import Binning
-from gpustump.inputs.dataset import Dataset
 from gpustump.inputs.labels import ClassTotals
 from gpustump.inputs.partition import Inputs
 from gpustump.model.additive import AdditiveModel

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from gpustump.backends.by_class import bin_by_class, check_weight_count
 from gpustump.backends.choice import open_backend, scoring_backend
 from gpustump.backends.tree_rows import Runs, open_tree_rows
+from gpustump.binning.dataset import Binning
 from gpustump.estimators.base import Classifier
 from gpustump.estimators.parameters import check_parameters
 from gpustump.inputs.arrays import Array, Floats, namespace, to_host
-from gpustump.inputs.categories import Binning
 from gpustump.inputs.partition import Inputs
 from gpustump.inputs.source import refuse_dask
 from gpustump.inputs.table import Table

@@ -6,10 +6,10 @@ ignored, so long as only one label then fits.
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -136,18 +136,6 @@ def label_kinds(labels: Iterable[Label]) -> frozenset[str]:
 
 FEW_CATEGORIES = 10
 """A column with no more than this keeps its rare categories."""
-
-
-class Binning(NamedTuple):
-    """What an estimator's parameters say about the columns' bins."""
-
-    categorical_features: Any
-    max_bins: int
-    # An ordered level with no rows joins its neighbour. Left unseen, it could break a constraint.
-    keeps_levels: bool = False
-    min_leaf: int | None = None
-    bins: Mapping[Any, Any] | None = None
-    special_values: Mapping[Any, Any] | None = None
 
 
 @dataclass(frozen=True)

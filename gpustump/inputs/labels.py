@@ -12,7 +12,6 @@ from sklearn.exceptions import DataConversionWarning
 
 from gpustump.inputs.arrays import Array, Floats, Integers, as_array, device_of, namespace, to_host
 from gpustump.inputs.columns import Labelled, factorize_objects, is_number
-from gpustump.inputs.sample import spread
 from gpustump.inputs.source import is_labelled, labels_of
 from gpustump.inputs.table import row_slices
 from gpustump.messages import warn
@@ -104,7 +103,7 @@ def _check_length(shape: tuple[int, ...], n_rows: int, name: str) -> None:
 def _from_sortable(values: Array, name: str) -> Labels:
     """A sample usually shows every class, so the rows need no sorting."""
     with device_of(values):
-        classes = np.unique(to_host(values[spread(len(values), _SAMPLE_ROWS)]))
+        classes = np.unique(to_host(values[:: 1 + len(values) // _SAMPLE_ROWS]))
         if len(classes) == 2:  # From a GPU, only a byte per row then comes to the host.
             second = values == classes[1]
             if ((values != classes[0]) == second).all():

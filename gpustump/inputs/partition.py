@@ -4,12 +4,11 @@ A table in memory is a single partition. A Dask collection has many, each on its
 """
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.binning.numbers import Question
 from gpustump.inputs.arrays import Floats, Integers, ParallelMap
 from gpustump.inputs.columns import Column, Label, as_labelled
 from gpustump.inputs.labels import ClassTotals, Labels, read_labels
@@ -27,7 +26,11 @@ from gpustump.inputs.summary import (
 )
 from gpustump.inputs.table import ArrayTable, SparseTable, Table
 
-Result = TypeVar("Result")
+Answer = TypeVar("Answer")
+
+Question: TypeAlias = Callable[[Table, Integers | None, Floats | None, ParallelMap], Any]
+"""Summarises some rising rows of a table (None for all), given their weights (None for 1)."""
+
 
 _LIGHTEST_SHARE = 1e-250  # of the heaviest weight; below this, scales would leave float64
 _FEWEST_PARALLEL_ROWS = 1 << 14
@@ -201,7 +204,7 @@ class Partition:
         """The training rows' part of an array that has a value for every row. None stays None."""
         return by_row if by_row is None or self.rows is None else by_row[self.rows]
 
-    def derived(self, derive: Callable[["Partition"], Result]) -> Result:
+    def derived(self, derive: Callable[["Partition"], Answer]) -> Answer:
         """`derive(self)`, worked out only once."""
         if derive not in self._derived:
             self._derived[derive] = derive(self)
@@ -217,3 +220,13 @@ class Partition:
         if self.source.table is None and self.source.n_rows >= _FEWEST_PARALLEL_ROWS:
             return self.parallel(work, features)
         return [work(feature) for feature in features]
+
+
+class Partitions(Protocol):
+    """The partitions of a table, wherever they are. Steps and questions must be picklable."""
+
+    def tell_partitions(self, step: Callable[[Partition], None]) -> None:
+        """Have every partition take a step, at the latest before the next question."""
+
+    def ask_partitions(self, question: Callable[[Partition], Answer]) -> list[Answer]:
+        """Each partition's answer, in the order of the rows."""

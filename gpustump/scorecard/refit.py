@@ -15,7 +15,7 @@ from gpustump.backends.formulas import LARGEST_EXPONENT
 from gpustump.backends.gradient import Family
 from gpustump.inputs.arrays import Flags, Floats, Integers, starts_of
 from gpustump.inputs.labels import scored_classes
-from gpustump.inputs.sample import Tickets, spread, ticket_price
+from gpustump.inputs.sample import Portions, portion_limit, spread
 from gpustump.inputs.table import ColumnTable, SparseTable, Table
 from gpustump.model.term import FEWEST_ROWS
 from gpustump.scorecard.divisions import Division, cells_of, shape_of, sum_by_cell
@@ -82,8 +82,8 @@ class RefitRows:
             share = self.weights[in_class].sum() / total
             favours[in_class] = max(1.0, _LEAST_SAMPLED_SHARE / share)
         chances = self.weights * favours
-        tickets = Tickets(chances, ticket_price(len(self), float(chances.sum()), size))
-        places, weights = tickets.holders(spread(tickets.before(np.array([len(self)]))[0], size))
+        portions = Portions(chances, portion_limit(len(self), float(chances.sum()), size))
+        places, weights = portions.locate(spread(portions.before(np.array([len(self)]))[0], size))
         assert weights is not None
         weights = weights / favours[places]
         return places, replace(self.take(places), weights=weights * (total / weights.sum()))

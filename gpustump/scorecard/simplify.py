@@ -10,9 +10,9 @@ from gpustump.additive.losses import Loss
 from gpustump.additive.scaling import Scaling, find_scaling
 from gpustump.additive.taming import find_taming
 from gpustump.backends.gradient import Family
+from gpustump.binning.dataset import Dataset
 from gpustump.binning.own_bins import lists_by_feature, read_cuts
 from gpustump.inputs.arrays import Floats, is_dask, to_host
-from gpustump.inputs.dataset import Dataset
 from gpustump.inputs.labels import ClassTotals
 from gpustump.inputs.partition import Inputs, Partition
 from gpustump.inputs.row_values import exposures_of

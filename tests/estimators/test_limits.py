@@ -10,8 +10,8 @@ from scipy import sparse
 
 from gpustump import AdaBoostClassifier
 from gpustump.backends.by_class import MAX_WEIGHTS
+from gpustump.binning.dataset import MAX_HISTOGRAM_CELLS
 from gpustump.estimators.parameters import MAX_ROUNDS, MAX_THREADS
-from gpustump.inputs.dataset import MAX_HISTOGRAM_CELLS
 from gpustump.inputs.labels import MAX_CLASSES
 from gpustump.inputs.source import MAX_FEATURES, open_source
 from tests.support.models import fit

@@ -3,27 +3,32 @@
 Every result is the same however the rows are divided among the partitions.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.binning.categories import learn_categories
 from gpustump.binning.edges import MAX_BINS, Edges
-from gpustump.binning.numbers import Question, draw_for_edges, edges_from_sample, sparse_edges
+from gpustump.binning.numbers import draw_for_edges, edges_from_sample, sparse_edges
 from gpustump.binning.own_bins import group_categories, lists_by_feature, read_codes, read_cuts
 from gpustump.binning.special import hidden, ordinary_values, with_bins_for
 from gpustump.inputs.arrays import Floats, Integers, ParallelMap, starts_of
-from gpustump.inputs.categories import Binning
 from gpustump.inputs.columns import Label
-from gpustump.inputs.drawing import DrawnRows, TicketedRows, draw_rows
 from gpustump.inputs.labels import ClassTotals, merge_classes
-from gpustump.inputs.partition import Partition
+from gpustump.inputs.partition import Partition, Partitions, Question
 from gpustump.inputs.row_values import FittedWith, check_total_weight
-from gpustump.inputs.sample import SAMPLE_ROWS, Tickets, ticket_price
+from gpustump.inputs.sample import (
+    SAMPLE_ROWS,
+    DrawnRows,
+    Portions,
+    Strata,
+    draw_rows,
+    portion_limit,
+)
 from gpustump.inputs.schema import Schema
 from gpustump.inputs.summary import (
     ColumnSummary,
@@ -34,20 +39,20 @@ from gpustump.inputs.summary import (
 )
 from gpustump.inputs.table import Table
 
-Answer = TypeVar("Answer")
-
 MAX_HISTOGRAM_CELLS = 2**28
 """Bins of all features, times the number of classes."""
 
 
-class Partitions(Protocol):
-    """The partitions of a table, wherever they are. Steps and questions must be picklable."""
+class Binning(NamedTuple):
+    """What an estimator's parameters say about the columns' bins."""
 
-    def tell_partitions(self, step: Callable[[Partition], None]) -> None:
-        """Have every partition take a step, at the latest before the next question."""
-
-    def ask_partitions(self, question: Callable[[Partition], Answer]) -> list[Answer]:
-        """Each partition's answer, in the order of the rows."""
+    categorical_features: Any
+    max_bins: int
+    # An ordered level with no rows joins its neighbour. Left unseen, it could break a constraint.
+    keeps_levels: bool = False
+    min_leaf: int | None = None
+    bins: Mapping[Any, Any] | None = None
+    special_values: Mapping[Any, Any] | None = None
 
 
 class Dataset:
@@ -127,7 +132,14 @@ class Dataset:
                 unit = max(1.0, self.fitted_with.weight_unit)
                 counts = replace(counts, weights=counts.weights * unit)
                 ask = partial(self._sum_outcomes, feature)
-                categories[feature] = learn_categories(counts, binning, ask, first.n_features == 1)
+                categories[feature] = learn_categories(
+                    counts,
+                    ask,
+                    binning.max_bins,
+                    binning.min_leaf,
+                    binning.keeps_levels,
+                    first.n_features == 1,
+                )
         schema = Schema.of(first.n_features, first.names, summaries, categories)
 
         special = {
@@ -168,7 +180,7 @@ class Dataset:
         fixed |= self._edges_around_codes(coded, max_bins, parallel)
 
         if self.summaries[0].is_sparse:  # A sparse table is never divided.
-            [self.edges] = self._ask(partial(sparse_edges, self._ticket_price(), max_bins))
+            [self.edges] = self._ask(partial(sparse_edges, self._portion_limit(), max_bins))
         else:
             sample = self.draw(draw_for_edges)
             ask = None if sample.table.n_rows == self.totals.n_rows else self._ask
@@ -186,8 +198,8 @@ class Dataset:
             )
 
     def draw(self, choose: Callable[[int], Integers]) -> DrawnRows:
-        """A sample of the training rows: the holders of the tickets that `choose` picks of all."""
-        order = partial(_in_table_order, price=self._ticket_price())
+        """A sample of the training rows: the holders of the portions that `choose` picks of all."""
+        order = partial(_in_table_order, price=self._portion_limit())
         return draw_rows(self.partitions.ask_partitions, order, lambda ends: choose(int(ends[-1])))
 
     def _lists(self, given: Any, parameter: str) -> dict[int, list[Any]]:
@@ -220,8 +232,8 @@ class Dataset:
     ) -> list[Any]:
         return self._ask(partial(_answer_for_ordinary_values, question, codes))
 
-    def _ticket_price(self) -> float:
-        return ticket_price(self.totals.n_rows, self.totals.total(), SAMPLE_ROWS)
+    def _portion_limit(self) -> float:
+        return portion_limit(self.totals.n_rows, self.totals.total(), SAMPLE_ROWS)
 
     def _ask(self, question: Question) -> list[Any]:
         answers = self.partitions.ask_partitions(partial(Partition.answer, question=question))
@@ -257,9 +269,9 @@ def _answer_for_ordinary_values(
     return question(ordinary_values(table, codes), *rest)
 
 
-def _in_table_order(partition: Partition, price: float) -> TicketedRows:
-    tickets = Tickets(partition.in_training(partition.weights), price)
-    return TicketedRows(partition.rows, np.array([0, partition.n_training_rows]), tickets)
+def _in_table_order(partition: Partition, price: float) -> Strata:
+    portions = Portions(partition.in_training(partition.weights), price)
+    return Strata(partition.rows, np.array([0, partition.n_training_rows]), portions)
 
 
 def _range_of_target(partition: Partition) -> NumberRange:
