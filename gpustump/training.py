@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial
 from typing import Any, Self
 
-from gpustump.backends.choice import open_backend, why_unusable
+from gpustump.backends.choice import host_backend_name, open_backend
 from gpustump.backends.seam import Backend
 from gpustump.backends.shard import LocalShards, Shard, Shards
 from gpustump.binning.dataset import Binning, Dataset
@@ -74,17 +74,16 @@ class Training:
         else:  # A client sees only samples, so it needs neither a compiler nor a GPU.
             self.backend = self._exits.enter_context(open_backend("numpy", None))
 
-    @property
-    def host_backend_name(self) -> str:
-        """The backend for the host's own work: Numba, unless the shards do without it."""
-        compiles = self.backend_name != "numpy" and why_unusable("numba") is None
-        return "numba" if compiles else "numpy"
+    def open_host_backend(self) -> Backend:
+        """A backend for the host's own share of the work, which lasts as long as the fit."""
+        name = host_backend_name(self.backend_name)
+        return self._exits.enter_context(open_backend(name, self._n_jobs))
 
     def open_empty_shard(self) -> Shard:
         """A shard in this process, with a backend but no rows, which lasts as long as the fit."""
         shard = Shard({}, self._n_jobs)
         self._exits.enter_context(shard.exits)
-        shard.open_backend(self.host_backend_name, rounds=0, upload=False)
+        shard.open_backend(host_backend_name(self.backend_name), rounds=0, upload=False)
         return shard
 
     def learn_bins(self, binning: Binning, estimator: str) -> None:

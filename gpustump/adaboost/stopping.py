@@ -12,7 +12,7 @@ from gpustump.adaboost.calibration import TEXTBOOK_SCALE
 from gpustump.adaboost.sample import ClassSample
 from gpustump.adaboost.staged import RunningScores
 from gpustump.backends.seam import Backend
-from gpustump.backends.validation import TOTAL_WEIGHT, LabelledRows, open_validation_rows
+from gpustump.backends.validation import TOTAL_WEIGHT, LabelledRows
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.inputs.labels import scored_classes
@@ -39,7 +39,7 @@ class LossWatch:
             weights=sample.weights / sample.weights.sum() * TOTAL_WEIGHT,
             n_boosters=len(scored_classes(len(sample.classes))),
         )
-        self._rows = open_validation_rows(backend, rows)
+        self._rows = backend.validation_rows(rows)
         self._bin_shares = cache(partial(_bin_shares, features))
         self._stand_ins = cache(partial(_stand_ins, features))
 

@@ -11,7 +11,7 @@ from gpustump.adaboost.rules import unit_for
 from gpustump.backends.by_class import RowsByClass, bin_by_class
 from gpustump.backends.numpy.scanner import HostScanner
 from gpustump.backends.seam import Bins, Candidates, Span, StumpCriterion, Weights
-from gpustump.backends.shard import Shard, Shards
+from gpustump.backends.shard import Shard, Shards, ShardStates
 from gpustump.binning.edges import Edges
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.inputs.labels import ClassTotals, scored_classes
@@ -69,15 +69,15 @@ class Update(NamedTuple):
 
 def weigh_shards(shards: Shards, edges: Edges, units: Floats) -> Weights:
     """Bin each shard's rows, and start the boosters on them."""
-    shards.tell(partial(_weigh, edges=edges, units=units))
-    return ClusterWeights(shards) if shards.local is None else shards.local.state
+    weights = shards.start(partial(_weigh, edges=edges, units=units))
+    return ClusterWeights(weights) if weights.local is None else weights.local
 
 
 class ClusterWeights:
     """A round is one call to each shard: every booster's update goes out, and histograms return."""
 
-    def __init__(self, shards: Shards) -> None:
-        self._shards = shards
+    def __init__(self, by_shard: ShardStates[Weights]) -> None:
+        self._by_shard = by_shard
         self._updates: list[Update] = []
 
     def reweight(self, booster: int, feature: int, factors: Floats) -> None:
@@ -85,25 +85,22 @@ class ClusterWeights:
 
     def histograms(self) -> Integers:
         if self._updates:
-            self._shards.tell(partial(_reweight, updates=self._updates))
+            self._by_shard.tell(partial(_reweight, updates=self._updates))
             self._updates = []
-        parts = self._shards.ask(_histograms)
-        return reduce(np.add, (part for part in parts if part is not None))
+        return reduce(np.add, self._by_shard.ask(_histograms))
 
     def scanner(self, candidates: Candidates, criterion: StumpCriterion) -> HostScanner:
         return HostScanner(self.histograms, candidates, criterion)
 
 
-def _weigh(shard: Shard, edges: Edges, units: Floats) -> None:
-    if shard.training_partitions():
-        shard.state = weigh_against_rest(*bin_by_class(shard, edges), units)
+def _weigh(shard: Shard, edges: Edges, units: Floats) -> Weights:
+    return weigh_against_rest(*bin_by_class(shard, edges), units)
 
 
-def _reweight(shard: Shard, updates: list[Update]) -> None:
-    if shard.state is not None:
-        for update in updates:
-            shard.state.reweight(*update)
+def _reweight(weights: Weights, updates: list[Update]) -> None:
+    for update in updates:
+        weights.reweight(*update)
 
 
-def _histograms(shard: Shard) -> Integers | None:
-    return None if shard.state is None else shard.state.histograms()
+def _histograms(weights: Weights) -> Integers:
+    return weights.histograms()

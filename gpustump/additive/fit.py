@@ -17,7 +17,7 @@ from gpustump.additive.pairs import Pair, choose_pairs, pair_learners
 from gpustump.additive.rows import TrainingRows
 from gpustump.additive.scaling import find_outcome_units
 from gpustump.additive.taming import find_taming
-from gpustump.backends.gradient import Family, stump_fitter
+from gpustump.backends.gradient import Family
 from gpustump.binning.dataset import Dataset
 from gpustump.inputs.labels import rounded
 from gpustump.inputs.sample import DrawnRows
@@ -72,7 +72,7 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
         counts = rows.count_bins(dataset)
 
     # The rounds themselves run on the host, whatever reads the rows.
-    fit_stumps = stump_fitter(training.host_backend_name)
+    fit_stumps = training.open_host_backend().stump_fitter()
     random = np.random.default_rng(settings.seed)
     limits = settings.min_leaf, settings.directions
     maker = TermMaker(features, counts, n_outputs, n_bags, *limits, fit_stumps, random)

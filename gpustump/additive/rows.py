@@ -24,7 +24,6 @@ from gpustump.backends.gradient import (
     Derivatives,
     Step,
     Targets,
-    open_row_loops,
 )
 from gpustump.backends.seam import Backend, Bins
 from gpustump.backends.shard import LocalShards, Shard, Shards
@@ -61,7 +60,7 @@ class BaggedRows:
     def __init__(
         self, backend: Backend, bins: Bins, values: RowValues, loss: Loss, n_bags: int
     ) -> None:
-        self._loops = loops = open_row_loops(backend, bins)
+        self._loops = loops = backend.row_loops(bins)
         self._sparse_bins = bins if isinstance(bins, SparseBins) else None
         self._loss, self._values = loss, values
         by_row: tuple[Any, ...] = values.targets, values.weights, values.held_out_by

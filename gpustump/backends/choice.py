@@ -6,7 +6,7 @@ import sys
 import zlib
 from contextlib import nullcontext
 from functools import cache
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +51,7 @@ def _probe(name: str) -> tuple[str | None, int]:
     """What went wrong in starting a backend, and the process that tried."""
     try:
         with no_fork:
-            module = import_module(f"gpustump.backends.{name}.backend")
-            if name != "numpy":
-                module.probe()
+            _import_backend(name).probe()
     except Exception as error:  # A missing driver, compiler or library each raises its own kind.
         return f"{type(error).__name__}: {str(error).strip()} ({_NEEDS[name]})", os.getpid()
     return None, os.getpid()
@@ -81,8 +79,27 @@ def open_backend(name: str, n_jobs: int | None, device: Any = None) -> Backend:
     with nullcontext() if device is None else device:  # Trying CuPy must not start another GPU.
         require_usable(name)
     _started.add(name)
-    module = sys.modules[f"gpustump.backends.{name}.backend"]
-    return getattr(module, f"{name.title()}Backend")(Threads(n_jobs), device)
+    return _import_backend(name)(Threads(n_jobs), device)
+
+
+def _import_backend(name: str) -> type[Backend]:
+    """Numba and CuPy are slow to import and may be absent, so each waits until it is wanted."""
+    if name == "cupy":
+        from gpustump.backends.cupy.backend import CupyBackend
+
+        return CupyBackend
+    if name == "numba":
+        from gpustump.backends.numba.backend import NumbaBackend
+
+        return NumbaBackend
+    from gpustump.backends.numpy.backend import NumpyBackend
+
+    return NumpyBackend
+
+
+def host_backend_name(name: str) -> str:
+    """The backend for the host's own share of a fit: Numba, unless the rows do without it."""
+    return "numba" if name != "numpy" and why_unusable("numba") is None else "numpy"
 
 
 def fitting_backend(name: str, device: Any, cells: int, rounds: int, upload: bool = True) -> str:

@@ -7,13 +7,11 @@ and their sums stay below 2^53. So float64 adds them exactly, in any order.
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from importlib import import_module
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.seam import Backend, Bins
 from gpustump.inputs.arrays import Array, Floats, Integers
 
 NEVER_HELD_OUT = 255
@@ -118,14 +116,3 @@ FitStumps: TypeAlias = Callable[[Floats, tuple[int, int], Regions, StumpRule], S
 Each round, every bag takes its region of highest gain, the first of any that tie, if that gain is
 above the least. The rounds end when no bag does.
 """
-
-
-def open_row_loops(backend: Backend, bins: Bins) -> RowLoops:
-    """A backend's loops, over rows that it has binned."""
-    module = import_module(f"gpustump.backends.{backend.name}.gradient")
-    return module.Loops(bins, backend.threads)
-
-
-def stump_fitter(backend: str) -> FitStumps:
-    """The loop over a term's cells, from "numba" or "numpy"."""
-    return import_module(f"gpustump.backends.{backend}.stumps").fit_stumps

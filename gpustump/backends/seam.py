@@ -8,7 +8,7 @@ fixed order.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,11 @@ from gpustump.binning.edges import Edges
 from gpustump.inputs.arrays import Array, Bytes, Flags, Floats, Integers
 from gpustump.inputs.table import Table
 from gpustump.model.additive import Steps
+
+if TYPE_CHECKING:
+    from gpustump.backends.gradient import FitStumps, RowLoops
+    from gpustump.backends.tree_rows import TreeRows
+    from gpustump.backends.validation import LabelledRows, ValidationRows
 
 LIGHTEST_WEIGHT = 2.0**-1000
 """No row's weight falls below this, so none underflows and drops out of the histogram."""
@@ -153,6 +158,12 @@ class Backend(Protocol):
     name: str
     threads: Threads
 
+    def __init__(self, threads: Threads, device: Any = None) -> None: ...
+
+    @staticmethod
+    def probe() -> None:
+        """Raise, saying why, if this backend cannot run here."""
+
     def __enter__(self) -> Self: ...
 
     def __exit__(self, *exception: object) -> None: ...
@@ -165,3 +176,15 @@ class Backend(Protocol):
 
     def contribute(self, table: Table, columns: Integers, steps: Steps, n_features: int) -> Scores:
         """What each feature adds to each score, (rows, features, boosters); 0 if it is unused."""
+
+    def validation_rows(self, rows: "LabelledRows") -> "ValidationRows":
+        """For AdaBoost's early stopping: rows that this backend binned, with running scores."""
+
+    def row_loops(self, bins: Bins) -> "RowLoops":
+        """For the additive estimators: the passes over rows that this backend binned."""
+
+    def stump_fitter(self) -> "FitStumps":
+        """For the additive estimators: the loop over a term's cells, which runs on the host."""
+
+    def tree_rows(self, bins: Bins, offsets: Integers, weights: Integers) -> "TreeRows":
+        """For a tree: rows that this backend binned, in their own order."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from typing import Any, Protocol, TypeVar
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from gpustump.backends.choice import fitting_backend, open_backend
 from gpustump.backends.seam import Backend, Bins, RowOrder
@@ -12,6 +13,7 @@ from gpustump.inputs.partition import Inputs, Partition, Partitions
 from gpustump.inputs.table import StackedTable
 
 Answer = TypeVar("Answer")
+State = TypeVar("State")
 
 
 class Shard:
@@ -20,7 +22,7 @@ class Shard:
     backend: Backend
 
     def __init__(self, inputs: Mapping[int, Inputs], n_jobs: int | None) -> None:
-        self.state: Any = None  # what the algorithm keeps here, such as the rows' weights
+        self.state: Any = None  # see `ShardStates`
         self.exits = ExitStack()
         self.partitions = [Partition(number, own, self._map) for number, own in inputs.items()]
         self._n_jobs = n_jobs
@@ -75,13 +77,22 @@ class Shards(Partitions, Protocol):
     def ask(self, question: Callable[[Shard], Answer]) -> list[Answer]:
         """Each shard's answer, in no set order."""
 
+    def start(self, make: Callable[[Shard], State]) -> "ShardStates[State]":
+        """Have every shard that has training rows make a state, in place of any earlier one."""
+        self.tell(partial(_start, make=make))
+        return ShardStates(self)
 
-class LocalShards:
+
+class LocalShards(Shards):
     """A table in this process: one shard of one partition."""
 
     def __init__(self, shard: Shard) -> None:
         self.local: Shard | None = shard
         self._shard = shard
+
+    def start(self, make: Callable[[Shard], State]) -> "ShardStates[State]":
+        self._shard.state = make(self._shard)  # Its rows may have been gathered from a cluster.
+        return ShardStates(self)
 
     def tell(self, step: Callable[[Shard], None]) -> None:
         step(self._shard)
@@ -94,3 +105,42 @@ class LocalShards:
 
     def ask_partitions(self, question: Callable[[Partition], Answer]) -> list[Answer]:
         return [question(partition) for partition in self._shard.partitions]
+
+
+class ShardStates(Generic[State]):
+    """What an algorithm keeps beside each shard's rows, such as their weights.
+
+    A cluster rebuilds a lost state by making it and telling it every step again. So a question must
+    change no later answer, and steps and questions must be picklable.
+    """
+
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+
+    @property
+    def local(self) -> State | None:
+        """The only state, if it is in this process."""
+        shard = self._shards.local
+        return None if shard is None else cast(State, shard.state)
+
+    def tell(self, step: Callable[[State], None]) -> None:
+        """Have every state take a step, at the latest before the next question."""
+        self._shards.tell(partial(_tell, step=step))
+
+    def ask(self, question: Callable[[State], Answer]) -> list[Answer]:
+        """Each state's answer, in no set order. An array from a worker may be read-only."""
+        by_shard: list[list[Answer]] = self._shards.ask(partial(_ask, question=question))
+        return [answer for own in by_shard for answer in own]
+
+
+def _start(shard: Shard, make: Callable[[Shard], object]) -> None:
+    if shard.training_partitions():
+        shard.state = make(shard)
+
+
+def _tell(shard: Shard, step: Callable[[State], None]) -> None:
+    _ask(shard, step)
+
+
+def _ask(shard: Shard, question: Callable[[State], Answer]) -> list[Answer]:
+    return [] if shard.state is None else [question(cast(State, shard.state))]

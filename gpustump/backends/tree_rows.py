@@ -6,13 +6,11 @@ Both are asked for many runs at once. A run is a stretch of the rows' current or
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.seam import Backend, Bins
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Array, Bytes, Integers, namespace, starts_of, to_host
 
@@ -84,12 +82,6 @@ class TreeRows(ABC):
     @abstractmethod
     def _bins_at(self, rows: Array, features: Array) -> Array:
         """The bin of each row in the feature beside it."""
-
-
-def open_tree_rows(backend: Backend, bins: Bins, offsets: Integers, weights: Integers) -> TreeRows:
-    """The rows of the backend's bins, in their own order."""
-    module = import_module(f"gpustump.backends.{backend.name}.tree_rows")
-    return module.open_rows(backend, bins, offsets, weights)
 
 
 def dense_bins_at(by_row: Array, rows: Array, features: Array) -> Array:

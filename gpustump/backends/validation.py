@@ -7,12 +7,11 @@ NumPy runs the formulas below on arrays, and Numba compiles them. validation.cu 
 """
 
 from functools import cache
-from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpustump.backends.seam import Backend, Bins
+from gpustump.backends.seam import Bins
 from gpustump.inputs.arrays import Floats, Integers
 
 TOTAL_WEIGHT = 2.0**52
@@ -50,12 +49,6 @@ class ValidationRows(Protocol):
         Returns, on the host, the sum after each round of every row's loss times its weight,
         each rounded towards zero.
         """
-
-
-def open_validation_rows(backend: Backend, rows: LabelledRows) -> ValidationRows:
-    """Keep the rows with the backend that binned them."""
-    module = import_module(f"gpustump.backends.{backend.name}.validation")
-    return module.open_rows(backend, rows)
 
 
 @cache

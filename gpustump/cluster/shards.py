@@ -19,7 +19,7 @@ from typing import Any, TypeAlias, TypeVar
 from distributed import Client, get_worker
 from scipy import sparse
 
-from gpustump.backends.shard import Shard
+from gpustump.backends.shard import Shard, Shards
 from gpustump.cluster.pieces import (
     Piece,
     WorkerWatch,
@@ -213,7 +213,7 @@ def open_cluster_shards(
         yield shards
 
 
-class ClusterShards:
+class ClusterShards(Shards):
     """Every piece is in exactly one shard, and normally each worker has one shard."""
 
     local: Shard | None = None

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpustump.backends.by_class import bin_by_class, check_weight_count
 from gpustump.backends.choice import open_backend, scoring_backend
-from gpustump.backends.tree_rows import Runs, open_tree_rows
+from gpustump.backends.tree_rows import Runs
 from gpustump.binning.dataset import Binning
 from gpustump.estimators.base import Classifier
 from gpustump.estimators.parameters import check_parameters
@@ -136,7 +136,7 @@ def training_rows(
 
         units = class_units(training.dataset.totals.weights())
         weights = stored_weights(by_class, units)
-        rows = open_tree_rows(training.backend, bins, edges.offsets, weights)
+        rows = training.backend.tree_rows(bins, edges.offsets, weights)
         class_runs = Runs.end_to_end(np.diff(by_class.bounds))
         sums = rows.add_up(class_runs)
         root = Root(by_class.classes, Features(schema, edges, sums / units[:, None]), units, sums)

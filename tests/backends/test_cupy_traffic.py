@@ -9,9 +9,9 @@ from scipy import sparse
 from gpustump import AdaBoostClassifier, AdditiveClassifier
 from gpustump.backends.choice import open_backend
 from gpustump.backends.cupy.kernels import all_sources
-from gpustump.backends.gradient import Cells, Derivatives, Step, open_row_loops
+from gpustump.backends.gradient import Cells, Derivatives, Step
 from gpustump.backends.seam import Span
-from gpustump.backends.validation import LabelledRows, open_validation_rows
+from gpustump.backends.validation import LabelledRows
 from gpustump.binning.edges import MAX_BINS, Edges
 from gpustump.inputs.table import ArrayTable, SparseTable
 
@@ -62,7 +62,7 @@ def test_sparse_binning_is_one_launch_and_nothing_comes_back(emulated):
 def test_validating_a_batch_is_one_upload_one_launch_and_one_wait(emulated, table, n_boosters):
     with open_backend("cupy", 1) as backend:
         labelled = LabelledRows(backend.bin(table, EDGES), Y, np.ones(500), n_boosters)
-        rows = open_validation_rows(backend, labelled)
+        rows = backend.validation_rows(labelled)
         traffic(emulated)
         rows.add_rounds(np.zeros((9, n_boosters), np.int64), np.ones((9, n_boosters, MAX_BINS)))
         assert emulated.array_operations == 1
@@ -84,7 +84,7 @@ def test_an_additive_pass_is_one_launch_and_returns_only_its_sums(emulated):
     outputs, n_bags = np.arange(2), 3
     step = Step(cells, outputs, np.ones((2, 6, n_bags), np.float32))
     with open_backend("cupy", 1) as backend:
-        loops = open_row_loops(backend, backend.bin(ArrayTable(X), EDGES))
+        loops = backend.row_loops(backend.bin(ArrayTable(X), EDGES))
         derivatives = Derivatives(*(loops.zeros((2, 500, n_bags), np.float32) for _ in range(3)))
         traffic(emulated)
         sums = loops.add_and_sum(derivatives, step, cells, outputs)

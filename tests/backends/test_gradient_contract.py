@@ -13,8 +13,6 @@ from gpustump.backends.gradient import (
     Step,
     StumpRule,
     Targets,
-    open_row_loops,
-    stump_fitter,
 )
 from gpustump.binning.edges import Edges
 from gpustump.inputs.table import ArrayTable
@@ -37,7 +35,7 @@ FAMILIES = {
 def loops(backend):
     with open_backend(backend, 2) as opened:
         edges = Edges.join([np.arange(199) + 0.5] * 2)
-        yield open_row_loops(opened, opened.bin(ArrayTable(BINS * 1.0), edges))
+        yield opened.row_loops(opened.bin(ArrayTable(BINS * 1.0), edges))
 
 
 def single():
@@ -119,4 +117,6 @@ def test_each_bag_takes_its_best_region_round_after_round(host, least_gain):
         Regions(bounds, np.ones((len(bounds), 8))),
         StumpRule(least_gain, 0.3, 2.0, 0.4, 6),
     )
-    assert_allclose(stump_fitter(host)(sums, shape, regions, rule).values, expected, atol=1e-12)
+    with open_backend(host, 1) as backend:
+        stumps = backend.stump_fitter()(sums, shape, regions, rule)
+    assert_allclose(stumps.values, expected, atol=1e-12)

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from gpustump.backends.choice import open_backend
-from gpustump.backends.validation import TOTAL_WEIGHT, LabelledRows, open_validation_rows
+from gpustump.backends.validation import TOTAL_WEIGHT, LabelledRows
 from gpustump.binning.edges import MAX_BINS, Edges
 from gpustump.inputs.table import ArrayTable, SparseTable
 
@@ -32,7 +32,7 @@ def test_the_loss_after_each_round(backend, is_sparse, n_rows, n_classes):
         with open_backend(name, 1) as opened:
             binned = opened.bin(table, Edges.join([np.arange(-1.5, 2)] * 35))
             labelled = LabelledRows(binned, codes, shares * TOTAL_WEIGHT, n_boosters)
-            rows = open_validation_rows(opened, labelled)
+            rows = opened.validation_rows(labelled)
             return np.concatenate([rows.add_rounds(features[own], steps[own]) for own in batches])
 
     sums = sums_on(backend, [slice(0, 1), slice(1, 7)])

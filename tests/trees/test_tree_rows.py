@@ -9,7 +9,7 @@ from scipy import sparse
 
 from gpustump import GreedyTreeClassifier
 from gpustump.backends.choice import open_backend
-from gpustump.backends.tree_rows import Runs, open_tree_rows
+from gpustump.backends.tree_rows import Runs
 from gpustump.binning.edges import MAX_BINS, Edges
 from gpustump.inputs.table import ArrayTable, SparseTable
 
@@ -27,7 +27,7 @@ def rows_of(name, is_sparse, bins, weights):
     table = SparseTable(sparse.csr_array(values)) if is_sparse else ArrayTable(values)
     edges = Edges.join([np.arange(-1.5, 2)] * bins.shape[1])
     with open_backend(name, 1) as backend:
-        yield open_tree_rows(backend, backend.bin(table, edges), edges.offsets, weights)
+        yield backend.tree_rows(backend.bin(table, edges), edges.offsets, weights)
 
 
 def histogram(bins, weights, rows):

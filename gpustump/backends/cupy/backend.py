@@ -8,19 +8,25 @@ from weakref import WeakSet
 
 import cupy
 import numpy as np
-from numpy.typing import NDArray
 
+from gpustump.backends.choice import host_backend_name, open_backend
+from gpustump.backends.cupy.bins import CupyBins
 from gpustump.backends.cupy.device import kernel, to_device
+from gpustump.backends.cupy.gradient import Loops
 from gpustump.backends.cupy.kernels import SCAN, SCORE_GROUPS, locate_source, sort_keys
 from gpustump.backends.cupy.sparse import BYTES_PER_ENTRY, CupySparseBins, bin_entries
+from gpustump.backends.cupy.tree_rows import DenseTreeRows, SparseTreeRows
 from gpustump.backends.cupy.upload import for_each_block
+from gpustump.backends.cupy.validation import CupyValidationRows
 from gpustump.backends.cupy.weights import CupyWeights, Updater
-from gpustump.backends.dense import sum_dense_rows
+from gpustump.backends.gradient import FitStumps, RowLoops
 from gpustump.backends.seam import Bins, RowOrder, Scores, Span
 from gpustump.backends.sparse import SparseBins
 from gpustump.backends.threads import Threads
+from gpustump.backends.tree_rows import TreeRows
+from gpustump.backends.validation import LabelledRows, ValidationRows
 from gpustump.binning.edges import Edges
-from gpustump.inputs.arrays import Array, Bytes, Floats, Integers
+from gpustump.inputs.arrays import Array, Floats, Integers
 from gpustump.inputs.table import SparseTable, Table
 from gpustump.model.additive import Steps
 
@@ -29,13 +35,6 @@ MOST_ROWS = 2**32 - 2**24  # update.cu counts rows in 32 bits.
 _BLOCK_ROWS = 128  # ROWS in locate.cu
 _TILE_BYTES = 32  # WIDTH in locate.cu
 _MOST_GRID_ROWS = 65_535
-
-
-def probe() -> None:
-    """Raise unless a kernel compiles, loads and runs: CuPy itself imports without a driver."""
-    kernel(SCAN, "scan")
-    with suppress(MemoryError):  # A card that is full now may not be for long.
-        cupy.ones(1).get()
 
 
 class CupyBackend:
@@ -49,6 +48,13 @@ class CupyBackend:
         self.holders: WeakSet[object] = WeakSet()
         self._device = cupy.cuda.Device(None if device is None else device.id)
         self._exits = ExitStack()
+
+    @staticmethod
+    def probe() -> None:
+        """Raise unless a kernel compiles, loads and runs: CuPy itself imports without a driver."""
+        kernel(SCAN, "scan")
+        with suppress(MemoryError):  # A card that is full now may not be for long.
+            cupy.ones(1).get()
 
     def __enter__(self) -> "CupyBackend":
         self._exits.enter_context(self._device)
@@ -132,6 +138,30 @@ class CupyBackend:
         for_each_block(table, self.threads, write)
         return self._deliver(table, parts, saw_missing)
 
+    def validation_rows(self, rows: LabelledRows) -> ValidationRows:
+        on_device = CupyValidationRows(rows)
+        self.holders.add(on_device)
+        return on_device
+
+    def row_loops(self, bins: Bins) -> RowLoops:
+        return Loops(bins, self.threads)
+
+    def stump_fitter(self) -> FitStumps:
+        with open_backend(host_backend_name(self.name), n_jobs=1) as host:
+            return host.stump_fitter()
+
+    def tree_rows(self, bins: Bins, offsets: Integers, weights: Integers) -> TreeRows:
+        rows: TreeRows
+        if isinstance(bins, CupySparseBins):
+            self._need(BYTES_PER_ENTRY * len(bins.bins) + 96 * len(weights))
+            rows = SparseTreeRows(bins, weights)
+        else:
+            assert isinstance(bins, CupyBins)
+            self._need(bins.by_row.nbytes + 72 * len(weights))
+            rows = DenseTreeRows(bins.by_row, offsets, weights)
+        self.holders.add(rows)
+        return rows
+
     def _deliver(self, table: Table, values: Array, saw_missing: Array) -> Scores:
         if table.device is not None:
             return Scores(values, saw_missing.get())
@@ -202,35 +232,3 @@ def _pair_adder(
         launch(block, 1, *model, saw_missing[n_singles:], out, np.int64(out.size // len(out)))
 
     return add_pairs
-
-
-class CupyBins:
-    """Bins on the device, (rows, features padded to whole tiles)."""
-
-    def __init__(self, backend: CupyBackend, by_row: Array, offsets: Integers) -> None:
-        self._backend = backend
-        self.by_row = by_row
-        self._offsets = offsets
-        backend.holders.add(self)
-
-    def take(self, rows: Integers) -> "CupyBins":
-        # Moving sixteen bytes at a time, as one complex number, is several times quicker.
-        taken = self.by_row.view(np.complex128).take(to_device(rows), axis=0)
-        cupy.cuda.get_current_stream().synchronize()
-        return CupyBins(self._backend, taken.view(np.uint8), self._offsets)
-
-    def column(self, feature: int) -> Bytes:
-        return self.by_row[:, feature].get()
-
-    def device_column(self, feature: int) -> Array:
-        """Every row's bin of one feature, on the device."""
-        return cupy.ascontiguousarray(self.by_row[:, feature])
-
-    def sum_by_row(self, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-        by_row = self.by_row.get()[:, : len(self._offsets) - 1]
-        return sum_dense_rows(by_row, self._offsets, values)
-
-    def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> CupyWeights:
-        self._backend.need_boosters(2 * self.by_row.nbytes, self._offsets, spans)
-        updater = Updater.dense(self.by_row, self._offsets, spans)
-        return CupyWeights(updater, self._offsets, spans, weights, units, self._backend.holders)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.columns import cached_columns
-from gpustump.backends.cupy.backend import CupyBins
+from gpustump.backends.cupy.bins import CupyBins
 from gpustump.backends.cupy.device import device_attribute, kernel, to_device, upload_together
 from gpustump.backends.cupy.kernels import GRADIENT
 from gpustump.backends.gradient import Cells, Derivatives, Step, Targets

@@ -3,10 +3,9 @@
 import cupy
 import numpy as np
 
-from gpustump.backends.cupy.backend import CupyBackend, CupyBins
 from gpustump.backends.cupy.device import kernel, to_device
 from gpustump.backends.cupy.kernels import TREE_ROWS
-from gpustump.backends.cupy.sparse import BYTES_PER_ENTRY, CupySparseBins
+from gpustump.backends.cupy.sparse import CupySparseBins
 from gpustump.backends.sparse import with_zero_bins
 from gpustump.backends.tree_rows import Runs, TreeRows, dense_bins_at, sparse_bins_at
 from gpustump.inputs.arrays import Array, Integers
@@ -16,7 +15,7 @@ _PIECE_ROWS = 4096
 _MOST_GRID_ROWS = 65_535
 
 
-class _DenseRows(TreeRows):
+class DenseTreeRows(TreeRows):
     def __init__(self, by_row: Array, offsets: Integers, weights: Integers) -> None:
         super().__init__(cupy, len(weights))
         self._by_row, self._weights = by_row, to_device(weights)
@@ -37,7 +36,7 @@ class _DenseRows(TreeRows):
         return dense_bins_at(self._by_row, rows, features)
 
 
-class _SparseRows(TreeRows):
+class SparseTreeRows(TreeRows):
     def __init__(self, bins: CupySparseBins, weights: Integers) -> None:
         super().__init__(cupy, len(weights))
         self._bins, self._weights = bins, to_device(weights)
@@ -67,19 +66,3 @@ def _pieces(runs: Runs) -> Array:
     starts = runs.starts[owners] + numbers * _PIECE_ROWS
     stops = np.minimum(starts + _PIECE_ROWS, (runs.starts + runs.sizes)[owners])
     return to_device(np.column_stack((owners, starts, stops)))
-
-
-def open_rows(
-    backend: CupyBackend, bins: CupyBins | CupySparseBins, offsets: Integers, weights: Integers
-) -> TreeRows:
-    """See `open_tree_rows`. The backend frees their memory when it is left."""
-    rows: TreeRows
-    if isinstance(bins, CupySparseBins):
-        needed_bytes = BYTES_PER_ENTRY * len(bins.bins) + 96 * len(weights)
-        backend.needed_bytes = max(backend.needed_bytes, needed_bytes)
-        rows = _SparseRows(bins, weights)
-    else:
-        backend.needed_bytes = max(backend.needed_bytes, bins.by_row.nbytes + 72 * len(weights))
-        rows = _DenseRows(bins.by_row, offsets, weights)
-    backend.holders.add(rows)
-    return rows

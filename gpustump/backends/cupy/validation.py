@@ -5,17 +5,17 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpustump.backends.cupy.backend import CupyBackend, CupyBins
+from gpustump.backends.cupy.bins import CupyBins
 from gpustump.backends.cupy.device import kernel, to_device, upload_together
 from gpustump.backends.cupy.kernels import VALIDATION, VALIDATION_SPARSE
 from gpustump.backends.cupy.sparse import CupySparseBins
-from gpustump.backends.validation import LabelledRows, ValidationRows, loss_tables
+from gpustump.backends.validation import LabelledRows, loss_tables
 from gpustump.inputs.arrays import Floats, Integers
 
 _THREADS = 128  # THREADS in validation.cu
 
 
-class _Rows:
+class CupyValidationRows:
     def __init__(self, rows: LabelledRows) -> None:
         n_rows = len(rows.codes)
         self._kernel, bins = _kernel_and_bins(rows)
@@ -46,10 +46,3 @@ def _kernel_and_bins(rows: LabelledRows) -> tuple[Any, tuple[Any, ...]]:
     entries = to_device(bins.row_starts), bins.device_cells()
     arguments = *entries, to_device(bins.offsets), to_device(bins.zero_bins)
     return kernel(VALIDATION_SPARSE, "add_rounds"), arguments
-
-
-def open_rows(backend: CupyBackend, rows: LabelledRows) -> ValidationRows:
-    """See `open_validation_rows`. The backend frees their memory when it is left."""
-    on_device = _Rows(rows)
-    backend.holders.add(on_device)
-    return on_device

@@ -8,12 +8,19 @@ import numpy as np
 from numba import boolean, float64, uint8
 
 from gpustump.backends.dense import DenseBins, bin_in_blocks
+from gpustump.backends.gradient import FitStumps, RowLoops
 from gpustump.backends.host import BLOCK_CELLS, HostBackend
 from gpustump.backends.numba import locate
 from gpustump.backends.numba.compiler import compiled, readable
+from gpustump.backends.numba.gradient import Loops
+from gpustump.backends.numba.stumps import fit_stumps
+from gpustump.backends.numba.tree_rows import DenseTreeRows, SparseTreeRows
+from gpustump.backends.numba.validation import NumbaValidationRows
 from gpustump.backends.numba.weights import NumbaWeights
 from gpustump.backends.seam import Bins, RowOrder
 from gpustump.backends.sparse import SparseBins
+from gpustump.backends.tree_rows import TreeRows
+from gpustump.backends.validation import LabelledRows, ValidationRows
 from gpustump.binning.edges import Edges
 from gpustump.inputs.arrays import Array, Bytes, Flags, Floats, Integers
 from gpustump.inputs.table import SparseTable, Table
@@ -36,16 +43,31 @@ def _steps_kernel(function: Any, dtype: np.dtype[Any]) -> Any:
     return compiled(function, *table, *model, float64[:, :, ::1], boolean[::1])
 
 
-def probe() -> None:
-    """Raise if Numba is set not to compile: these kernels cannot run as plain Python."""
-    if numba.config.DISABLE_JIT:
-        raise RuntimeError("NUMBA_DISABLE_JIT is set")
-
-
 class NumbaBackend(HostBackend):
     """The default on a CPU."""
 
     name = "numba"
+
+    @staticmethod
+    def probe() -> None:
+        """Raise if Numba is set not to compile: these kernels cannot run as plain Python."""
+        if numba.config.DISABLE_JIT:
+            raise RuntimeError("NUMBA_DISABLE_JIT is set")
+
+    def validation_rows(self, rows: LabelledRows) -> ValidationRows:
+        return NumbaValidationRows(rows)
+
+    def row_loops(self, bins: Bins) -> RowLoops:
+        return Loops(bins, self.threads)
+
+    def stump_fitter(self) -> FitStumps:
+        return fit_stumps
+
+    def tree_rows(self, bins: Bins, offsets: Integers, weights: Integers) -> TreeRows:
+        if isinstance(bins, SparseBins):
+            return SparseTreeRows(bins, weights)
+        assert isinstance(bins, DenseBins)
+        return DenseTreeRows(bins, weights)
 
     def _bin_sparse(self, table: SparseTable, edges: Edges) -> Bins:
         return SparseBins.of(table, edges, self.threads, NumbaWeights, _locate_entries)

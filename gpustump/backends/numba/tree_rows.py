@@ -3,13 +3,10 @@
 import numpy as np
 from numba import int64, uint64
 
-from gpustump.backends.dense import DenseBins
 from gpustump.backends.numba.compiler import compiled, inlined, readable
 from gpustump.backends.numba.intrinsics import prefetch
-from gpustump.backends.numpy.tree_rows import DenseRows, SparseRows
-from gpustump.backends.seam import Backend
-from gpustump.backends.sparse import SparseBins
-from gpustump.backends.tree_rows import Runs, TreeRows
+from gpustump.backends.numpy import tree_rows as numpy_trees
+from gpustump.backends.tree_rows import Runs
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Bytes, Integers, starts_of
 
@@ -128,7 +125,7 @@ def divide_dense(
             next_places[branch] += 1
 
 
-class _DenseRows(DenseRows):
+class DenseTreeRows(numpy_trees.DenseTreeRows):
     def _add(self, runs: Runs, sums: Integers) -> None:
         add = compiled(add_dense, _BYTES, _INTEGERS, *_RUNS, int64[:, ::1])
         add(self._by_row, self._offsets, self._order, self._weights, runs.starts, runs.sizes, sums)
@@ -147,15 +144,8 @@ class _DenseRows(DenseRows):
         return Runs.end_to_end(part_sizes)
 
 
-class _SparseRows(SparseRows):
+class SparseTreeRows(numpy_trees.SparseTreeRows):
     def _add(self, runs: Runs, sums: Integers) -> None:
         add = compiled(add_sparse, _INTEGERS, readable(np.uint32, 1), *_RUNS, int64[:, ::1])
         table = self._row_starts, self._cells
         add(*table, self._order, self._weights, runs.starts, runs.sizes, sums)
-
-
-def open_rows(
-    backend: Backend, bins: DenseBins | SparseBins, offsets: Integers, weights: Integers
-) -> TreeRows:
-    """See `open_tree_rows`."""
-    return _SparseRows(bins, weights) if isinstance(bins, SparseBins) else _DenseRows(bins, weights)

@@ -6,8 +6,7 @@ from numba.extending import register_jitable
 from gpustump.backends import validation
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.numba.compiler import inlined, run_compiled
-from gpustump.backends.seam import Backend
-from gpustump.backends.validation import LabelledRows, Tables, ValidationRows, loss_tables
+from gpustump.backends.validation import LabelledRows, Tables, loss_tables
 from gpustump.inputs.arrays import Bytes, Floats, Integers
 
 _interpolate = register_jitable(forceinline=True, error_model="numpy")(validation.interpolate)
@@ -15,7 +14,7 @@ _position_of = inlined(validation.position_of)
 _logarithm = inlined(validation.logarithm)
 
 
-class _Rows:
+class NumbaValidationRows:
     def __init__(self, rows: LabelledRows) -> None:
         self._labels = rows.codes, rows.weights
         self._column = cached_columns(rows.bins, lambda feature: rows.bins.column(feature).copy())
@@ -30,11 +29,6 @@ class _Rows:
         state = self._log_odds, self._scratch
         run_compiled(add_rounds, *stumps, *self._labels, loss_tables(), *state, sums)
         return sums
-
-
-def open_rows(backend: Backend, rows: LabelledRows) -> ValidationRows:
-    """See `open_validation_rows`."""
-    return _Rows(rows)
 
 
 def add_rounds(

@@ -6,10 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.dense import DenseBins, bin_in_blocks
+from gpustump.backends.gradient import FitStumps, RowLoops
 from gpustump.backends.host import BLOCK_CELLS, HostBackend
+from gpustump.backends.numpy.gradient import Loops
+from gpustump.backends.numpy.stumps import fit_stumps
+from gpustump.backends.numpy.tree_rows import DenseTreeRows, SparseTreeRows
+from gpustump.backends.numpy.validation import NumpyValidationRows
 from gpustump.backends.numpy.weights import DenseWeights, SparseWeights
 from gpustump.backends.seam import Bins, RowOrder
 from gpustump.backends.sparse import SparseBins
+from gpustump.backends.tree_rows import TreeRows
+from gpustump.backends.validation import LabelledRows, ValidationRows
 from gpustump.binning.edges import Edges
 from gpustump.inputs.arrays import Array, Bytes, Flags, Floats, Integers
 from gpustump.inputs.table import SparseTable, Table
@@ -32,6 +39,25 @@ class NumpyBackend(HostBackend):
     """Always available."""
 
     name = "numpy"
+
+    @staticmethod
+    def probe() -> None:
+        """NumPy needs nothing more."""
+
+    def validation_rows(self, rows: LabelledRows) -> ValidationRows:
+        return NumpyValidationRows(rows)
+
+    def row_loops(self, bins: Bins) -> RowLoops:
+        return Loops(bins, self.threads)
+
+    def stump_fitter(self) -> FitStumps:
+        return fit_stumps
+
+    def tree_rows(self, bins: Bins, offsets: Integers, weights: Integers) -> TreeRows:
+        if isinstance(bins, SparseBins):
+            return SparseTreeRows(bins, weights)
+        assert isinstance(bins, DenseBins)
+        return DenseTreeRows(bins, weights)
 
     def _bin_sparse(self, table: SparseTable, edges: Edges) -> Bins:
         return SparseBins.of(table, edges, self.threads, SparseWeights)

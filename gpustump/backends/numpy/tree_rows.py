@@ -5,7 +5,6 @@ from abc import abstractmethod
 import numpy as np
 
 from gpustump.backends.dense import DenseBins
-from gpustump.backends.seam import Backend
 from gpustump.backends.sparse import SparseBins, with_zero_bins
 from gpustump.backends.tree_rows import Runs, TreeRows, dense_bins_at, sparse_bins_at
 from gpustump.inputs.arrays import Array, Integers
@@ -46,7 +45,7 @@ class HostRows(TreeRows):
         """Add the weight of every row to its run's line of `sums`, at each of its stored bins."""
 
 
-class DenseRows(HostRows):
+class DenseTreeRows(HostRows):
     """The rows of a dense table."""
 
     def __init__(self, bins: DenseBins, weights: Integers) -> None:
@@ -69,7 +68,7 @@ class DenseRows(HostRows):
         return dense_bins_at(self._by_row, rows, features)
 
 
-class SparseRows(HostRows):
+class SparseTreeRows(HostRows):
     """The rows of a sparse table. `_add` also puts each run's total after its last bin."""
 
     def __init__(self, bins: SparseBins, weights: Integers) -> None:
@@ -94,10 +93,3 @@ class SparseRows(HostRows):
     def _bins_at(self, rows: Array, features: Array) -> Array:
         table = self._row_starts, self._cells, self._offsets, self._zero_bins
         return sparse_bins_at(*table, rows, features)
-
-
-def open_rows(
-    backend: Backend, bins: DenseBins | SparseBins, offsets: Integers, weights: Integers
-) -> TreeRows:
-    """See `open_tree_rows`."""
-    return SparseRows(bins, weights) if isinstance(bins, SparseBins) else DenseRows(bins, weights)

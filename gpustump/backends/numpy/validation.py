@@ -3,10 +3,8 @@
 import numpy as np
 
 from gpustump.backends.columns import cached_columns
-from gpustump.backends.seam import Backend
 from gpustump.backends.validation import (
     LabelledRows,
-    ValidationRows,
     interpolate,
     logarithm,
     loss_tables,
@@ -18,7 +16,7 @@ from gpustump.inputs.table import row_slices
 _BLOCK_CELLS = 1 << 14  # Enough to repay NumPy's calls, and few enough to stay in cache.
 
 
-class _Rows:
+class NumpyValidationRows:
     def __init__(self, rows: LabelledRows) -> None:
         self._rows, self._tables = rows, loss_tables()
         self._column = cached_columns(rows.bins, lambda f: rows.bins.column(f).astype(np.intp))
@@ -55,8 +53,3 @@ class _Rows:
         own = sigmoids[codes, :, np.arange(len(codes))].T
         total = sum(sigmoids)  # Python's sum keeps to the kernels' order, and NumPy's may not.
         return logarithm(self._tables.log, total / own)
-
-
-def open_rows(backend: Backend, rows: LabelledRows) -> ValidationRows:
-    """See `open_validation_rows`."""
-    return _Rows(rows)
