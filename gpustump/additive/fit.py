@@ -17,7 +17,6 @@ from gpustump.additive.pairs import Pair, choose_pairs, pair_learners
 from gpustump.additive.rows import TrainingRows
 from gpustump.additive.scaling import find_outcome_units
 from gpustump.additive.taming import find_taming
-from gpustump.backends.gradient import Family
 from gpustump.binning.dataset import Dataset
 from gpustump.inputs.labels import rounded
 from gpustump.inputs.sample import DrawnRows
@@ -97,7 +96,7 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
 
     grids = [learner.grid for learner in [*columns.learners.values(), *pairs]]
     terms, shift = TermBuilder(maker, scaling.score_unit, count).build(intercept, grids)
-    if loss.family == Family.TWEEDIE:
+    if loss.link.name == "log":
         shift = shift + _balancing_shift(rows)
     classes = dataset.totals.classes if dataset.has_classes else None
     model = AdditiveModel(features, classes, terms, scaling.model_intercept + shift, loss.link)
@@ -139,7 +138,7 @@ def _pace(
 ) -> Pace:
     rows.refresh()
     mean_hessian = float(rows.dispersions()[1].mean()) / observations.total
-    largest_step = np.inf if settings.loss.family == Family.SQUARED else _LARGEST_LOG_STEP
+    largest_step = np.inf if settings.loss.link.name == "identity" else _LARGEST_LOG_STEP
     smoothing = max(_SMOOTHING_ROWS * mean_hessian, 1.0)
     pace = Pace(settings.learning_rate, smoothing, largest_step, settings.max_rounds)
     if min(dataset.totals.n_rows, observations.total) > _MANY_ROWS:

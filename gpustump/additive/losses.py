@@ -1,11 +1,15 @@
-"""The losses: what each one asks of a target, and how it is measured."""
+"""The losses. Each is one class here, and its derivatives are repeated in gradient.cu.
+
+`derivatives` may use only + - x / and `formulas.exp`, so that every backend rounds alike. NumPy
+runs it on arrays, and Numba compiles it.
+"""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
-from gpustump.backends.formulas import LARGEST_EXPONENT
-from gpustump.backends.gradient import Family
+from gpustump.backends.formulas import LARGEST_EXPONENT, exp
 from gpustump.inputs.arrays import Floats
 from gpustump.model.link import Link, log_sigmoid
 
@@ -16,39 +20,122 @@ _LEAST_TARGET = 1e-6  # as a share of the mean
 
 @dataclass(frozen=True)
 class Loss:
-    """`power` is Tweedie's: the variance of y grows as its mean to this power."""
+    """What a fit minimises. `power` is Tweedie's: y's variance grows as its mean to this power."""
 
     name: str
-    family: Family
     power: float = 0.0
 
-    @classmethod
-    def for_classes(cls, n_classes: int) -> "Loss":
-        """The log loss."""
-        return cls("log_loss", Family.LOGISTIC if n_classes == 2 else Family.SOFTMAX)
+    link: ClassVar[Link]
+    cuda_number: ClassVar[int]
 
-    @classmethod
-    def for_numbers(cls, name: str, tweedie_power: float) -> "Loss":
+    @staticmethod
+    def for_classes(n_classes: int) -> "Loss":
+        """The log loss."""
+        return Logistic("log_loss") if n_classes == 2 else Softmax("log_loss")
+
+    @staticmethod
+    def for_numbers(name: str, tweedie_power: float) -> "Loss":
         """One of `REGRESSION_LOSSES`."""
         if name == "squared_error":
-            return cls(name, Family.SQUARED)
-        power = {"poisson": 1.0, "gamma": 2.0}.get(name, float(tweedie_power))
-        return cls(name, Family.TWEEDIE, power)
+            return SquaredError(name)
+        return Tweedie(name, {"poisson": 1.0, "gamma": 2.0}.get(name, float(tweedie_power)))
 
     @property
-    def link(self) -> Link:
-        """What a score means."""
-        return {
-            Family.SQUARED: Link("identity"),
-            Family.LOGISTIC: Link("sigmoid"),
-            Family.SOFTMAX: Link("softmax"),
-            Family.TWEEDIE: Link("log"),
-        }[self.family]
+    def parameter(self) -> float:
+        """What `derivatives` needs to know of this loss."""
+        return self.power
+
+    @staticmethod
+    def derivatives(target: Any, score: Any, parameter: float) -> tuple[Any, Any]:
+        """The gradient of the loss's negative, which points the way to go, and the hessian."""
+        raise NotImplementedError
+
+    def of_rows(self, targets: Floats, scores: Floats) -> Floats:
+        """Each row's loss, from its (outputs, rows) scores. It is 0 for a perfect prediction."""
+        raise NotImplementedError
 
     def check_target(self, values: Floats, name: str) -> None:
         """Raise if the loss has no meaning for one of these numbers."""
-        if self.family != Family.TWEEDIE:
-            return
+
+    def reachable(self, targets: Floats) -> Floats:
+        """The targets to fit, in place of some whose mean is 1."""
+        return targets
+
+
+class SquaredError(Loss):
+    """Half the squared error."""
+
+    link = Link("identity")
+    cuda_number = 0
+
+    @staticmethod
+    def derivatives(target: Any, score: Any, parameter: float) -> tuple[Any, Any]:
+        return target - score, 1.0
+
+    def of_rows(self, targets: Floats, scores: Floats) -> Floats:
+        return np.square(targets - scores[0]) / 2
+
+
+class Logistic(Loss):
+    """The log loss of a target that is 0 or 1."""
+
+    link = Link("sigmoid")
+    cuda_number = 1
+
+    @staticmethod
+    def derivatives(target: Any, score: Any, parameter: float) -> tuple[Any, Any]:
+        probability = 1.0 / (1.0 + exp(-score))
+        return target - probability, probability * (1.0 - probability)
+
+    def of_rows(self, targets: Floats, scores: Floats) -> Floats:
+        return -log_sigmoid((2 * targets - 1) * scores[0])
+
+
+class Softmax(Loss):
+    """The log loss of more than two classes."""
+
+    link = Link("softmax")
+    cuda_number = 2
+
+    @staticmethod
+    def derivatives(target: Any, score: Any, parameter: float) -> tuple[Any, Any]:
+        """With this link, `target` is 1 for a row of the output's class, and `score` its chance.
+
+        The hessian is doubled because every class moves at once, each as if the others did not.
+        """
+        return target - score, 2.0 * score * (1.0 - score)
+
+    def of_rows(self, targets: Floats, scores: Floats) -> Floats:
+        below_top = scores - scores.max(axis=0)
+        own = below_top[targets.astype(np.intp), np.arange(len(targets))]
+        # Unlike `sum`, this adds the classes in one order however many rows there are.
+        return np.log(np.exp(below_top).cumsum(axis=0)[-1]) - own
+
+
+class Tweedie(Loss):
+    """Half of Tweedie's deviance, which at the power 1 is Poisson's, and at 2 is gamma's."""
+
+    link = Link("log")
+    cuda_number = 3
+
+    @staticmethod
+    def derivatives(target: Any, score: Any, parameter: float) -> tuple[Any, Any]:
+        observed = target * exp((1.0 - parameter) * score)
+        expected = exp((2.0 - parameter) * score)
+        return observed - expected, (parameter - 1.0) * observed + (2.0 - parameter) * expected
+
+    def of_rows(self, targets: Floats, scores: Floats) -> Floats:
+        logs = scores[0].clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)
+        if self.power == 1:
+            log_targets = np.log(np.where(targets > 0, targets, 1.0))
+            return np.exp(logs) - targets + targets * (log_targets - logs)
+        if self.power == 2:
+            return targets * np.exp(-logs) - 1 + logs - np.log(targets)
+        low, high = 1 - self.power, 2 - self.power
+        fitted = np.exp(high * logs) / high - targets * np.exp(low * logs) / low
+        return fitted + targets**high / (low * high)
+
+    def check_target(self, values: Floats, name: str) -> None:
         wrong = values <= 0 if self.power == 2 else values < 0
         if wrong.any():
             row = int(wrong.argmax())
@@ -59,35 +146,9 @@ class Loss:
             )
 
     def reachable(self, targets: Floats) -> Floats:
-        """Targets whose mean is 1, with each zero raised a little if the loss needs that.
+        """Each zero is raised a little.
 
         Near the power 2, lowering the score of a group of zeros gains the same again and again.
         Boosting would do nothing else.
         """
         return np.where(targets == 0, _LEAST_TARGET, targets) if self.power > 1 else targets
-
-    def of_rows(self, targets: Floats, scores: Floats) -> Floats:
-        """Each row's loss, from its (outputs, rows) scores. It is 0 for a perfect prediction."""
-        if self.family == Family.SQUARED:
-            return np.square(targets - scores[0])
-        if self.family == Family.LOGISTIC:
-            return -log_sigmoid((2 * targets - 1) * scores[0])
-        if self.family == Family.SOFTMAX:
-            below_top = scores - scores.max(axis=0)
-            own = below_top[targets.astype(np.intp), np.arange(len(targets))]
-            # Unlike `sum`, this adds the classes in one order however many rows there are.
-            return np.log(np.exp(below_top).cumsum(axis=0)[-1]) - own
-        logs = scores[0].clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)
-        return _half_deviance(targets, logs, self.power)
-
-
-def _half_deviance(targets: Floats, logs: Floats, power: float) -> Floats:
-    """Tweedie's, for predictions with these logarithms."""
-    if power == 1:
-        log_targets = np.log(np.where(targets > 0, targets, 1.0))
-        return np.exp(logs) - targets + targets * (log_targets - logs)
-    if power == 2:
-        return targets * np.exp(-logs) - 1 + logs - np.log(targets)
-    low, high = 1 - power, 2 - power
-    fitted = np.exp(high * logs) / high - targets * np.exp(low * logs) / low
-    return fitted + targets**high / (low * high)

@@ -64,7 +64,7 @@ class BaggedRows:
         self._sparse_bins = bins if isinstance(bins, SparseBins) else None
         self._loss, self._values = loss, values
         by_row: tuple[Any, ...] = values.targets, values.weights, values.held_out_by
-        self._targets = Targets(loss.family, loss.power, *map(loops.upload, by_row))
+        self._targets = Targets(loss, *map(loops.upload, by_row))
         first_scores = loops.upload(values.first_scores)
         self._scores = loops.zeros((*first_scores.shape, n_bags), np.float64)
         self._scores[...] = first_scores[:, :, None]

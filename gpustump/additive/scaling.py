@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from gpustump.additive.losses import Loss
-from gpustump.backends.gradient import Family
 from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Floats
 from gpustump.inputs.labels import exact_sum, rounded
@@ -58,16 +57,16 @@ class Scaling:
 def find_scaling(dataset: Dataset, loss: Loss) -> Scaling:
     """The scaling under which the first scores are about the best constant."""
     offsets = _range(dataset, _offsets, "offset")
-    if loss.family == Family.SOFTMAX:
+    if loss.link.name == "softmax":
         if offsets != (0, 0):
             raise ValueError("offset needs a model with one score: of numbers, or of two classes")
         return Scaling(np.log(dataset.totals.weights() / dataset.totals.total()))
-    if loss.family == Family.LOGISTIC:
+    if loss.link.name == "sigmoid":
         negatives, positives = dataset.totals.weights()
         mean_offset = 0.0 if offsets == (0, 0) else _mean(dataset, _offsets)
         return Scaling(np.array([math.log(positives / negatives) - mean_offset]))
 
-    if loss.family == Family.SQUARED:
+    if loss.link.name == "identity":
         low, high = _range(dataset, _less_offsets, "y")
         centre = min(max(_mean(dataset, _less_offsets), low), high)
         width = (high - low) or 1.0
@@ -109,7 +108,7 @@ def find_outcome_units(dataset: Dataset, loss: Loss) -> OutcomeUnits:
     low, high = _range(dataset, _values, "y")
     centre = min(max(0.0, low), high)
     scale = _mean(dataset, partial(_distances, centre=centre)) or 1.0
-    has_rates = loss.family == Family.TWEEDIE and dataset.fitted_with.has_any_offset
+    has_rates = loss.link.name == "log" and dataset.fitted_with.has_any_offset
     return OutcomeUnits(centre, scale, _mean(dataset, _users_exposures) if has_rates else None)
 
 

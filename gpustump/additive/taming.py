@@ -14,7 +14,6 @@ import numpy as np
 
 from gpustump.additive.losses import Loss
 from gpustump.additive.observations import Observations, count_strata, strata_of
-from gpustump.backends.gradient import Family
 from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Floats, Integers, starts_of
 from gpustump.inputs.labels import exact_sums, rounded
@@ -169,7 +168,7 @@ def _target_limit(dataset: Dataset, loss: Loss, observations: Observations) -> T
         question = partial(_highest, values_of=values_of, how_many=most + 1)
         return np.sort(np.concatenate(dataset.partitions.ask_partitions(question)))[-most - 1 :]
 
-    limit = TargetLimit(is_linear=loss.family == Family.SQUARED)
+    limit = TargetLimit(is_linear=loss.link.name == "identity")
     if limit.is_linear:
         high, low = highest(_less_offsets)[0], -highest(_negated)[0]
         limit = replace(limit, centre=low / 2 + high / 2)

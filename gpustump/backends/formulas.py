@@ -1,6 +1,6 @@
 """The arithmetic of gradient boosting. NumPy runs it on arrays, and Numba compiles it.
 
-It uses only + - x and /, so that every backend rounds alike. gradient.cu repeats the derivatives.
+It uses only + - x and /, so that every backend rounds alike. gradient.cu repeats it.
 """
 
 from typing import Any
@@ -22,22 +22,10 @@ def exp(x: Any) -> Any:
     return series
 
 
-def logistic_derivatives(target: Any, score: Any) -> tuple[Any, Any]:
-    """The gradient and the hessian, for a target of 0 or 1."""
-    probability = 1.0 / (1.0 + exp(-score))
-    return target - probability, probability * (1.0 - probability)
-
-
-def softmax_derivatives(target: Any, probability: Any) -> tuple[Any, Any]:
-    """The hessian is doubled because every class moves at once, each as if the others did not."""
-    return target - probability, 2.0 * probability * (1.0 - probability)
-
-
-def tweedie_derivatives(target: Any, score: Any, power: float) -> tuple[Any, Any]:
-    """For a log link."""
-    observed = target * exp((1.0 - power) * score)
-    expected = exp((2.0 - power) * score)
-    return observed - expected, (power - 1.0) * observed + (2.0 - power) * expected
+def softmax(scores: Any) -> Any:
+    """The chances of (classes, ...) scores. It adds the classes in order, as the kernels do."""
+    shares = exp(scores - scores.max(axis=0))
+    return shares / shares.cumsum(axis=0)[-1]
 
 
 def weighted(gradient: Any, hessian: Any, weight: Any) -> tuple[Any, Any]:

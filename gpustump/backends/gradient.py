@@ -6,25 +6,29 @@ and their sums stay below 2^53. So float64 adds them exactly, in any order.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.inputs.arrays import Array, Floats, Integers
+from gpustump.model.link import Link
 
 NEVER_HELD_OUT = 255
 """In place of a bag, for a row that every bag trains on."""
 
 
-class Family(IntEnum):
-    """The form of a loss's derivatives. gradient.cu has the same numbers."""
+class Derivable(Protocol):
+    """What the loops need of a loss. `additive/losses.py` describes each part."""
 
-    SQUARED = 0
-    LOGISTIC = 1
-    SOFTMAX = 2
-    TWEEDIE = 3  # which at the power 1 is Poisson, and at 2 is gamma
+    link: ClassVar[Link]
+    cuda_number: ClassVar[int]
+
+    @property
+    def parameter(self) -> float: ...
+
+    @staticmethod
+    def derivatives(target: Any, score: Any, parameter: float) -> tuple[Any, Any]: ...
 
 
 class Cells(NamedTuple):
@@ -56,8 +60,7 @@ class Derivatives:
 class Targets:
     """What stays the same for a whole fit. Each array has a value for every row."""
 
-    family: Family
-    power: float
+    loss: Derivable
     values: Array  # float64; a class's number, or a scaled number
     weights: Array  # float64
     held_out_by: Array  # uint8; the bag that does not train on the row

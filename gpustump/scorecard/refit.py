@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import logsumexp
 
 from gpustump.additive.losses import Loss
-from gpustump.backends.formulas import LARGEST_EXPONENT
-from gpustump.backends.gradient import Family
+from gpustump.backends.formulas import softmax
 from gpustump.inputs.arrays import Flags, Floats, Integers, starts_of
 from gpustump.inputs.labels import scored_classes
 from gpustump.inputs.sample import Portions, portion_limit, spread
@@ -90,10 +89,10 @@ class RefitRows:
 
     def class_members(self) -> list[Flags]:
         """Which rows are of each class. With a log link, the rows above 0 count as one."""
-        if self.loss.family == Family.SQUARED:
+        if self.loss.link.name == "identity":
             return []
         members = list(self.targets > 0)
-        is_binary = self.loss.family == Family.LOGISTIC and len(members) == 1
+        is_binary = self.loss.link.name == "sigmoid" and len(members) == 1
         return [members[0], ~members[0]] if is_binary else members
 
     def cells(self, divisions: Sequence[Division]) -> Integers:
@@ -103,29 +102,20 @@ class RefitRows:
 
     def derivatives(self, scores: Floats) -> tuple[Floats, Floats]:
         """Each row's weighted gradients and hessians, (outputs, rows) both."""
-        if self.loss.family == Family.SQUARED:
-            gradients, hessians = self.targets - scores, np.ones(scores.shape)
-        elif self.loss.family == Family.TWEEDIE:
-            logs, power = scores.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT), self.loss.power
-            observed = self.targets * np.exp((1 - power) * logs)
-            expected = np.exp((2 - power) * logs)
-            gradients = observed - expected
-            hessians = (power - 1) * observed + (2 - power) * expected
-        else:
-            is_softmax = self.loss.family == Family.SOFTMAX
-            shares = softmax(scores, axis=0) if is_softmax else expit(scores)
-            gradients, hessians = self.targets - shares, shares * (1 - shares)
-        return gradients * self.weights, hessians * self.weights
+        if self.loss.link.name == "softmax":
+            scores = softmax(scores)
+        gradients, hessians = self.loss.derivatives(self.targets, scores, self.loss.parameter)
+        return gradients * self.weights, np.broadcast_to(hessians, gradients.shape) * self.weights
 
     def total_loss(self, scores: Floats) -> float:
         """The loss whose derivatives those are."""
-        if self.loss.family == Family.SOFTMAX:
+        if self.loss.link.name == "softmax":
             by_row = self.loss.of_rows(self.targets.argmax(axis=0), scores)
         else:
             by_output = zip(self.targets, scores, strict=True)
             by_row = np.sum([self.loss.of_rows(y, own[None]) for y, own in by_output], axis=0)
         total = float((by_row * self.weights).sum())
-        return total / 2 if self.loss.family == Family.SQUARED else total
+        return total
 
 
 def class_indicators(codes: NDArray[Any], n_classes: int) -> Floats:

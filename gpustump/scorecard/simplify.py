@@ -9,7 +9,6 @@ import numpy as np
 from gpustump.additive.losses import Loss
 from gpustump.additive.scaling import Scaling, find_scaling
 from gpustump.additive.taming import find_taming
-from gpustump.backends.gradient import Family
 from gpustump.binning.dataset import Dataset
 from gpustump.binning.own_bins import lists_by_feature, read_cuts
 from gpustump.inputs.arrays import Floats, is_dask, to_host
@@ -146,7 +145,7 @@ def _leave_out_enormous_targets(dataset: Dataset, partition: Partition, loss: Lo
 
 def _find_scaling(dataset: Dataset, loss: Loss) -> Scaling:
     n_classes = len(dataset.totals.classes)
-    if n_classes <= 2 or loss.family == Family.SOFTMAX:
+    if n_classes <= 2 or loss.link.name == "softmax":
         return find_scaling(dataset, loss)
     log_shares = find_scaling(dataset, Loss.for_classes(n_classes)).intercept
     return Scaling(log_shares - np.log1p(-np.exp(log_shares)))  # each class against the rest

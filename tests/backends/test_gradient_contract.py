@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gpustump.additive.losses import REGRESSION_LOSSES, Loss
 from gpustump.backends.choice import open_backend
 from gpustump.backends.gradient import (
     Cells,
     Derivatives,
-    Family,
     Regions,
     Step,
     StumpRule,
@@ -21,14 +21,8 @@ from tests.support.models import on_host
 
 N_ROWS = 700
 BINS = np.random.default_rng(0).integers(200, size=(N_ROWS, 2))
-FAMILIES = {
-    "squared_error": (Family.SQUARED, 0.0),
-    "logistic": (Family.LOGISTIC, 0.0),
-    "softmax": (Family.SOFTMAX, 0.0),
-    "poisson": (Family.TWEEDIE, 1.0),
-    "tweedie": (Family.TWEEDIE, 1.5),
-    "gamma": (Family.TWEEDIE, 2.0),
-}
+LOSSES = {name: Loss.for_numbers(name, 1.5) for name in REGRESSION_LOSSES}
+LOSSES |= {"logistic": Loss.for_classes(2), "softmax": Loss.for_classes(3)}
 
 
 @pytest.fixture
@@ -47,7 +41,7 @@ def pair():
     return Cells((0, 1), np.array([40 * groups, groups]), 1600), BINS // 5 @ [40, 1]
 
 
-@pytest.mark.parametrize("loss", FAMILIES)
+@pytest.mark.parametrize("loss", LOSSES)
 def test_a_refresh_takes_the_derivatives_of_the_rows_that_each_bag_trains_on(loops, loss):
     random, n_outputs = np.random.default_rng(1), 3 if loss == "softmax" else 1
     y = random.integers(2 if loss == "logistic" else 3, size=N_ROWS) * 1.0
@@ -60,7 +54,7 @@ def test_a_refresh_takes_the_derivatives_of_the_rows_that_each_bag_trains_on(loo
 
     scores = loops.upload(before.copy())
     derivatives = Derivatives(*(loops.upload(changes.copy()) for _ in range(3)))
-    targets = Targets(*FAMILIES[loss], *map(loops.upload, (y, weights, held_out_by)))
+    targets = Targets(LOSSES[loss], *map(loops.upload, (y, weights, held_out_by)))
     loops.refresh(targets, scores, derivatives)
 
     assert_array_equal(on_host(scores), before + changes)

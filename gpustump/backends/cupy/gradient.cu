@@ -1,10 +1,10 @@
 // Gradient boosting's passes over the rows. Arrays are [output][row][bag], and a thread takes one
-// bag of one row at a time. The derivatives repeat backends/formulas.py, operation for operation.
+// bag of one row at a time. The derivatives repeat additive/losses.py, operation for operation.
 
 #include "plan.cuh"
 
 constexpr int THREADS = 256;
-constexpr int64 SQUARED = 0, LOGISTIC = 1, SOFTMAX = 2;  // Family in backends/gradient.py
+constexpr int64 SQUARED = 0, LOGISTIC = 1, SOFTMAX = 2;  // each loss's `cuda_number`
 constexpr int SHARED_SUMS = 4096;  // enough for the gradients and hessians of 256 cells and 8 bags
 
 __device__ inline double exp_series(double x) {

@@ -41,7 +41,7 @@ class Loops:
 
     def refresh(self, targets: Targets, scores: Array, derivatives: Derivatives) -> None:
         _, n_rows, n_bags = scores.shape
-        loss = np.int64(targets.family), np.float64(targets.power)
+        loss = np.int64(targets.loss.cuda_number), np.float64(targets.loss.parameter)
         by_row = targets.values, targets.weights, targets.held_out_by
         arrays = scores, derivatives.gradients, derivatives.hessians, derivatives.changes
         arguments = (*loss, *by_row, *map(np.int64, scores.shape), *arrays)

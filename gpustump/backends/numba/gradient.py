@@ -1,5 +1,6 @@
 """Gradient boosting's passes over the rows, shared among threads."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -26,10 +27,10 @@ _NO_OUTPUTS, _NO_VALUES = np.empty(0, np.int64), np.empty((0, 0, 0), np.float32)
 
 
 @cache
-def _refresh_kernel() -> Any:
-    targets = int64, float64, float64[::1], float64[::1], uint8[::1]
+def _refresh_kernel(derivatives: Callable[..., Any], is_softmax: bool) -> Any:
+    targets = float64, float64[::1], float64[::1], uint8[::1]
     signature = (*targets, float64[:, :, ::1], *_DERIVATIVES, int64, int64)
-    return compiled(gradient_kernels.refresh_rows, *signature)
+    return compiled(gradient_kernels.refresh_for(derivatives, is_softmax), *signature)
 
 
 @cache
@@ -54,13 +55,13 @@ class Loops:
         return aligned_zeros(shape, dtype)
 
     def refresh(self, targets: Targets, scores: Floats, derivatives: Derivatives) -> None:
-        kernel = _refresh_kernel()
-        loss = int(targets.family), targets.power
+        loss = targets.loss
+        kernel = _refresh_kernel(loss.derivatives, loss.link.name == "softmax")
         by_row = targets.values, targets.weights, targets.held_out_by
         arrays = scores, derivatives.gradients, derivatives.hessians, derivatives.changes
         n_outputs, n_rows, n_bags = scores.shape
         stretches = self._stretches(n_rows, n_outputs * n_bags)
-        self._threads.map(lambda rows: kernel(*loss, *by_row, *arrays, *rows), stretches)
+        self._threads.map(lambda rows: kernel(loss.parameter, *by_row, *arrays, *rows), stretches)
 
     def add_and_sum(
         self, derivatives: Derivatives, step: Step | None, cells: Cells | None, outputs: Integers

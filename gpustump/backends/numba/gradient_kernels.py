@@ -1,5 +1,6 @@
 """The kernels of gradient boosting that read every row. Arrays are (outputs, rows, bags)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,76 +8,73 @@ from numba import uint64
 from numba.extending import register_jitable
 
 from gpustump.backends import formulas
-from gpustump.backends.gradient import Family
 from gpustump.backends.numba.compiler import inlined
 from gpustump.backends.numba.lanes import Bags, load, rint, store, widen
 from gpustump.inputs.arrays import Bytes, Floats, Integers
 
-_exp = register_jitable(forceinline=True, error_model="numpy")(formulas.exp)
-_logistic = inlined(formulas.logistic_derivatives)
-_softmax = inlined(formulas.softmax_derivatives)
-_tweedie = inlined(formulas.tweedie_derivatives)
+_callable_in_kernels = register_jitable(forceinline=True, error_model="numpy")
+_exp = _callable_in_kernels(formulas.exp)
 _weighted = inlined(formulas.weighted)
 
-_SQUARED, _LOGISTIC, _SOFTMAX = int(Family.SQUARED), int(Family.LOGISTIC), int(Family.SOFTMAX)
 _BLOCK_VALUES = 512  # of one output, whose scratch arrays stay in the first-level cache
 
 
-def refresh_rows(
-    family: int,
-    power: float,
-    targets: Floats,
-    weights: Floats,
-    held_out_by: Bytes,
-    scores: Floats,
-    gradients: Any,
-    hessians: Any,
-    changes: Any,
-    start: int,
-    stop: int,
-) -> None:
-    """Move the changes of some rows into their scores, and write their derivatives.
+def refresh_for(derivatives: Callable[..., Any], is_softmax: bool) -> Callable[..., None]:
+    """The kernel for one loss."""
+    _callable_in_kernels(derivatives)
 
-    Each loop runs over a flat block of rows and bags, so that the compiler can vectorise it.
-    """
-    n_outputs, _, n_bags = scores.shape
-    height = _BLOCK_VALUES // n_bags
-    target, weight = np.empty(_BLOCK_VALUES), np.empty(_BLOCK_VALUES)
-    shares = np.empty((n_outputs + 2, _BLOCK_VALUES))
-    for first in range(start, stop, height):
-        last = min(first + height, stop)
-        size = uint64((last - first) * n_bags)
-        for row in range(first, last):
-            for bag in range(n_bags):
-                place = uint64((row - first) * n_bags + bag)
-                target[place] = targets[uint64(row)]
-                weight[place] = 0.0 if held_out_by[uint64(row)] == bag else weights[uint64(row)]
-        for output in range(n_outputs):
-            score, change = _flat(scores, output, first), _flat(changes, output, first)
-            for i in range(size):
-                score[i] += change[i]
-                change[i] = 0
-        if family == _SOFTMAX:
-            _write_shares(scores, first, size, shares)
+    def refresh_rows(
+        parameter: float,
+        targets: Floats,
+        weights: Floats,
+        held_out_by: Bytes,
+        scores: Floats,
+        gradients: Any,
+        hessians: Any,
+        changes: Any,
+        start: int,
+        stop: int,
+    ) -> None:
+        """Move the changes of some rows into their scores, and write their derivatives.
 
-        for output in range(n_outputs):
-            score, share, total = _flat(scores, output, first), shares[output], shares[n_outputs]
-            gradient, hessian = _flat(gradients, output, first), _flat(hessians, output, first)
-            if family == _SQUARED:
+        Each loop runs over a flat block of rows and bags, so that the compiler can vectorise it.
+        """
+        n_outputs, _, n_bags = scores.shape
+        height = _BLOCK_VALUES // n_bags
+        target, weight = np.empty(_BLOCK_VALUES), np.empty(_BLOCK_VALUES)
+        shares = np.empty((n_outputs + 2, _BLOCK_VALUES))
+        for first in range(start, stop, height):
+            last = min(first + height, stop)
+            size = uint64((last - first) * n_bags)
+            for row in range(first, last):
+                for bag in range(n_bags):
+                    place = uint64((row - first) * n_bags + bag)
+                    target[place] = targets[uint64(row)]
+                    weight[place] = 0.0 if held_out_by[uint64(row)] == bag else weights[uint64(row)]
+            for output in range(n_outputs):
+                score, change = _flat(scores, output, first), _flat(changes, output, first)
                 for i in range(size):
-                    gradient[i], hessian[i] = _weighted(target[i] - score[i], 1.0, weight[i])
-            elif family == _LOGISTIC:
+                    score[i] += change[i]
+                    change[i] = 0
+            if is_softmax:
+                _write_shares(scores, first, size, shares)
+
+            for output in range(n_outputs):
+                score, share, total = (
+                    _flat(scores, output, first),
+                    shares[output],
+                    shares[n_outputs],
+                )
+                gradient, hessian = _flat(gradients, output, first), _flat(hessians, output, first)
                 for i in range(size):
-                    slope, curvature = _logistic(target[i], score[i])
+                    if is_softmax:
+                        is_class = 1.0 * (target[i] == output)
+                        slope, curvature = derivatives(is_class, share[i] / total[i], parameter)
+                    else:
+                        slope, curvature = derivatives(target[i], score[i], parameter)
                     gradient[i], hessian[i] = _weighted(slope, curvature, weight[i])
-            elif family == _SOFTMAX:
-                for i in range(size):
-                    slope, curvature = _softmax(1.0 * (target[i] == output), share[i] / total[i])
-                    gradient[i], hessian[i] = _weighted(slope, curvature, weight[i])
-            else:
-                for i in range(size):
-                    slope, curvature = _tweedie(target[i], score[i], power)
-                    gradient[i], hessian[i] = _weighted(slope, curvature, weight[i])
+
+    return refresh_rows
 
 
 @inlined

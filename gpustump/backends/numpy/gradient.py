@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpustump.backends import formulas
 from gpustump.backends.columns import cached_columns
-from gpustump.backends.gradient import Cells, Derivatives, Family, Step, Targets
+from gpustump.backends.gradient import Cells, Derivable, Derivatives, Step, Targets
 from gpustump.backends.seam import Bins
 from gpustump.backends.threads import Threads
 from gpustump.inputs.arrays import Floats, Integers
@@ -37,7 +37,9 @@ class Loops:
             derivatives.changes[:, rows] = 0
             trains = targets.held_out_by[rows, None] != np.arange(n_bags)
             weights = targets.weights[rows, None] * trains
-            gradients, hessians = _derivatives(targets, targets.values[rows, None], scores[:, rows])
+            gradients, hessians = _derivatives(
+                targets.loss, targets.values[rows, None], scores[:, rows]
+            )
             gradients, hessians = formulas.weighted(gradients, hessians, weights)
             derivatives.gradients[:, rows], derivatives.hessians[:, rows] = gradients, hessians
 
@@ -69,14 +71,8 @@ class Loops:
         return np.sum([own.take(self._column(feature)[rows]) for feature, own in axes], axis=0)
 
 
-def _derivatives(targets: Targets, values: Floats, scores: Floats) -> tuple[Any, Any]:
-    if targets.family == Family.SQUARED:
-        return values - scores, 1.0
-    if targets.family == Family.LOGISTIC:
-        return formulas.logistic_derivatives(values, scores)
-    if targets.family == Family.TWEEDIE:
-        return formulas.tweedie_derivatives(values, scores, targets.power)
-    shares = formulas.exp(scores - scores.max(axis=0))
-    total = shares.cumsum(axis=0)[-1]  # This adds the classes in order, as the kernels do.
-    is_class = values == np.arange(len(scores))[:, None, None]
-    return formulas.softmax_derivatives(is_class * 1.0, shares / total)
+def _derivatives(loss: Derivable, values: Floats, scores: Floats) -> tuple[Any, Any]:
+    if loss.link.name == "softmax":
+        is_class = values == np.arange(len(scores))[:, None, None]
+        values, scores = is_class * 1.0, formulas.softmax(scores)
+    return loss.derivatives(values, scores, loss.parameter)
