@@ -59,6 +59,11 @@ EXACT_INTEGERS = 2**53
 PLAIN_NUMBERS = frozenset({float, int, bool, type(None)})
 """The types of cell that NumPy reads as floats, with None as NaN."""
 
+MISSING_MARKS = frozenset(
+    {"", "?", "-", ".", "na", "<na>", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"}
+)
+"""What people and programs write for a missing number or date, in lower case. MySQL's is \\N."""
+
 _NUMBER_TYPES = (Real, Decimal, np.bool_)
 _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9, "ps": 10**12, "fs": 10**15}
 _ADDRESS_SLOTS = 1 << 16
@@ -283,17 +288,14 @@ def _seconds(values: NDArray[Any]) -> Numbers:
     return Numbers(seconds, "date", zones=frozenset(["none"]))
 
 
-GAP_MARKS = frozenset({"", "?", "-", ".", "na", "n/a", "#n/a", "nan", "nat", "null", "none"})
-"""What people write for a missing number or date, in lower case."""
-
 _TIME = r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?"
 _DATE = re.compile(rf"\d{{4}}-\d\d-\d\d({_TIME})?", re.ASCII)
 _MONTH = re.compile(r"(19|20)\d\d-\d\d", re.ASCII)
 
 
-def is_gap_mark(label: object) -> bool:
+def is_missing_mark(label: object) -> bool:
     """Whether this is text such as "n/a"."""
-    return _text_of(label).lower() in GAP_MARKS
+    return _text_of(label).lower() in MISSING_MARKS
 
 
 def read_date(label: object) -> object | None:
@@ -319,8 +321,10 @@ def names_a_day(label: object) -> bool:
 
 
 def with_dates_read(column: Labelled) -> Labelled:
-    """The column with dates in place of their text, and gaps in place of their marks."""
-    labels = [None if is_gap_mark(label) else read_date(label) or label for label in column.labels]
+    """The column with dates in place of their text, and marks such as "n/a" made missing."""
+    labels = [
+        None if is_missing_mark(label) else read_date(label) or label for label in column.labels
+    ]
     return column.relabel(labels)
 
 

@@ -27,7 +27,7 @@ from gpustump.inputs.columns import (
     as_labelled,
     common_unit,
     factorize,
-    is_gap_mark,
+    is_missing_mark,
     names_a_day,
     read_date,
     refuse_mixed_zones,
@@ -245,7 +245,7 @@ def refuse_broken_dates(tally: LabelCounts, name: str | int) -> None:
     dates = np.fromiter(map(names_a_day, tally.labels), bool, len(tally.labels))
     if not _are_most(dates, tally):
         return
-    readable = dates | [is_gap_mark(label) for label in tally.labels]
+    readable = dates | [is_missing_mark(label) for label in tally.labels]
     worst = np.lexsort((tally.firsts, readable))[0]
     raise ValueError(
         f"column {name!r} holds dates as text, but row {tally.firsts[worst]} is "
@@ -255,14 +255,14 @@ def refuse_broken_dates(tally: LabelCounts, name: str | int) -> None:
 
 
 def _are_most(chosen: Flags, tally: LabelCounts) -> bool:
-    """Whether the chosen labels outnumber the others, not counting marks for a gap."""
+    """Whether the chosen labels outnumber the others, not counting marks for a missing value."""
     present = tally.counts > 0
     if not (present & chosen).any():
         return False
-    others = ~chosen & [not is_gap_mark(label) for label in tally.labels]
+    others = ~chosen & [not is_missing_mark(label) for label in tally.labels]
     if tally.weights[chosen].sum() > tally.weights[others].sum():
         return True
-    # Counting labels too catches a column that is mostly some other mark for a gap.
+    # Counting labels too catches a column that is mostly some other mark for a missing value.
     return bool((present & chosen).sum() > FEW_CATEGORIES * (present & others).sum())
 
 
@@ -332,12 +332,12 @@ def summarise_column(
 
 
 def _all_dates(tally: LabelCounts) -> list[object]:
-    """The labels of the training rows as dates, or nothing if one is neither a date nor a gap."""
+    """The labels of the training rows as dates, or nothing if one is neither a date nor missing."""
     dates = []
     for place in np.flatnonzero(tally.counts).tolist():
         if (date := read_date(tally.labels[place])) is not None:
             dates.append(date)
-        elif not is_gap_mark(tally.labels[place]):
+        elif not is_missing_mark(tally.labels[place]):
             return []
     return dates
 

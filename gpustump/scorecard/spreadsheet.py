@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpustump.inputs.categories import Vocabulary, is_blank, number_in
-from gpustump.inputs.columns import Label, is_gap_mark, is_missing
+from gpustump.inputs.columns import Label, is_missing, is_missing_mark
 
 _LIKE_A_FORMULA = re.compile(r"\s*[-+=@].", re.DOTALL)
 _TEXT_COLUMNS = "label", "good", "condition", "feature", "feature_2", "categories", "categories_2"
@@ -56,7 +56,7 @@ def _written(column: str, cell: Any) -> str:
 
 def _guarded(text: str) -> str:
     """An apostrophe keeps text from being read as a formula, a number or a missing value."""
-    is_misread = _LIKE_A_FORMULA.match(text) or is_gap_mark(text) or number_in(text) is not None
+    is_misread = _LIKE_A_FORMULA.match(text) or is_missing_mark(text) or number_in(text) is not None
     return f"'{text}" if is_misread else text
 
 
@@ -161,7 +161,7 @@ class Names:
         texts = [unusual.get(name, str(name)) for name in plain]
         self._place_of = {_guarded(text): place for place, text in enumerate(texts)}
         self._place_of |= {text: place for place, text in enumerate(texts)}
-        self._like_gaps = [place for place, text in enumerate(texts) if is_gap_mark(text)]
+        self._like_gaps = [place for place, text in enumerate(texts) if is_missing_mark(text)]
 
     def find(self, cell: Any) -> int | None:
         """The place of a name. An empty cell is what a reader of CSV makes of a name like "NA"."""

@@ -22,7 +22,7 @@ from gpustump.export.sql.syntax import (
 )
 from gpustump.inputs.arrays import Floats
 from gpustump.inputs.categories import Categories, meaning, tidy, to_float32
-from gpustump.inputs.columns import EXACT_INTEGERS, GAP_MARKS, Label
+from gpustump.inputs.columns import EXACT_INTEGERS, MISSING_MARKS, Label
 from gpustump.inputs.schema import Schema
 from gpustump.model.features import Features
 
@@ -127,7 +127,7 @@ def text_date_cases(column: str, steps: Steps, latest: str, missing: str) -> lis
     """
     trimmed = as_trimmed_text(column)
     written = _without_utc_marks(trimmed)
-    marks = ", ".join(map(text, sorted(GAP_MARKS)))
+    marks = ", ".join(map(text, sorted(MISSING_MARKS)))
     has_offset = f"({written} LIKE '____-__-__ __:%+%' OR {written} LIKE '____-__-__ __:%-%')"
     parsed = f"CAST({trimmed} AS TIMESTAMP WITH TIME ZONE)"
     return [
