@@ -99,9 +99,7 @@ def fit_adaboost(training: Training, settings: Settings) -> AdditiveModel:
         shift = shift + class_weight_shift(settings.class_weights, features.class_sizes)
     history = History(stumps, shift / scale)
     link = Link("sigmoid", scale)
-    model = replace(model, intercept=model.intercept + history.shift, link=link, history=history)
-    # Old bins cannot be learnt again, so the next warm start needs all their labels.
-    return model if features.schema.has_old_bins else model.without_unused_labels()
+    return replace(model, intercept=model.intercept + history.shift, link=link, history=history)
 
 
 def _branchings_and_rule(features: Features, settings: Settings) -> tuple[Branchings, Rule]:

@@ -112,10 +112,9 @@ class _Twins:
         terms, intercept = add_up(features, stumps)
         terms = [_monotone(features, term, directions.get(term.features[0], 0)) for term in terms]
         history = History(stumps, history.shift)
-        real = AdditiveModel(
+        return AdditiveModel(
             features, model.classes, terms, intercept + history.shift, model.link, history
         )
-        return real.without_unused_labels()
 
     def _special_bins(self, feature: int) -> Integers:
         return bins_of_codes(self._codes[feature], self._edges[feature])

@@ -101,7 +101,7 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
     classes = dataset.totals.classes if dataset.has_classes else None
     model = AdditiveModel(features, classes, terms, scaling.model_intercept + shift, loss.link)
     warn_of_opposite_trends(model, settings.directions)
-    return model.without_unused_labels()
+    return model
 
 
 def _warn_of_overshooting(learning_rate: float) -> None:

@@ -310,7 +310,7 @@ class BoostedEstimator(Estimator):
     def _with_model(self, model: AdditiveModel) -> Self:
         """A new estimator with the same parameters and notes, and this model."""
         other = clone(self)
-        other.model_, other.backend_ = model, self.backend_
+        other.model_, other.backend_ = self._without_unused_labels(model), self.backend_
         if hasattr(self, "notes_"):
             other.notes_ = self.notes_
         return other
@@ -333,7 +333,17 @@ class BoostedEstimator(Estimator):
         if self.bins or self.special_values:  # Only these can leave a range of values with no rows.
             terms = [model.features.with_empty_bins_filled(term) for term in terms]
         model = replace(model, terms=terms, fitted_with=training.dataset.fitted_with)
-        self._finish_fit(model, training.backend_name)
+        self._finish_fit(self._without_unused_labels(model), training.backend_name)
+
+    def _without_unused_labels(self, model: AdditiveModel) -> AdditiveModel:
+        """Keep a column's categories only if the model uses the column, or `bins` lists it."""
+        schema, bins = model.features.schema, self.bins or {}
+        if schema.has_old_bins and model.history is not None:
+            return model  # Old bins cannot be learnt again, so a warm start needs all their labels.
+        names = set(map(str, bins))
+        listed = [f for f in schema.categories if f in bins or str(schema.name(f)) in names]
+        kept = {*model.used_features.tolist(), *listed}
+        return replace(model, features=model.features.with_labels_only_for(kept))
 
     def _directions(self, model: AdditiveModel) -> Mapping[int, int]:
         features = model.features

@@ -1,7 +1,7 @@
 """A fitted additive model: an intercept, some terms, and a link."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -186,8 +186,3 @@ class AdditiveModel:
                 f"the model was fitted with an offset, so {action} needs that of these rows; "
                 "pass offset, or offset=0 if they have none"
             )
-
-    def without_unused_labels(self) -> "AdditiveModel":
-        """The same model, with no record of the categories of a column that it does not use."""
-        used = set(self.used_features.tolist())
-        return replace(self, features=self.features.with_labels_only_for(used))

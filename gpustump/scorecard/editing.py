@@ -188,7 +188,7 @@ def edited(model: AdditiveModel, lines: Sequence[Line], negligible: float) -> Ad
         for old in [*singles, *(pair for own, pair in pairs.items() if own in by_term)]
     ]
     terms = [term for term in terms if term.scores.any()]
-    return replace(model, terms=terms, intercept=intercept, history=None).without_unused_labels()
+    return replace(model, terms=terms, intercept=intercept, history=None)
 
 
 def _kinds_of_labels(model: AdditiveModel, lines: Sequence[Line]) -> dict[int, list[int]]:

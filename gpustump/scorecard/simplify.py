@@ -92,7 +92,7 @@ def simplify(model: AdditiveModel, inputs: Inputs, settings: SimplifySettings) -
     intercept = scaling.model_intercept / model.link.scale + intercept * unit + shift
     intercept += settings.class_weight_shift(dataset.totals) / model.link.scale
     short = replace(model, features=features, terms=new_terms, intercept=intercept)
-    return replace(short, history=None, fitted_with=dataset.fitted_with).without_unused_labels()
+    return replace(short, history=None, fitted_with=dataset.fitted_with)
 
 
 def _read_columns(
@@ -187,8 +187,8 @@ def _rules(model: AdditiveModel, settings: SimplifySettings) -> Rules:
         if schema.categories[feature].n_hidden_bins:
             fixed.remove(feature)
             warn(
-                f"bins has groups for column {schema.name(feature)!r}, but the model makes no use "
-                "of it and has not kept its categories, so the short card lacks it too"
+                f"bins has groups for column {schema.name(feature)!r}, but the model has not kept "
+                "its categories, so the short card lacks it; fit the model again with these bins"
             )
     return Rules(settings.max_lines, settings.min_share, settings.directions, own_cuts, fixed)
 

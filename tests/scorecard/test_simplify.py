@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
-from gpustump import AdaBoostClassifier, AdditiveClassifier, AdditiveRegressor
+from gpustump import AdaBoostClassifier, AdditiveClassifier, AdditiveRegressor, load
 
 QUICK = {"n_bags": 2, "max_rounds": 400, "backend": "numpy"}
 KINDS = ["adaboost", "one against rest", "binary", "softmax", "squared_error", "tweedie"]
@@ -203,11 +203,22 @@ def test_a_range_of_the_users_that_has_no_rows_joins_its_neighbour():
     assert model.simplify(X, merit, max_lines=2).bins_["noise"] == [0]
 
 
-def test_groups_that_the_model_has_not_kept_are_reported():
+@pytest.mark.parametrize("column", ["home", 2])
+def test_the_users_groups_stay_though_the_fit_never_used_them(column, tmp_path):
     X, merit = table()
-    model = AdaBoostClassifier(1, bins={"home": [list("ab")]}, backend="numpy").fit(X, merit > 0)
-    with pytest.warns(UserWarning, match="groups for column 'home'"):
-        assert model.simplify(X, merit > 0).bins_["home"] == []
+    groups = [list("ab"), list("cd")]
+    model = AdaBoostClassifier(1, bins={column: groups}, backend="numpy").fit(X, merit > 0)
+    assert not model.contributions(X, features=["home"]).any()
+    model.with_scorecard(model.scorecard().to_frame()).save(tmp_path / "model.json")
+    for source in model, load(tmp_path / "model.json"):
+        assert source.simplify(X, merit > 0).bins_["home"] == groups
+
+
+def test_groups_that_were_set_after_the_fit_need_the_columns_categories():
+    X, merit = table()
+    model = AdaBoostClassifier(1, backend="numpy").fit(X, merit > 0)
+    with pytest.warns(UserWarning, match="groups for column 'home'.* fit the model again"):
+        model.set_params(bins={"home": [list("ab")]}).simplify(X, merit > 0)
 
 
 @pytest.mark.parametrize("n_ordinary", [0, 6])
