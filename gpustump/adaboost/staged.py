@@ -1,6 +1,7 @@
 """A model as it stood after each round, from its history."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -39,8 +40,7 @@ class RunningScores:
         self._by_booster = list(scores)
         self._xp = namespace(scores)
         self._features = features
-        self._read_bins = read_bins
-        self._columns: dict[int, tuple[Array, bool]] = {}
+        self._read_bins = cache(read_bins)
 
     def add(self, stumps: Sequence[Stump | None]) -> None:
         """Take in one round, which has None for a booster that has ended."""
@@ -50,22 +50,9 @@ class RunningScores:
             if stump.feature is None:
                 scores += stump.weight * stump.outputs[0]
                 continue
-            bins, any_unseen = self._columns.get(stump.feature) or self._read(stump.feature)
-            by_bin = stump.bin_scores()
-            if any_unseen:  # An empty bin scores the training mean, or as its neighbour does.
-                sizes = self._sizes(stump.feature)
-                by_bin[sizes == 0] = (by_bin * (sizes / sizes.sum())).sum()
-                by_bin = by_bin[self._features.stand_ins(stump.feature)]
+            by_bin = self._features.fill_empty_bins(stump.feature, stump.bin_scores())
+            bins = self._read_bins(stump.feature)
             scores += self._xp.take(self._xp.asarray(by_bin, scores.dtype), bins)
-
-    def _read(self, feature: int) -> tuple[Array, bool]:
-        bins = self._read_bins(feature)
-        empty = np.flatnonzero(self._sizes(feature) == 0).tolist()
-        self._columns[feature] = bins, any((bins == bin).any() for bin in empty)
-        return self._columns[feature]
-
-    def _sizes(self, feature: int) -> Floats:
-        return self._features.sizes[self._features.edges.bins(feature)]
 
 
 def history_of(model: AdditiveModel) -> History:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +13,7 @@ from gpustump.adaboost.staged import RunningScores
 from gpustump.backends.seam import Backend
 from gpustump.backends.validation import TOTAL_WEIGHT, LabelledRows
 from gpustump.binning.edges import MAX_BINS
-from gpustump.inputs.arrays import Floats, Integers
+from gpustump.inputs.arrays import Integers
 from gpustump.inputs.labels import scored_classes
 from gpustump.model.features import Features
 from gpustump.model.history import MAX_ROUNDS
@@ -40,8 +39,7 @@ class LossWatch:
             n_boosters=len(scored_classes(len(sample.classes))),
         )
         self._rows = backend.validation_rows(rows)
-        self._bin_shares = cache(partial(_bin_shares, features))
-        self._stand_ins = cache(partial(_stand_ins, features))
+        self._features = features
 
     def log_losses(self, rounds: Sequence[Round]) -> list[float]:
         """Take in the next rounds, and return the rows' mean log loss after each."""
@@ -55,29 +53,11 @@ class LossWatch:
                     scores[round, booster] = stump.weight * stump.outputs[0]
                 else:
                     features[round, booster] = stump.feature
-                    scores[round, booster, : len(stump.branch_of_bin)] = stump.bin_scores()
+                    by_bin = self._features.fill_empty_bins(stump.feature, stump.bin_scores())
+                    scores[round, booster, : len(by_bin)] = by_bin
 
-        # A bin that was empty in training scores the training mean, or as its neighbour does.
-        shares = np.array([[self._bin_shares(f) for f in own] for own in features.tolist()])
-        means = (scores * shares).sum(axis=2, keepdims=True)
-        steps = TEXTBOOK_SCALE * np.where(shares > 0, scores, means)
-        stand_ins = np.array([[self._stand_ins(f) for f in own] for own in features.tolist()])
-        steps = np.take_along_axis(steps, stand_ins, axis=2)
+        steps = TEXTBOOK_SCALE * scores
         return (self._rows.add_rounds(features, steps) / TOTAL_WEIGHT).tolist()
-
-
-def _bin_shares(features: Features, feature: int) -> Floats:
-    """Each bin's share of the training weight, padded with zeros to `MAX_BINS`."""
-    sizes = features.sizes[features.edges.bins(feature)]
-    shares = np.zeros(MAX_BINS)
-    shares[: len(sizes)] = sizes / sizes.sum()
-    return shares
-
-
-def _stand_ins(features: Features, feature: int) -> Integers:
-    """`Features.stand_ins`, padded to `MAX_BINS`."""
-    own = features.stand_ins(feature)
-    return np.append(own, np.arange(len(own), MAX_BINS))
 
 
 class ErrorWatch:

@@ -1,4 +1,8 @@
-"""What a model remembers of its training table."""
+"""What a model remembers of its training table, and the rule for bins that it left empty.
+
+An empty range of values scores as the nearest range that has rows. Any other empty bin scores the
+feature's mean over the training rows, which in a finished term is zero.
+"""
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
@@ -12,30 +16,6 @@ from gpustump.inputs.arrays import Flags, Floats, Integers, starts_of
 from gpustump.inputs.labels import scored_classes
 from gpustump.inputs.schema import Schema
 from gpustump.model.term import Term
-
-
-def bins_in_order(schema: Schema, feature: int, edges: Floats) -> Flags:
-    """Which bins are ranges of numbers, or ordered categories."""
-    if (categories := schema.categories.get(feature)) is None:
-        return ~outside_order(schema.special_values(feature), edges)
-    return np.arange(len(edges) + 2) < (categories.n_bins if categories.ordered else 0)
-
-
-def stand_ins(schema: Schema, feature: int, edges: Floats, sizes: Floats) -> Integers:
-    """For each bin: itself, or if it is an empty range, the nearest range that has rows.
-
-    Two ranges that only a special value divides are nearer than any with a cut between them.
-    Of two that are equally near, the lower is taken.
-    """
-    in_order = bins_in_order(schema, feature, edges)
-    bins = np.arange(len(sizes))
-    occupied, empty = bins[in_order & (sizes > 0)], bins[in_order & (sizes == 0)]
-    if len(occupied) and len(empty):
-        is_cut = in_order[:-1] & in_order[1:]
-        positions = starts_of(np.where(is_cut, len(bins), 1))
-        distances = np.abs(positions[empty, None] - positions[occupied])
-        bins[empty] = occupied[distances.argmin(axis=1)]
-    return bins
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,15 +52,28 @@ class Features:
 
     def stand_ins(self, feature: int) -> Integers:
         """The bin whose score each of a feature's bins takes: its own, unless it is empty."""
+        if feature not in self._known_stand_ins:
+            sizes = self.sizes[self.edges.bins(feature)]
+            edges = self.edges[feature]
+            self._known_stand_ins[feature] = _stand_ins(self.schema, feature, edges, sizes)
+        return self._known_stand_ins[feature]
+
+    @cached_property
+    def _known_stand_ins(self) -> dict[int, Integers]:
+        return {}
+
+    def fill_empty_bins(self, feature: int, scores: Floats) -> Floats:
+        """Scores for one feature's bins, (bins,), with those of the empty bins replaced."""
         sizes = self.sizes[self.edges.bins(feature)]
-        return stand_ins(self.schema, feature, self.edges[feature], sizes)
+        mean = (scores * (sizes / sizes.sum())).sum()
+        return np.where(sizes > 0, scores, mean)[self.stand_ins(feature)]
 
     def with_empty_bins_filled(self, term: Term) -> Term:
-        """The term, in which each empty range of values scores as its nearest neighbour does."""
+        """`fill_empty_bins` for a finished term, whose empty bins already score the mean."""
         scores, spread = term.scores, term.spread
         for axis, (feature, edges) in enumerate(zip(term.features, term.edges, strict=True)):
             sizes = term.sizes.sum(axis=1 - axis) if term.is_pair else term.sizes
-            bins = stand_ins(self.schema, feature, edges, sizes)
+            bins = _stand_ins(self.schema, feature, edges, sizes)
             scores = scores.take(bins, axis)
             spread = None if spread is None else spread.take(bins, axis)
         return replace(term, scores=scores, spread=spread)
@@ -122,3 +115,27 @@ class Features:
                 f"not {list(texts[:20])}"
             )
         return replace(self, schema=replace(self.schema, names=texts))
+
+
+def bins_in_order(schema: Schema, feature: int, edges: Floats) -> Flags:
+    """Which bins are ranges of numbers, or ordered categories."""
+    if (categories := schema.categories.get(feature)) is None:
+        return ~outside_order(schema.special_values(feature), edges)
+    return np.arange(len(edges) + 2) < (categories.n_bins if categories.ordered else 0)
+
+
+def _stand_ins(schema: Schema, feature: int, edges: Floats, sizes: Floats) -> Integers:
+    """For each bin: itself, or if it is an empty range, the nearest range that has rows.
+
+    Two ranges that only a special value divides are nearer than any with a cut between them.
+    Of two that are equally near, the lower is taken.
+    """
+    in_order = bins_in_order(schema, feature, edges)
+    bins = np.arange(len(sizes))
+    occupied, empty = bins[in_order & (sizes > 0)], bins[in_order & (sizes == 0)]
+    if len(occupied) and len(empty):
+        is_cut = in_order[:-1] & in_order[1:]
+        positions = starts_of(np.where(is_cut, len(bins), 1))
+        distances = np.abs(positions[empty, None] - positions[occupied])
+        bins[empty] = occupied[distances.argmin(axis=1)]
+    return bins
