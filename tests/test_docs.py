@@ -1,4 +1,4 @@
-"""The Python examples in the README and the manual run, and print what the pages say."""
+"""The docs' examples run and print what the pages say, and their links lead somewhere."""
 
 import doctest
 import io
@@ -11,7 +11,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+ALL_PAGES = sorted(
+    {*PAGES, *ROOT.glob("*.md"), ROOT / "benchmarks/README.md", ROOT / "examples/README.md"}
+)
 OPTIONAL = {
     "dask", "distributed", "duckdb", "jax", "matplotlib", "onnx", "onnxruntime", "pandas", "polars",
     "pyarrow", "shap", "torch", "xgboost",
@@ -66,7 +69,11 @@ def missing_library(error):
     return None
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def page_name(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_the_examples_of_a_page_work(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
@@ -90,3 +97,39 @@ def test_a_wrong_example_fails(tmp_path):
     )
     with pytest.raises(AssertionError, match=r"page.md:10: x\nsays\n2\nbut prints\n1"):
         run_page(page)
+
+
+def prose(page):
+    """The page without its blocks of code, in which `#` starts no heading."""
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """GitHub's names for the page's headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    return broken
+
+
+@pytest.mark.parametrize("page", ALL_PAGES, ids=page_name)
+def test_the_links_of_a_page_resolve(page):
+    assert broken_links(page) == []
+
+
+def test_a_wrong_link_is_found(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# It's `here`\n```sh\n# comment\n```\n"
+        "[a](#its-here) [b](page.md#its-here) [c](https://example.org)\n"
+        "[d](gone.md) [e](page.md#gone) [f](#comment)\n"
+    )
+    assert broken_links(page) == ["gone.md", "page.md#gone", "#comment"]

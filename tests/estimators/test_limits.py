@@ -38,7 +38,7 @@ def zeros(*shape):
     "limit", [MAX_CLASSES, MAX_FEATURES, MAX_HISTOGRAM_CELLS, MAX_WEIGHTS, MAX_ROUNDS, MAX_THREADS]
 )
 def test_the_manual_states_the_limit(limit):
-    manual = Path(__file__).parent.parent / "docs" / "limits.md"
+    manual = Path(__file__).parents[2] / "docs" / "reference" / "limits.md"
     assert f"| {limit:,} |" in manual.read_text(encoding="utf-8")
 
 

@@ -1,1 +1,1 @@
-"""The model file, as docs/model-format.md describes it."""
+"""The model file, as docs/reference/model-format.md describes it."""

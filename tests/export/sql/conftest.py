@@ -58,7 +58,7 @@ class PostgreSQL:
         import psycopg
 
         self.connection = psycopg.connect(**address)
-        self.connection.execute("SET jit = off")  # as docs/sql.md advises
+        self.connection.execute("SET jit = off")  # as docs/deploy.md advises
 
     def load(self, frame, table='"t"'):
         types = [self._type(frame[name]) for name in frame]
