@@ -91,7 +91,7 @@ class ScreenedColumns(Columns):
         self._is_allowed = np.minimum(below, total - below) >= maker.min_leaf
 
     def schedule(self, bar: float) -> list[Learner]:
-        sums = self._rows.total("sum_sparse_derivatives") / self._maker.n_bags
+        sums = self._rows.sum_sparse_derivatives() / self._maker.n_bags
         (gradient, hessian), (all_gradient, all_hessian) = self._below_and_total(sums)
         gains = split_gain(gradient, hessian, all_gradient, all_hessian, self._smoothing)
         gains = np.maximum.reduceat(gains.max(axis=0) * self._is_allowed, self._offsets[:-1])

@@ -1,59 +1,16 @@
 """From the bags' grids to the model's terms: centred, averaged, and in the units of y."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from gpustump.additive.columns import TermMaker
-from gpustump.additive.rows import TrainingRows
-from gpustump.additive.scaling import OutcomeUnits
+from gpustump.additive.rows import Counted, TrainingRows
 from gpustump.additive.stumps import Axis, Grid, cells_of
-from gpustump.backends.gradient import Cells
-from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.model.features import Features
-from gpustump.model.term import Sums, Term
-
-
-def count_bins(
-    rows: TrainingRows, dataset: Dataset, units: OutcomeUnits
-) -> tuple[Features, Floats]:
-    """What the model keeps of every feature's bins, and their counts of rows."""
-    n_classes = len(dataset.totals.classes)
-    if dataset.summaries[0].is_sparse:
-        by_bin = rows.total("sum_sparse_outcomes", n_classes)
-    else:
-        parts = []
-        for feature, n_bins in enumerate(np.diff(dataset.edges.offsets).tolist()):
-            every_bin = Axis(feature, np.arange(n_bins), n_bins, n_bins)
-            parts.append(rows.total("sum_outcomes", cells_of([every_bin]), n_classes))
-        by_bin = np.hstack(parts)
-        rows.tell("forget_outcomes")
-    sums = _in_users_units(by_bin, rows, dataset, units).pooled(dataset.edges.offsets)
-    features = Features(
-        dataset.schema, dataset.edges, sums.counts, sums.target_sums, sums.exposures
-    )
-    return features, sums.n_rows
-
-
-def count_cells(rows: TrainingRows, dataset: Dataset, units: OutcomeUnits, cells: Cells) -> Sums:
-    """The sums in each cell of a pair."""
-    by_cell = rows.total("sum_outcomes", cells, len(dataset.totals.classes))
-    return _in_users_units(by_cell, rows, dataset, units)
-
-
-def _in_users_units(
-    sums: Floats, rows: TrainingRows, dataset: Dataset, units: OutcomeUnits
-) -> Sums:
-    """From what `sum_outcomes` gives."""
-    n_rows, weighted = sums[0], sums[1:] / rows.unit
-    if dataset.has_classes:
-        return Sums(n_rows, weighted, None, None)
-    target_sums = weighted[1] * units.scale + weighted[0] * units.centre
-    exposures = None if units.exposure is None else weighted[2] * units.exposure
-    return Sums(n_rows, weighted[:1], target_sums, exposures)
-
+from gpustump.model.term import Term
 
 _CENTRING_PASSES = 8
 
@@ -64,11 +21,10 @@ class TermBuilder:
     def __init__(
         self,
         maker: TermMaker,
-        score_unit: float,
-        count_cells: Callable[[Cells], Sums],
+        rows: TrainingRows,
     ) -> None:
         self._maker, self._features = maker, maker.features
-        self._score_unit, self._count_cells = score_unit, count_cells
+        self._rows, self._score_unit = rows, rows.scaling.score_unit
         self._singles: dict[int, Floats] = {}
 
     def build(self, intercept: Grid, grids: Sequence[Grid]) -> tuple[list[Term], Floats]:
@@ -78,7 +34,10 @@ class TermBuilder:
             if not grid.is_pair:
                 [axis] = grid.axes
                 self._singles[axis.feature] = np.moveaxis(grid.scores, 1, 0)[axis.group_of_bin]
-        pairs = [self._pair(grid) for grid in grids if grid.is_pair]
+        pair_grids = [grid for grid in grids if grid.is_pair]
+        runs = [[_runs_of_bins(self._features, axis) for axis in own.axes] for own in pair_grids]
+        counted = self._rows.count([cells_of([axis for axis, _ in own]) for own in runs])
+        pairs = list(map(self._pair, pair_grids, runs, counted))
 
         singles, shift = [], intercept.scores[:, 0]
         for feature, scores in sorted(self._singles.items()):
@@ -96,12 +55,11 @@ class TermBuilder:
             singles.append(self._features.term(feature, *self._over_bags(centred)))
         return singles + pairs, shift.mean(axis=-1) * self._score_unit
 
-    def _pair(self, grid: Grid) -> Term:
+    def _pair(self, grid: Grid, runs: list[tuple[Axis, Integers]], counted: Counted) -> Term:
         """A pair's term. What either column explains alone moves to that column's own term."""
-        runs = [_runs_of_bins(self._features, axis) for axis in grid.axes]
         (first, first_starts), (second, second_starts) = runs
         edges = tuple(self._features.edges[axis.feature][starts[1:-1] - 1] for axis, starts in runs)
-        term = self._count_cells(cells_of([first, second])).pair(grid.cells.features, edges)
+        term = counted.sums.pair(grid.cells.features, edges)
 
         by_group = np.moveaxis(grid.scores, 1, 0).reshape(*grid.shape, *grid.scores.shape[::2])
         down, across = grid.axes

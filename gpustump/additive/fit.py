@@ -3,25 +3,24 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from gpustump.additive.bags import default_bag_count, plan_deal
 from gpustump.additive.columns import Columns, ScreenedColumns, TermMaker
-from gpustump.additive.finish import TermBuilder, count_bins, count_cells
+from gpustump.additive.counting import Outcomes
+from gpustump.additive.finish import TermBuilder
 from gpustump.additive.loop import Booster, Pace, Schedule
 from gpustump.additive.losses import Loss
 from gpustump.additive.observations import Observations, find_observations
 from gpustump.additive.pairs import Pair, choose_pairs, pair_learners
 from gpustump.additive.rows import TrainingRows
-from gpustump.additive.scaling import find_outcome_units
 from gpustump.additive.taming import find_taming
 from gpustump.binning.dataset import Dataset
-from gpustump.inputs.labels import rounded
 from gpustump.inputs.sample import DrawnRows
 from gpustump.messages import warn
 from gpustump.model.additive import AdditiveModel
+from gpustump.model.features import Features
 from gpustump.model.trends import warn_of_opposite_trends
 from gpustump.training import Training, progress_bar
 
@@ -57,18 +56,19 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
     """Boost stumps on a table whose bins are known."""
     dataset, loss = training.dataset, settings.loss
     n_outputs = len(dataset.totals.scored_classes)
-    outcome_units = find_outcome_units(dataset, loss)
+    outcomes = Outcomes.of(dataset, loss)
     observations = find_observations(dataset, loss)
     taming = find_taming(dataset, loss, observations)
     n_bags = _bag_count(settings.n_bags, dataset.totals.n_rows, observations, n_outputs)
     _warn_of_overshooting(settings.learning_rate)
     deal = plan_deal(dataset, observations, n_bags, settings.seed, settings.has_groups)
-    rows = TrainingRows(training, loss, outcome_units, taming, deal, settings.validation)
+    rows = TrainingRows(training, loss, outcomes, taming, deal, settings.validation)
     scaling = rows.scaling
-    count = partial(count_cells, rows, dataset, outcome_units)
-    features, counts = count_bins(rows, dataset, outcome_units)
-    if observations.has_counts:
-        counts = rows.count_bins(dataset)
+    counts, sums = rows.count_bins()
+    sums = sums.pooled(dataset.edges.offsets)
+    features = Features(
+        dataset.schema, dataset.edges, sums.counts, sums.target_sums, sums.exposures
+    )
 
     # The rounds themselves run on the host, whatever reads the rows.
     fit_stumps = training.open_host_backend().stump_fitter()
@@ -95,9 +95,9 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
             booster.drop_unless_useful(pair.grid, _USEFUL_ROWS / observations.total)
 
     grids = [learner.grid for learner in [*columns.learners.values(), *pairs]]
-    terms, shift = TermBuilder(maker, scaling.score_unit, count).build(intercept, grids)
+    terms, shift = TermBuilder(maker, rows).build(intercept, grids)
     if loss.link.name == "log":
-        shift = shift + _balancing_shift(rows)
+        shift = shift + _balancing_shift(rows) + taming.loading
     classes = dataset.totals.classes if dataset.has_classes else None
     model = AdditiveModel(features, classes, terms, scaling.model_intercept + shift, loss.link)
     warn_of_opposite_trends(model, settings.directions)
@@ -118,7 +118,7 @@ def _balancing_shift(rows: TrainingRows) -> float:
     Gamma's and Tweedie's losses leave skewed amounts well short, and the mean of bags a little.
     """
     rows.refresh()
-    actual, predicted, squares = map(rounded, rows.total("amounts"))
+    actual, predicted, squares = rows.amounts()
     effective_rows = predicted**2 / squares
     return math.log(actual / predicted) if effective_rows >= _FEWEST_BALANCED_ROWS else 0.0
 

@@ -182,21 +182,28 @@ def _chances_of_repeats(rows: _Rows) -> Floats:
 
 
 def _has_copies(rows: _Rows, chances: Floats, n_rows: int) -> bool:
-    """Whether some stratum has clearly more repeated rows than chance would give it."""
+    """Whether some stratum has clearly more repeated rows than chance would give it.
+
+    Rows that meet by nature mostly meet in twos. Where few do, each of a row's copies counts.
+    """
     _, strata = np.unique(rows.strata, return_inverse=True)
-    n_repeated = np.bincount(strata, rows.repeats > 1)
+    is_repeated = rows.repeats > 1
+    n_repeated = np.bincount(strata, is_repeated)
+    few_twos = np.bincount(strata, rows.repeats == 2) < n_repeated / 10
+    sizes = np.where(few_twos[strata], rows.repeats, 1)
+    shares = np.bincount(strata, sizes * is_repeated) / np.bincount(strata, sizes)
     fewest = _FEWEST_REPEATED * rows.repeats.sum() / n_rows
-    enough = np.maximum(fewest, (chances + _CLEAR_SHARE) * np.bincount(strata))
-    return bool((n_repeated >= enough).any())
+    return bool(((n_repeated >= fewest) & (shares >= chances + _CLEAR_SHARE)).any())
 
 
 def _is_grouped(rows: _Rows) -> bool:
     """Whether equal rows have been joined. Those of a sample would repeat unevenly.
 
     A grouped table has each row once. If a column was since dropped, it has each at most once for
-    every value of that column, and many rows reach that limit.
+    every value of that column, and many rows reach that limit. The few that go beyond it are light,
+    as those of pooled categories are.
     """
-    limit = np.quantile(rows.repeats, 0.98, weights=rows.repeats, method="inverted_cdf")
+    limit = np.quantile(rows.repeats, 0.98, weights=rows.weights, method="inverted_cdf")
     return bool(np.mean(rows.repeats == limit) > 1 / 3)
 
 

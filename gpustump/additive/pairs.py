@@ -51,16 +51,18 @@ def pair_learners(
     """What learns each pair that allows a stump."""
     n_rows = maker.counts[maker.features.edges.bins(0)].sum()
     n_cells = int(np.clip(n_rows, _FEWEST_CELLS, _MOST_CELLS))
-    learners: list[Learner] = []
+    grids = []
     for first, second in pairs:
         # A column with few values leaves the rest of the cells to its partner.
         side = math.isqrt(n_cells)
         height = max(side, n_cells // _axis(maker, columns, second, side).n_groups)
         down = _axis(maker, columns, first, height)
         across = _axis(maker, columns, second, max(side, n_cells // down.n_groups))
-        grid = Grid([down, across], maker.n_outputs, maker.n_bags)
-        counts = rows.total("count_cells", grid.cells)
-        if len(regions := RegionPool(grid, counts, maker.min_leaf, maker.random)):
+        grids.append(Grid([down, across], maker.n_outputs, maker.n_bags))
+
+    learners: list[Learner] = []
+    for grid, counted in zip(grids, rows.count([grid.cells for grid in grids]), strict=True):
+        if len(regions := RegionPool(grid, counted.n_observations, maker.min_leaf, maker.random)):
             learners.append(RegionLearner(grid, regions, maker.fit_stumps))
     return learners
 

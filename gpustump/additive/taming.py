@@ -14,9 +14,10 @@ import numpy as np
 
 from gpustump.additive.losses import Loss
 from gpustump.additive.observations import Observations, count_strata, strata_of
+from gpustump.additive.scaling import values_less_offsets
 from gpustump.binning.dataset import Dataset
-from gpustump.inputs.arrays import Floats, Integers, starts_of
-from gpustump.inputs.labels import exact_sums, rounded
+from gpustump.inputs.arrays import Flags, Floats, Integers, starts_of
+from gpustump.inputs.labels import exact_sum, exact_sums, rounded
 from gpustump.inputs.partition import Answer, Partition, Partitions
 from gpustump.messages import warn
 
@@ -24,6 +25,7 @@ _SAFE_WEIGHT = 10.0  # times the mean
 _MOST_ENORMOUS = 5  # observations
 _OTHERS_FOR_EACH = 20  # observations whose target is not zero
 _AMOUNT_GAP = 10.0  # Real heavy tails rise more gradually than this.
+_MISTAKE_GAP = 100.0  # An amount within this gap may be a real large loss.
 _LEVEL_GAP = 3.0
 _NAMED_ROWS = 5
 
@@ -54,15 +56,19 @@ class TargetLimit:
             return logs
         return logs - partition.in_training(partition.offset)
 
+    def is_enormous(self, partition: Partition) -> Flags:
+        """For each training row."""
+        is_large = self.amounts(partition) > self.amount
+        return is_large & (self.log_levels(partition) > self.log_level)
+
     def enormous_rows(self, partition: Partition) -> Integers:
         """Their places among all the partition's rows."""
-        is_enormous = self.amounts(partition) > self.amount
-        is_enormous &= self.log_levels(partition) > self.log_level
-        return partition.in_training(np.arange(partition.source.n_rows))[is_enormous]
+        places = partition.in_training(np.arange(partition.source.n_rows))
+        return places[self.is_enormous(partition)]
 
     def _distances(self, partition: Partition) -> Floats:
         if self.is_linear:
-            return np.abs(_less_offsets(partition) - self.centre)
+            return np.abs(values_less_offsets(partition) - self.centre)
         return partition.in_training(partition.values)
 
 
@@ -72,6 +78,7 @@ class Taming:
 
     heaviest: Floats | None = None  # the most that a row of each stratum may weigh
     limit: TargetLimit | None = None
+    loading: float = 0.0  # what a log link's intercept needs, to pay for the large losses left out
 
     def partition(self, partition: Partition) -> Partition:
         """The same training rows. One with an enormous target has weight 0, and another target."""
@@ -119,11 +126,27 @@ def find_taming(dataset: Dataset, loss: Loss, observations: Observations | None 
         return taming
     named = " and ".join(f"{value:.10g} at row {row}" for row, value in rows[:_NAMED_ROWS])
     more = f" and in {len(rows) - _NAMED_ROWS:,} more" if len(rows) > _NAMED_ROWS else ""
+    loading = 0.0 if limit.is_linear else _loading(capped, limit)
+    spread = f" and raises all predictions by {math.expm1(loading):.1%} to keep the total"
     warn(
         f"y is {named}{more}, far beyond all the other rows, so the fit leaves "
-        f"{'that row' if len(rows) == 1 else 'those rows'} out; correct or cap such values"
+        f"{'that row' if len(rows) == 1 else 'those rows'} out{spread if loading else ''}; "
+        "correct or cap such values if they are mistakes"
     )
-    return replace(taming, limit=limit)
+    return replace(taming, limit=limit, loading=loading)
+
+
+def _loading(dataset: Dataset, limit: TargetLimit) -> float:
+    """As in a tariff, a large loss is spread over all the rows. A sure mistake is not."""
+    parts = dataset.partitions.ask_partitions(partial(_ordinary_and_large, limit=limit))
+    ordinary, large = (rounded(sum(own)) for own in zip(*parts, strict=True))
+    return math.log1p(large / ordinary)
+
+
+def _ordinary_and_large(partition: Partition, limit: TargetLimit) -> tuple[int, int]:
+    amounts, is_enormous = limit.amounts(partition), limit.is_enormous(partition)
+    is_large_loss = is_enormous & (amounts < limit.amount * (_MISTAKE_GAP / _AMOUNT_GAP))
+    return exact_sum(amounts[~is_enormous]), exact_sum(amounts[is_large_loss])
 
 
 def _heaviest_weights(dataset: Dataset) -> Floats | None:
@@ -170,7 +193,7 @@ def _target_limit(dataset: Dataset, loss: Loss, observations: Observations) -> T
 
     limit = TargetLimit(is_linear=loss.link.name == "identity")
     if limit.is_linear:
-        high, low = highest(_less_offsets)[0], -highest(_negated)[0]
+        high, low = highest(values_less_offsets)[0], -highest(_negated)[0]
         limit = replace(limit, centre=low / 2 + high / 2)
     amounts = highest(partial(_amount_of_each, limit=limit, observations=observations))
     below_gaps = amounts[:-1][(amounts[1:] / _AMOUNT_GAP > amounts[:-1]) & (amounts[:-1] > 0)]
@@ -196,13 +219,8 @@ def _amount_of_each(partition: Partition, limit: TargetLimit, observations: Obse
     return (limit.amounts(partition) / counts).repeat(repeats)
 
 
-def _less_offsets(partition: Partition) -> Floats:
-    values, offset = map(partition.in_training, (partition.values, partition.offset))
-    return values if offset is None else values - offset
-
-
 def _negated(partition: Partition) -> Floats:
-    return -_less_offsets(partition)
+    return -values_less_offsets(partition)
 
 
 def _enormous_rows(dataset: Dataset, limit: TargetLimit) -> list[tuple[int, float]]:

@@ -179,3 +179,35 @@ def test_counts_of_many_categories_keep_each_one():
     counts = 5000 * np.column_stack([1 - rates, rates]).ravel()
     model = AdditiveClassifier().fit(X, [0, 1] * 16, counts.round())
     np.testing.assert_allclose(model.predict_proba(X[::2])[:, 1], rates, atol=0.01)
+
+
+def test_a_few_rare_categories_do_not_hide_that_a_table_is_of_counts():
+    rates = np.r_[np.linspace(0.05, 0.6, 12), 0.5, 0.5]
+    sizes = np.r_[[2000] * 12, 4, 4]
+    X = pd.DataFrame({"school": np.repeat([f"school {n}" for n in range(14)], 2)})
+    counts = sizes[:, None] * np.column_stack([1 - rates, rates])
+    model = AdditiveClassifier().fit(X, [0, 1] * 14, counts.round().ravel())
+    np.testing.assert_allclose(model.predict_proba(X[:24:2])[:, 1], rates[:12], atol=0.02)
+
+
+def test_many_copies_of_a_few_rows_are_held_out_together():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(7000, 4))
+    y = X[:, 0] + X[:, 1] - 1 + random.logistic(size=7000) > 0
+    rows = np.r_[np.arange(2000), np.tile(np.arange(300), 20)]
+    copied = AdditiveClassifier().fit(X[rows], y[rows])
+    weighted = AdditiveClassifier().fit(X[:2000], y[:2000], np.bincount(rows))
+    losses = [log_loss(y[2000:], model.predict_proba(X[2000:])) for model in (copied, weighted)]
+    assert losses[0] < 1.03 * losses[1]
+
+
+def test_a_large_loss_is_left_out_of_the_factors_but_not_out_of_the_total():
+    random = np.random.default_rng(0)
+    X = random.integers(2, size=(2000, 1))
+    y = random.gamma(2, 500 * (1 + X[:, 0]))
+    y[0] = 30 * y.max()
+    with pytest.warns(UserWarning, match="to keep the total"):
+        model = AdditiveRegressor(loss="gamma").fit(X, y)
+    low, high = model.predict([[0], [1]])
+    assert high / low == pytest.approx(2, rel=0.1)
+    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.01)

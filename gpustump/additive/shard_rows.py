@@ -1,0 +1,148 @@
+"""The rows of one shard during a fit: their scores in every bag, and their sums."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpustump.additive.losses import Loss
+from gpustump.backends import formulas
+from gpustump.backends.gradient import NEVER_HELD_OUT, Cells, Derivatives, Step, Targets
+from gpustump.backends.seam import Backend, Bins
+from gpustump.backends.sparse import SparseBins
+from gpustump.inputs.arrays import Array, Bytes, Floats, Integers, to_host
+from gpustump.inputs.labels import exact_sum
+
+ExactSums: TypeAlias = NDArray[np.object_]
+"""Of `exact_sum`. Those of several shards add up without rounding."""
+
+_NO_OUTPUTS = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class RowValues:
+    """What is known of each row, on the host. A row that is a count may be in several pieces."""
+
+    targets: Floats
+    weights: Floats  # in a unit so small that whole numbers of it are precise enough
+    held_out_by: Bytes
+    first_scores: Floats  # (outputs, rows)
+    counts: Floats  # of observations
+    outcomes: NDArray[np.float32]  # from `Outcomes.of_rows`, and 0 in all but a row's first piece
+
+    @staticmethod
+    def end_to_end(parts: Sequence["RowValues"]) -> "RowValues":
+        """The rows of several partitions."""
+        if len(parts) == 1:
+            return parts[0]
+        by_field = zip(*(vars(part).values() for part in parts), strict=True)
+        return RowValues(*(np.concatenate(own, axis=-1) for own in by_field))
+
+
+class ShardRows:
+    """Steps wait, so that one pass can add a step and also take the next sums."""
+
+    def __init__(
+        self, backend: Backend, bins: Bins, values: RowValues, loss: Loss, n_bags: int
+    ) -> None:
+        self._loops = loops = backend.row_loops(bins)
+        self._bins, self._loss, self._values = bins, loss, values
+        by_row: tuple[Any, ...] = values.targets, values.weights, values.held_out_by
+        self._targets = Targets(loss, *map(loops.upload, by_row))
+        first_scores = loops.upload(values.first_scores)
+        self._scores = loops.zeros((*first_scores.shape, n_bags), np.float64)
+        self._scores[...] = first_scores[:, :, None]
+        arrays = (loops.zeros(self._scores.shape, np.float32) for _ in range(3))
+        self._derivatives = Derivatives(*arrays)
+        self._waiting: Step | None = None
+
+        held_out = np.flatnonzero(values.held_out_by != NEVER_HELD_OUT)
+        self._held_out_places = loops.upload(held_out * n_bags + values.held_out_by[held_out])
+        self._held_out_targets = values.targets[held_out]
+        self._held_out_weights = values.weights[held_out]
+
+    def add(self, step: Step) -> None:
+        """Change the scores."""
+        self._add_waiting()
+        self._waiting = step
+
+    def refresh(self) -> None:
+        """Take the exact derivatives at the present scores."""
+        self._add_waiting()
+        self._loops.refresh(self._targets, self._scores, self._derivatives)
+
+    def sum_derivatives(self, cells: Cells, outputs: Integers) -> Floats:
+        """The gradients and hessians in each cell, (outputs, 2, cells, bags)."""
+        step, self._waiting = self._waiting, None
+        return self._loops.add_and_sum(self._derivatives, step, cells, outputs)
+
+    def sum_sparse_derivatives(self) -> Floats:
+        """(2, outputs, bins of all features) for a sparse table, with the bags added together."""
+        assert isinstance(self._bins, SparseBins)
+        arrays = self._derivatives.gradients, self._derivatives.hessians
+        by_row = np.vstack([to_host(array).sum(axis=2, dtype=np.float64) for array in arrays])
+        return self._bins.sum_by_bin(by_row).reshape(2, len(self._scores), -1)
+
+    def held_out_loss(self) -> int:
+        """The exact sum of each held-out row's weighted loss in its bag, at the last refresh."""
+        by_output = self._scores.reshape(len(self._scores), -1)
+        scores = to_host(by_output.take(self._held_out_places, axis=1))
+        losses = self._loss.of_rows(self._held_out_targets, scores)
+        return exact_sum(losses * self._held_out_weights)
+
+    def loss_in_all_bags(self) -> int:
+        """The same for every row in every bag."""
+        targets, weights = self._values.targets, self._values.weights
+        by_bag = np.moveaxis(to_host(self._scores), 2, 0)
+        return sum(exact_sum(self._loss.of_rows(targets, scores) * weights) for scores in by_bag)
+
+    def amounts(self) -> ExactSums:
+        """For a log link, weighted sums: of the targets, the predictions, and their squares.
+
+        The predictions are those of the bags' mean score.
+        """
+        targets, weights = self._values.targets, self._values.weights
+        by_bag = to_host(self._scores[0])
+        # Unlike `mean`, this adds the bags in one order however many rows there are.
+        predicted = weights * formulas.exp(by_bag.cumsum(axis=1)[:, -1] / by_bag.shape[1])
+        summed = weights * targets, predicted, np.square(predicted) / self._values.counts
+        return np.array([exact_sum(values) for values in summed], object)
+
+    def noise(self) -> ExactSums:
+        """The sums of the first bag's squared gradients and of its hessians, (2, outputs)."""
+        gradients, hessians = self._derivatives.gradients, self._derivatives.hessians
+        counts = self._loops.upload(self._values.counts)
+        squares = [exact_sum(np.square(_first_bag(own)) / counts) for own in gradients]
+        return np.array([squares, [exact_sum(_first_bag(own)) for own in hessians]], object)
+
+    def count(self, terms: Sequence[Cells]) -> Floats:
+        """The observations and then the outcomes in the terms' cells, (1 + outcomes, cells)."""
+        # The kernels add up any whole numbers: here half of them as gradients, half as hessians.
+        addends = self._addends()
+        n_addends, n_rows = addends.shape
+        padded = np.vstack([addends, np.zeros((n_addends % 2, n_rows), np.float32)])
+        first, second = (self._loops.upload(half[..., None]) for half in np.split(padded, 2))
+        summed = Derivatives(first, second, self._loops.zeros(first.shape, np.float32))
+        outputs = np.arange(len(first))
+        by_term = [self._loops.add_and_sum(summed, None, cells, outputs) for cells in terms]
+        by_half = np.concatenate(by_term, axis=2)[..., 0].swapaxes(0, 1)
+        return np.vstack(list(by_half))[:n_addends]
+
+    def count_sparse_bins(self) -> Floats:
+        """`count` for the bins of all the features of a sparse table at once."""
+        assert isinstance(self._bins, SparseBins)
+        return self._bins.sum_by_bin(self._addends().astype(np.float64))
+
+    def _addends(self) -> NDArray[np.float32]:
+        return np.vstack([np.ceil(self._values.counts, dtype=np.float32), self._values.outcomes])
+
+    def _add_waiting(self) -> None:
+        if self._waiting is not None:
+            self._loops.add_and_sum(self._derivatives, self._waiting, None, _NO_OUTPUTS)
+            self._waiting = None
+
+
+def _first_bag(array: Array) -> Array:
+    return array[:, 0].astype(np.float64)
