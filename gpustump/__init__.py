@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from gpustump.export import old_pickles
+from gpustump.export import migrations
 
 if TYPE_CHECKING:
     from gpustump.backends.choice import available_backends
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.3.0"
 
-old_pickles.install()
+migrations.install()
 
 __all__ = [
     "AdaBoostClassifier",

@@ -16,7 +16,8 @@ from gpustump.cli.output import check_destinations
 from gpustump.cli.tables.new_rows import read_new_rows
 from gpustump.cli.tables.notes import Notes
 from gpustump.estimators.boosted import BoostedEstimator
-from gpustump.estimators.loading import load, with_noted_exposure
+from gpustump.estimators.loading import load
+from gpustump.export.migrations.upgrades import with_noted_exposure
 from gpustump.messages import printable
 from gpustump.model.splits import tree_rules
 

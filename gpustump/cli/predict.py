@@ -21,7 +21,8 @@ from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.rows import Rows
 from gpustump.cli.tables.scoring import ScoringTable, open_scoring_table
 from gpustump.cli.terminal import listing
-from gpustump.estimators.loading import load, with_noted_exposure
+from gpustump.estimators.loading import load
+from gpustump.export.migrations.upgrades import with_noted_exposure
 
 
 def run(options: Namespace) -> None:

@@ -13,8 +13,8 @@ from sklearn.exceptions import NotFittedError
 
 from gpustump.estimators.metrics import accuracy
 from gpustump.estimators.parameters import check_parameters
-from gpustump.export.format.file import FORMS, Saved, write_saved
-from gpustump.export.pickles import pack_model, unpack_model
+from gpustump.export.format.file import Saved, pack_model, unpack_model, write_saved
+from gpustump.export.format.models import ESTIMATORS
 from gpustump.inputs.partition import Inputs
 from gpustump.scoring import Scorer
 
@@ -68,7 +68,7 @@ class Estimator(BaseEstimator):
         """A pickle holds the model as plain data, so that it names no class but the estimator's."""
         state = dict(super().__getstate__())
         if "model_" in state:
-            state["model_"] = pack_model(self._stored_kind().__name__, state["model_"])
+            state["model_"] = pack_model(state["model_"])
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -100,7 +100,7 @@ class Estimator(BaseEstimator):
     def _stored_kind(self) -> Any:
         """A subclass is stored as the estimator that it extends, which is all `load` can build."""
         ours = (kind for kind in type(self).__mro__ if kind.__module__.startswith("gpustump."))
-        return next(kind for kind in ours if kind.__name__ in FORMS)
+        return next(kind for kind in ours if kind.__name__ in ESTIMATORS)
 
 
 class Classifier(ClassifierMixin, Estimator):

@@ -17,7 +17,7 @@ from gpustump.estimators.additive import AdditiveEstimator
 from gpustump.estimators.base import Estimator
 from gpustump.estimators.boosted import BoostedEstimator
 from gpustump.estimators.parameters import check_parameters
-from gpustump.export.format.file import write_model
+from gpustump.export.format.models import write_model
 from gpustump.inputs.arrays import namespace, to_host
 from gpustump.inputs.partition import Inputs
 from gpustump.inputs.source import refuse_dask
@@ -166,4 +166,4 @@ def _fingerprint(model: Estimator, X: Any) -> tuple[dict[str, Any], bytes]:
         scores = model._scorer().score(model.model_, drop_single_output, X)
     else:
         scores = model.predict_proba(X)
-    return write_model(model._stored_kind().__name__, model.model_), to_host(scores).tobytes()
+    return write_model(model.model_), to_host(scores).tobytes()

@@ -8,7 +8,8 @@ import numpy as np
 
 from gpustump.backends.splits import TOLERANCE
 from gpustump.estimators.tree import DecisionStumpClassifier, training_rows
-from gpustump.export.pickles import pack_model, unpack_model
+from gpustump.export.format.file import pack_model, unpack_model
+from gpustump.export.migrations.upgrades import upgrade_ranking
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.messages import printable
 from gpustump.model.splits import Split, describe_classes, describe_no_split
@@ -19,7 +20,6 @@ from gpustump.trees.search import Histograms, NodeSearch, SplitRules
 _MOST_ROWS_SHOWN = 50
 _WIDEST_RULE = 100
 _NO_CANDIDATE = -1
-_STORED_AS = "DecisionStumpClassifier"
 
 
 class Ranking(Sequence[Split]):
@@ -75,7 +75,7 @@ class Ranking(Sequence[Split]):
         root = self._root
         unsplit = Tree(root.classes, root.features, [], root.features.class_sizes[None])
         return {
-            "root": pack_model(_STORED_AS, unsplit),
+            "root": pack_model(unsplit),
             "units": root.units,
             "sums": root.sums,
             "criterion": self._rules.criterion,
@@ -83,10 +83,8 @@ class Ranking(Sequence[Split]):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "root" not in state:
-            Ranking.__init__(self, *_from_version_1(state))
-            return
-        unsplit = unpack_model(_STORED_AS, state["root"])
+        state = upgrade_ranking(state)
+        unsplit = unpack_model(DecisionStumpClassifier.__name__, state["root"])
         root = Root(unsplit.classes, unsplit.features, state["units"], state["sums"])
         Ranking.__init__(self, root, state["criterion"], state["min_leaf"])
 
@@ -98,15 +96,6 @@ class Ranking(Sequence[Split]):
         n_bins = features.edges.offsets[feature + 1] - features.edges.offsets[feature]
         branch_of_bin = splits.branch_of_bin[0, :n_bins]
         return describe_classes(features, classes, feature, branch_of_bin, splits.counts)
-
-
-def _from_version_1(state: dict[str, Any]) -> tuple[Root, str, int]:
-    """The root, criterion and leaf size of a ranking that version 1 pickled."""
-    root = Root.from_counts(state["_classes"], state["_features"])
-    if "_search" not in state:  # No feature varies, so the rules play no part.
-        return root, "error", 1
-    rules = state["_search"]._ground
-    return root, "error" if rules.criterion.fields == (0,) else "gini", rules.min_leaf
 
 
 def _row(name: str, split: Split) -> tuple[str, str, str, str]:

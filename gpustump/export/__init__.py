@@ -1,1 +1,1 @@
-"""A model outside Python: its file, and SQL."""
+"""A model outside Python: its file, SQL and ONNX."""

@@ -7,7 +7,6 @@ import numpy as np
 
 from gpustump.inputs.arrays import Floats
 from gpustump.messages import printable
-from gpustump.scorecard.lines import Range
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 """Okabe and Ito's, which stay distinct to colour-blind readers."""
@@ -48,26 +47,6 @@ def add_legend(figure: Any, handles: list[Any], labels: list[str]) -> None:
     legend = figure.legend(handles, labels, loc=place, ncols=len(labels), frameon=False)
     for text in legend.get_texts():
         text.set(**PLAIN)
-
-
-def tick_name(item: Range) -> str:
-    """A range in so few words that it fits under a bar."""
-    if item.missing:
-        return "(missing)"
-    if item.special:
-        return item.words.bound(item.bins[0])
-    if item.labels is None:
-        return short(item.condition, 30)
-    if not item.labels:
-        if item.words.labels_are_hidden:
-            return "(any)"
-        return f"({item.n_pooled:,} rare)" if item.n_pooled else "(new)"
-    first, *rest = item.labels
-    if not rest and not item.n_pooled:
-        return short(first, 20)
-    if item.words.nominal:
-        return f"{short(first, 12)} and {len(rest) + item.n_pooled:,} more"
-    return f"{short(first, 12)} to {short(rest[-1], 12)}"
 
 
 _BARS = 36

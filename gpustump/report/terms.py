@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gpustump.inputs.arrays import Floats
+from gpustump.inputs.arrays import Floats, Integers
+from gpustump.inputs.schema import Schema
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
 from gpustump.model.term import Term
-from gpustump.model.words import ColumnWords, term_name
+from gpustump.model.words import term_name
 from gpustump.report.canvas import (
     COLOURS,
     GREY,
@@ -24,63 +25,16 @@ from gpustump.report.canvas import (
     new_figure,
     set_axis,
     short,
-    tick_name,
     tidy,
 )
-from gpustump.scorecard.lines import Range, add_up, pick, ranges_of
-
-_EVEN_PART = 0.3  # of an axis is shared equally, so that a range with few rows can be seen
-_TICK_GAP = 0.075  # of an axis, at least, between two ticks
-
-
-def draw_pair(axes: Any, features: Features, term: Term, score_name: str) -> None:
-    """Draw a pair of one output. The more training rows a range has, the wider it is."""
-    both = [_ranges_drawn(features, term, axis) for axis in range(2)]
-    scores, sizes = pick(term.scores, both)[..., 0], add_up(term.sizes, both)
-    across, up = _borders(sizes.sum(axis=1)), _borders(sizes.sum(axis=0))
-    limit = np.abs(scores).max() or 1.0
-    mesh = axes.pcolormesh(across, up, scores.T, cmap="RdBu", vmin=-limit, vmax=limit)
-    axes.figure.colorbar(mesh, ax=axes).set_label(score_name, size="small", **PLAIN)
-
-    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(*_ticks(both[0], across), size="x-small", **slanted, **PLAIN)
-    axes.set_yticks(*_ticks(both[1], up), size="x-small", **PLAIN)
-    axes.set_xlabel(short(both[0][0].words.name), size="small", **PLAIN)
-    axes.set_ylabel(short(both[1][0].words.name), size="small", **PLAIN)
-
-
-def _ranges_drawn(features: Features, term: Term, axis: int) -> list[Range]:
-    matters = (term.sizes > 0) | (term.scores[..., 0] != 0)
-    matters_by_bin = matters.any(axis=1 - axis)
-    return [item for item in ranges_of(features, term, axis) if matters_by_bin[item.bins].any()]
-
-
-def _borders(sizes: Floats) -> Floats:
-    """Where each range starts on an axis from 0 to 1, and where the last one ends."""
-    widths = (1 - _EVEN_PART) * sizes / sizes.sum() + _EVEN_PART / len(sizes)
-    return np.r_[0, widths.cumsum()]
-
-
-def _ticks(ranges: list[Range], borders: Floats) -> tuple[list[float], list[str]]:
-    """As many as fit. Numbers are marked between their ranges, and the rest in the middle."""
-    centres = (borders[:-1] + borders[1:]) / 2
-    numeric = [i for i, item in enumerate(ranges) if item.low is not None and not item.special]
-    named = [i for i in np.argsort(-np.diff(borders), kind="stable") if i not in numeric]
-    wanted = [(centres[i], tick_name(ranges[i])) for i in named]
-    wanted += [(borders[i], ranges[i].words.bound(ranges[i].bins[0])) for i in numeric[1:]]
-    if len(numeric) == 1:
-        wanted.append((centres[numeric[0]], "(any)"))
-    ticks: dict[float, str] = {}
-    for place, name in wanted:
-        if all(abs(place - other) >= _TICK_GAP for other in ticks):
-            ticks[place] = name
-    return sorted(ticks), [ticks[place] for place in sorted(ticks)]
-
+from gpustump.scorecard.divisions import Division, add_up, pick
 
 _MOST_PANELS = 60
 _MOST_CATEGORIES = 36
 _BAND: dict[str, Any] = {"alpha": 0.25, "linewidth": 0}
 _SCORE_NAMES = {"identity": "added to the prediction", "log": "log of the factor"}
+_EVEN_PART = 0.3  # of a pair's axis is shared equally, so that a line with few rows can be seen
+_TICK_GAP = 0.075  # of a pair's axis, at least, between two ticks
 
 
 def draw_steps(model: AdditiveModel, numbers: list[int] | None, outputs: list[int]) -> Any:
@@ -106,7 +60,7 @@ def draw_steps(model: AdditiveModel, numbers: list[int] | None, outputs: list[in
         if term.is_pair:
             output = int(term.mean_sizes.argmax())
             name = score_name if len(labels) == 1 else f"score of {labels[output]}"
-            draw_pair(axes, model.features, term.for_outputs([output]), name)
+            _draw_pair(axes, model.features.schema, term.for_outputs([output]), name)
         else:
             _draw_feature(axes, model.features, term)
             axes.set_ylabel(score_name if first is None or place % n_columns == 0 else None)
@@ -143,19 +97,19 @@ def _add_key(figure: Any, labels: list[str], has_bands: bool) -> None:
 
 def _draw_feature(axes: Any, features: Features, term: Term) -> None:
     [feature], schema = term.features, features.schema
-    ranges = ranges_of(features, term, join_categories=False)
-    ranges = [own for own in ranges if term.sizes[own.bins].any() or term.scores[own.bins].any()]
+    division = Division.of_term(schema, term, join_categories=False)
+    lines = _lines_drawn(term, division, axis=0)
     tidy(axes)
     axes.axhline(0, color="black", linewidth=0.5, zorder=1)
+    ranges = lines[lines < division.n_ordinary]
+    if division.cuts is None or len(ranges) == 0:
+        _draw_categories(axes, term, division, lines)
+        return
     edges, sizes = _ordinary_bins(features, feature)
-    present = [item for item in ranges if not item.missing and not item.special]
-    is_numeric = feature not in schema.categories and len(present) > 0
     unit = schema.units.get(feature, "number")
-    steps = np.array([item.high for item in present[:-1]] if is_numeric else [], float)
-    if not (
-        is_numeric and len(edges) > 1 and fits_an_axis(np.union1d(edges, steps), unit == "date")
-    ):
-        _draw_categories(axes, term, ranges)
+    steps = np.array([division.describe(line)["high"] for line in ranges[:-1]], float)
+    if len(edges) < 2 or not fits_an_axis(np.union1d(edges, steps), unit == "date"):
+        _draw_categories(axes, term, division, lines)
         return
 
     bounds, shares = distribution(edges, sizes, steps)
@@ -165,65 +119,134 @@ def _draw_feature(axes: Any, features: Features, term: Term) -> None:
     per_unit = set_axis(axes, unit, bounds, logarithmic)
     draw_histogram(axes, bounds / per_unit, shares)
     corners = np.r_[bounds[0], steps, bounds[-1]] / per_unit
-    for scores, colour in zip(pick(term.scores, [present]).T, COLOURS, strict=False):
+    for scores, colour in zip(pick(term.scores, [division])[ranges].T, COLOURS, strict=False):
         axes.plot(corners, np.r_[scores, scores[-1]], drawstyle="steps-post", color=colour)
-    for low, high, colour in _bands(term, present):
+    for low, high, colour in _bands(term, division, ranges):
         low, high = np.r_[low, low[-1]], np.r_[high, high[-1]]
         axes.fill_between(corners, low, high, step="post", color=colour, **_BAND)
     axes.set_xlim(corners[0], corners[-1])
-    _draw_levels(axes, term, ranges[len(present) :])
+    _draw_levels(axes, term, division, lines[len(ranges) :])
+
+
+def _lines_drawn(term: Term, division: Division, axis: int) -> Integers:
+    """The lines of one of a term's features that have training rows or a score."""
+    matters = np.moveaxis((term.sizes > 0) | term.scores.any(axis=-1), axis, 0)
+    return np.unique(division.line_of_bin[matters.reshape(len(matters), -1).any(axis=1)])
 
 
 def _ordinary_bins(features: Features, feature: int) -> tuple[Floats, Floats]:
     """A feature's edges and the training rows between them, without empty or special bins."""
-    edges, sizes = features.edges[feature], features.sizes[features.edges.bins(feature)][:-1]
-    is_kept = sizes > 0
-    is_kept[list(ColumnWords.of(features, feature).codes)] = False
+    edges, sizes = features.edges[feature], features.sizes[features.edges.bins(feature)]
+    is_kept = (sizes > 0) & ~features.bins_outside_order(feature)
     return edges[np.flatnonzero(is_kept)[1:] - 1], sizes[is_kept]
 
 
-def _bands(term: Term, ranges: list[Range]) -> list[tuple[Floats, Floats, str]]:
-    """For each output, the ranges' scores less and plus their spread over the bags."""
+def _bands(term: Term, division: Division, lines: Integers) -> list[tuple[Floats, Floats, str]]:
+    """For each output, the lines' scores less and plus their spread over the bags."""
     if term.spread is None:
         return []
-    scores, spread = pick(term.scores, [ranges]).T, pick(term.spread, [ranges]).T
+    scores, spread = (pick(table, [division])[lines].T for table in (term.scores, term.spread))
     return list(zip(scores - spread, scores + spread, COLOURS, strict=False))
 
 
-def _draw_levels(axes: Any, term: Term, ranges: list[Range]) -> None:
+def _draw_levels(axes: Any, term: Term, division: Division, lines: Integers) -> None:
     """A line across the panel for each special value, and one for the missing values."""
     notes = [axes.get_xlabel()]
-    if special := [item for item in ranges if item.special]:
-        share = add_up(term.sizes, [special]).sum() / term.sizes.sum()
+    if special := list(filter(division.is_special, lines)):
+        share = add_up(term.sizes, [division])[special].sum() / term.sizes.sum()
         notes.append(f"dashed: special ({share:.1%})")
-    for place, item in enumerate(ranges):
-        style, scores = ":" if item.missing else "--", term.scores[item.bins[0]]
+    for place, line in enumerate(lines):
+        style = ":" if division.is_missing(line) else "--"
+        scores = pick(term.scores, [division])[line]
         for score, colour in zip(scores, COLOURS, strict=False):
             axes.plot(axes.get_xlim(), [score, score], color=colour, linestyle=style, linewidth=1.2)
-        if item.missing:
+        if division.is_missing(line):
             notes.append(f"dotted: missing ({term.sizes[-1] / term.sizes.sum():.1%} of rows)")
         else:
             where = 0.99 - 0.12 * (place % 8), scores[0]
             placing = {"transform": axes.get_yaxis_transform(), "ha": "right", "va": "bottom"}
-            axes.text(*where, tick_name(item), size="small", **placing, **PLAIN)
+            axes.text(*where, _tick_name(division, line), size="small", **placing, **PLAIN)
     axes.set_xlabel("; ".join(filter(None, notes)), size="small")
 
 
-def _draw_categories(axes: Any, term: Term, ranges: list[Range]) -> None:
-    sizes = add_up(term.sizes, [ranges])
+def _draw_categories(axes: Any, term: Term, division: Division, lines: Integers) -> None:
+    sizes = add_up(term.sizes, [division])[lines]
     largest = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CATEGORIES])
-    if len(largest) < len(ranges):
-        axes.set_xlabel(f"the {len(largest)} largest of {len(ranges)}", size="small")
-    shown = [ranges[index] for index in largest]
-    places, names = np.arange(len(shown)), list(map(tick_name, shown))
+    if len(largest) < len(lines):
+        axes.set_xlabel(f"the {len(largest)} largest of {len(lines)}", size="small")
+    shown = lines[largest]
+    places, names = np.arange(len(shown)), [_tick_name(division, line) for line in shown]
     axes.bar(places, as_backdrop(sizes[largest]), **backdrop_style(axes))
-    for scores, colour in zip(pick(term.scores, [shown]).T, COLOURS, strict=False):
+    for scores, colour in zip(pick(term.scores, [division])[shown].T, COLOURS, strict=False):
         axes.hlines(scores, places - 0.4, places + 0.4, color=colour, linewidth=2)
     axes.use_sticky_edges = False
-    for low, high, colour in _bands(term, shown):
+    for low, high, colour in _bands(term, division, shown):
         axes.bar(places, high - low, bottom=low, color=colour, **_BAND)
     crowded = len(names) * (max(map(len, names)) + 1) > 48
     slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     style = {"rotation": 90, "size": "x-small"} if len(names) > 14 else slanted if crowded else {}
     axes.set_xticks(places, names, **({"size": "small"} | style | PLAIN))
     axes.set_xlim(-0.6, len(places) - 0.4)
+
+
+def _draw_pair(axes: Any, schema: Schema, term: Term, score_name: str) -> None:
+    """Draw a pair of one output. The more training rows a line has, the wider it is."""
+    first, second = divisions = [Division.of_term(schema, term, axis) for axis in range(2)]
+    lines = [_lines_drawn(term, division, axis) for axis, division in enumerate(divisions)]
+    scores = pick(term.scores[..., 0], divisions)[np.ix_(*lines)]
+    sizes = add_up(term.sizes, divisions)[np.ix_(*lines)]
+    across, up = _borders(sizes.sum(axis=1)), _borders(sizes.sum(axis=0))
+    limit = np.abs(scores).max() or 1.0
+    mesh = axes.pcolormesh(across, up, scores.T, cmap="RdBu", vmin=-limit, vmax=limit)
+    axes.figure.colorbar(mesh, ax=axes).set_label(score_name, size="small", **PLAIN)
+
+    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(*_ticks(first, lines[0], across), size="x-small", **slanted, **PLAIN)
+    axes.set_yticks(*_ticks(second, lines[1], up), size="x-small", **PLAIN)
+    axes.set_xlabel(short(first.words.name), size="small", **PLAIN)
+    axes.set_ylabel(short(second.words.name), size="small", **PLAIN)
+
+
+def _borders(sizes: Floats) -> Floats:
+    """Where each line starts on an axis from 0 to 1, and where the last one ends."""
+    widths = (1 - _EVEN_PART) * sizes / sizes.sum() + _EVEN_PART / len(sizes)
+    return np.r_[0, widths.cumsum()]
+
+
+def _ticks(division: Division, lines: Integers, borders: Floats) -> tuple[list[float], list[str]]:
+    """As many as fit. Numbers are marked between their ranges, and the rest in the middle."""
+    centres = (borders[:-1] + borders[1:]) / 2
+    n_ranges = 0 if division.cuts is None else np.count_nonzero(lines < division.n_ordinary)
+    widest_first = np.argsort(-np.diff(borders), kind="stable")
+    wanted = [(centres[i], _tick_name(division, lines[i])) for i in widest_first if i >= n_ranges]
+    for i in range(1, n_ranges):
+        wanted.append((borders[i], division.words.bound(division.bins[lines[i]][0])))
+    if n_ranges == 1:
+        wanted.append((centres[0], "(any)"))
+    ticks: dict[float, str] = {}
+    for place, name in wanted:
+        if all(abs(place - other) >= _TICK_GAP for other in ticks):
+            ticks[place] = name
+    return sorted(ticks), [ticks[place] for place in sorted(ticks)]
+
+
+def _tick_name(division: Division, line: int) -> str:
+    """A line in so few words that it fits under a bar."""
+    words, bins = division.words, division.bins[line]
+    if division.is_missing(line):
+        return "(missing)"
+    if division.is_special(line):
+        return words.bound(bins[0])
+    if division.cuts is not None:
+        return short(words.range(bins), 30)
+    if words.labels_are_hidden:
+        return "(any)"
+    labels, n_pooled = words.labels(bins), words.n_pooled(bins)
+    if not labels:
+        return f"({n_pooled:,} rare)" if n_pooled else "(new)"
+    first, *rest = labels
+    if not rest and not n_pooled:
+        return short(first, 20)
+    if words.nominal:
+        return f"{short(first, 12)} and {len(rest) + n_pooled:,} more"
+    return f"{short(first, 12)} to {short(rest[-1], 12)}"

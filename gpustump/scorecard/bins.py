@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from gpustump.binning.own_bins import cut_at
-from gpustump.binning.special import outside_order
-from gpustump.inputs.arrays import Floats
+from gpustump.inputs.arrays import Integers
 from gpustump.inputs.categories import Categories
 from gpustump.inputs.columns import Label
 from gpustump.inputs.schema import Schema
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import Term
-from gpustump.scorecard.recounting import bins_of_values
+from gpustump.scorecard.divisions import Division
+from gpustump.scorecard.recounting import bins_within
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 _NANOSECONDS = 10**9
@@ -34,47 +34,34 @@ def bins_of(model: AdditiveModel) -> dict[Any, Any]:
 
     bins: dict[Any, Any] = {schema.name(feature): [] for feature in range(schema.n_features)}
     for feature, terms in terms_of.items():
-        if (categories := schema.categories.get(feature)) is not None:
-            bins[schema.name(feature)] = _groups(categories, feature, terms)
+        division = _division(schema, feature, terms)
+        if division.cuts is None:
+            bins[schema.name(feature)] = _groups(schema.categories[feature], division.line_of_bin)
             continue
-        cuts = [_as_cell(schema, feature, cut) for cut in _cuts(schema, feature, terms).tolist()]
+        cuts = [_as_cell(schema, feature, cut) for cut in division.cuts.tolist()]
         # An empty list would leave out a column that is used for its missing or special values.
         bins[schema.name(feature)] = cuts or [math.inf]
     return bins
 
 
-def _profiles(feature: int, terms: Sequence[Term], edges: Floats) -> Floats:
-    """For each bin between these edges, all the scores that the terms give it."""
-    highest = np.append(edges, np.inf)
-    parts = []
+def _division(schema: Schema, feature: int, terms: Sequence[Term]) -> Division:
+    """The lines within which all these terms score alike."""
+    edges = np.unique(np.concatenate([term.edges[term.features.index(feature)] for term in terms]))
+    scores = []
     for term in terms:
         axis = term.features.index(feature)
-        by_bin = np.moveaxis(term.scores, axis, 0)[bins_of_values(term.edges[axis], highest)]
-        parts.append(by_bin.reshape(len(highest), -1))
-    return np.hstack(parts)
+        by_bin = np.moveaxis(term.scores, axis, 0)[bins_within(term.edges[axis], edges)]
+        scores.append(by_bin.reshape(len(by_bin), -1))
+    return Division.by_scores(schema, feature, edges, np.hstack(scores))
 
 
-def _cuts(schema: Schema, feature: int, terms: Sequence[Term]) -> Floats:
-    edges = np.unique(np.concatenate([term.edges[term.features.index(feature)] for term in terms]))
-    codes = schema.special_values(feature)
-    ranges = np.flatnonzero(~outside_order(codes, edges))
-    profiles = _profiles(feature, terms, edges)[ranges]
-    changes = np.flatnonzero((profiles[1:] != profiles[:-1]).any(axis=1))
-    return edges[ranges[changes + 1] - 1]  # Beside a special value, this is the edge above it.
-
-
-def _groups(categories: Categories, feature: int, terms: Sequence[Term]) -> list[list[Label]]:
-    profiles = _profiles(feature, terms, categories.edges())[: categories.n_bins]
-    if categories.ordered:
-        group_of_bin = np.append(0, (profiles[1:] != profiles[:-1]).any(axis=1).cumsum())
-    else:
-        group_of_bin = np.unique(profiles, axis=0, return_inverse=True)[1].ravel()
+def _groups(categories: Categories, line_of_bin: Integers) -> list[list[Label]]:
     groups: dict[int, list[Label]] = {}
     for label, own_bin in zip(categories.labels, categories.bins, strict=True):
-        groups.setdefault(group_of_bin[own_bin], []).append(label)
+        groups.setdefault(line_of_bin[own_bin], []).append(label)
     # Labels that share a line with the rare ones go unlisted, so that they will share one again.
     if categories.pool is not None and len(groups) > 1:
-        groups.pop(group_of_bin[categories.unseen_bin], None)
+        groups.pop(line_of_bin[categories.unseen_bin], None)
     return list(groups.values())
 
 

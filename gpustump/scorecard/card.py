@@ -4,7 +4,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, chain, groupby
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import narwhals.stable.v2 as nw
 
 from gpustump.atomic import replacing
 from gpustump.model.additive import AdditiveModel
-from gpustump.scorecard.lines import Row, lines_of
+from gpustump.scorecard.lines import Lines, Row, lines_of
 from gpustump.scorecard.monitoring import NewRows, observe, with_cut_bins_divided
 from gpustump.scorecard.points import Points, find_good, in_points
 from gpustump.scorecard.printing import Scale, as_html, as_text
@@ -55,7 +55,7 @@ class Scorecard(Sequence[Row]):
         observed = None
         if new_rows is not None:
             model, observed = with_cut_bins_divided(model, new_rows), observe(model, new_rows)
-        self._terms: list[Sequence[Row]] = [
+        self._terms = [
             lines
             for output in range(model.n_outputs)
             for lines in lines_of(model, output, observed)
@@ -66,12 +66,20 @@ class Scorecard(Sequence[Row]):
             for feature, categories in schema.categories.items()
         }
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain data, so that a pickle names no class but this one."""
+        points = self._scale.points
+        return {
+            "scale": vars(self._scale) | {"points": points and tuple(points)},
+            "terms": [vars(lines) for lines in self._terms],
+            "spellings": self._spellings,
+        }
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_rows" in state:  # Version 1 pickled a list of rows.
-            scale = Scale(state["_classes"], "sigmoid", state["_scale"], state["_points"])
-            terms = groupby(state["_rows"], lambda row: (row.label, row.feature))
-            state = {"_scale": scale, "_terms": [list(own) for _, own in terms], "_spellings": {}}
-        vars(self).update(state)
+        points = state["scale"]["points"]
+        self._scale = Scale(**state["scale"] | {"points": points and Points(*points)})
+        self._terms = [Lines(**fields) for fields in state["terms"]]
+        self._spellings = state["spellings"]
 
     @cached_property
     def _starts(self) -> list[int]:

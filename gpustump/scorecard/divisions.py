@@ -1,7 +1,9 @@
 """How a term divides a feature into lines, and the finest lines that a short card may have."""
 
+import re
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,46 +11,132 @@ from numpy.typing import NDArray
 
 from gpustump.binning.cuts import quantile_cuts
 from gpustump.binning.special import bins_of_codes, bounds, with_bins_for
-from gpustump.inputs.arrays import Floats, Integers
-from gpustump.inputs.categories import Categories
+from gpustump.inputs.arrays import Floats, Integers, starts_of
+from gpustump.inputs.columns import Label
+from gpustump.inputs.schema import Schema
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import Term
+from gpustump.model.words import ColumnWords
 from gpustump.scorecard.recounting import bins_of_values
 
 
 @dataclass(frozen=True, eq=False)
 class Division:
-    """The first `n_ordinary` lines hold ranges or categories, and may be merged.
+    """Which line each of a feature's bins belongs to. Lines are numbered from 0.
 
-    Each later line stands alone. It is for a special value, unseen categories, or missing values.
+    The first `n_ordinary` lines hold ranges or categories, and may be merged. Each later line
+    stands alone. It is for a special value or for new categories, and the last for missing values.
     """
 
+    schema: Schema
     feature: int
     edges: Floats  # as a term holds them
     line_of_bin: Integers
     n_ordinary: int
-    is_ordered: bool = True
     cuts: Floats | None = None  # between the ranges; None for categories
-    codes: tuple[float, ...] = ()
 
     @classmethod
-    def of_numbers(cls, feature: int, cuts: Floats, codes: tuple[float, ...]) -> "Division":
+    def of_numbers(cls, schema: Schema, feature: int, cuts: Floats) -> "Division":
         """A line for each range between these cuts, and for each special value."""
+        codes = schema.special_values(feature)
         edges, n_ranges = with_bins_for(codes, cuts), len(cuts) + 1
         line_of_bin = np.append(cuts.searchsorted(edges), [len(cuts), n_ranges + len(codes)])
         line_of_bin[bins_of_codes(codes, edges)] = n_ranges + np.arange(len(codes))
-        return cls(feature, edges, line_of_bin, n_ranges, cuts=cuts, codes=codes)
+        return cls(schema, feature, edges, line_of_bin, n_ranges, cuts)
 
     @classmethod
-    def of_categories(cls, feature: int, categories: Categories) -> "Division":
+    def of_categories(cls, schema: Schema, feature: int) -> "Division":
         """A line for each bin."""
+        categories = schema.categories[feature]
         lines = np.arange(categories.n_bins + 2)
-        return cls(feature, categories.edges(), lines, categories.n_bins, categories.ordered)
+        return cls(schema, feature, categories.edges(), lines, categories.n_bins)
+
+    @classmethod
+    def of_term(
+        cls, schema: Schema, term: Term, axis: int = 0, join_categories: bool = True
+    ) -> "Division":
+        """The lines that a term's scores make of one of its features."""
+        scores = np.moveaxis(term.scores, axis, 0)
+        return cls.by_scores(schema, term.features[axis], term.edges[axis], scores, join_categories)
+
+    @classmethod
+    def by_scores(
+        cls,
+        schema: Schema,
+        feature: int,
+        edges: Floats,
+        scores: Floats,
+        join_categories: bool = True,
+    ) -> "Division":
+        """The lines that the scores of each bin make, in the order in which a card lists them.
+
+        Neighbouring bins that score alike are joined, across any special value between them. So are
+        any categories with no order that score alike, if `join_categories`.
+        """
+        words = ColumnWords(schema, feature, edges, schema.special_values(feature))
+        scores = scores.reshape(len(scores), -1)
+        alone = [*words.codes, words.missing_bin]
+        if feature in schema.categories:
+            alone.insert(0, words.missing_bin - 1)  # The empty bin, for new categories.
+        bins = np.delete(np.arange(len(scores)), alone)
+
+        if words.nominal and not words.labels_are_hidden:
+            groups: dict[bytes | int, list[int]] = {}
+            for own in bins.tolist():
+                key = (scores[own] + 0.0).tobytes() if join_categories else own
+                groups.setdefault(key, []).append(own)
+            ordinary = sorted(map(np.array, groups.values()), key=partial(_by_label, words))
+        else:
+            changes = (scores[bins[1:]] != scores[bins[:-1]]).any(axis=1)
+            ordinary = np.split(bins, np.flatnonzero(changes) + 1) if len(bins) else []
+
+        line_of_bin = np.empty(len(scores), np.int64)
+        for line, bins_of_line in enumerate(ordinary):
+            line_of_bin[bins_of_line] = line
+        line_of_bin[alone] = len(ordinary) + np.arange(len(alone))
+        cuts = None
+        if feature not in schema.categories:
+            cuts = np.array([edges[own[0] - 1] for own in ordinary[1:]])
+        return cls(schema, feature, edges, line_of_bin, len(ordinary), cuts)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the ordinary lines have an order, as ranges and ordered categories do."""
+        return self.cuts is not None or self.schema.categories[self.feature].ordered
 
     @property
     def n_lines(self) -> int:
         """All the lines, including those that have no rows."""
         return int(self.line_of_bin[-1]) + 1
+
+    @cached_property
+    def bins(self) -> list[Integers]:
+        """The bins of each line."""
+        return [np.flatnonzero(self.line_of_bin == line) for line in range(self.n_lines)]
+
+    @cached_property
+    def words(self) -> ColumnWords:
+        """Puts the bins into words."""
+        codes = self.schema.special_values(self.feature)
+        return ColumnWords(self.schema, self.feature, self.edges, codes)
+
+    def is_missing(self, line: int) -> bool:
+        """Whether a line is that of the missing values."""
+        return line == self.n_lines - 1
+
+    def is_special(self, line: int) -> bool:
+        """Whether a line is that of one special value."""
+        return self.cuts is not None and self.n_ordinary <= line < self.n_lines - 1
+
+    def describe(self, line: int) -> dict[str, Any]:
+        """The fields of a `Row` that say which values a line holds."""
+        words, bins = self.words, self.bins[line]
+        fields = {"feature": self.schema.name(self.feature), "condition": words.range(bins)}
+        if self.is_missing(line):
+            return fields
+        if self.cuts is None:
+            return fields | {"categories": () if words.n_pooled(bins) else words.labels(bins)}
+        return fields | {"low": words.cut(bins[0]), "high": words.cut(bins[-1] + 1)}
 
     def lines_of(self, values: NDArray[Any]) -> Integers:
         """The line of each value."""
@@ -67,7 +155,29 @@ class Division:
 
     def with_cuts(self, cuts: Floats) -> "Division":
         """The same feature of numbers, cut elsewhere."""
-        return Division.of_numbers(self.feature, cuts, self.codes)
+        return Division.of_numbers(self.schema, self.feature, cuts)
+
+
+def _by_label(words: ColumnWords, bins: Integers) -> tuple[bool, bool, bool, Label]:
+    """Numbers, then text with "9 years" before "10 years", then groups, and the pool."""
+    labels = words.labels(bins) or ()
+    first = labels[0] if labels else ""
+    if isinstance(first, str):
+        first = re.sub("[0-9]+", lambda digits: digits[0].zfill(20), first)
+    return words.n_pooled(bins) > 0, len(labels) > 1, isinstance(first, str), first
+
+
+def add_up(table: Floats, divisions: Sequence[Division]) -> Floats:
+    """A table with an axis of bins for each feature, summed to one with an axis of lines."""
+    for axis, division in enumerate(divisions):
+        in_order = table.take(np.concatenate(division.bins), axis)
+        table = np.add.reduceat(in_order, starts_of(list(map(len, division.bins)))[:-1], axis)
+    return table
+
+
+def pick(table: Floats, divisions: Sequence[Division]) -> Floats:
+    """The same for a table that has one value throughout a line, as scores do."""
+    return table[np.ix_(*([bins[0] for bins in division.bins] for division in divisions))]
 
 
 def shape_of(divisions: Sequence[Division]) -> tuple[int, ...]:
@@ -122,10 +232,10 @@ def finest_divisions(
     schema, divisions = model.features.schema, {}
     for feature in sorted({feature for term in terms for feature in term.features}):
         if feature in schema.categories:
-            divisions[feature] = Division.of_categories(feature, schema.categories[feature])
+            divisions[feature] = Division.of_categories(schema, feature)
             continue
         cuts = own_cuts[feature] if feature in own_cuts else _likely_cuts(model, terms, feature)
-        divisions[feature] = Division.of_numbers(feature, cuts, schema.special_values(feature))
+        divisions[feature] = Division.of_numbers(schema, feature, cuts)
     return divisions
 
 

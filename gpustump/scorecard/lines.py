@@ -1,121 +1,18 @@
 """The lines of a scorecard."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from gpustump.inputs.arrays import Floats, Integers
-from gpustump.inputs.columns import Label
 from gpustump.model.additive import AdditiveModel
-from gpustump.model.features import Features
 from gpustump.model.term import FEWEST_ROWS, Term
-from gpustump.model.words import ColumnWords
+from gpustump.scorecard.divisions import Division, add_up, pick
 from gpustump.scorecard.monitoring import Observed, information_value, stability_index
-
-
-@dataclass(frozen=True, eq=False)
-class Range:
-    """Numbers with `low < x <= high`, a special value, some categories, or the missing values.
-
-    The lowest range also holds minus infinity. A special value is both its `low` and its `high`.
-    """
-
-    words: ColumnWords
-    bins: Integers
-
-    @cached_property
-    def condition(self) -> str:
-        """The range in words."""
-        return self.words.range(self.bins)
-
-    @property
-    def missing(self) -> bool:
-        """Whether this is the range of missing values."""
-        return bool(self.bins[0] == self.words.missing_bin)
-
-    @property
-    def special(self) -> bool:
-        """Whether this is one special value."""
-        return int(self.bins[0]) in self.words.codes
-
-    @cached_property
-    def labels(self) -> tuple[Label, ...] | None:
-        """Its categories, apart from the rare ones. None for numbers and for missing values."""
-        return None if self.missing else self.words.labels(self.bins)
-
-    @cached_property
-    def n_pooled(self) -> int:
-        """How many rare categories it has, whose labels the model does not keep."""
-        return 0 if self.words.labels_are_hidden else self.words.n_pooled(self.bins)
-
-    @property
-    def low(self) -> float | None:
-        """Where a range of numbers starts."""
-        is_numeric = not self.missing and self.labels is None
-        return self.words.cut(self.bins[0]) if is_numeric else None
-
-    @property
-    def high(self) -> float | None:
-        """Where a range of numbers ends."""
-        return None if self.low is None else self.words.cut(self.bins[-1] + 1)
-
-
-def ranges_of(
-    features: Features, term: Term, axis: int = 0, join_categories: bool = True
-) -> list[Range]:
-    """All the ranges of one of a term's features: its values in order, special values, missing.
-
-    Neighbouring bins that score alike are joined, across any special value between them. So are
-    any categories with no order that score alike, if `join_categories`.
-    """
-    feature = term.features[axis]
-    words = ColumnWords.of(features, feature, term.edges[axis])
-    scores = np.moveaxis(term.scores, axis, 0).reshape(words.missing_bin + 1, -1)
-    apart = [*words.codes, words.missing_bin]
-    if feature in features.schema.categories:
-        apart.insert(0, words.missing_bin - 1)  # The empty bin, for new categories.
-    bins = np.delete(np.arange(len(scores)), apart)
-
-    if words.nominal and not words.labels_are_hidden:
-        groups: dict[bytes | int, list[int]] = {}
-        for own in bins.tolist():
-            key = (scores[own] + 0.0).tobytes() if join_categories else own
-            groups.setdefault(key, []).append(own)
-        ranges = sorted((Range(words, np.array(own)) for own in groups.values()), key=_by_label)
-    else:
-        changes = (scores[bins[1:]] != scores[bins[:-1]]).any(axis=1)
-        runs = np.split(bins, np.flatnonzero(changes) + 1)
-        ranges = [Range(words, own) for own in runs if len(own)]
-    return ranges + [Range(words, np.array([own])) for own in apart]
-
-
-def _by_label(item: Range) -> tuple[bool, bool, bool, Label]:
-    """Numbers, then text with "9 years" before "10 years", then groups, and the pool."""
-    labels = item.labels or ()
-    first = labels[0] if labels else ""
-    if isinstance(first, str):
-        first = re.sub("[0-9]+", lambda digits: digits[0].zfill(20), first)
-    return item.n_pooled > 0, len(labels) > 1, isinstance(first, str), first
-
-
-def add_up(table: Floats, axes: list[list[Range]]) -> Floats:
-    """A table with an axis of bins for each feature, summed to one of ranges for each."""
-    for axis, ranges in enumerate(axes):
-        in_order = table.take(np.concatenate([item.bins for item in ranges]), axis)
-        starts = np.cumsum([0, *(len(item.bins) for item in ranges[:-1])])
-        table = np.add.reduceat(in_order, starts, axis)
-    return table
-
-
-def pick(table: Floats, axes: list[list[Range]]) -> Floats:
-    """The same for a table that has one value throughout a range, as scores do."""
-    return table[np.ix_(*([item.bins[0] for item in ranges] for ranges in axes))]
 
 
 @dataclass(frozen=True, repr=False)
@@ -195,105 +92,56 @@ class Row:
         return f"Row({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
 
+@dataclass(frozen=True, eq=False)
 class Lines(Sequence[Row]):
     """The lines that one term has for one output. A pair has many, so each is made on demand.
 
-    The base is a term with no features. Lines with no rows that score 0 are left out.
+    The base is a term with no features. The fields are plain data, which a pickle holds as it is.
     """
 
-    def __init__(
-        self, model: AdditiveModel, term: Term, output: int, observed: Observed | None
-    ) -> None:
-        term = term.for_outputs([output])
-        self._label = model.output_labels[output]
-        self._names = [model.features.schema.name(feature) for feature in term.features]
-        self._axes = [ranges_of(model.features, term, axis) for axis in range(len(term.features))]
-        sizes, totals = self._by_line(term.sizes), self._by_line(term.totals)
-        scores = np.ravel(pick(term.scores, self._axes))
-        unit = model.fitted_with.weight_unit
-        numbers = {"count": sizes * unit, "event_rate": _mean(totals, sizes), "score": scores}
-        if term.exposures is not None:
-            exposures = self._by_line(term.exposures)
-            numbers |= {"exposure": exposures * unit, "event_rate": _mean(totals, exposures)}
-        if term.is_pair or model.classes is None:  # Small cells have no mean of their own.
-            numbers["event_rate"][sizes < FEWEST_ROWS] = math.nan
-        if model.link.name == "log":
-            with np.errstate(over="ignore"):
-                numbers["factor"] = np.exp(scores)
-        is_listed = (sizes > 0) | (scores != 0)
-        if observed is not None:
-            numbers |= self._monitored(observed, output, sizes, totals, "exposure" in numbers)
-            is_listed |= numbers["new_count"] > 0
-        self._cells = np.flatnonzero(is_listed)
-        self._numbers = {name: values[self._cells] for name, values in numbers.items()}
+    label: Any
+    axes: list[list[dict[str, Any]]]  # for each feature, `Division.describe` of each of its lines
+    cells: Integers  # the places in the flattened table of the lines that are listed
+    numbers: dict[str, Floats]  # the other fields of `Row`, for those lines
+    groups_in_full: list[str]  # the groups of categories that the conditions cut short
+    unlisted_codes: list[str]  # the conditions of the special values that have no line
 
-    def _by_line(self, by_cell: Floats) -> Floats:
-        return np.ravel(add_up(by_cell, self._axes))
-
-    def _monitored(
-        self, observed: Observed, output: int, sizes: Floats, totals: Floats, has_rates: bool
-    ) -> dict[str, Floats]:
-        new_sizes = self._by_line(observed.sizes)
-        divisors = self._by_line(observed.exposures) if has_rates else new_sizes
-        numbers = {
-            "share": sizes / sizes.sum(),
-            "new_count": new_sizes,
-            "new_share": new_sizes / new_sizes.sum(),
-            "predicted": _mean(self._by_line(observed.predicted[..., output]), divisors),
-        }
-        if has_rates:
-            numbers["new_exposure"] = divisors
-        of_term = {"psi": stability_index(sizes, new_sizes)}
-        if self._label is not None:
-            of_term["iv"] = information_value(sizes, totals)
-        if observed.totals is not None:
-            new_totals = self._by_line(observed.totals[..., output])
-            numbers["new_event_rate"] = _mean(new_totals, divisors)
-            if self._label is not None:
-                of_term["new_iv"] = information_value(new_sizes, new_totals)
-        if self._axes:
-            numbers |= {name: np.full(len(sizes), value) for name, value in of_term.items()}
-        return numbers
+    @classmethod
+    def of(
+        cls,
+        label: Any,
+        divisions: Sequence[Division],
+        cells: Integers,
+        numbers: dict[str, Floats],
+    ) -> "Lines":
+        """These cells of the table that the divisions make, put into words."""
+        axes = [list(map(own.describe, range(own.n_lines))) for own in divisions]
+        groups = [own.words.in_full(bins) for own in divisions for bins in own.bins]
+        codes = []
+        if len(divisions) == 1:
+            unlisted = np.delete(np.arange(len(axes[0])), cells).tolist()
+            codes = [
+                axes[0][line]["condition"] for line in unlisted if divisions[0].is_special(line)
+            ]
+        return cls(label, axes, cells, numbers, [own for own in groups if own is not None], codes)
 
     def __len__(self) -> int:
-        return len(self._cells)
+        return len(self.cells)
 
     def __getitem__(self, index: Any) -> Any:
-        values: dict[str, Any] = {name: float(own[index]) for name, own in self._numbers.items()}
-        places = np.unravel_index(self._cells[index], [len(ranges) for ranges in self._axes])
-        ranges = [own[place] for own, place in zip(self._axes, places, strict=True)]
-        values["feature"] = None
-        for name, item, suffix in zip(self._names, ranges, ("", "_2"), strict=False):
-            values |= {field + suffix: x for field, x in _values_of(name, item).items()}
-        condition = " & ".join(item.condition for item in ranges) or "base"
-        return Row(self._label, condition=condition, **values)
-
-    def groups_in_full(self) -> list[str]:
-        """The groups of categories that the lines' conditions cut short."""
-        groups = (item.words.in_full(item.bins) for ranges in self._axes for item in ranges)
-        return [group for group in groups if group is not None]
-
-    def unlisted_codes(self) -> list[str]:
-        """A feature's special values that have no line, since they had no rows and score 0."""
-        if len(self._axes) != 1:
-            return []
-        unlisted = np.delete(np.arange(len(self._axes[0])), self._cells)
-        ranges = (self._axes[0][place] for place in unlisted)
-        return [item.condition for item in ranges if item.special]
+        values: dict[str, Any] = {name: float(own[index]) for name, own in self.numbers.items()}
+        places = np.unravel_index(self.cells[index], [len(axis) for axis in self.axes])
+        values["feature"], conditions = None, []
+        for axis, place, suffix in zip(self.axes, places, ("", "_2"), strict=False):
+            described = dict(axis[place])
+            conditions.append(described.pop("condition"))
+            values |= {name + suffix: value for name, value in described.items()}
+        return Row(self.label, condition=" & ".join(conditions) or "base", **values)
 
     def weightiest(self, n: int) -> list[Row]:
         """The n lines that move the training rows' scores most, in the card's order."""
-        weights = self._numbers["count"] * np.abs(self._numbers["score"])
+        weights = self.numbers["count"] * np.abs(self.numbers["score"])
         return [self[index] for index in np.sort(np.argsort(-weights, kind="stable")[:n])]
-
-
-def _values_of(name: str | int, item: Range) -> dict[str, Any]:
-    categories = () if item.n_pooled else item.labels
-    return {"feature": name, "low": item.low, "high": item.high, "categories": categories}
-
-
-def _mean(totals: Floats, sizes: Floats) -> Floats:
-    return np.divide(totals, sizes, out=np.full(len(sizes), math.nan), where=sizes > 0)
 
 
 def lines_of(
@@ -306,6 +154,57 @@ def lines_of(
         if model.term(number).scores[..., output].any():
             terms[number] = model.term(number)
     return [
-        Lines(model, term, output, None if observed is None else observed[number])
+        _lines_of_term(model, term, output, None if observed is None else observed[number])
         for number, term in terms.items()
     ]
+
+
+def _lines_of_term(
+    model: AdditiveModel, term: Term, output: int, observed: Observed | None
+) -> Lines:
+    """Lines with no rows that score 0 are left out."""
+    term, schema = term.for_outputs([output]), model.features.schema
+    divisions = [Division.of_term(schema, term, axis) for axis in range(len(term.features))]
+
+    def by_line(by_cell: Floats) -> Floats:
+        return np.ravel(add_up(by_cell, divisions))
+
+    sizes, totals = by_line(term.sizes), by_line(term.totals)
+    scores, unit = np.ravel(pick(term.scores, divisions)), model.fitted_with.weight_unit
+    numbers = {"count": sizes * unit, "event_rate": _mean(totals, sizes), "score": scores}
+    if term.exposures is not None:
+        exposures = by_line(term.exposures)
+        numbers |= {"exposure": exposures * unit, "event_rate": _mean(totals, exposures)}
+    if term.is_pair or model.classes is None:  # Small cells have no mean of their own.
+        numbers["event_rate"][sizes < FEWEST_ROWS] = math.nan
+    if model.link.name == "log":
+        with np.errstate(over="ignore"):
+            numbers["factor"] = np.exp(scores)
+    is_listed = (sizes > 0) | (scores != 0)
+
+    if observed is not None:
+        divisors = new_sizes = by_line(observed.sizes)
+        if term.exposures is not None:
+            divisors = numbers["new_exposure"] = by_line(observed.exposures)
+        numbers["share"] = sizes / sizes.sum()
+        numbers["new_count"], numbers["new_share"] = new_sizes, new_sizes / new_sizes.sum()
+        numbers["predicted"] = _mean(by_line(observed.predicted[..., output]), divisors)
+        of_term = {"psi": stability_index(sizes, new_sizes)}
+        if model.classes is not None:
+            of_term["iv"] = information_value(sizes, totals)
+        if observed.totals is not None:
+            new_totals = by_line(observed.totals[..., output])
+            numbers["new_event_rate"] = _mean(new_totals, divisors)
+            if model.classes is not None:
+                of_term["new_iv"] = information_value(new_sizes, new_totals)
+        if divisions:
+            numbers |= {name: np.full(len(sizes), value) for name, value in of_term.items()}
+        is_listed |= new_sizes > 0
+
+    cells = np.flatnonzero(is_listed)
+    listed = {name: values[cells] for name, values in numbers.items()}
+    return Lines.of(model.output_labels[output], divisions, cells, listed)
+
+
+def _mean(totals: Floats, sizes: Floats) -> Floats:
+    return np.divide(totals, sizes, out=np.full(len(sizes), math.nan), where=sizes > 0)

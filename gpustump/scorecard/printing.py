@@ -113,7 +113,7 @@ class _Table:
     groups: list[_Group]
 
 
-def as_text(scale: Scale, terms: Sequence[Sequence[Row]]) -> str:
+def as_text(scale: Scale, terms: Sequence[Lines]) -> str:
     """Each class's caption and table, in columns of spaces."""
     parts = []
     for table in _tables(scale, terms):
@@ -126,7 +126,7 @@ def as_text(scale: Scale, terms: Sequence[Sequence[Row]]) -> str:
     return "\n\n".join(parts)
 
 
-def as_html(scale: Scale, terms: Sequence[Sequence[Row]]) -> str:
+def as_html(scale: Scale, terms: Sequence[Lines]) -> str:
     """The same for a notebook."""
     parts = []
     for table in _tables(scale, terms):
@@ -144,8 +144,8 @@ def as_html(scale: Scale, terms: Sequence[Sequence[Row]]) -> str:
     return '<div class="tex2jax_ignore mathjax_ignore">\n{}\n</div>'.format("\n".join(parts))
 
 
-def _tables(scale: Scale, terms: Sequence[Sequence[Row]]) -> Iterator[_Table]:
-    for label, of_label in groupby(terms, lambda lines: lines[0].label):
+def _tables(scale: Scale, terms: Sequence[Lines]) -> Iterator[_Table]:
+    for label, of_label in groupby(terms, lambda lines: lines.label):
         own_terms = list(of_label)
         is_long = sum(map(len, own_terms)) > _LONGEST_WHOLE_TABLE
         groups, rows = [], []
@@ -161,8 +161,8 @@ def _tables(scale: Scale, terms: Sequence[Sequence[Row]]) -> Iterator[_Table]:
         yield _Table(scale.meaning(label) + usage, _heading(scale, rows[0]), groups)
 
 
-def _shown(lines: Sequence[Row]) -> list[Row]:
-    if isinstance(lines, Lines) and lines[0].feature_2 is not None and len(lines) > _LONGEST_PAIR:
+def _shown(lines: Lines) -> list[Row]:
+    if len(lines.axes) == 2 and len(lines) > _LONGEST_PAIR:
         return lines.weightiest(_LINES_OF_A_LONG_PAIR)
     return list(lines)
 
@@ -202,14 +202,14 @@ def _percent(share: float | None) -> str:
     return "" if share is None or math.isnan(share) else f"{share:.1%}"
 
 
-def _notes(shown: list[Row], lines: Sequence[Row]) -> list[str]:
+def _notes(shown: list[Row], lines: Lines) -> list[str]:
     notes, row = [], shown[0]
     if n_hidden := len(lines) - len(shown):
         notes.append(f"and {n_hidden:,} more lines that matter less; to_frame() has them all")
-    elif isinstance(lines, Lines):
-        for group in lines.groups_in_full():
+    else:
+        for group in lines.groups_in_full:
             notes += textwrap.wrap(f"in full: {printable(group)}", _WIDTH, subsequent_indent="  ")
-        notes += [f"{printable(code)} had no rows, and scores 0" for code in lines.unlisted_codes()]
+        notes += [f"{printable(code)} had no rows, and scores 0" for code in lines.unlisted_codes]
     figures = {"PSI": row.psi, "IV in training": row.iv, "IV on the new rows": row.new_iv}
     known = [
         f"{name} {x:.3f}" for name, x in figures.items() if x is not None and not math.isnan(x)

@@ -13,8 +13,8 @@ import narwhals.stable.v2 as nw
 
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import LARGEST_SCORE
-from gpustump.scorecard.editing import Group, Interval, Line, Values, edited
-from gpustump.scorecard.lines import lines_of
+from gpustump.scorecard.editing import edited, sides_of
+from gpustump.scorecard.lines import Row, lines_of
 from gpustump.scorecard.points import Points, find_good, in_points
 from gpustump.scorecard.spreadsheet import (
     Names,
@@ -64,7 +64,7 @@ def read_scorecard(model: AdditiveModel, table: Any) -> AdditiveModel:
 
 
 def _refuse_edited_conditions(
-    lines: list[Line], conditions: list[Any], printed: dict[Hashable, set[str]]
+    lines: list[Row], conditions: list[Any], printed: dict[Hashable, set[str]]
 ) -> None:
     """A condition is only words, so an edit to it alone would change nothing.
 
@@ -72,11 +72,11 @@ def _refuse_edited_conditions(
     """
     reworded, unchanged = [], set()
     for line, condition in zip(lines, conditions, strict=True):
-        own = printed.get(_identity(line.output, line.values))
+        own = printed.get(_identity(line))
         if own is None or is_empty(condition) or str(condition).startswith(_SPREADSHEET_ERRORS):
             continue
         if (words := _bare(condition)) in map(_bare, own):
-            unchanged.add((line.output, words))
+            unchanged.add((line.label, words))
         else:
             reworded.append((line, words, min(own)))
     if not reworded:
@@ -84,20 +84,23 @@ def _refuse_edited_conditions(
     # Two lines that swap their values each keep the condition of the other.
     all_words = {_bare(condition) for own in printed.values() for condition in own}
     for line, words, meaning in reworded:
-        if words not in all_words or (line.output, words) in unchanged:
+        if words not in all_words or (line.label, words) in unchanged:
             raise ValueError(
-                f"{line.name} has an edited condition, but its other cells still say {meaning!r}; "
-                "edit low and high to move a cut point, or categories to regroup, and restore or "
-                "clear the condition"
+                f"{line.condition} has an edited condition, but its other cells still say "
+                f"{meaning!r}; edit low and high to move a cut point, or categories to regroup, "
+                "and restore or clear the condition"
             )
 
 
-def _identity(output: int, values: dict[int, Values]) -> Hashable:
+def _identity(line: Row) -> Hashable:
     """What tells a line from the others, in fewer digits than a spreadsheet keeps."""
-    return output, frozenset(
-        (feature, f"{own.low:.12g} {own.high:.12g}" if isinstance(own, Interval) else own)
-        for feature, own in values.items()
-    )
+    values: dict[str | int, Hashable] = {}
+    for name, side in sides_of(line).items():
+        if side.categories is not None:
+            values[name] = frozenset(side.categories)
+        else:
+            values[name] = None if side.low is None else f"{side.low:.12g} {side.high:.12g}"
+    return line.label, frozenset(values.items())
 
 
 def _bare(condition: Any) -> str:
@@ -180,26 +183,22 @@ class _Reader:
             for output in range(card.n_outputs):
                 _, *terms = lines_of(card, output, None)
                 for row in chain.from_iterable(terms):
-                    values = self._values_by_feature(row.condition, vars(row))
-                    printed[_identity(output, values)].add(row.condition)
+                    printed[_identity(row)].add(row.condition)
         return printed
 
-    def _values_by_feature(self, name: str, cells: Cells) -> dict[int, Values]:
-        values: dict[int, Values] = {}
-        for suffix in ("", "_2"):
-            if (feature := self._feature(name, cells, suffix)) is None:
-                continue
-            if feature in values:
-                raise ValueError(f"{name} pairs a column with itself; clear its feature_2")
-            values[feature] = self._values(name, cells, feature, suffix)
-        return values
-
-    def line(self, name: str, cells: Cells) -> Line:
-        """The line that one row of the table describes."""
+    def line(self, name: str, cells: Cells) -> Row:
+        """The line that one row of the table describes. Its `condition` is the name given."""
         output = self._class(name, cells, "label") if self._model.n_outputs > 1 else 0
-        values = self._values_by_feature(name, cells)
-        log_factor = self._log_factor(name, cells)
-        score = _number(name, cells, "score") if "score" in cells else log_factor
+        values: dict[str, Any] = {}
+        for suffix in ("", "_2"):
+            if (feature := self._feature(name, cells, suffix)) is not None:
+                if values.get("feature") == self._schema.name(feature):
+                    raise ValueError(f"{name} pairs a column with itself; clear its feature_2")
+                values[f"feature{suffix}"] = self._schema.name(feature)
+                own = self._values(name, cells, feature, suffix)
+                values |= {field + suffix: value for field, value in own.items()}
+        factor = self._factor(name, cells)
+        score = _number(name, cells, "score") if "score" in cells else factor and math.log(factor)
         if score is not None:
             score = (score - (0.0 if values else self._at_zero)) / self._per_score
         if score is None or not abs(score) <= LARGEST_SCORE:
@@ -210,7 +209,8 @@ class _Reader:
             )
         if not values and not self._has_points:
             self._refuse_points(name, output, score)
-        return Line(name, output, values, score + 0.0, log_factor)
+        label, first = self._model.output_labels[output], values.pop("feature", None)
+        return Row(label, first, name, math.nan, math.nan, score + 0.0, factor=factor, **values)
 
     def _refuse_points(self, name: str, output: int, base: float) -> None:
         """Points that have lost their scale would be read as scores, and make every row certain."""
@@ -222,12 +222,12 @@ class _Reader:
                 f"{_POINTS} and 'good', which say what the points mean"
             )
 
-    def _log_factor(self, name: str, cells: Cells) -> float | None:
+    def _factor(self, name: str, cells: Cells) -> float | None:
         if not self._has_factors or (factor := _number(name, cells, "factor")) is None:
             return None
         if not 0 < factor < math.inf:
             raise ValueError(f"{name} has the factor {factor}; give a finite number above 0")
-        return math.log(factor)
+        return factor
 
     def _class(self, name: str, cells: Cells, column: str) -> int:
         if (place := self._classes.find(cells[column])) is None:
@@ -253,7 +253,8 @@ class _Reader:
             )
         return feature
 
-    def _values(self, name: str, cells: Cells, feature: int, suffix: str) -> Values:
+    def _values(self, name: str, cells: Cells, feature: int, suffix: str) -> Cells:
+        """A `low` and a `high`, or `categories`, or for missing values neither."""
         column = f"column {self._schema.name(feature)!r}"
         unit = self._schema.units.get(feature, "number")
         low, high = (_number(name, cells, end + suffix, unit) for end in ("low", "high"))
@@ -262,8 +263,11 @@ class _Reader:
             if not is_empty(listed):
                 raise ValueError(f"{name} lists categories, but {column} needs a low and a high")
             if not has_range:
-                return None
-            return Interval(-math.inf if low is None else low, math.inf if high is None else high)
+                return {}
+            return {
+                "low": -math.inf if low is None else low,
+                "high": math.inf if high is None else high,
+            }
         if has_range:
             raise ValueError(f"{name} has a low or a high, but {column} needs a list of categories")
         if self._schema.categories[feature].n_hidden_bins:
@@ -271,9 +275,9 @@ class _Reader:
                 f"{name} is for {column}, whose categories the model does not keep, because it "
                 "does not use them; delete the line, or edit a model that uses the column"
             )
-        return None if is_empty(listed) else self._group(name, listed, feature)
+        return {} if is_empty(listed) else {"categories": self._group(name, listed, feature)}
 
-    def _group(self, name: str, cell: Any, feature: int) -> Group:
+    def _group(self, name: str, cell: Any, feature: int) -> tuple[Any, ...]:
         try:
             labels = read_list(cell) or []
         except ValueError:
@@ -290,7 +294,7 @@ class _Reader:
             if place in places:
                 raise ValueError(f"{name} repeats the category {label!r}; list it once")
             places.add(place)
-        return Group(frozenset(places))
+        return tuple(self._schema.categories[feature].labels[place] for place in places)
 
 
 def _the_one(column: str, by_line: dict[str, Any]) -> Any:

@@ -33,7 +33,7 @@ _MOST_EDGES = MAX_BINS - 2
 _MOST_SPLITS = 2**26
 _MOST_CATEGORIES = 2**62
 _CONSTANT = -1
-_DATE_KEYS = "local_times", "naive_times", "text_dates"  # Version 1 lacks them.
+_DATE_KEYS = "local_times", "naive_times", "text_dates"
 _LOW_THEN_HIGH = re.compile(b"\x00+\x01*")
 
 
@@ -71,7 +71,7 @@ def read_features(record: Mapping[str, Any], n_classes: int) -> Features:
     target_sums = exposures = None
     if n_classes == 1:
         target_sums = read_numbers(record, "target_sums", FLOAT, (edges.offsets[-1],))
-        if record.get("exposures") is not None:
+        if record["exposures"] is not None:
             exposures = read_numbers(record, "exposures", FLOAT, (edges.offsets[-1],), low=0)
     features = Features(schema, edges, counts, target_sums, exposures)
     for feature, categories in schema.categories.items():
@@ -94,10 +94,10 @@ def _read_schema(record: Mapping[str, Any]) -> Schema:
     categories = {entry["feature"]: _read_categories(entry) for entry in record["categories"]}
     known = all(type(f) is int and 0 <= f < n_features for f in (*units, *categories))
     require(known, "a unit or a category belongs to no feature")
-    dates = {key: frozenset(record.get(key, ())) for key in _DATE_KEYS}
+    dates = {key: frozenset(record[key]) for key in _DATE_KEYS}
     for key, listed in dates.items():
         require(all(units.get(f) == "date" for f in listed), f"{key} has a feature that is no date")
-    special = {feature: tuple(codes) for feature, codes in record.get("special_values", ())}
+    special = {feature: tuple(codes) for feature, codes in record["special_values"]}
     for feature, codes in special.items():
         is_numeric = type(feature) is int and 0 <= feature < n_features
         require(is_numeric and feature not in categories, "special values belong to no numbers")
@@ -111,7 +111,7 @@ def _read_schema(record: Mapping[str, Any]) -> Schema:
         units,
         **dates,
         special=special or None,
-        has_old_bins=record.get("has_old_bins") is True,
+        has_old_bins=record["has_old_bins"] is True,
     )
 
 
@@ -132,7 +132,6 @@ def _read_categories(record: Mapping[str, Any]) -> Categories:
     require(all(isinstance(label, Label) for label in labels), "a category is not text or a number")
     bins = read_numbers(record, "bins", BYTE, (len(labels),))
     require(np.bincount(bins).all(), "a bin has no category")
-    record = {"pool": None, "n_hidden_bins": 0, "blank_is_missing": False, **record}  # version 1
     ordered = record["ordered"] is True
     pool = None if record["pool"] is None else _read_pool(record["pool"])
     require(not (ordered and pool), "ordered categories have a pool")

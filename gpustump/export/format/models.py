@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import pairwise, starmap
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.binning.edges import MAX_BINS
-from gpustump.export.format.features import read_splits, write_splits
+from gpustump.export.format.features import read_features, read_splits, write_features, write_splits
 from gpustump.export.format.values import (
     BYTE,
     FLOAT,
@@ -25,15 +25,89 @@ from gpustump.inputs.labels import scored_classes
 from gpustump.inputs.row_values import FittedWith
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
-from gpustump.model.history import MAX_ROUNDS, History, Stump, add_up
+from gpustump.model.history import MAX_ROUNDS, History, Stump
 from gpustump.model.link import Link
 from gpustump.model.term import LARGEST_SCORE, Term
 from gpustump.model.tree import Fork, Tree
 
+_TREE_ESTIMATORS = "DecisionStumpClassifier", "GreedyTreeClassifier"
+ESTIMATORS = "AdaBoostClassifier", "AdditiveClassifier", "AdditiveRegressor", *_TREE_ESTIMATORS
+
 _MOST_PAIRS = 2**16
+_LARGEST = 1e90  # A weight times an output is then far below the largest score.
 
 
-def write_terms(terms: Sequence[Term]) -> dict[str, Any]:
+def write_model(model: AdditiveModel | Tree) -> dict[str, Any]:
+    """A model as plain data, apart from its classes."""
+    stored = _write_tree(model) if isinstance(model, Tree) else _write_additive(model)
+    return {"features": write_features(model.features), "model": stored}
+
+
+def read_model(estimator: str, content: Mapping[str, Any], classes: Any) -> Any:
+    """The model that `write_model` was given by one of `ESTIMATORS`."""
+    features = read_features(content["features"], 1 if classes is None else len(classes))
+    read = _read_tree if estimator in _TREE_ESTIMATORS else _read_additive
+    return read(content["model"], classes, features)
+
+
+def _write_additive(model: AdditiveModel) -> dict[str, Any]:
+    """All but the classes and the features."""
+    return {
+        "link": model.link.name,
+        "probability_scale": float(model.link.scale),
+        "intercept": write_numbers(model.intercept, FLOAT),
+        "terms": _write_terms(model.terms),
+        "history": None if model.history is None else _write_history(model.history),
+        "fitted_with": asdict(model.fitted_with),
+        "good": model.good,
+    }
+
+
+def _read_additive(
+    record: Mapping[str, Any], classes: NDArray[Any] | None, features: Features
+) -> AdditiveModel:
+    """The model that `_write_additive` was given."""
+    n_outputs = len(scored_classes(len(features.counts)))
+    scale = record["probability_scale"]
+    require(type(scale) is float and 0 < scale < LARGEST_SCORE, "probability_scale is out of range")
+
+    links = ["sigmoid"] if n_outputs == 1 else ["sigmoid", "softmax"]
+    if classes is None:
+        links = ["identity", "log"]
+    require(record["link"] in links, "the link does not suit the target")
+    terms = _read_terms(record["terms"], features, n_outputs)
+    shape = (n_outputs,)
+    intercept = read_numbers(record, "intercept", FLOAT, shape, -LARGEST_SCORE, LARGEST_SCORE)
+    history = None
+    if record["history"] is not None:
+        history = read_history(record["history"], features, n_outputs)
+    link, good = Link(record["link"], scale), record["good"]
+    is_class = type(good) is int and good in (0, 1) and len(features.counts) == 2
+    require(good is None or is_class, "good is not one of two classes")
+    fitted_with = FittedWith(**record["fitted_with"])
+    model = AdditiveModel(features, classes, terms, intercept, link, history, fitted_with, good)
+    _check_fitted_with(model)
+    return model
+
+
+def _check_fitted_with(model: AdditiveModel) -> None:
+    given = model.fitted_with
+    require(type(given.offset) is type(given.weights) is bool, "offset and weights are not flags")
+    unit = given.weight_unit
+    require(type(unit) is float and 0 <= unit < math.inf, "weight_unit is out of range")
+    if (exposure := given.exposure) is not None:
+        schema = model.features.schema
+        is_column = type(exposure) is int and 0 <= exposure < schema.n_features
+        is_spare = exposure not in {
+            *model.used_features.tolist(),
+            *schema.categories,
+            *schema.units,
+        }
+        require(is_column and is_spare, "the exposure is not a spare column of numbers")
+        require(model.link.name == "log", "an exposure needs the log link")
+
+
+def _write_terms(terms: Sequence[Term]) -> dict[str, Any]:
     """Terms of one feature must come before the pairs."""
 
     def end_to_end(arrays: Sequence[Any]) -> Any:
@@ -57,7 +131,7 @@ def write_terms(terms: Sequence[Term]) -> dict[str, Any]:
     }
 
 
-def read_terms(record: Mapping[str, Any], features: Features, n_outputs: int) -> list[Term]:
+def _read_terms(record: Mapping[str, Any], features: Features, n_outputs: int) -> list[Term]:
     """The terms, checked for all that the kernels take on trust."""
     n_features = features.schema.n_features
     n_singles = read_count(record, "n_singles", 0, n_features)
@@ -108,17 +182,14 @@ def _check_edges(features: Features, feature: int, edges: Floats) -> None:
         require(not categories.n_hidden_bins, "a term's column has no labels")
 
 
-_LARGEST = 1e90  # A weight times an output is then far below the largest score.
-
-
-def write_history(history: History) -> dict[str, Any]:
+def _write_history(history: History) -> dict[str, Any]:
     """The shift, and each output's stumps."""
     boosters = [_write_stumps(stumps) for stumps in history.stumps]
     return {"shift": write_numbers(history.shift, FLOAT), "boosters": boosters}
 
 
 def read_history(record: Mapping[str, Any], features: Features, n_outputs: int) -> History:
-    """The history that `write_history` was given."""
+    """The history that `_write_history` was given."""
     require(len(record["boosters"]) == n_outputs, "the boosters do not match the classes")
     stumps = [_read_stumps(booster, features) for booster in record["boosters"]]
     shift = read_numbers(record, "shift", FLOAT, (n_outputs,), -_LARGEST, _LARGEST)
@@ -154,7 +225,7 @@ def _read_stumps(record: Mapping[str, Any], features: Features) -> list[Stump]:
     ]
 
 
-def write_tree(tree: Tree) -> dict[str, Any]:
+def _write_tree(tree: Tree) -> dict[str, Any]:
     """All but the classes and the features."""
     return {
         **write_splits(tree.forks),
@@ -163,8 +234,8 @@ def write_tree(tree: Tree) -> dict[str, Any]:
     }
 
 
-def read_tree(record: Mapping[str, Any], classes: NDArray[Any], features: Features) -> Tree:
-    """The tree that `write_tree` was given."""
+def _read_tree(record: Mapping[str, Any], classes: NDArray[Any], features: Features) -> Tree:
+    """The tree that `_write_tree` was given."""
     splits = read_splits(record, features)
     first_children = 1 + starts_of([split.n_branches for split in splits])
     nodes = read_numbers(record, "nodes", INTEGER, (len(splits),), low=0)
@@ -180,72 +251,3 @@ def read_tree(record: Mapping[str, Any], classes: NDArray[Any], features: Featur
             raise ValueError("a fork has no feature")
         forks.append(Fork(node, split.feature, split.branch_of_bin, children))
     return Tree(classes, features, forks, counts)
-
-
-def write_additive(model: AdditiveModel) -> dict[str, Any]:
-    """All but the classes and the features."""
-    return {
-        "link": model.link.name,
-        "probability_scale": float(model.link.scale),
-        "intercept": write_numbers(model.intercept, FLOAT),
-        "terms": write_terms(model.terms),
-        "history": None if model.history is None else write_history(model.history),
-        "fitted_with": asdict(model.fitted_with),
-        "good": model.good,
-    }
-
-
-def read_additive(
-    record: Mapping[str, Any], classes: NDArray[Any] | None, features: Features
-) -> AdditiveModel:
-    """The model that `write_additive` was given, or one of version 1."""
-    n_outputs = len(scored_classes(len(features.counts)))
-    scale = record["probability_scale"]
-    require(type(scale) is float and 0 < scale < LARGEST_SCORE, "probability_scale is out of range")
-    if "terms" not in record:
-        return from_version_1(classes, features, read_history(record, features, n_outputs), scale)
-
-    links = ["sigmoid"] if n_outputs == 1 else ["sigmoid", "softmax"]
-    if classes is None:
-        links = ["identity", "log"]
-    require(record["link"] in links, "the link does not suit the target")
-    terms = read_terms(record["terms"], features, n_outputs)
-    shape = (n_outputs,)
-    intercept = read_numbers(record, "intercept", FLOAT, shape, -LARGEST_SCORE, LARGEST_SCORE)
-    history = None
-    if record["history"] is not None:
-        history = read_history(record["history"], features, n_outputs)
-    link, good = Link(record["link"], scale), record.get("good")
-    is_class = type(good) is int and good in (0, 1) and len(features.counts) == 2
-    require(good is None or is_class, "good is not one of two classes")
-    fitted_with = FittedWith(**record.get("fitted_with", {}))
-    model = AdditiveModel(features, classes, terms, intercept, link, history, fitted_with, good)
-    _check_fitted_with(model)
-    return model
-
-
-def _check_fitted_with(model: AdditiveModel) -> None:
-    given = model.fitted_with
-    require(type(given.offset) is type(given.weights) is bool, "offset and weights are not flags")
-    unit = given.weight_unit
-    require(type(unit) is float and 0 <= unit < math.inf, "weight_unit is out of range")
-    if (exposure := given.exposure) is not None:
-        schema = model.features.schema
-        is_column = type(exposure) is int and 0 <= exposure < schema.n_features
-        is_spare = exposure not in {
-            *model.used_features.tolist(),
-            *schema.categories,
-            *schema.units,
-        }
-        require(is_column and is_spare, "the exposure is not a spare column of numbers")
-        require(model.link.name == "log", "an exposure needs the log link")
-
-
-def from_version_1(
-    classes: NDArray[Any] | None, features: Features, history: History, scale: float
-) -> AdditiveModel:
-    """Version 1 stored only the stumps, so add them up."""
-    features = replace(features, schema=replace(features.schema, has_old_bins=True))
-    terms, intercept = add_up(features, history.stumps)
-    link = Link("sigmoid", scale)
-    return AdditiveModel(features, classes, terms, intercept + history.shift, link, history)

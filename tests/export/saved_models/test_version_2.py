@@ -1,5 +1,6 @@
 """Files and pickles of version 2 open whole, and score as they did when they were written."""
 
+import io
 import json
 import pickle
 
@@ -33,6 +34,23 @@ def test_a_stored_model_gives_its_stored_results(name, suffix, stored, tmp_path)
     assert results.keys() == expected.keys()
     for key, values in results.items():
         assert_allclose(values, expected[key], rtol=1e-13, err_msg=key)
+
+
+def test_a_pickled_card_names_no_other_class_of_the_package():
+    named = set()
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add((module.partition(".")[0], name))
+            return super().find_class(module, name)
+
+    objects, _, tables = pickle.loads((FOLDER / "others.pickle").read_bytes())
+    new_card = load(FOLDER / "classifier-three-classes.json").scorecard((600, 50, 20))
+    cards = [new_card, *(objects[name] for name in tables)]
+    opened = Unpickler(io.BytesIO(pickle.dumps(cards))).load()
+    assert {name for package, name in named if package != "numpy"} == {"Scorecard"}
+    assert {type(card) for card in opened} == {type(new_card)}
+    assert opened[0].to_csv() == new_card.to_csv()
 
 
 def test_pickled_cards_splits_rankings_and_unfitted_estimators_open():

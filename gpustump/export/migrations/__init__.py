@@ -1,6 +1,8 @@
-"""Lets Python find the classes that earlier releases' pickles name, wherever they have gone.
+"""All that is known of earlier releases' files and pickles.
 
-A class with no successor comes back as an `OldObject`, which `pickles.py` takes apart.
+This module lets Python find the classes that old pickles name, wherever they have gone. It is
+imported with the package, so it stays light. A class with no successor comes back as an
+`OldObject`, which `upgrades.py` takes apart.
 """
 
 import sys
@@ -29,11 +31,9 @@ _NEW_HOMES = {
     "inputs.schema": ["Schema"],
     "binning.edges": ["Edges"],
     "model.splits": ["Branch", "Split"],
-    "model.words": ["ColumnWords"],
-    "scorecard.card": ["Scorecard"],
-    "scorecard.lines": ["Lines", "Range", "Row"],
+    "export.migrations.upgrades": ["Scorecard"],
+    "scorecard.lines": ["Row"],
     "scorecard.points": ["Points"],
-    "scorecard.printing": ["Scale"],
 }
 
 
