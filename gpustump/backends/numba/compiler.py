@@ -34,11 +34,27 @@ _methods: dict[str, dict[type, Callable[..., Any]]] = {}
 
 def run_compiled(function: Callable[..., Any], *arguments: Any, form: type | None = None) -> Any:
     """Call a kernel that allocates nothing. For one `form`, the arguments' types never change."""
+    return _kernel_for(function, arguments, form)(*arguments)
+
+
+def kernel_address(function: Callable[..., Any], *arguments: Any) -> int:
+    """Where `call_kernel` finds the kernel that `run_compiled` would call with these arguments."""
+    return _address(_kernel_for(function, arguments, None))
+
+
+@cache
+def _address(kernel: Any) -> int:
+    [result] = kernel.overloads.values()
+    with no_fork:
+        return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+
+
+def _kernel_for(function: Callable[..., Any], arguments: tuple[Any, ...], form: type | None) -> Any:
     if (function, form) not in _kernels:
         with no_fork:
             signature = [numba.typeof(argument) for argument in arguments]
             _kernels[function, form] = compiled(function, *signature, allocates=False)
-    return _kernels[function, form](*arguments)
+    return _kernels[function, form]
 
 
 def add_methods(owner: type, **methods: Callable[..., Any]) -> None:

@@ -82,6 +82,26 @@ def call_python(typer: Any, function: Any, *integers: Any) -> Any:
 
 
 @intrinsic
+def call_kernel(typer: Any, address: Any, *given: Any) -> Any:
+    """Call the kernel at a `kernel_address`, which returns nothing, with arguments of its types.
+
+    Calling it by name would compile all of it again, for this caller and for each one above.
+    """
+    kinds = [types.unliteral(kind) for kind in given]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        convention = context.call_conv
+        pointer_type = convention.get_function_type(types.none, kinds).as_pointer()
+        kernel = builder.inttoptr(arguments[0], pointer_type)
+        values = cgutils.unpack_tuple(builder, arguments[1])
+        status, _ = convention.call_function(builder, kernel, types.none, kinds, values)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+
+    return types.void(types.int64, types.StarArgTuple.from_types(kinds)), generate
+
+
+@intrinsic
 def prefetch(typer: Any, array: Any, index: Any) -> Any:
     """Start loading the array's element at this flat index into the cache."""
 

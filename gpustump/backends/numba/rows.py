@@ -56,7 +56,7 @@ class CompilingRows(WeightedRows):
 class CompiledRows(NamedTuple):
     """Compiled code calls these methods in place of those of `WeightedRows`.
 
-    The scanner is a `Job` or a `DeviceScanner`.
+    The scanner is a `JobScanner` or a `DeviceScanner`.
     """
 
     scanner: Any
