@@ -32,7 +32,7 @@ from benchmarks.timing import (
     seconds,
 )
 from gpustump import AdaBoostClassifier, AdditiveClassifier, GreedyTreeClassifier
-from gpustump.backends.cupy import scanner
+from gpustump.backends.cupy import adaboost as cupy_adaboost
 
 N_FEATURES, N_ROUNDS = 28, 500
 TEST_ROWS = 200_000
@@ -235,7 +235,7 @@ def device_seconds(call, repeats=5):
 
 def rounds_are(compiled):
     """A process compiles the host's part of a round once it has made many stumps. This decides."""
-    return patch.object(scanner, "compiles_gpu_rounds", lambda n_stumps: compiled)
+    return patch.object(cupy_adaboost, "compiles_gpu_rounds", lambda n_stumps: compiled)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from gpustump import AdaBoostClassifier, AdditiveClassifier, AdditiveRegressor, GreedyTreeClassifier
-from gpustump.backends.cupy import weights
+from gpustump.backends.cupy import adaboost as weights
 from gpustump.backends.cupy.kernels import UPDATE_SHAPES
 
 ADABOOST = AdaBoostClassifier(3, algorithm="real")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gpustump.backends.backend import Backend
 from gpustump.backends.choice import open_backend, scoring_backend
-from gpustump.backends.seam import Backend
 from gpustump.inputs.arrays import (
     Array,
     Flags,

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial
 from typing import Any, Self
 
+from gpustump.backends.backend import Backend
 from gpustump.backends.choice import host_backend_name, open_backend
-from gpustump.backends.seam import Backend
 from gpustump.backends.shard import LocalShards, Shard, Shards
 from gpustump.binning.dataset import Binning, Dataset
 from gpustump.inputs.arrays import is_dask

@@ -16,17 +16,18 @@ import numpy as np
 from gpustump.adaboost.loop import (
     EXHAUSTED,
     NOT_ENDED,
+    Record,
     State,
     is_kept,
     plan_reweighting,
     play_rounds,
+    read_stumps,
 )
 from gpustump.adaboost.monotone import MonotoneSteps, add_step
-from gpustump.adaboost.record import Record, read_stumps
 from gpustump.adaboost.rules import Branches, Rule, normalise
 from gpustump.adaboost.weights import FirstWeights
-from gpustump.backends.branching import WHOLE, Branching, Branchings
-from gpustump.backends.rows import Candidate, WeightedRows, open_team_rows
+from gpustump.backends.rounds import Candidate, WeightedRows, open_team_rows
+from gpustump.backends.splits import WHOLE, Branching, Branchings
 from gpustump.inputs.arrays import Flags, Floats, Integers
 from gpustump.model.history import Stump
 

@@ -24,7 +24,7 @@ from gpustump.adaboost.stopping import (
     with_progress,
 )
 from gpustump.adaboost.weights import FirstWeights, weigh_shards
-from gpustump.backends.branching import Branchings, admit
+from gpustump.backends.splits import Branchings, admit
 from gpustump.inputs.arrays import Floats
 from gpustump.inputs.labels import ClassTotals
 from gpustump.messages import warn

@@ -4,10 +4,12 @@ These are portable functions. Numba compiles them, and the interpreter runs them
 backend. Python sees their stumps a batch at a time, in boosters.py.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpustump.adaboost.monotone import MonotoneSteps, add_step, limit_weight
-from gpustump.adaboost.record import Record, write_stump
 from gpustump.adaboost.rules import (
     Branches,
     Rule,
@@ -17,10 +19,94 @@ from gpustump.adaboost.rules import (
     normalise,
     plan_update,
 )
-from gpustump.backends.branching import WHOLE
 from gpustump.backends.portable import Numbers, portable
-from gpustump.backends.rows import Candidate, WeightedRows
-from gpustump.backends.splits import TOLERANCE, best_split
+from gpustump.backends.rounds import Candidate, WeightedRows
+from gpustump.backends.splits import TOLERANCE, WHOLE, Branchings
+from gpustump.model.history import Stump
+
+
+class Record(NamedTuple):
+    """Some stumps, in the order that they were made."""
+
+    # By stump.
+    boosters: Numbers
+    features: Numbers
+    numbers: Numbers  # of the candidate
+    weights: Numbers
+    errors: Numbers
+    n_branches: Numbers
+    # By branch, one stump after another.
+    negatives: Numbers
+    positives: Numbers
+    outputs: Numbers
+
+    @classmethod
+    def empty(cls, rows: WeightedRows, n_stumps: int, most_branches: int) -> "Record":
+        """Room for this many stumps."""
+        integers, floats = np.zeros(n_stumps, np.int64), np.zeros(n_stumps)
+        by_branch = np.zeros(n_stumps * most_branches)
+        return cls(
+            boosters=rows.to_numbers(integers),
+            features=rows.to_numbers(integers),
+            numbers=rows.to_numbers(integers),
+            weights=rows.to_numbers(floats),
+            errors=rows.to_numbers(floats),
+            n_branches=rows.to_numbers(integers),
+            negatives=rows.to_numbers(by_branch),
+            positives=rows.to_numbers(by_branch),
+            outputs=rows.to_numbers(by_branch),
+        )
+
+
+@portable
+def write_stump(
+    record: Record,
+    place: int,
+    first_branch: int,
+    booster: int,
+    split: Candidate,
+    weight: float,
+    error: float,
+    branches: Branches,
+) -> None:
+    """Put a stump on record, after the `place` stumps and `first_branch` branches before it."""
+    record.boosters[place] = booster
+    record.features[place] = split.feature
+    record.numbers[place] = split.number
+    record.weights[place] = weight
+    record.errors[place] = error
+    record.n_branches[place] = split.n_branches
+    negatives, positives = branches.weights[0], branches.weights[1]
+    for branch in range(split.n_branches):
+        record.negatives[first_branch + branch] = negatives[branch]
+        record.positives[first_branch + branch] = positives[branch]
+        record.outputs[first_branch + branch] = branches.outputs[branch]
+
+
+def read_stumps(
+    record: Record, n_stumps: int, branchings: Branchings
+) -> Iterator[tuple[int, Stump]]:
+    """Each of the first stumps on record, after the booster that made it."""
+    *stump_fields, negatives, positives, outputs = record
+    by_stump = [_first(field, n_stumps) for field in stump_fields]
+    all_branches = sum(_first(record.n_branches, n_stumps))
+    negatives, positives = _first(negatives, all_branches), _first(positives, all_branches)
+    outputs = _first(outputs, all_branches)
+    stop = 0
+    for booster, feature, number, weight, error, n_branches in zip(*by_stump, strict=True):
+        start, stop = stop, stop + n_branches
+        branch_of_bin = branchings.of(feature, number).branch_of_bin
+        class_weights = negatives[start:stop], positives[start:stop]
+        if number == WHOLE:
+            feature = None
+        stump = Stump(feature, branch_of_bin, class_weights, outputs[start:stop], weight, error)
+        yield booster, stump
+
+
+def _first(numbers: Numbers, count: int) -> tuple[Any, ...]:
+    """The first of some numbers, as Python's own."""
+    return tuple(np.asarray(numbers[:count]).tolist())
+
 
 # A booster's ending says why it has stopped.
 NOT_ENDED = 0
@@ -78,7 +164,7 @@ def _choose_split(rows: WeightedRows, state: State, booster: int) -> Candidate:
     Ends the booster if neither does better than chance.
     """
     branches, scales = state.branches, rows.scales[booster]
-    split = best_split(rows, booster, branches.sums, branches.sizes)
+    split = _best_split(rows, booster, branches.sums, branches.sizes)
 
     negative_sum, positive_sum = label_totals(branches, split.n_branches)
     negative, positive = negative_sum * scales[0], positive_sum * scales[1]
@@ -143,3 +229,12 @@ def _have_all_ended(endings: Numbers) -> bool:
         if ending == NOT_ENDED:
             return False
     return True
+
+
+@portable
+def _best_split(rows: WeightedRows, booster: int, sums: Numbers, sizes: Numbers) -> Candidate:
+    """Among costs within `TOLERANCE` of the lowest, the lowest feature's lowest threshold.
+
+    Writes `sums` and `sizes` as `first_within` does. If no split is allowed, the cost is infinite.
+    """
+    return rows.first_within(booster, rows.lowest_cost(booster) + TOLERANCE, sums, sizes)

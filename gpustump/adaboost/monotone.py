@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpustump.backends.branching import WHOLE
 from gpustump.backends.portable import Numbers, portable
-from gpustump.backends.rows import Candidate, WeightedRows
+from gpustump.backends.rounds import Candidate, WeightedRows
+from gpustump.backends.splits import WHOLE
 from gpustump.inputs.arrays import Integers
 from gpustump.model.term import Term
 

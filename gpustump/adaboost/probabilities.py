@@ -24,9 +24,9 @@ from gpustump.adaboost.rules import Rule
 from gpustump.adaboost.sample import class_sample_size, draw_by_class
 from gpustump.adaboost.stopping import play_all
 from gpustump.adaboost.weights import FirstWeights, weigh_against_rest
-from gpustump.backends.branching import Branchings
+from gpustump.backends.backend import Bins
 from gpustump.backends.by_class import RowsByClass
-from gpustump.backends.seam import Bins
+from gpustump.backends.splits import Branchings
 from gpustump.inputs.arrays import Flags, Floats
 from gpustump.inputs.labels import ClassTotals
 from gpustump.inputs.table import Table

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpustump.backends.adaboost import StumpCriterion
+from gpustump.backends.by_class import unit_for
 from gpustump.backends.portable import Numbers, commonest, portable
-from gpustump.backends.rows import WeightedRows
-from gpustump.backends.seam import StumpCriterion
+from gpustump.backends.rounds import WeightedRows
 from gpustump.backends.splits import TOLERANCE
 
 
@@ -66,16 +67,9 @@ def normalise(branches: Branches, n_branches: int, scales: Numbers) -> None:
 # Each label's stored total stays in this range: far above the rounding of single rows to
 # integers, and safely inside int64.
 _LOWEST_TOTAL, _HIGHEST_TOTAL = 2.0**54, 2.0**61
-_USUAL_EXPONENT = 58
 
 _LARGEST_STEP = 300.0  # exp(2 * this) times a total still fits float64
 _LARGEST_NORMALISER = math.exp(1e-9)
-
-
-@portable
-def unit_for(total: float) -> float:
-    """The power of two that brings a total into the usual range."""
-    return math.ldexp(1.0, _USUAL_EXPONENT - math.frexp(total)[1])
 
 
 @portable

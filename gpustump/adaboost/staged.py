@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpustump.backends.seam import Scores
+from gpustump.backends.backend import Scores
 from gpustump.binning.edges import Edges
 from gpustump.inputs.arrays import Array, Floats, device_of, namespace, to_host
 from gpustump.inputs.labels import read_labels, scored_classes

@@ -10,8 +10,8 @@ from gpustump.adaboost.boosters import Round
 from gpustump.adaboost.calibration import TEXTBOOK_SCALE
 from gpustump.adaboost.sample import ClassSample
 from gpustump.adaboost.staged import RunningScores
-from gpustump.backends.seam import Backend
-from gpustump.backends.validation import TOTAL_WEIGHT, LabelledRows
+from gpustump.backends.adaboost import TOTAL_WEIGHT
+from gpustump.backends.backend import Backend, LabelledRows
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Integers
 from gpustump.inputs.labels import scored_classes

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpustump.adaboost.rules import unit_for
-from gpustump.backends.by_class import RowsByClass, bin_by_class
-from gpustump.backends.numpy.scanner import HostScanner
-from gpustump.backends.seam import Bins, Candidates, Span, StumpCriterion, Weights
+from gpustump.backends.adaboost import Span, StumpCriterion, Weights
+from gpustump.backends.backend import Bins
+from gpustump.backends.by_class import RowsByClass, bin_by_class, unit_for
+from gpustump.backends.numpy.adaboost import HostScanner
 from gpustump.backends.shard import Shard, Shards, ShardStates
+from gpustump.backends.splits import Candidates
 from gpustump.binning.edges import Edges
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.inputs.labels import ClassTotals, scored_classes

@@ -1,5 +1,6 @@
 """Rows sorted by class, as AdaBoost and the trees keep them: a row's place tells its class."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.seam import Bins, RowOrder
+from gpustump.backends.backend import Bins, RowOrder
+from gpustump.backends.portable import portable
 from gpustump.backends.shard import Shard
 from gpustump.binning.edges import Edges
 from gpustump.inputs.arrays import Floats, Integers, ParallelMap, in_turn, starts_of
@@ -20,6 +22,7 @@ MAX_WEIGHTS = 2**32
 """Rows times classes, with more than two: each class keeps 8 bytes for every row."""
 
 _BLOCK_ROWS = 1 << 18
+_USUAL_EXPONENT = 58
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,3 +143,9 @@ def _sort_by_class(
 
     parallel(place, range(len(blocks)))
     return rows, starts[:: len(blocks)].copy()
+
+
+@portable
+def unit_for(total: float) -> float:
+    """The power of two that makes a total weight large enough to round, yet safe in an int64."""
+    return math.ldexp(1.0, _USUAL_EXPONENT - math.frexp(total)[1])

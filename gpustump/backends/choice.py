@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import gpustump
-from gpustump.backends.seam import Backend
+from gpustump.backends.backend import Backend
 from gpustump.backends.threads import Threads, no_fork
 
 NAMES = ("cupy", "numba", "numpy")
@@ -169,7 +169,7 @@ def _numba_is_cached() -> bool:
     if folder is None:
         return False
     python = f"py{sys.version_info.major}{sys.version_info.minor}{getattr(sys, 'abiflags', '')}"
-    indexes = folder.glob(f"crew.work_{kernel_digest()}-*.{python}.nbi")
+    indexes = folder.glob(f"tasks.work_{kernel_digest()}-*.{python}.nbi")
     try:
         with no_fork:  # The first call imports modules.
             version = metadata.version("numba").encode()

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import lru_cache
 
-from gpustump.backends.seam import Bins
-from gpustump.backends.sparse import SparseBins
+from gpustump.backends.backend import Bins
+from gpustump.backends.bins import SparseBins
 from gpustump.inputs.arrays import Array
 
 _SPARSE_CACHE_BYTES = 2**28

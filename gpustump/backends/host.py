@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpustump.backends.seam import Bins, RowOrder, Scores
+from gpustump.backends.backend import Bins, RowOrder, Scores
 from gpustump.backends.threads import Threads
 from gpustump.binning.edges import Edges
 from gpustump.inputs.arrays import Array, Flags, Floats, Integers

@@ -25,7 +25,7 @@ def portable(function: Function) -> Function:
 def commonest(values: Numbers, counts: Numbers, length: int) -> float:
     """The value with the highest total count, or the first such, among the first `length`.
 
-    Portable functions may call this: numba/rows.py has a form of it that needs no dict.
+    Portable functions may call this: numba/rounds.py has a form of it that needs no dict.
     """
     if length == 2:  # Nearly every stump has two branches, and this saves a tenth of a round.
         return values[1] if counts[1] > counts[0] else values[0]

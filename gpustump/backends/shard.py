@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar, cast
 
+from gpustump.backends.backend import Backend, Bins, RowOrder
 from gpustump.backends.choice import fitting_backend, open_backend
-from gpustump.backends.seam import Backend, Bins, RowOrder
 from gpustump.backends.threads import Threads
 from gpustump.binning.edges import Edges
 from gpustump.inputs.partition import Inputs, Partition, Partitions

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpustump.backends.by_class import bin_by_class, check_weight_count
 from gpustump.backends.choice import open_backend, scoring_backend
-from gpustump.backends.tree_rows import Runs
+from gpustump.backends.trees import Runs
 from gpustump.binning.dataset import Binning
 from gpustump.estimators.base import Classifier
 from gpustump.estimators.parameters import check_parameters

@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 from scipy.special import gammaln
 
-from gpustump.backends.tree_rows import Runs, TreeRows
+from gpustump.backends.trees import Runs, TreeRows
 from gpustump.inputs.arrays import Flags, Floats, Integers, starts_of
 from gpustump.model.tree import Fork, Tree
 from gpustump.trees.root import Root

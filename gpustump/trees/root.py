@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.adaboost.rules import unit_for
-from gpustump.backends.by_class import RowsByClass
+from gpustump.backends.by_class import RowsByClass, unit_for
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.model.features import Features
 

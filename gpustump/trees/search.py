@@ -9,9 +9,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from gpustump.backends.branching import admit
-from gpustump.backends.splits import TOLERANCE
-from gpustump.backends.tree_rows import Runs
+from gpustump.backends.splits import TOLERANCE, admit
+from gpustump.backends.trees import Runs
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Bytes, Flags, Floats, Integers, starts_of
 from gpustump.model.history import NO_BRANCH

@@ -73,15 +73,15 @@ class TestCompiledKernels:
         """An empty cache, at the place that Numba itself names for NUMBA_CACHE_DIR."""
         from numba.core.caching import UserProvidedCacheLocator
 
-        from gpustump.backends.numba import crew
+        from gpustump.backends.numba import tasks
 
         monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-        folder = tmp_path / UserProvidedCacheLocator.get_suitable_cache_subpath(crew.__file__)
+        folder = tmp_path / UserProvidedCacheLocator.get_suitable_cache_subpath(tasks.__file__)
         folder.mkdir()
         return folder
 
     def write_index(self, folder, digest=None, python=PYTHON, numba=None):
-        index = folder / f"crew.work_{digest or choice.kernel_digest()}-1.{python}.nbi"
+        index = folder / f"tasks.work_{digest or choice.kernel_digest()}-1.{python}.nbi"
         index.write_bytes(pickle.dumps(numba or metadata.version("numba")))
 
     def test_count_in_the_folder_that_numba_will_use(self, folder):

@@ -8,15 +8,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gpustump.backends.branching import admit
+from gpustump.backends.adaboost import CLEAR_MARGIN, LIGHTEST_WEIGHT, Span, StumpCriterion
+from gpustump.backends.backend import RowOrder
 from gpustump.backends.choice import open_backend
-from gpustump.backends.seam import (
-    CLEAR_MARGIN,
-    LIGHTEST_WEIGHT,
-    RowOrder,
-    Span,
-    StumpCriterion,
-)
+from gpustump.backends.splits import admit
 from gpustump.binning.edges import Edges
 from gpustump.inputs.table import ArrayTable, SparseTable
 from gpustump.model.additive import Steps

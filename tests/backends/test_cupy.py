@@ -39,7 +39,7 @@ def test_any_shared_memory_limit_gives_the_same_model(cupy, monkeypatch, kib):
     limit = min(cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"], kib << 10)
     shape = update_shape(limit, 40)
     assert shape.shared_bytes <= limit
-    monkeypatch.setattr("gpustump.backends.cupy.weights.update_shape", lambda *_: shape)
+    monkeypatch.setattr("gpustump.backends.cupy.adaboost.update_shape", lambda *_: shape)
     assert fit(*make_problem()).stumps_ == fit(*make_problem(), backend="numpy").stumps_
 
 
@@ -149,7 +149,7 @@ def test_running_out_of_memory_names_the_need_and_spoils_no_later_fit(pool):
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
 def test_an_error_in_a_launch_ends_the_fit(gpu_rounds, pool, monkeypatch, error):
-    from gpustump.backends.cupy.scanner import CupyScanner
+    from gpustump.backends.cupy.adaboost import CupyScanner
 
     scan, n_scans = CupyScanner.scan, []
 

@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit
 
+from gpustump.backends.adaboost import TOTAL_WEIGHT
+from gpustump.backends.backend import LabelledRows
 from gpustump.backends.choice import open_backend
-from gpustump.backends.validation import TOTAL_WEIGHT, LabelledRows
 from gpustump.binning.edges import MAX_BINS, Edges
 from gpustump.inputs.table import ArrayTable, SparseTable
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from gpustump import GreedyTreeClassifier
 from gpustump.backends.choice import open_backend
-from gpustump.backends.tree_rows import Runs
+from gpustump.backends.trees import Runs
 from gpustump.binning.edges import MAX_BINS, Edges
 from gpustump.inputs.table import ArrayTable, SparseTable
 

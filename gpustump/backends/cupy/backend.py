@@ -9,22 +9,19 @@ from weakref import WeakSet
 import cupy
 import numpy as np
 
+from gpustump.backends.adaboost import Span, ValidationRows
+from gpustump.backends.backend import Bins, LabelledRows, RowOrder, Scores
+from gpustump.backends.bins import SparseBins
 from gpustump.backends.choice import host_backend_name, open_backend
-from gpustump.backends.cupy.bins import CupyBins
-from gpustump.backends.cupy.device import kernel, to_device
+from gpustump.backends.cupy.adaboost import CupyValidationRows, CupyWeights, Updater
+from gpustump.backends.cupy.bins import BYTES_PER_ENTRY, CupyBins, CupySparseBins, bin_entries
+from gpustump.backends.cupy.device import for_each_block, kernel, to_device
 from gpustump.backends.cupy.gradient import Loops
 from gpustump.backends.cupy.kernels import SCAN, SCORE_GROUPS, locate_source, sort_keys
-from gpustump.backends.cupy.sparse import BYTES_PER_ENTRY, CupySparseBins, bin_entries
-from gpustump.backends.cupy.tree_rows import DenseTreeRows, SparseTreeRows
-from gpustump.backends.cupy.upload import for_each_block
-from gpustump.backends.cupy.validation import CupyValidationRows
-from gpustump.backends.cupy.weights import CupyWeights, Updater
+from gpustump.backends.cupy.trees import DenseTreeRows, SparseTreeRows
 from gpustump.backends.gradient import FitStumps, RowLoops
-from gpustump.backends.seam import Bins, RowOrder, Scores, Span
-from gpustump.backends.sparse import SparseBins
 from gpustump.backends.threads import Threads
-from gpustump.backends.tree_rows import TreeRows
-from gpustump.backends.validation import LabelledRows, ValidationRows
+from gpustump.backends.trees import ArrayDescent, Descent, Routes, TreeRows
 from gpustump.binning.edges import Edges
 from gpustump.inputs.arrays import Array, Floats, Integers
 from gpustump.inputs.table import SparseTable, Table
@@ -104,7 +101,7 @@ class CupyBackend:
         height = min(n_tiles, _MOST_GRID_ROWS)
         for_each_block(table, self.threads, lambda rows, block: launch(block, height, by_row[rows]))
         cupy.cuda.get_current_stream().synchronize()
-        return CupyBins(self, by_row, edges.offsets)
+        return CupyBins(by_row, edges.offsets, self._weigh_dense, self.holders)
 
     def predict(self, table: Table, columns: Integers, steps: Steps) -> Scores:
         n_outputs, n_singles = len(steps.intercept), len(steps.features)
@@ -150,6 +147,9 @@ class CupyBackend:
         with open_backend(host_backend_name(self.name), n_jobs=1) as host:
             return host.stump_fitter()
 
+    def descent(self, routes: Routes, dtype: np.dtype[Any], columns: Integers) -> Descent:
+        return ArrayDescent(routes, cupy, dtype, columns)
+
     def tree_rows(self, bins: Bins, offsets: Integers, weights: Integers) -> TreeRows:
         rows: TreeRows
         if isinstance(bins, CupySparseBins):
@@ -171,17 +171,24 @@ class CupyBackend:
     def _need(self, n_bytes: int) -> None:
         self.needed_bytes = max(self.needed_bytes, n_bytes)
 
-    def need_boosters(self, bin_bytes: int, offsets: Integers, spans: Sequence[Span]) -> None:
+    def _need_boosters(self, bin_bytes: int, offsets: Integers, spans: Sequence[Span]) -> None:
         """Note the memory that boosting takes, before asking for it."""
         n_weights = sum(span.stop - span.start for span in spans)
         self._need(bin_bytes + 8 * n_weights + 32 * len(spans) * int(offsets[-1]))
+
+    def _weigh_dense(
+        self, bins: CupyBins, spans: Sequence[Span], weights: Floats | None, units: Floats
+    ) -> CupyWeights:
+        self._need_boosters(2 * bins.by_row.nbytes, bins.offsets, spans)
+        updater = Updater.dense(bins.by_row, bins.offsets, spans)
+        return CupyWeights(updater, bins.offsets, spans, weights, units, self.holders)
 
     def _weigh_sparse(
         self, bins: SparseBins, spans: Sequence[Span], weights: Floats | None, units: Floats
     ) -> CupyWeights:
         assert isinstance(bins, CupySparseBins)
         bin_bytes = BYTES_PER_ENTRY * len(bins.bins) + bins.row_starts.nbytes
-        self.need_boosters(bin_bytes, bins.offsets, spans)
+        self._need_boosters(bin_bytes, bins.offsets, spans)
         updater = Updater.sparse(bins, spans)
         return CupyWeights(updater, bins.offsets, spans, weights, units, self.holders)
 

@@ -6,12 +6,12 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from gpustump.backends.backend import Bins
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.cupy.bins import CupyBins
 from gpustump.backends.cupy.device import device_attribute, kernel, to_device, upload_together
 from gpustump.backends.cupy.kernels import GRADIENT
 from gpustump.backends.gradient import Cells, Derivatives, Step, Targets
-from gpustump.backends.seam import Bins
 from gpustump.backends.threads import Threads
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Array, Floats, Integers, to_host

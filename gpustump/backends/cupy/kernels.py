@@ -51,7 +51,7 @@ UPDATE_SHAPES = (UpdateShape(32, 1024), UpdateShape(16, 1024), UpdateShape(16, 5
 UPDATE_SPARSE = KernelSource("update_sparse.cu")
 GRADIENT = KernelSource("gradient.cu")
 SCAN = KernelSource("scan.cu")
-TREE_ROWS = KernelSource("tree_rows.cu")
+TREES = KernelSource("trees.cu")
 VALIDATION = KernelSource("validation.cu", (("SPARSE", 0),))
 VALIDATION_SPARSE = KernelSource("validation.cu", (("SPARSE", 1),))
 SCORE_GROUPS = (1, 8)
@@ -82,5 +82,5 @@ def all_sources() -> list[KernelSource]:
     """Everything that the backend may compile."""
     locate = [locate_source(width, group) for width in (4, 8) for group in SCORE_GROUPS]
     update = [shape.source for shape in UPDATE_SHAPES]
-    others = [UPDATE_SPARSE, SCAN, GRADIENT, TREE_ROWS, VALIDATION, VALIDATION_SPARSE]
+    others = [UPDATE_SPARSE, SCAN, GRADIENT, TREES, VALIDATION, VALIDATION_SPARSE]
     return [*locate, *update, *others]

@@ -1,4 +1,4 @@
-// What the host tells the kernels. Both structs mirror backends/plans.py.
+// What the host tells the kernels. Both structs mirror backends/adaboost.py.
 
 using int64 = long long;
 using uint64 = unsigned long long;

@@ -2,7 +2,7 @@
 
 #include "plan.cuh"
 
-constexpr int64 EXPONENTIAL = 1;  // is_exponential() in backends/interface.py
+constexpr int64 EXPONENTIAL = 1;  // is_exponential() in backends/adaboost.py
 constexpr int WARPS = MAX_BINS / WARP;
 
 // Integer weights of both labels.
@@ -26,7 +26,7 @@ struct Cheapest {
     }
 };
 
-// What the host reads of a booster besides the costs. REPORT in backends/plans.py mirrors it.
+// What the host reads of a booster besides the costs. REPORT in backends/adaboost.py mirrors it.
 struct Report {
     int64 leader;  // the cheapest feature
     int64 histogram[2][MAX_BINS];

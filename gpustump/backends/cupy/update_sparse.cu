@@ -19,7 +19,7 @@ __device__ inline int bin_of(int64 row, const uint32* __restrict__ rows,
 }
 
 // Grid: (rows / THREADS, boosters). A lane reweights a row, then its warp adds that row's entries.
-// The six arrays after `spans` are those of `Entries` in backends/sparse.py.
+// The six arrays after `spans` are those of `Entries` in backends/bins.py.
 // Updates weights and histograms[booster][label][bin], whose last cell is the label's total.
 extern "C" __global__ void __launch_bounds__(THREADS)
 update_sparse(const Plan* __restrict__ plans, const Span* __restrict__ spans,

@@ -1,5 +1,5 @@
 // The loss of the validation rows after each round of a batch. A thread takes one row through all
-// the rounds. The formulas repeat backends/validation.py, operation for operation.
+// the rounds. The formulas repeat backends/adaboost.py, operation for operation.
 //
 // SPARSE  1 if the rows are those of a sparse table, else 0
 

@@ -8,12 +8,12 @@ import numpy as np
 from numba import float32, float64, int64, types, uint8, uint16
 from numpy.typing import NDArray
 
+from gpustump.backends.backend import Bins
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.gradient import Cells, Derivatives, Step, Targets
 from gpustump.backends.numba import gradient_kernels
 from gpustump.backends.numba.compiler import compiled
 from gpustump.backends.numba.lanes import aligned_zeros
-from gpustump.backends.seam import Bins
 from gpustump.backends.threads import Threads
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Floats, Integers

@@ -1,4 +1,4 @@
-"""A vector type for kernels, with one lane for each of a few bags, boosters or bins.
+"""Operations that go across the lanes of a vector, for kernels that take a few bins at a time.
 
 Numba does not turn a short loop over the bags into vector instructions by itself. With this type
 a kernel reads as if it had one bag, and serves all of them at once.
@@ -6,6 +6,7 @@ a kernel reads as if it had one bag, and serves all of them at once.
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,18 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
+from gpustump.inputs.arrays import Integers
+
 Bags = tuple[int, ...]
 """A tuple as long as there are bags. Only its length matters, which Numba knows as it compiles."""
 
 CACHE_LINE = 64
 _INT32 = ir.IntType(32)
+
+WIDTH = 8
+EVERY_LANE = (0,) * WIDTH
+"""Gives `lanes.full` the width."""
+_INT64 = ir.IntType(64)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> NDArray[Any]:
@@ -176,3 +184,82 @@ _define(max, None, _first_if(">"))
 @overload(abs)
 def _absolute(lanes):  # type: ignore[no-untyped-def]
     return (lambda lanes: max(lanes, 0 - lanes)) if isinstance(lanes, Lanes) else None
+
+
+_FLOATS = Lanes(types.float64, WIDTH)
+
+
+def padded_zeros(shape: tuple[int, ...]) -> Integers:
+    """An array of integers with room after it, so that `load_as_floats` may start at any cell."""
+    size = math.prod(shape)
+    return np.zeros(size + WIDTH, np.int64)[:size].reshape(shape)
+
+
+def _pick(builder: Any, lanes: Any, places: list[int]) -> Any:
+    """The lanes at these places. The place `WIDTH` holds a zero."""
+    return builder.shuffle_vector(lanes, lanes.type(None), ir.VectorType(_INT32, WIDTH)(places))
+
+
+@intrinsic
+def load_as_floats(typer: Any, array: Any, index: Any, count: Any) -> Any:
+    """A contiguous array's integers from a flat index on. Lanes from `count` on hold zeros.
+
+    It reads `WIDTH` integers whatever the count, so the array must come from `padded_zeros`.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        integers = ir.VectorType(_INT64, WIDTH)
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), integers.as_pointer())
+        floats = builder.sitofp(builder.load(address, align=1), context.get_value_type(_FLOATS))
+        counts = builder.insert_element(integers(None), arguments[2], _INT32(0))
+        places = integers(list(range(WIDTH)))
+        is_wanted = builder.icmp_signed("<", places, _pick(builder, counts, [0] * WIDTH))
+        return builder.select(is_wanted, floats, floats.type(None))
+
+    return _FLOATS(array, types.int64, types.int64), generate
+
+
+@intrinsic
+def running_sums(typer: Any, lanes: Any) -> Any:
+    """Each lane plus the lanes before it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums, distance = arguments[0], 1
+        while distance < WIDTH:
+            earlier = [WIDTH] * distance + list(range(WIDTH - distance))
+            sums = builder.fadd(sums, _pick(builder, sums, earlier))
+            distance *= 2
+        return sums
+
+    return _FLOATS(_FLOATS), generate
+
+
+@intrinsic
+def last_lane(typer: Any, lanes: Any) -> Any:
+    """The number in the last lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(arguments[0], _INT32(WIDTH - 1))
+
+    return types.float64(_FLOATS), generate
+
+
+def _extreme(comparison: str) -> Callable[[Any], float]:
+    @intrinsic
+    def extreme(typer: Any, lanes: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            best, distance = arguments[0], WIDTH // 2
+            while distance:
+                others = _pick(builder, best, [place ^ distance for place in range(WIDTH)])
+                best = builder.select(builder.fcmp_ordered(comparison, best, others), best, others)
+                distance //= 2
+            return builder.extract_element(best, _INT32(0))
+
+        return types.float64(_FLOATS), generate
+
+    return extreme
+
+
+lowest_lane = _extreme("<")
+highest_lane = _extreme(">")

@@ -3,12 +3,11 @@
 from collections import deque
 
 import numpy as np
-from numba import int64, uint8
+from numba import int64, uint8, uint64
 
+from gpustump.backends.bins import Entries
 from gpustump.backends.numba.compiler import compiled
-from gpustump.backends.numba.locate import transpose_block
 from gpustump.backends.numba.update import NOT_SPARSE, Dense, Packing
-from gpustump.backends.sparse import Entries
 from gpustump.backends.threads import Threads
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Bytes, Integers, starts_of
@@ -17,6 +16,7 @@ from gpustump.inputs.table import row_slices
 
 _BLOCK_CELLS = 1 << 20
 _SAMPLE_ROWS = 256
+_TRANSPOSED_ROWS = 256  # at a time, so that their cells stay in the first-level cache
 _CELLS_PER_ENTRY = 3  # An entry is slower to add than a dense cell, and four times its size.
 _ENTRIES_PER_ROW = 12  # what it costs to find a row's entries
 _PACKED_SHARE = 0.85  # Packing is worth a copy of the rows if it leaves no more of their bytes.
@@ -110,3 +110,11 @@ def uncommon_entries(by_row: Bytes, offsets: Integers, threads: Threads) -> Entr
 
     threads.map(collect, blocks)
     return NOT_SPARSE._replace(row_starts=row_starts, cells=cells, zero_bins=common)
+
+
+def transpose_block(by_row: Bytes, start: int, stop: int, by_feature: Bytes) -> None:
+    """Copy these rows into by_feature[feature, row]."""
+    for first in range(start, stop, _TRANSPOSED_ROWS):
+        for f in range(uint64(by_row.shape[1])):
+            for row in range(uint64(first), uint64(min(first + _TRANSPOSED_ROWS, stop))):
+                by_feature[f, row] = by_row[row, f]

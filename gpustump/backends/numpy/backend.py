@@ -5,18 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.dense import DenseBins, bin_in_blocks
+from gpustump.backends.adaboost import ValidationRows
+from gpustump.backends.backend import Bins, LabelledRows, RowOrder
+from gpustump.backends.bins import DenseBins, SparseBins, bin_in_blocks
 from gpustump.backends.gradient import FitStumps, RowLoops
 from gpustump.backends.host import BLOCK_CELLS, HostBackend
+from gpustump.backends.numpy.adaboost import DenseWeights, NumpyValidationRows, SparseWeights
 from gpustump.backends.numpy.gradient import Loops
 from gpustump.backends.numpy.stumps import fit_stumps
-from gpustump.backends.numpy.tree_rows import DenseTreeRows, SparseTreeRows
-from gpustump.backends.numpy.validation import NumpyValidationRows
-from gpustump.backends.numpy.weights import DenseWeights, SparseWeights
-from gpustump.backends.seam import Bins, RowOrder
-from gpustump.backends.sparse import SparseBins
-from gpustump.backends.tree_rows import TreeRows
-from gpustump.backends.validation import LabelledRows, ValidationRows
+from gpustump.backends.numpy.trees import DenseTreeRows, SparseTreeRows
+from gpustump.backends.trees import ArrayDescent, Descent, Routes, TreeRows
 from gpustump.binning.edges import Edges
 from gpustump.inputs.arrays import Array, Bytes, Flags, Floats, Integers
 from gpustump.inputs.table import SparseTable, Table
@@ -52,6 +50,9 @@ class NumpyBackend(HostBackend):
 
     def stump_fitter(self) -> FitStumps:
         return fit_stumps
+
+    def descent(self, routes: Routes, dtype: np.dtype[Any], columns: Integers) -> Descent:
+        return ArrayDescent(routes, np, dtype, columns)
 
     def tree_rows(self, bins: Bins, offsets: Integers, weights: Integers) -> TreeRows:
         if isinstance(bins, SparseBins):

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends import formulas
+from gpustump.backends.backend import Bins
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.gradient import Cells, Derivable, Derivatives, Step, Targets
-from gpustump.backends.seam import Bins
 from gpustump.backends.threads import Threads
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.inputs.table import row_slices

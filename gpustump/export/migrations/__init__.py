@@ -16,7 +16,7 @@ _GONE_MODULES = (
     "explain", "explain.captions", "explain.lines", "explain.points", "explain.ranges",
     "explain.scorecard", "explain.splits", "explain.words",
     "model.ensemble", "model.routes", "model.scorecard", "model.split", "model.steps",
-    "model.stump", "backends.interface", "ranking", "tree",
+    "model.stump", "backends.interface", "backends.numpy.scanner", "ranking", "tree",
 )  # fmt: skip
 
 _REUSED_MODULES = "adaboost", "additive"  # These were the estimators' files.

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.branching import Branchings
+from gpustump.backends.adaboost import Scanner, StumpCriterion, Weights
 from gpustump.backends.portable import Numbers
-from gpustump.backends.seam import Scanner, StumpCriterion, Weights
+from gpustump.backends.splits import Branchings
 from gpustump.inputs.arrays import Integers, ParallelMap, in_turn
 
 Result = TypeVar("Result")
@@ -26,7 +26,7 @@ class Candidate(NamedTuple):
 class WeightedRows:
     """The rows of several boosters, for portable functions that the interpreter runs.
 
-    Those functions use `scales` and the methods from `scan` on. numba/rows.py has the same in
+    Those functions use `scales` and the methods from `scan` on. numba/rounds.py has the same in
     compiled form. `first_histograms` are the boosters' histograms before their first round.
 
     Attributes

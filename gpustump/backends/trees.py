@@ -1,18 +1,25 @@
-"""The training rows of a growing tree, kept where their bins are.
+"""What a tree asks of the hardware.
 
-A tree asks two things of its rows: their weight in every bin, and which branch each one takes.
+While it grows, it asks its rows for their weight in every bin, and for the branch that each takes.
 Both are asked for many runs at once. A run is a stretch of the rows' current order.
+
+To predict, it has rows follow its `Routes`.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.binning.edges import MAX_BINS
-from gpustump.inputs.arrays import Array, Bytes, Integers, namespace, starts_of, to_host
+from gpustump.binning.edges import MAX_BINS, Edges
+from gpustump.inputs.arrays import Array, Bytes, Flags, Integers, namespace, starts_of, to_host
+
+# A node's exits. A categorical feature has one more for each of its bins, from FIRST_CATEGORY on.
+LOW, HIGH, MISSING, FIRST_CATEGORY = range(4)
+
+_LEVELS_BETWEEN_SIFTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,3 +118,89 @@ def sparse_bins_at(
     found = cells.take(xp.minimum(entries, last_entry))
     is_stored = (entries < stops) & (found < offsets.take(features + 1))
     return xp.where(is_stored, found - first_cells, zero_bins.take(features))
+
+
+@dataclass(frozen=True, eq=False)
+class Routes:
+    """Each node has a slot for each of its exits, and a row at a node is at the first of them.
+
+    A slot holds where a row goes next. A row that goes no further is sent back to where it is.
+    """
+
+    used: Integers  # the features that are read, rising
+    depth: int
+    following: Integers  # (slots,)
+    nodes: Integers  # (slots,)
+    places: Integers  # (slots,), of the node's feature in `used`
+    thresholds: Edges  # one per slot
+    categorical: Flags  # (slots,)
+    forking: Flags  # (slots,)
+
+
+class Descent(Protocol):
+    """Moves the rows of one table down a tree."""
+
+    saw_missing: Array  # (slots,): whether a row at the slot had no value
+
+    def follow(self, block: Array) -> Array:
+        """The slot where each row of a (rows, features) block ends."""
+
+
+class ArrayDescent:
+    """The routes, where one table lives and in its float type. Rows move a level at a time."""
+
+    def __init__(self, routes: Routes, xp: Any, dtype: np.dtype[Any], columns: Integers) -> None:
+        self._xp = xp
+        self._depth = routes.depth
+        self._columns = xp.asarray(columns)
+        self._following = xp.asarray(routes.following)
+        self._places = xp.asarray(routes.places)
+        self._slot_columns = self._columns.take(self._places)
+        self._thresholds = _comparable(xp.asarray(routes.thresholds.comparable_to(dtype)))
+        self._categorical = xp.asarray(routes.categorical) if routes.categorical.any() else None
+        self.saw_missing = xp.zeros(len(routes.nodes), bool)
+
+    def follow(self, block: Array) -> Array:
+        cells, row_starts, slot_offsets = self._flattened(block)
+        rows = self._xp.arange(len(block))
+        ends = self._xp.zeros(len(block), np.int64)
+        slots = ends.copy()
+        for level in range(1, self._depth + 1):
+            before = slots
+            slots = self._step(slots, cells.take(row_starts + slot_offsets.take(slots)))
+            if level % _LEVELS_BETWEEN_SIFTS == 0:  # Most rows end far above the deepest leaf.
+                ends[rows] = slots
+                moving = np.flatnonzero(slots != before)
+                rows, slots = rows.take(moving), slots.take(moving)
+                row_starts = row_starts.take(moving)
+                if len(rows) == 0:
+                    break
+        if len(rows) == len(block):
+            return slots
+        ends[rows] = slots
+        return ends
+
+    def _flattened(self, block: Array) -> tuple[Array, Array, Array]:
+        """The block as one array, in which a row's value is at its start plus its slot's offset."""
+        rows = self._xp.arange(len(block))
+        if block.flags.c_contiguous:
+            return block.ravel(), rows * block.shape[1], self._slot_columns
+        return block.T[self._columns].ravel(), rows, self._places * len(block)
+
+    def _step(self, slots: Array, values: Array) -> Array:
+        exits = _comparable(values) > self._thresholds.take(slots)
+        if self._categorical is not None:
+            exits = np.where(self._categorical.take(slots), FIRST_CATEGORY + values, exits)
+        missing = np.isnan(values)
+        if missing.any():
+            self.saw_missing[slots[missing]] = True
+            exits = np.where(missing, MISSING, exits)
+        return self._following.take(slots + exits.astype(np.int64, copy=False))
+
+
+def _comparable(values: Array) -> Array:
+    """CuPy takes tiny float32 values for zero, so there they are compared by sign and magnitude."""
+    if isinstance(values, np.ndarray) or values.dtype != np.float32:
+        return values
+    bits = values.view(np.int32)
+    return np.where(bits < 0, -(bits & np.iinfo(np.int32).max), bits)

@@ -1,18 +1,34 @@
-"""A round on several threads, handed over in compiled code.
+"""A round's work on the rows, divided into tasks that several threads claim in compiled code.
 
 Waking a Python thread takes longer than many rounds do. So helpers stay inside `work`, watching a
 shared board for the next round, and return to Python only when none has come for a while. Any
 thread may claim any task, so a helper that is late or absent delays nobody.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
-from gpustump.backends.numba.compiler import inlined, run_compiled
+from gpustump.backends.adaboost import IDLE
+from gpustump.backends.bins import Entries
+from gpustump.backends.numba.compiler import inlined, pasted, run_compiled
 from gpustump.backends.numba.intrinsics import atomic_add, atomic_load, atomic_max, yield_cpu
-from gpustump.backends.numba.job import N_PHASES, Job, count_tasks, do_task
-from gpustump.backends.plans import IDLE
+from gpustump.backends.numba.scan import (
+    NOMINAL,
+    Histograms,
+    Search,
+    cost_feature,
+    histograms_of,
+    scan_features,
+)
+from gpustump.backends.numba.update import Dense, Scratch, update_shard
 from gpustump.backends.threads import Threads
-from gpustump.inputs.arrays import Integers
+from gpustump.inputs.arrays import Flags, Floats, Integers
+
+# A round's phases. The second waits for the first.
+N_PHASES = 2
+UPDATE, SCAN = range(N_PHASES)
 
 # The board's counters, a cache line apart. Each task's claim follows them.
 LINE = 16
@@ -22,6 +38,76 @@ DISMISSED = 2**62  # in place of a round's number
 _SPINS_PER_YIELD = 256
 _PATIENCE = 1 << 21  # spins, which take a few milliseconds
 _FOREVER = 2**62
+
+
+class Job(NamedTuple):
+    """Everything that the threads share."""
+
+    dense: Dense
+    sparse: Entries
+    offsets: Integers
+    spans: Integers  # (boosters, 5), from lay_out_weights
+    weights: Floats
+    shards: Integers  # (boosters, shards, labels, bins + 1): a histogram for each shard of rows
+    features: Integers  # these three are the fields of Plans
+    factors: Floats
+    scales: Floats
+    search: Search
+    chunks: Integers  # the features at which each task on features starts, and their count
+    lowest: Floats  # (boosters, features)
+    n_tasks: Integers  # (phases,)
+    board: Integers
+    is_helping: Flags  # (threads,): set when a helper is called, and cleared by it as it leaves
+    scratch: Scratch
+    sums: Integers  # (threads, 4, MAX_BINS), for scan_features to work in
+    costs: Floats  # (threads, 2, MAX_BINS), likewise
+
+
+def count_tasks(job: Job) -> Integers:
+    """How many tasks each phase of a round has."""
+    n_boosters, n_shards = job.shards.shape[:2]
+    n_chunks = len(job.chunks) - 1
+    return np.array([n_boosters * n_shards, n_boosters * n_chunks], np.int64)
+
+
+@pasted
+def do_task(job: Job, phase: int, task: int, thread: int) -> None:
+    """One of a phase's tasks, with this thread's scratch."""
+    n_shards, n_chunks = job.shards.shape[1], len(job.chunks) - 1
+    if phase == UPDATE:
+        booster, shard = task // n_shards, task % n_shards
+        update_shard(
+            job.dense, job.sparse, job.offsets, job.spans[booster], job.features[booster],
+            job.factors[booster], job.weights, shard, n_shards, job.shards[booster, shard],
+            job.scratch, thread,
+        )  # fmt: skip
+    else:
+        booster, chunk = task // n_chunks, task % n_chunks
+        scan_features(
+            booster_histograms(job, booster), job.search, job.chunks[chunk], job.chunks[chunk + 1],
+            job.lowest[booster], job.sums[thread], job.costs[thread],
+        )  # fmt: skip
+
+
+def describe(job: Job, booster: int, feature: int, histogram: Integers, costs: Floats) -> None:
+    """Write one feature's histogram[label, bin] and its costs[2 * bin + side]."""
+    histograms, sums, by_side = booster_histograms(job, booster), job.sums[0], job.costs[0]
+    cost_feature(histograms, job.search, feature, sums, by_side)
+    kind = job.search.kinds[feature]
+    for bin in range(job.offsets[feature + 1] - job.offsets[feature]):
+        for side in range(2):
+            costs[2 * bin + side] = by_side[side, bin] if side < kind else math.inf
+        for label in range(2):
+            histogram[label, bin] = sums[label, bin]
+    if kind == NOMINAL:
+        costs[0] = by_side[0, 0]
+
+
+@inlined
+def booster_histograms(job: Job, booster: int) -> Histograms:
+    """One booster's part of the job."""
+    zero_bins = job.sparse.zero_bins
+    return histograms_of(job.shards[booster], job.offsets, zero_bins, job.scales[booster])
 
 
 class Crew:

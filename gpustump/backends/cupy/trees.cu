@@ -46,7 +46,7 @@ add_dense(const Piece* __restrict__ pieces, const int64* __restrict__ order,
     }
 }
 
-// Grid: (pieces). A warp takes a row. row_starts and cells are those of `Entries` in sparse.py.
+// Grid: (pieces). A warp takes a row. row_starts and cells are those of `Entries` in backends/bins.py.
 // Adds the stored entries to sums[run][bin], and every row to sums[run][n_bins].
 extern "C" __global__ void __launch_bounds__(THREADS)
 add_sparse(const Piece* __restrict__ pieces, const int64* __restrict__ order,

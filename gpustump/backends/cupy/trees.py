@@ -3,14 +3,14 @@
 import cupy
 import numpy as np
 
+from gpustump.backends.bins import with_zero_bins
+from gpustump.backends.cupy.bins import CupySparseBins
 from gpustump.backends.cupy.device import kernel, to_device
-from gpustump.backends.cupy.kernels import TREE_ROWS
-from gpustump.backends.cupy.sparse import CupySparseBins
-from gpustump.backends.sparse import with_zero_bins
-from gpustump.backends.tree_rows import Runs, TreeRows, dense_bins_at, sparse_bins_at
+from gpustump.backends.cupy.kernels import TREES
+from gpustump.backends.trees import Runs, TreeRows, dense_bins_at, sparse_bins_at
 from gpustump.inputs.arrays import Array, Integers
 
-_THREADS, _TILE = 256, 16  # as in tree_rows.cu
+_THREADS, _TILE = 256, 16  # as in trees.cu
 _PIECE_ROWS = 4096
 _MOST_GRID_ROWS = 65_535
 
@@ -28,7 +28,7 @@ class DenseTreeRows(TreeRows):
         grid = (len(pieces), min(-(-self._n_features // _TILE), _MOST_GRID_ROWS))
         row_bytes = np.int64(self._by_row.shape[1])
         table = self._by_row, row_bytes, self._offsets, np.int64(self._n_features)
-        add = kernel(TREE_ROWS, "add_dense")
+        add = kernel(TREES, "add_dense")
         add(grid, (_THREADS,), (pieces, self._order, self._weights, *table, sums))
         return sums.get()
 
@@ -47,7 +47,7 @@ class SparseTreeRows(TreeRows):
         pieces, n_bins = _pieces(runs), int(self._bins.offsets[-1])
         sums = cupy.zeros((len(runs), n_bins + 1), np.int64)
         table = self._row_starts, self._cells, np.int64(n_bins)
-        add = kernel(TREE_ROWS, "add_sparse")
+        add = kernel(TREES, "add_sparse")
         add((len(pieces),), (_THREADS,), (pieces, self._order, self._weights, *table, sums))
         return with_zero_bins(sums.get(), self._bins.offsets, self._bins.zero_bins)
 
@@ -57,7 +57,7 @@ class SparseTreeRows(TreeRows):
 
 
 def _pieces(runs: Runs) -> Array:
-    """The runs cut into pieces for a block each, as `struct Piece` in tree_rows.cu.
+    """The runs cut into pieces for a block each, as `struct Piece` in trees.cu.
 
     An empty run has an empty piece, so that a launch always has a block.
     """

@@ -1,28 +1,40 @@
-"""`WeightedRows` in compiled form, and what else Numba needs to compile portable functions."""
+"""Running AdaBoost's rounds as one kernel, for rows that are on the CPU or on a GPU.
+
+For a GPU, the kernel decides each round from what the device has reported to pinned memory. It
+goes back to Python only to launch the next round, since CuPy has no other way in.
+"""
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
-from gpustump.backends.branching import WHOLE
+from gpustump.backends.adaboost import Scanner
 from gpustump.backends.numba.compiler import (
     INLINE_OPTIONS,
     add_methods,
     called,
     inlined,
+    kernel_address,
     run_compiled,
 )
-from gpustump.backends.numba.intrinsics import bits_of, float_of
+from gpustump.backends.numba.intrinsics import bits_of, call_kernel, call_python, float_of
+from gpustump.backends.numba.tasks import Crew, Job, describe, work
 from gpustump.backends.portable import PORTABLE_FUNCTIONS, Numbers, commonest
-from gpustump.backends.rows import Candidate, Result, WeightedRows
+from gpustump.backends.rounds import Candidate, Result, WeightedRows
+from gpustump.backends.splits import WHOLE
 from gpustump.backends.threads import no_fork
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Bytes, Flags, Floats, Integers
 from gpustump.model.history import NO_BRANCH
+
+_METHODS = "scan", "lowest_cost", "first_within", "reweight", "constrain"
+
+_registered: set[Callable[..., Any]] = set()
 
 
 class CompilingRows(WeightedRows):
@@ -164,13 +176,10 @@ def _commonest(values: Floats, counts: Integers, length: int) -> float:
     return best
 
 
-_METHODS = "scan", "lowest_cost", "first_within", "reweight", "constrain"
 add_methods(CompiledRows, **{name: getattr(CompiledRows, name) for name in _METHODS})
 overload(commonest, strict=False, jit_options=INLINE_OPTIONS)(
     lambda values, counts, length: _commonest
 )
-
-_registered: set[Callable[..., Any]] = set()
 
 
 def _register_portable_functions() -> None:
@@ -180,3 +189,140 @@ def _register_portable_functions() -> None:
             if function not in _registered:
                 register_jitable(**INLINE_OPTIONS)(function)
                 _registered.add(function)
+
+
+class JobScanner(NamedTuple):
+    """A scanner for compiled code: a job, and the addresses of its two kernels."""
+
+    job: Job
+    work_kernel: int
+    describe_kernel: int
+
+    @classmethod
+    def of(cls, job: Job) -> "JobScanner":
+        histogram, costs = np.empty((2, MAX_BINS), np.int64), np.empty(2 * MAX_BINS)
+        describe_kernel = kernel_address(describe, job, 0, 0, histogram, costs)
+        return cls(job, kernel_address(work, job, 0), describe_kernel)
+
+
+def _scan_on_cpu(scanner: JobScanner) -> None:
+    call_kernel(scanner.work_kernel, scanner.job, 0)
+
+
+def _describe_on_cpu(
+    scanner: JobScanner, booster: int, feature: int, histogram: Integers, costs: Floats
+) -> None:
+    call_kernel(scanner.describe_kernel, scanner.job, booster, feature, histogram, costs)
+
+
+def _plan_on_cpu(scanner: JobScanner, booster: int, feature: int, factors: Floats) -> None:
+    scanner.job.features[booster] = feature
+    for label in range(2):
+        for bin in range(MAX_BINS):
+            scanner.job.factors[booster, label, bin] = factors[label, bin]
+
+
+def _constrain_on_cpu(scanner: JobScanner, bin: int, direction: int) -> None:
+    scanner.job.search.directions[bin] = direction
+
+
+add_methods(
+    JobScanner,
+    scan=_scan_on_cpu,
+    describe=_describe_on_cpu,
+    plan=_plan_on_cpu,
+    constrain=_constrain_on_cpu,
+)
+
+
+class CrewRows(CompilingRows):
+    """The rows of some boosters, with the helper threads at hand throughout a kernel."""
+
+    def __init__(
+        self, rows: WeightedRows, boosters: range, scanner: Scanner, helpers: Crew
+    ) -> None:
+        first_histograms = rows.first_histograms[boosters.start : boosters.stop]
+        super().__init__(rows.weights, scanner, rows.branchings, first_histograms)
+        job = helpers.job
+        self.use_scanner(JobScanner.of(job), job.scales, job.lowest)
+        self.boosters = boosters
+        teams_at_once = max(1, helpers.threads.count // helpers.n_threads)
+        self.side_by_side = partial(helpers.threads.map, most=teams_at_once)
+        self._crew = helpers
+
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        self._crew.call_helpers()
+        return super().run(function, *arguments)
+
+
+class ReportingScanner(Scanner, Protocol):
+    """A scanner that reads and writes these arrays, which have a row for each booster."""
+
+    host_plans: NDArray[Any]  # of PLAN
+    reports: NDArray[Any]  # of REPORT
+    feature_costs: Floats
+
+    def report(self, booster: int, feature: int) -> None:
+        """Make a feature the leader in a booster's report."""
+
+
+class DeviceScanner(NamedTuple):
+    """A `ReportingScanner` for compiled code. Its functions are given as their `id`."""
+
+    plans: NDArray[Any]
+    reports: NDArray[Any]
+    offsets: Integers
+    scan_function: int
+    report_function: int
+    constrain_function: int
+
+
+def _scan_on_gpu(scanner: DeviceScanner) -> None:
+    call_python(scanner.scan_function)
+
+
+def _describe_on_gpu(
+    scanner: DeviceScanner, booster: int, feature: int, histogram: Integers, costs: Floats
+) -> None:
+    report = scanner.reports[booster]
+    if report.leader != feature:
+        call_python(scanner.report_function, booster, feature)
+    for bin in range(scanner.offsets[feature + 1] - scanner.offsets[feature]):
+        for side in range(2):
+            costs[2 * bin + side] = report.costs[2 * bin + side]
+        for label in range(2):
+            histogram[label, bin] = report.histogram[label, bin]
+
+
+def _plan_on_gpu(scanner: DeviceScanner, booster: int, feature: int, factors: Floats) -> None:
+    plan = scanner.plans[booster]
+    plan.feature = feature
+    for label in range(2):
+        for bin in range(MAX_BINS):
+            plan.factors[label, bin] = factors[label, bin]
+
+
+def _constrain_on_gpu(scanner: DeviceScanner, bin: int, direction: int) -> None:
+    call_python(scanner.constrain_function, bin, direction)
+
+
+add_methods(
+    DeviceScanner,
+    scan=_scan_on_gpu,
+    describe=_describe_on_gpu,
+    plan=_plan_on_gpu,
+    constrain=_constrain_on_gpu,
+)
+
+
+class DeviceRows(CompilingRows):
+    """The same rows, with their portable functions compiled."""
+
+    def __init__(self, rows: WeightedRows, scanner: ReportingScanner) -> None:
+        super().__init__(rows.weights, scanner, rows.branchings, rows.first_histograms)
+        scales: Numbers = np.zeros((len(rows.boosters), 2))
+        functions = partial(scanner.scan, scales), scanner.report, scanner.constrain
+        self._functions = functions  # An id is good only while its function lives.
+        offsets = np.array(rows.branchings.offsets, np.int64)
+        compiled = DeviceScanner(scanner.host_plans, scanner.reports, offsets, *map(id, functions))
+        self.use_scanner(compiled, scales, scanner.feature_costs)

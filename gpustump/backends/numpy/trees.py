@@ -4,9 +4,8 @@ from abc import abstractmethod
 
 import numpy as np
 
-from gpustump.backends.dense import DenseBins
-from gpustump.backends.sparse import SparseBins, with_zero_bins
-from gpustump.backends.tree_rows import Runs, TreeRows, dense_bins_at, sparse_bins_at
+from gpustump.backends.bins import DenseBins, SparseBins, with_zero_bins
+from gpustump.backends.trees import Runs, TreeRows, dense_bins_at, sparse_bins_at
 from gpustump.inputs.arrays import Array, Integers
 from gpustump.inputs.table import row_slices
 
