@@ -21,7 +21,7 @@ _DIGITS = 4  # More would depend on the order in which the rows were added up.
 
 
 @dataclass(frozen=True, eq=False)
-class ScoredRows:
+class Predictions:
     """The scores, classes and weights of some rows."""
 
     scores: Floats  # (boosters, rows)
@@ -36,7 +36,7 @@ class Calibration(NamedTuple):
     intercepts: Floats
 
 
-def calibrate(rows: ScoredRows, largest_scale: float, prior: Floats | None) -> Calibration:
+def calibrate(rows: Predictions, largest_scale: float, prior: Floats | None) -> Calibration:
     """The scale with the least log loss.
 
     A small scale shrinks the base rate along with the rest of the score. So if the rows clearly
@@ -51,7 +51,7 @@ def calibrate(rows: ScoredRows, largest_scale: float, prior: Floats | None) -> C
 
 
 def _minimise_loss(
-    rows: ScoredRows, largest_scale: float, prior: Floats
+    rows: Predictions, largest_scale: float, prior: Floats
 ) -> tuple[Calibration, float]:
     """The best scale and share of `prior`, and the mean log loss that they leave."""
     shares = rows.weights / rows.weights.sum()
@@ -93,7 +93,7 @@ def _log_losses(log_odds: Floats, codes: Integers) -> tuple[Floats, Floats]:
     return np.log(totals) - logs[own], errors * -np.expm1(log_sigmoids)
 
 
-def _modest_scale(rows: ScoredRows, calibration: Calibration) -> float:
+def _modest_scale(rows: Predictions, calibration: Calibration) -> float:
     """The scale, lowered if need be until half a mistake is expected among the rows.
 
     Otherwise a few rows that all happen to be right would make the model certain.

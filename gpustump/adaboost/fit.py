@@ -5,24 +5,17 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
 from gpustump.adaboost.boosters import Boosters
 from gpustump.adaboost.calibration import class_weight_shift
 from gpustump.adaboost.loop import EXHAUSTED, OVERSHOT
 from gpustump.adaboost.monotone import exactly_monotone, threshold_directions
 from gpustump.adaboost.probabilities import Calibrator
+from gpustump.adaboost.progress import open_progress
 from gpustump.adaboost.rules import Rule
-from gpustump.adaboost.sample import ClassSample, draw_by_class
+from gpustump.adaboost.sample import ClassSample
 from gpustump.adaboost.staged import history_of
-from gpustump.adaboost.stopping import (
-    ErrorWatch,
-    LossWatch,
-    Play,
-    best_round_count,
-    play_all,
-    with_progress,
-)
+from gpustump.adaboost.stopping import LossWatch, run_until_no_gain
+from gpustump.adaboost.warm_start import carry_on, check_warm_start
 from gpustump.adaboost.weights import FirstWeights, weigh_shards
 from gpustump.backends.splits import Branchings, admit
 from gpustump.inputs.arrays import Floats
@@ -34,30 +27,6 @@ from gpustump.model.history import History, Stump, add_up
 from gpustump.model.link import Link
 from gpustump.model.trends import warn_of_opposite_trends
 from gpustump.training import Training
-
-
-def warn_of_early_ends(boosters: Boosters, can_split: bool, learning_rate: float) -> None:
-    """Say why, if the boosters stopped for a reason that the user can mend."""
-    outcomes = zip(boosters.stumps, boosters.endings, strict=True)
-    overshot = [len(stumps) for stumps, ending in outcomes if ending == OVERSHOT]
-    if overshot:
-        warn(
-            f"learning_rate={learning_rate:g} is too high: a round would not have "
-            f"lowered the training loss, so boosting stopped with {min(overshot)} stump(s). "
-            "Use 1 or less"
-        )
-    if any(stump.feature is not None for stumps in boosters.stumps for stump in stumps):
-        return
-    if not can_split or all(ending == EXHAUSTED for ending in boosters.endings):
-        cause = (
-            "no allowed split of a single column does better than none (min_samples_leaf and "
-            "the pooling of rare categories limit the splits)"
-        )
-    elif not overshot:
-        cause = "every round went to the base rate (raise n_estimators or learning_rate)"
-    else:
-        return
-    warn(f"nothing could be learnt: {cause}, so the model is the class prior")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,16 +59,63 @@ def fit_adaboost(training: Training, settings: Settings) -> AdditiveModel:
     first = FirstWeights.against_rest(dataset.totals, dataset.edges.offsets, weigh)
     features = Features(dataset.schema, dataset.edges, first.counts())
     branchings, rule = _branchings_and_rule(features, settings)
-    stumps = _boost(training, first, features, branchings, rule, settings)
+    can_split = bool(branchings.candidates.allowed.any())
+    n_rounds = settings.n_rounds if can_split else 1
+    with closing(Boosters(first, branchings, rule, n_rounds)) as boosters:
+        stumps = _boost(boosters, training, features, settings)
+    _warn_of_early_ends(boosters, can_split, settings.learning_rate)
+
     model = _sum_of(stumps, features, dataset.totals, settings.directions)
     calibrator = Calibrator(training, features, branchings, rule)
     scale, shift = calibrator.fit(model, [len(own) for own in stumps])
-
     if settings.class_weights is not None:
         shift = shift + class_weight_shift(settings.class_weights, features.class_sizes)
     history = History(stumps, shift / scale)
     link = Link("sigmoid", scale)
     return replace(model, intercept=model.intercept + history.shift, link=link, history=history)
+
+
+def _boost(
+    boosters: Boosters, training: Training, features: Features, settings: Settings
+) -> list[list[Stump]]:
+    """Run the rounds, which loop.py spells out, and return each booster's stumps."""
+    if settings.earlier is not None:
+        check_warm_start(settings.earlier, features, training.dataset.totals, settings.directions)
+        carry_on(boosters, history_of(settings.earlier).stumps)
+    with ExitStack() as exits:
+        if settings.verbose:
+            progress = open_progress(training, features, settings.n_rounds)
+            boosters.on_rounds = exits.enter_context(progress)
+        if settings.validation is None:
+            n_kept = boosters.run_all()
+        else:
+            losses = LossWatch(training.backend, features, settings.validation.sample)
+            n_kept = run_until_no_gain(boosters, losses, settings.validation.patience)
+    return [stumps[:n_kept] for stumps in boosters.stumps]
+
+
+def _warn_of_early_ends(boosters: Boosters, can_split: bool, learning_rate: float) -> None:
+    """Say why, if the boosters stopped for a reason that the user can mend."""
+    outcomes = zip(boosters.stumps, boosters.endings, strict=True)
+    overshot = [len(stumps) for stumps, ending in outcomes if ending == OVERSHOT]
+    if overshot:
+        warn(
+            f"learning_rate={learning_rate:g} is too high: a round would not have "
+            f"lowered the training loss, so boosting stopped with {min(overshot)} stump(s). "
+            "Use 1 or less"
+        )
+    if any(stump.feature is not None for stumps in boosters.stumps for stump in stumps):
+        return
+    if not can_split or all(ending == EXHAUSTED for ending in boosters.endings):
+        cause = (
+            "no allowed split of a single column does better than none (min_samples_leaf and "
+            "the pooling of rare categories limit the splits)"
+        )
+    elif not overshot:
+        cause = "every round went to the base rate (raise n_estimators or learning_rate)"
+    else:
+        return
+    warn(f"nothing could be learnt: {cause}, so the model is the class prior")
 
 
 def _branchings_and_rule(features: Features, settings: Settings) -> tuple[Branchings, Rule]:
@@ -120,25 +136,6 @@ def _branchings_and_rule(features: Features, settings: Settings) -> tuple[Branch
     return Branchings(candidates, features.sizes), rule
 
 
-def _boost(
-    training: Training,
-    first: FirstWeights,
-    features: Features,
-    branchings: Branchings,
-    rule: Rule,
-    settings: Settings,
-) -> list[list[Stump]]:
-    """Run the rounds, and return each booster's stumps."""
-    earlier = _earlier_stumps(settings, features, training.dataset.totals)
-    can_split = bool(branchings.candidates.allowed.any())
-    n_rounds = settings.n_rounds if can_split else 1
-    with closing(Boosters(first, branchings, rule, n_rounds)) as boosters:
-        boosters.replay(earlier)
-        n_kept = _follow(boosters.play, training, features, settings)
-    warn_of_early_ends(boosters, can_split, settings.learning_rate)
-    return [stumps[:n_kept] for stumps in boosters.stumps]
-
-
 def _sum_of(
     stumps: Sequence[Sequence[Stump]],
     features: Features,
@@ -151,45 +148,3 @@ def _sum_of(
     model = AdditiveModel(features, totals.classes, terms, intercept, Link("sigmoid"))
     warn_of_opposite_trends(model, directions)
     return model
-
-
-def _earlier_stumps(
-    settings: Settings, features: Features, totals: ClassTotals
-) -> Sequence[Sequence[Stump]]:
-    """The stumps that each booster replays for a warm start."""
-    earlier = settings.earlier
-    if earlier is None:
-        return [() for _ in totals.scored_classes]
-    before = earlier.features
-    if not (
-        earlier.classes is not None
-        and np.array_equal(earlier.classes, totals.classes)
-        and np.array_equal(before.edges.values, features.edges.values)
-        and before.counts.shape == features.counts.shape
-        # The counts of a column with special values were added up again, and so rounded.
-        and np.allclose(before.counts, features.counts, rtol=1e-13, atol=0)
-    ):
-        raise ValueError(
-            "warm_start carries on with the rows, labels, weights and binning of the previous "
-            "fit, and these differ; set warm_start=False to start afresh"
-        )
-    for feature, direction in settings.directions.items():
-        term = earlier.term(feature)
-        if (np.diff(term.scores[np.flatnonzero(term.sizes[:-1]), 0]) * direction < 0).any():
-            raise ValueError(
-                "the stumps that warm_start would keep break monotonic_cst for column "
-                f"{features.schema.name(feature)!r}; set warm_start=False to start afresh"
-            )
-    return history_of(earlier).stumps
-
-
-def _follow(play: Play, training: Training, features: Features, settings: Settings) -> int:
-    """Play the rounds, and return how many to keep."""
-    with ExitStack() as stack:
-        if settings.verbose:
-            errors = ErrorWatch(training.backend, features, draw_by_class(training.dataset))
-            play = stack.enter_context(with_progress(play, errors, settings.n_rounds))
-        if settings.validation is None:
-            return play_all(play)
-        losses = LossWatch(training.backend, features, settings.validation.sample)
-        return best_round_count(play, losses, settings.validation.patience)

@@ -24,90 +24,6 @@ from gpustump.backends.rounds import Candidate, WeightedRows
 from gpustump.backends.splits import TOLERANCE, WHOLE, Branchings
 from gpustump.model.history import Stump
 
-
-class Record(NamedTuple):
-    """Some stumps, in the order that they were made."""
-
-    # By stump.
-    boosters: Numbers
-    features: Numbers
-    numbers: Numbers  # of the candidate
-    weights: Numbers
-    errors: Numbers
-    n_branches: Numbers
-    # By branch, one stump after another.
-    negatives: Numbers
-    positives: Numbers
-    outputs: Numbers
-
-    @classmethod
-    def empty(cls, rows: WeightedRows, n_stumps: int, most_branches: int) -> "Record":
-        """Room for this many stumps."""
-        integers, floats = np.zeros(n_stumps, np.int64), np.zeros(n_stumps)
-        by_branch = np.zeros(n_stumps * most_branches)
-        return cls(
-            boosters=rows.to_numbers(integers),
-            features=rows.to_numbers(integers),
-            numbers=rows.to_numbers(integers),
-            weights=rows.to_numbers(floats),
-            errors=rows.to_numbers(floats),
-            n_branches=rows.to_numbers(integers),
-            negatives=rows.to_numbers(by_branch),
-            positives=rows.to_numbers(by_branch),
-            outputs=rows.to_numbers(by_branch),
-        )
-
-
-@portable
-def write_stump(
-    record: Record,
-    place: int,
-    first_branch: int,
-    booster: int,
-    split: Candidate,
-    weight: float,
-    error: float,
-    branches: Branches,
-) -> None:
-    """Put a stump on record, after the `place` stumps and `first_branch` branches before it."""
-    record.boosters[place] = booster
-    record.features[place] = split.feature
-    record.numbers[place] = split.number
-    record.weights[place] = weight
-    record.errors[place] = error
-    record.n_branches[place] = split.n_branches
-    negatives, positives = branches.weights[0], branches.weights[1]
-    for branch in range(split.n_branches):
-        record.negatives[first_branch + branch] = negatives[branch]
-        record.positives[first_branch + branch] = positives[branch]
-        record.outputs[first_branch + branch] = branches.outputs[branch]
-
-
-def read_stumps(
-    record: Record, n_stumps: int, branchings: Branchings
-) -> Iterator[tuple[int, Stump]]:
-    """Each of the first stumps on record, after the booster that made it."""
-    *stump_fields, negatives, positives, outputs = record
-    by_stump = [_first(field, n_stumps) for field in stump_fields]
-    all_branches = sum(_first(record.n_branches, n_stumps))
-    negatives, positives = _first(negatives, all_branches), _first(positives, all_branches)
-    outputs = _first(outputs, all_branches)
-    stop = 0
-    for booster, feature, number, weight, error, n_branches in zip(*by_stump, strict=True):
-        start, stop = stop, stop + n_branches
-        branch_of_bin = branchings.of(feature, number).branch_of_bin
-        class_weights = negatives[start:stop], positives[start:stop]
-        if number == WHOLE:
-            feature = None
-        stump = Stump(feature, branch_of_bin, class_weights, outputs[start:stop], weight, error)
-        yield booster, stump
-
-
-def _first(numbers: Numbers, count: int) -> tuple[Any, ...]:
-    """The first of some numbers, as Python's own."""
-    return tuple(np.asarray(numbers[:count]).tolist())
-
-
 # A booster's ending says why it has stopped.
 NOT_ENDED = 0
 PERFECT = 1  # A stump made no mistake.
@@ -128,16 +44,15 @@ class State(NamedTuple):
 
     rule: Rule
     endings: Numbers  # by booster
-    first_rounds: Numbers  # by booster: how many rounds a warm start has already played
+    first_rounds: Numbers  # by booster: how many rounds a warm start has already run
     branches: Branches
     monotone: MonotoneSteps
-    record: Record
+    record: "Record"
 
 
 @portable
-def play_rounds(rows: WeightedRows, state: State, start: int, stop: int) -> int:
-    """Play these rounds of every booster, and return how many stumps that puts on record."""
-    n_stumps = n_branches = 0
+def run_rounds(rows: WeightedRows, state: State, start: int, stop: int) -> None:
+    """Run these rounds of every booster, and put their stumps on record."""
     for round in range(start, stop):
         if _have_all_ended(state.endings):
             break
@@ -148,13 +63,7 @@ def play_rounds(rows: WeightedRows, state: State, start: int, stop: int) -> int:
                 weight, error = _fit_stump(state, split)
                 _reweight(rows, state, booster, split, weight, error)
                 if is_kept(state.endings[booster], round):
-                    write_stump(
-                        state.record, n_stumps, n_branches, booster, split, weight, error,
-                        state.branches,
-                    )  # fmt: skip
-                    n_stumps += 1
-                    n_branches += split.n_branches
-    return n_stumps
+                    _write_stump(state.record, booster, split, weight, error, state.branches)
 
 
 @portable
@@ -180,6 +89,15 @@ def _choose_split(rows: WeightedRows, state: State, booster: int) -> Candidate:
         branches.sums[0][0], branches.sums[1][0] = negative_sum, positive_sum
     normalise(branches, split.n_branches, scales)
     return split
+
+
+@portable
+def _best_split(rows: WeightedRows, booster: int, sums: Numbers, sizes: Numbers) -> Candidate:
+    """Among costs within `TOLERANCE` of the lowest, the lowest feature's lowest threshold.
+
+    Writes `sums` and `sizes` as `first_within` does. If no split is allowed, the cost is infinite.
+    """
+    return rows.first_within(booster, rows.lowest_cost(booster) + TOLERANCE, sums, sizes)
 
 
 @portable
@@ -231,10 +149,80 @@ def _have_all_ended(endings: Numbers) -> bool:
     return True
 
 
-@portable
-def _best_split(rows: WeightedRows, booster: int, sums: Numbers, sizes: Numbers) -> Candidate:
-    """Among costs within `TOLERANCE` of the lowest, the lowest feature's lowest threshold.
+class Record(NamedTuple):
+    """Where a batch of rounds writes its stumps, as plain numbers, in the order they were made."""
 
-    Writes `sums` and `sizes` as `first_within` does. If no split is allowed, the cost is infinite.
-    """
-    return rows.first_within(booster, rows.lowest_cost(booster) + TOLERANCE, sums, sizes)
+    counts: Numbers  # of stumps, and of their branches
+    # By stump.
+    boosters: Numbers
+    features: Numbers
+    numbers: Numbers  # of the candidate
+    weights: Numbers
+    errors: Numbers
+    n_branches: Numbers
+    # By branch, one stump after another.
+    negatives: Numbers
+    positives: Numbers
+    outputs: Numbers
+
+    @classmethod
+    def empty(cls, rows: WeightedRows, n_stumps: int, most_branches: int) -> "Record":
+        """Room for this many stumps."""
+        integers, floats = np.zeros(n_stumps, np.int64), np.zeros(n_stumps)
+        by_branch = np.zeros(n_stumps * most_branches)
+        return cls(
+            counts=rows.to_numbers(np.zeros(2, np.int64)),
+            boosters=rows.to_numbers(integers),
+            features=rows.to_numbers(integers),
+            numbers=rows.to_numbers(integers),
+            weights=rows.to_numbers(floats),
+            errors=rows.to_numbers(floats),
+            n_branches=rows.to_numbers(integers),
+            negatives=rows.to_numbers(by_branch),
+            positives=rows.to_numbers(by_branch),
+            outputs=rows.to_numbers(by_branch),
+        )
+
+
+@portable
+def _write_stump(
+    record: Record, booster: int, split: Candidate, weight: float, error: float, branches: Branches
+) -> None:
+    place, first_branch = record.counts[0], record.counts[1]
+    record.counts[0] += 1
+    record.counts[1] += split.n_branches
+    record.boosters[place] = booster
+    record.features[place] = split.feature
+    record.numbers[place] = split.number
+    record.weights[place] = weight
+    record.errors[place] = error
+    record.n_branches[place] = split.n_branches
+    negatives, positives = branches.weights[0], branches.weights[1]
+    for branch in range(split.n_branches):
+        record.negatives[first_branch + branch] = negatives[branch]
+        record.positives[first_branch + branch] = positives[branch]
+        record.outputs[first_branch + branch] = branches.outputs[branch]
+
+
+def take_stumps(record: Record, branchings: Branchings) -> Iterator[tuple[int, Stump]]:
+    """Empty the record, and yield each of its stumps after the booster that made it."""
+    counts, *stump_fields, negatives, positives, outputs = record
+    n_stumps, all_branches = counts
+    counts[0] = counts[1] = 0
+    by_stump = [_first(field, n_stumps) for field in stump_fields]
+    negatives, positives = _first(negatives, all_branches), _first(positives, all_branches)
+    outputs = _first(outputs, all_branches)
+    stop = 0
+    for booster, feature, number, weight, error, n_branches in zip(*by_stump, strict=True):
+        start, stop = stop, stop + n_branches
+        branch_of_bin = branchings.of(feature, number).branch_of_bin
+        class_weights = negatives[start:stop], positives[start:stop]
+        if number == WHOLE:
+            feature = None
+        stump = Stump(feature, branch_of_bin, class_weights, outputs[start:stop], weight, error)
+        yield booster, stump
+
+
+def _first(numbers: Numbers, count: int) -> tuple[Any, ...]:
+    """The first of some numbers, as Python's own."""
+    return tuple(np.asarray(numbers[:count]).tolist())

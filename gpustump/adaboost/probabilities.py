@@ -16,13 +16,12 @@ from gpustump.adaboost.boosters import Boosters
 from gpustump.adaboost.calibration import (
     TEXTBOOK_SCALE,
     Calibration,
-    ScoredRows,
+    Predictions,
     calibrate,
     prior_log_odds,
 )
 from gpustump.adaboost.rules import Rule
 from gpustump.adaboost.sample import class_sample_size, draw_by_class
-from gpustump.adaboost.stopping import play_all
 from gpustump.adaboost.weights import FirstWeights, weigh_against_rest
 from gpustump.backends.backend import Bins
 from gpustump.backends.by_class import RowsByClass
@@ -141,13 +140,13 @@ class Calibrator:
         self._features, self._branchings, self._rule = features, branchings, rule
 
     def fit(self, model: AdditiveModel, n_rounds: list[int]) -> Calibration:
-        """The calibration of a model whose boosters played these rounds."""
+        """The calibration of a model whose boosters ran these rounds."""
         prior = prior_log_odds(model.features.class_sizes)
         if not model.terms:
             return _calibrate_constant(model.intercept, prior)
 
         assert self._rows.weights is not None
-        seen = ScoredRows(self._score(model, self._table), self._rows.codes(), self._rows.weights)
+        seen = Predictions(self._score(model, self._table), self._rows.codes(), self._rows.weights)
         largest_scale = TEXTBOOK_SCALE / min(1.0, self._rule.learning_rate)
         is_overfitted = overfitted_boosters(self._totals, n_rounds)
         if not is_overfitted.any():
@@ -155,7 +154,9 @@ class Calibrator:
         held_out = self._held_out_scores(seen, is_overfitted, max(n_rounds))
         return calibrate(held_out, largest_scale, prior)
 
-    def _held_out_scores(self, seen: ScoredRows, is_overfitted: Flags, n_rounds: int) -> ScoredRows:
+    def _held_out_scores(
+        self, seen: Predictions, is_overfitted: Flags, n_rounds: int
+    ) -> Predictions:
         """The folds' rows. A booster that is not overfitted keeps its training scores."""
         bins = self._backend.bin(self._table, self._features.edges)
         folds = deal(self._rows, bins, self._features, self._totals)
@@ -173,7 +174,7 @@ class Calibrator:
             scores = self._score(model, self._table.excerpt(held_out))
             scores = np.where(is_overfitted[:, None], scores, seen.scores[:, held_out])
             parts.append((scores, seen.codes[held_out], folds[fold, held_out]))
-        return ScoredRows(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))
+        return Predictions(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))
 
     def _boost(
         self, rows: RowsByClass, bins: Bins, is_wanted: Flags, n_rounds: int
@@ -184,7 +185,7 @@ class Calibrator:
         first = FirstWeights.against_rest(rows.totals(), edges.offsets, weigh)
         boosters = Boosters(first, self._branchings, self._rule, n_rounds, is_wanted)
         with closing(boosters):
-            play_all(boosters.play)
+            boosters.run_all()
         features = Features(schema, edges, first.counts())
         terms, intercept = add_up(features, boosters.stumps)
         terms = [features.with_empty_bins_filled(term) for term in terms]

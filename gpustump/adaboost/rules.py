@@ -15,6 +15,47 @@ from gpustump.backends.portable import Numbers, commonest, portable
 from gpustump.backends.rounds import WeightedRows
 from gpustump.backends.splits import TOLERANCE
 
+# Each label's stored total stays in this range: far above the rounding of single rows to
+# integers, and safely inside int64.
+_LOWEST_TOTAL, _HIGHEST_TOTAL = 2.0**54, 2.0**61
+
+_LARGEST_STEP = 300.0  # exp(2 * this) times a total still fits float64
+_LARGEST_NORMALISER = math.exp(1e-9)
+
+SMALLEST_ERROR = 2.0**-62
+"""What a perfect stump's error counts as: less than the integer histograms can tell from zero."""
+
+
+class Rule(NamedTuple):
+    """How the weight of each label in each branch becomes a stump.
+
+    In Freund and Schapire's discrete form, each branch votes -1 or +1. In Schapire and Singer's
+    real form, it outputs half its smoothed log odds.
+    """
+
+    is_real: bool
+    learning_rate: float
+    smoothing: float
+
+    @classmethod
+    def of(cls, algorithm: str, learning_rate: float, n_rows: float) -> "Rule":
+        """The rule for "discrete" or "real"."""
+        is_real = algorithm == "real"
+        smoothing = max(2 / n_rows, SMALLEST_ERROR) if is_real else 0.0
+        return cls(is_real, float(learning_rate), smoothing)
+
+    @property
+    def criterion(self) -> StumpCriterion:
+        """What the best split has least of."""
+        return StumpCriterion.EXPONENTIAL if self.is_real else StumpCriterion.ERROR
+
+    def default_min_leaf(self, n_rows: float) -> int:
+        """The fewest rows in a branch, where the user has not said."""
+        if not self.is_real:
+            return 1
+        # The exponential criterion favours tiny pure branches.
+        return min(20, max(1, math.floor(n_rows / 25 + 1e-9)))
+
 
 class Branches(NamedTuple):
     """Room for the branches of one stump, which every round overwrites."""
@@ -36,6 +77,37 @@ class Branches(NamedTuple):
             outputs=rows.to_numbers(floats[0]),
             factors=rows.to_numbers(floats),
         )
+
+
+@portable
+def branch_cost(rule: Rule, negative: float, positive: float) -> float:
+    """The criterion, for one branch."""
+    return math.sqrt(negative * positive) if rule.is_real else min(negative, positive)
+
+
+@portable
+def fit_stump(rule: Rule, branches: Branches, n_branches: int) -> tuple[float, float]:
+    """Write each branch's output, and return the stump's weight and its error."""
+    negatives, positives, outputs = branches.weights[0], branches.weights[1], branches.outputs
+    error = 0.0
+    for branch in range(n_branches):
+        negative, positive = negatives[branch], positives[branch]
+        error += negative if negative < positive else positive
+
+    # A perfect stump ends the fit, so in either form it votes with full confidence.
+    if rule.is_real and error > 0:
+        for branch in range(n_branches):
+            odds = (positives[branch] + rule.smoothing) / (negatives[branch] + rule.smoothing)
+            outputs[branch] = 0.5 * math.log(odds)
+        return rule.learning_rate, error
+
+    # Each branch votes for its heavier label, and the stump counts for more the less it errs.
+    for branch in range(n_branches):
+        outputs[branch] = 1.0 if positives[branch] > negatives[branch] + TOLERANCE else -1.0
+    if error >= 0.5:
+        return 0.0, error
+    counted_error = max(error, SMALLEST_ERROR)
+    return rule.learning_rate * (0.5 * math.log((1 - counted_error) / counted_error)), error
 
 
 @portable
@@ -62,14 +134,6 @@ def normalise(branches: Branches, n_branches: int, scales: Numbers) -> None:
         sums, weights = branches.sums[label], branches.weights[label]
         for branch in range(n_branches):
             weights[branch] = sums[branch] * scales[label]
-
-
-# Each label's stored total stays in this range: far above the rounding of single rows to
-# integers, and safely inside int64.
-_LOWEST_TOTAL, _HIGHEST_TOTAL = 2.0**54, 2.0**61
-
-_LARGEST_STEP = 300.0  # exp(2 * this) times a total still fits float64
-_LARGEST_NORMALISER = math.exp(1e-9)
 
 
 @portable
@@ -109,69 +173,3 @@ def _plan_label(
     for branch in range(n_branches):
         factors[branch] /= shared
     return total, shared
-
-
-SMALLEST_ERROR = 2.0**-62
-"""What a perfect stump's error counts as: less than the integer histograms can tell from zero."""
-
-
-class Rule(NamedTuple):
-    """How the weight of each label in each branch becomes a stump.
-
-    In Freund and Schapire's discrete form, each branch votes -1 or +1. In Schapire and Singer's
-    real form, it outputs half its smoothed log odds.
-    """
-
-    is_real: bool
-    learning_rate: float
-    smoothing: float
-
-    @classmethod
-    def of(cls, algorithm: str, learning_rate: float, n_rows: float) -> "Rule":
-        """The rule for "discrete" or "real"."""
-        is_real = algorithm == "real"
-        smoothing = max(2 / n_rows, SMALLEST_ERROR) if is_real else 0.0
-        return cls(is_real, float(learning_rate), smoothing)
-
-    @property
-    def criterion(self) -> StumpCriterion:
-        """What the best split has least of."""
-        return StumpCriterion.EXPONENTIAL if self.is_real else StumpCriterion.ERROR
-
-    def default_min_leaf(self, n_rows: float) -> int:
-        """The fewest rows in a branch, where the user has not said."""
-        if not self.is_real:
-            return 1
-        # The exponential criterion favours tiny pure branches.
-        return min(20, max(1, math.floor(n_rows / 25 + 1e-9)))
-
-
-@portable
-def branch_cost(rule: Rule, negative: float, positive: float) -> float:
-    """The criterion, for one branch."""
-    return math.sqrt(negative * positive) if rule.is_real else min(negative, positive)
-
-
-@portable
-def fit_stump(rule: Rule, branches: Branches, n_branches: int) -> tuple[float, float]:
-    """Write each branch's output, and return the stump's weight and its error."""
-    negatives, positives, outputs = branches.weights[0], branches.weights[1], branches.outputs
-    error = 0.0
-    for branch in range(n_branches):
-        negative, positive = negatives[branch], positives[branch]
-        error += negative if negative < positive else positive
-
-    # A perfect stump ends the fit, so in either form it votes with full confidence.
-    if rule.is_real and error > 0:
-        for branch in range(n_branches):
-            odds = (positives[branch] + rule.smoothing) / (negatives[branch] + rule.smoothing)
-            outputs[branch] = 0.5 * math.log(odds)
-        return rule.learning_rate, error
-
-    # Each branch votes for its heavier label, and the stump counts for more the less it errs.
-    for branch in range(n_branches):
-        outputs[branch] = 1.0 if positives[branch] > negatives[branch] + TOLERANCE else -1.0
-    if error >= 0.5:
-        return 0.0, error
-    counted_error = max(error, SMALLEST_ERROR)
-    return rule.learning_rate * (0.5 * math.log((1 - counted_error) / counted_error)), error

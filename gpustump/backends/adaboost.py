@@ -117,8 +117,8 @@ class Weights(Protocol):
         """The scanner of these histograms."""
 
 
-class ValidationRows(Protocol):
-    """Rows that keep each booster's running log odds, which start at zero."""
+class ValidationLoss(Protocol):
+    """The loss of some rows, which keep each booster's running log odds. Those start at zero."""
 
     def add_rounds(self, features: Integers, steps: Floats) -> Integers:
         """Add `steps[round, booster, bin]`, by a row's bin of `features[round, booster]`.

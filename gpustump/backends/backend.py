@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.adaboost import Span, ValidationRows, Weights
+from gpustump.backends.adaboost import Span, ValidationLoss, Weights
 from gpustump.backends.gradient import FitStumps, RowLoops
 from gpustump.backends.threads import Threads
 from gpustump.backends.trees import Descent, Routes, TreeRows
@@ -44,7 +44,7 @@ class RowOrder(NamedTuple):
     bounds: Integers  # group g is rows[bounds[g]:bounds[g + 1]]
 
 
-class LabelledRows(NamedTuple):
+class ValidationSet(NamedTuple):
     """The rows to validate on."""
 
     bins: Bins
@@ -85,8 +85,8 @@ class Backend(Protocol):
     def contribute(self, table: Table, columns: Integers, steps: Steps, n_features: int) -> Scores:
         """What each feature adds to each score, (rows, features, boosters); 0 if it is unused."""
 
-    def validation_rows(self, rows: LabelledRows) -> ValidationRows:
-        """For AdaBoost's early stopping: rows that this backend binned, with running scores."""
+    def validation_loss(self, rows: ValidationSet) -> ValidationLoss:
+        """For AdaBoost's early stopping: the loss of rows that this backend binned."""
 
     def row_loops(self, bins: Bins) -> RowLoops:
         """For the additive estimators: the passes over rows that this backend binned."""

@@ -34,7 +34,7 @@ class WeightedRows:
     boosters
         Which of the boosters of `weights` these are. The methods here count them from 0.
     side_by_side
-        The map that lets teams with such rows play at the same time, if they can.
+        The map that lets groups with such rows run at the same time, if they can.
     """
 
     def __init__(
@@ -101,20 +101,20 @@ class WeightedRows:
 class CompilingScanner(Protocol):
     """A scanner whose backend can compile portable functions."""
 
-    def teams(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
-        """Divide the boosters into teams, and give each its rows, compiled if that pays."""
+    def groups(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
+        """Divide the boosters into groups, and give each its rows, compiled if that pays."""
 
 
-def open_team_rows(
+def open_groups(
     weights: Weights,
     branchings: Branchings,
     criterion: StumpCriterion,
     first_histograms: Integers,
     n_rounds: int,
 ) -> list[WeightedRows]:
-    """The rows of each team: the boosters that play every round together. Close them afterwards."""
+    """The rows of each group: the boosters that run every round together. Close them afterwards."""
     scanner = weights.scanner(branchings.candidates, criterion)
     rows = WeightedRows(weights, scanner, branchings, first_histograms)
     if isinstance(scanner, CompilingScanner):
-        return scanner.teams(rows, n_rounds)
+        return scanner.groups(rows, n_rounds)
     return [rows]

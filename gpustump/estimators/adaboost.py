@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from gpustump.adaboost.calibration import class_weight_shift
-from gpustump.adaboost.fit import Settings, Validation
+from gpustump.adaboost.fit import Settings, Validation, fit_adaboost
 from gpustump.adaboost.sample import ClassSample, draw_by_class, hold_out
 from gpustump.adaboost.special import fit_with_special_values
 from gpustump.adaboost.staged import (
@@ -199,7 +199,11 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
                 validation_inputs = Inputs(X_val, y_val, sample_weight_val)
                 with training.open_validation(validation_inputs, name) as validation:
                     watched = draw_by_class(validation)
-            model = fit_with_special_values(training, self._settings(training.dataset, watched))
+            settings = self._settings(training.dataset, watched)
+            if training.dataset.schema.special is None:
+                model = fit_adaboost(training, settings)
+            else:
+                model = fit_with_special_values(training, settings)
         self._finish_boosting(model, training)
         return self
 

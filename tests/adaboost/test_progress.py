@@ -33,16 +33,16 @@ def test_the_bar_is_closed_by_early_stopping(noisy, capsys):
 def ctrl_c(monkeypatch):
     """Arranges Ctrl-C after two rounds, and lists what `observe` saw just before."""
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    play, seen = Boosters.play, []
+    run, seen = Boosters.run, []
 
     def arrange(observe):
         def interrupted(boosters, most):
             if len(boosters.stumps[0]) >= 2:
                 seen.append(observe())
                 signal.raise_signal(signal.SIGINT)
-            return play(boosters, most)
+            return run(boosters, most)
 
-        monkeypatch.setattr(Boosters, "play", interrupted)
+        monkeypatch.setattr(Boosters, "run", interrupted)
         return seen
 
     yield arrange

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from gpustump import AdaBoostClassifier, AdditiveClassifier
 from gpustump.backends.adaboost import Span
-from gpustump.backends.backend import LabelledRows
+from gpustump.backends.backend import ValidationSet
 from gpustump.backends.choice import open_backend
 from gpustump.backends.cupy.kernels import all_sources
 from gpustump.backends.gradient import Cells, Derivatives, Step
@@ -61,8 +61,8 @@ def test_sparse_binning_is_one_launch_and_nothing_comes_back(emulated):
 @pytest.mark.parametrize("n_boosters", [1, 3])
 def test_validating_a_batch_is_one_upload_one_launch_and_one_wait(emulated, table, n_boosters):
     with open_backend("cupy", 1) as backend:
-        labelled = LabelledRows(backend.bin(table, EDGES), Y, np.ones(500), n_boosters)
-        rows = backend.validation_rows(labelled)
+        labelled = ValidationSet(backend.bin(table, EDGES), Y, np.ones(500), n_boosters)
+        rows = backend.validation_loss(labelled)
         traffic(emulated)
         rows.add_rounds(np.zeros((9, n_boosters), np.int64), np.ones((9, n_boosters, MAX_BINS)))
         assert emulated.array_operations == 1

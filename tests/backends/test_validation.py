@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from gpustump.backends.adaboost import TOTAL_WEIGHT
-from gpustump.backends.backend import LabelledRows
+from gpustump.backends.backend import ValidationSet
 from gpustump.backends.choice import open_backend
 from gpustump.binning.edges import MAX_BINS, Edges
 from gpustump.inputs.table import ArrayTable, SparseTable
@@ -32,8 +32,8 @@ def test_the_loss_after_each_round(backend, is_sparse, n_rows, n_classes):
     def sums_on(name, batches):
         with open_backend(name, 1) as opened:
             binned = opened.bin(table, Edges.join([np.arange(-1.5, 2)] * 35))
-            labelled = LabelledRows(binned, codes, shares * TOTAL_WEIGHT, n_boosters)
-            rows = opened.validation_rows(labelled)
+            labelled = ValidationSet(binned, codes, shares * TOTAL_WEIGHT, n_boosters)
+            rows = opened.validation_loss(labelled)
             return np.concatenate([rows.add_rounds(features[own], steps[own]) for own in batches])
 
     sums = sums_on(backend, [slice(0, 1), slice(1, 7)])

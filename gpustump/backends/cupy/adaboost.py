@@ -22,7 +22,7 @@ from gpustump.backends.adaboost import (
     lay_out_weights,
     loss_tables,
 )
-from gpustump.backends.backend import LabelledRows
+from gpustump.backends.backend import ValidationSet
 from gpustump.backends.bins import with_zero_bins
 from gpustump.backends.choice import compiles_gpu_rounds
 from gpustump.backends.cupy.bins import CupyBins, CupySparseBins
@@ -219,13 +219,13 @@ class CupyScanner:
         self._leader_histograms[booster, :, : stop - start] = histogram[:, start:stop]
         self._leader_costs[booster, : 2 * (stop - start)] = costs[2 * start : 2 * stop]
 
-    def teams(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
-        """As `CompilingScanner.teams`. One launch serves all the boosters, so they are one team."""
+    def groups(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
+        """As `CompilingScanner.groups`. One launch serves all the boosters, as one group."""
         if not compiles_gpu_rounds(n_rounds * len(rows.boosters)):
             return [rows]
         with no_fork:
-            from gpustump.backends.numba.rounds import DeviceRows
-        return [DeviceRows(rows, self)]
+            from gpustump.backends.numba.rounds import GpuRows
+        return [GpuRows(rows, self)]
 
     def constrain(self, bin: int, direction: int) -> None:
         self._directions[bin : bin + 1].set(np.array([direction], np.int64))
@@ -234,8 +234,8 @@ class CupyScanner:
         self._fetched.clear()
 
 
-class CupyValidationRows:
-    def __init__(self, rows: LabelledRows) -> None:
+class CupyValidationLoss:
+    def __init__(self, rows: ValidationSet) -> None:
         n_rows = len(rows.codes)
         self._kernel, bins = _kernel_and_bins(rows)
         self._grid = (-(-n_rows // _VALIDATION_THREADS),)
@@ -277,7 +277,7 @@ def _grid(n_rows: int, n_boosters: int) -> tuple[int, int, int]:
     return max(room, -(-n_rows // _MOST_SLICE_ROWS)), n_boosters, 1
 
 
-def _kernel_and_bins(rows: LabelledRows) -> tuple[Any, tuple[Any, ...]]:
+def _kernel_and_bins(rows: ValidationSet) -> tuple[Any, tuple[Any, ...]]:
     """The kernel for this kind of table, and the arguments that it starts with."""
     bins = rows.bins
     if isinstance(bins, CupyBins):

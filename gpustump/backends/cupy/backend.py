@@ -9,11 +9,11 @@ from weakref import WeakSet
 import cupy
 import numpy as np
 
-from gpustump.backends.adaboost import Span, ValidationRows
-from gpustump.backends.backend import Bins, LabelledRows, RowOrder, Scores
+from gpustump.backends.adaboost import Span, ValidationLoss
+from gpustump.backends.backend import Bins, RowOrder, Scores, ValidationSet
 from gpustump.backends.bins import SparseBins
 from gpustump.backends.choice import host_backend_name, open_backend
-from gpustump.backends.cupy.adaboost import CupyValidationRows, CupyWeights, Updater
+from gpustump.backends.cupy.adaboost import CupyValidationLoss, CupyWeights, Updater
 from gpustump.backends.cupy.bins import BYTES_PER_ENTRY, CupyBins, CupySparseBins, bin_entries
 from gpustump.backends.cupy.device import for_each_block, kernel, to_device
 from gpustump.backends.cupy.gradient import Loops
@@ -135,8 +135,8 @@ class CupyBackend:
         for_each_block(table, self.threads, write)
         return self._deliver(table, parts, saw_missing)
 
-    def validation_rows(self, rows: LabelledRows) -> ValidationRows:
-        on_device = CupyValidationRows(rows)
+    def validation_loss(self, rows: ValidationSet) -> ValidationLoss:
+        on_device = CupyValidationLoss(rows)
         self.holders.add(on_device)
         return on_device
 

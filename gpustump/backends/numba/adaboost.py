@@ -20,15 +20,15 @@ from gpustump.backends.adaboost import (
     loss_tables,
     position_of,
 )
-from gpustump.backends.backend import LabelledRows
+from gpustump.backends.backend import ValidationSet
 from gpustump.backends.bins import DenseBins, SparseBins, with_zero_bins
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.numba.compiler import inlined, run_compiled
 from gpustump.backends.numba.lanes import padded_zeros
 from gpustump.backends.numba.layout import laid_out, transposed, uncommon_entries
-from gpustump.backends.numba.rounds import CrewRows
+from gpustump.backends.numba.rounds import CpuRows
 from gpustump.backends.numba.scan import Search, make_search
-from gpustump.backends.numba.tasks import Crew, Job, describe
+from gpustump.backends.numba.tasks import TaskRunner, Workspace, describe
 from gpustump.backends.numba.update import (
     NO_TABLE,
     NOT_DENSE,
@@ -43,13 +43,13 @@ from gpustump.backends.threads import Threads
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Bytes, Floats, Integers
 
-# Each team has scratch of its own, so very many boosters share teams.
-_MOST_TEAMS = 32
-_TEAMS_PER_THREAD = 4
+# Each group has scratch of its own, so very many boosters share groups.
+_MOST_GROUPS = 32
+_GROUPS_PER_THREAD = 4
 
 _CELLS_PER_THREAD = 250_000  # A round on fewer is quicker than sharing it.
-_CELLS_PER_SHARD_BIN = 8  # Each shard adds a histogram that every scan must read.
-_FEWEST_PACKED_ROWS = 4096  # in a shard, to repay unpacking its sums in every round
+_CELLS_PER_PART_BIN = 8  # Each part adds a histogram that every scan must read.
+_FEWEST_PACKED_ROWS = 4096  # in a part, to repay unpacking its sums in every round
 _MANY_BOOSTERS = 6  # Just filling their histograms repays listing the uncommon cells.
 
 _NO_SEARCH = Search(
@@ -62,7 +62,7 @@ _logarithm = inlined(logarithm)
 
 
 class NumbaWeights:
-    """Each shard of a booster's rows has its own histogram, which one thread updates at a time."""
+    """Each part of a booster's rows has its own histogram, which one thread updates at a time."""
 
     def __init__(
         self,
@@ -84,14 +84,14 @@ class NumbaWeights:
 
         n_rows = max(span.stop for span in spans)
         cells = (dense.by_row.size + len(sparse.cells) + 8 * n_rows) * len(row_weights) // n_rows
-        n_threads, n_shards = _share_out(cells, n_boosters, n_bins, self._threads.count)
-        self._job = Job(
+        n_threads, n_parts = _share_out(cells, n_boosters, n_bins, self._threads.count)
+        self._workspace = Workspace(
             dense=dense,
             sparse=sparse,
             offsets=np.array(bins.offsets, np.int64),
             spans=span_table,
             weights=row_weights,
-            shards=padded_zeros((n_boosters, n_shards, 2, n_bins + 1)),
+            parts=padded_zeros((n_boosters, n_parts, 2, n_bins + 1)),
             features=self._plans.features,
             factors=factors,
             scales=scales,
@@ -116,19 +116,19 @@ class NumbaWeights:
 
     def histograms(self) -> Integers:
         self._update()
-        shards, zero_bins = self._job.shards, self._job.sparse.zero_bins
-        sums = shards.sum(axis=1) if shards.shape[1] > 1 else shards[:, 0]
+        parts, zero_bins = self._workspace.parts, self._workspace.sparse.zero_bins
+        sums = parts.sum(axis=1) if parts.shape[1] > 1 else parts[:, 0]
         if len(zero_bins):
-            return with_zero_bins(sums, self._job.offsets, zero_bins)
+            return with_zero_bins(sums, self._workspace.offsets, zero_bins)
         return sums[:, :, :-1].copy()
 
     def scanner(self, candidates: Candidates, criterion: StumpCriterion) -> "NumbaScanner":
         self._prepare()
-        return NumbaScanner(self._job, self._threads, make_search(candidates, criterion))
+        return NumbaScanner(self._workspace, self._threads, make_search(candidates, criterion))
 
     def _update(self) -> None:
         """Apply the waiting updates."""
-        with closing(Crew(self._job, self._threads)) as updater:
+        with closing(TaskRunner(self._workspace, self._threads)) as updater:
             updater.run_round()
 
     def _prepare(self) -> None:
@@ -136,90 +136,92 @@ class NumbaWeights:
         if self._prepared:
             return
         self._prepared = True
-        if len(self._job.spans) < _MANY_BOOSTERS:  # Otherwise this was done at the start.
+        if len(self._workspace.spans) < _MANY_BOOSTERS:  # Otherwise this was done at the start.
             self._list_uncommon_cells()
-        job = self._job
+        workspace = self._workspace
         if self._has_entries():
-            dense = transposed(job.dense, self._threads)
+            dense = transposed(workspace.dense, self._threads)
         else:
-            may_pack = len(job.dense.by_row) >= _FEWEST_PACKED_ROWS * job.shards.shape[1]
-            dense = laid_out(job.dense, may_pack, self._threads)
-        self._job = job._replace(dense=dense)
+            may_pack = len(workspace.dense.by_row) >= _FEWEST_PACKED_ROWS * workspace.parts.shape[1]
+            dense = laid_out(workspace.dense, may_pack, self._threads)
+        self._workspace = workspace._replace(dense=dense)
 
     def _has_entries(self) -> bool:
-        return len(self._job.sparse.row_starts) > 0
+        return len(self._workspace.sparse.row_starts) > 0
 
     def _list_uncommon_cells(self) -> None:
         """Add a dense table as sparse entries from now on, if it has few enough."""
-        job = self._job
-        entries = uncommon_entries(job.dense.by_row, job.offsets, self._threads)
+        workspace = self._workspace
+        entries = uncommon_entries(workspace.dense.by_row, workspace.offsets, self._threads)
         if len(entries.zero_bins):  # From here on, a common bin is the total minus the others.
-            job.shards[..., -1] = job.shards[..., : job.offsets[1]].sum(axis=-1)
-            job.shards[..., job.offsets[:-1] + entries.zero_bins] = 0
-            self._job = job._replace(sparse=entries)
+            workspace.parts[..., -1] = workspace.parts[..., : workspace.offsets[1]].sum(axis=-1)
+            workspace.parts[..., workspace.offsets[:-1] + entries.zero_bins] = 0
+            self._workspace = workspace._replace(sparse=entries)
 
 
 class NumbaScanner:
     """Applies all boosters' waiting updates and scans their histograms."""
 
-    def __init__(self, job: Job, threads: Threads, search: Search) -> None:
-        n_boosters, n_shards = job.shards.shape[:2]
-        chunks = _even_chunks(job.offsets, n_shards if n_boosters > 1 else len(job.sums))
+    def __init__(self, workspace: Workspace, threads: Threads, search: Search) -> None:
+        n_boosters, n_parts = workspace.parts.shape[:2]
+        chunks = _even_chunks(workspace.offsets, n_parts if n_boosters > 1 else len(workspace.sums))
         lowest = np.empty((n_boosters, len(search.kinds)))
-        self.crew = Crew(job._replace(search=search, chunks=chunks, lowest=lowest), threads)
-        self.job, self.threads = self.crew.job, threads
+        self.runner = TaskRunner(
+            workspace._replace(search=search, chunks=chunks, lowest=lowest), threads
+        )
+        self.workspace, self.threads = self.runner.workspace, threads
 
     def scan(self, scales: Sequence[Sequence[float]]) -> Floats:
-        self.job.scales[:] = scales
-        self.crew.run_round()
-        return self.job.lowest
+        self.workspace.scales[:] = scales
+        self.runner.run_round()
+        return self.workspace.lowest
 
     def profile(self, booster: int, feature: int) -> Profile:
         histogram, costs = np.empty((2, MAX_BINS), np.int64), np.empty(2 * MAX_BINS)
-        run_compiled(describe, self.job, booster, feature, histogram, costs)
-        n_bins = self.job.offsets[feature + 1] - self.job.offsets[feature]
+        run_compiled(describe, self.workspace, booster, feature, histogram, costs)
+        n_bins = self.workspace.offsets[feature + 1] - self.workspace.offsets[feature]
         return Profile(histogram[:, :n_bins], costs[: 2 * n_bins])
 
     def constrain(self, bin: int, direction: int) -> None:
-        self.job.search.directions[bin] = direction
+        self.workspace.search.directions[bin] = direction
 
     def close(self) -> None:
-        self.crew.close()
+        self.runner.close()
 
-    def teams(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
-        """As `CompilingScanner.teams`.
+    def groups(self, rows: WeightedRows, n_rounds: int) -> list[WeightedRows]:
+        """As `CompilingScanner.groups`.
 
         Unless a booster's rows are shared among threads, it does best on one thread of its own: it
         waits for no other, and its histograms stay in the cache.
         """
-        n_boosters, n_shards = self.job.shards.shape[:2]
-        if n_boosters == 1 or n_shards > 1:
+        n_boosters, n_parts = self.workspace.parts.shape[:2]
+        if n_boosters == 1 or n_parts > 1:
             return [self._rows_of(rows, rows.boosters)]
-        n_teams = min(n_boosters, max(_MOST_TEAMS, _TEAMS_PER_THREAD * self.threads.count))
-        bounds = [n_boosters * team // n_teams for team in range(n_teams + 1)]
-        teams = [range(first, stop) for first, stop in pairwise(bounds)]
-        return [self._for_one_thread(team)._rows_of(rows, team) for team in teams]
+        n_groups = min(n_boosters, max(_MOST_GROUPS, _GROUPS_PER_THREAD * self.threads.count))
+        bounds = [n_boosters * group // n_groups for group in range(n_groups + 1)]
+        groups = [range(first, stop) for first, stop in pairwise(bounds)]
+        return [self._for_one_thread(group)._rows_of(rows, group) for group in groups]
 
-    def _rows_of(self, rows: WeightedRows, boosters: range) -> CrewRows:
-        return CrewRows(rows, boosters, self, self.crew)
+    def _rows_of(self, rows: WeightedRows, boosters: range) -> CpuRows:
+        return CpuRows(rows, boosters, self, self.runner)
 
     def _for_one_thread(self, boosters: range) -> "NumbaScanner":
-        job, own = self.job, slice(boosters.start, boosters.stop)
-        job = job._replace(
-            spans=job.spans[own],
-            shards=job.shards[own],
-            features=job.features[own],
-            factors=job.factors[own],
-            scales=job.scales[own],
+        workspace, own = self.workspace, slice(boosters.start, boosters.stop)
+        workspace = workspace._replace(
+            spans=workspace.spans[own],
+            parts=workspace.parts[own],
+            features=workspace.features[own],
+            factors=workspace.factors[own],
+            scales=workspace.scales[own],
             scratch=make_scratch(1),
-            sums=np.empty_like(job.sums[:1]),
-            costs=np.empty_like(job.costs[:1]),
+            sums=np.empty_like(workspace.sums[:1]),
+            costs=np.empty_like(workspace.costs[:1]),
         )
-        return NumbaScanner(job, self.threads, job.search)
+        return NumbaScanner(workspace, self.threads, workspace.search)
 
 
-class NumbaValidationRows:
-    def __init__(self, rows: LabelledRows) -> None:
+class NumbaValidationLoss:
+    def __init__(self, rows: ValidationSet) -> None:
         self._labels = rows.codes, rows.weights
         self._column = cached_columns(rows.bins, lambda feature: rows.bins.column(feature).copy())
         self._log_odds = np.zeros((rows.n_boosters, len(rows.codes)))
@@ -236,20 +238,20 @@ class NumbaValidationRows:
 
 
 def _even_chunks(offsets: Integers, n_chunks: int) -> Integers:
-    """Where to part the features so that each chunk has about as many bins."""
+    """Where to divide the features so that each chunk has about as many bins."""
     n_bins = int(offsets[-1])
     starts = offsets.searchsorted([n_bins * chunk // n_chunks for chunk in range(n_chunks + 1)])
     return np.array(sorted(set(starts.tolist())), np.int64)
 
 
 def _share_out(cells: int, n_boosters: int, n_bins: int, most_threads: int) -> tuple[int, int]:
-    """How many threads a round on this many cells repays, and into how many shards to cut rows."""
+    """How many threads a round on this many cells repays, and into how many parts to cut rows."""
     work = cells + 8 * n_boosters * n_bins
     n_threads = max(1, min(most_threads, work // _CELLS_PER_THREAD))
-    # The fewest shards that give every thread about the same number of tasks.
+    # The fewest parts that give every thread about the same number of tasks.
     for_equal_shares = n_threads // math.gcd(n_threads, n_boosters)
     for_eight_tasks_each = math.ceil(8 * n_threads / n_boosters)
-    worth_scanning = cells // (n_boosters * n_bins * _CELLS_PER_SHARD_BIN)
+    worth_scanning = cells // (n_boosters * n_bins * _CELLS_PER_PART_BIN)
     return n_threads, max(1, min(for_equal_shares, for_eight_tasks_each, worth_scanning))
 
 
@@ -264,7 +266,7 @@ def add_rounds(
     scratch: Floats,
     sums: Integers,
 ) -> None:
-    """`ValidationRows.add_rounds`, where a stump's bins are `columns[places[round, booster]]`.
+    """`ValidationLoss.add_rounds`, where a stump's bins are `columns[places[round, booster]]`.
 
     Writes log_odds[booster, row] and sums[round]. `scratch` is (2, rows).
     """

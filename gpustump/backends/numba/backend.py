@@ -7,12 +7,12 @@ import numba
 import numpy as np
 from numba import boolean, float64, uint8, uint64
 
-from gpustump.backends.adaboost import ValidationRows
-from gpustump.backends.backend import Bins, LabelledRows, RowOrder
+from gpustump.backends.adaboost import ValidationLoss
+from gpustump.backends.backend import Bins, RowOrder, ValidationSet
 from gpustump.backends.bins import DenseBins, SparseBins, bin_in_blocks
 from gpustump.backends.gradient import FitStumps, RowLoops
 from gpustump.backends.host import BLOCK_CELLS, HostBackend
-from gpustump.backends.numba.adaboost import NumbaValidationRows, NumbaWeights
+from gpustump.backends.numba.adaboost import NumbaValidationLoss, NumbaWeights
 from gpustump.backends.numba.compiler import called, compiled, inlined, readable
 from gpustump.backends.numba.gradient import Loops
 from gpustump.backends.numba.intrinsics import LANES, count_below
@@ -41,8 +41,8 @@ class NumbaBackend(HostBackend):
         if numba.config.DISABLE_JIT:
             raise RuntimeError("NUMBA_DISABLE_JIT is set")
 
-    def validation_rows(self, rows: LabelledRows) -> ValidationRows:
-        return NumbaValidationRows(rows)
+    def validation_loss(self, rows: ValidationSet) -> ValidationLoss:
+        return NumbaValidationLoss(rows)
 
     def row_loops(self, bins: Bins) -> RowLoops:
         return Loops(bins, self.threads)

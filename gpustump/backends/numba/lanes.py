@@ -22,12 +22,11 @@ Bags = tuple[int, ...]
 """A tuple as long as there are bags. Only its length matters, which Numba knows as it compiles."""
 
 CACHE_LINE = 64
-_INT32 = ir.IntType(32)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 WIDTH = 8
 EVERY_LANE = (0,) * WIDTH
-"""Gives `lanes.full` the width."""
-_INT64 = ir.IntType(64)
+"""Gives `full` the width."""
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> NDArray[Any]:

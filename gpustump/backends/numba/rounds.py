@@ -23,7 +23,7 @@ from gpustump.backends.numba.compiler import (
     run_compiled,
 )
 from gpustump.backends.numba.intrinsics import bits_of, call_kernel, call_python, float_of
-from gpustump.backends.numba.tasks import Crew, Job, describe, work
+from gpustump.backends.numba.tasks import TaskRunner, Workspace, describe, work
 from gpustump.backends.portable import PORTABLE_FUNCTIONS, Numbers, commonest
 from gpustump.backends.rounds import Candidate, Result, WeightedRows
 from gpustump.backends.splits import WHOLE
@@ -37,7 +37,7 @@ _METHODS = "scan", "lowest_cost", "first_within", "reweight", "constrain"
 _registered: set[Callable[..., Any]] = set()
 
 
-class CompilingRows(WeightedRows):
+class CompiledRows(WeightedRows):
     """Rows that run a portable function as one kernel. A subclass calls `use_scanner` first."""
 
     def use_scanner(self, scanner: Any, scales: Floats, lowest: Floats) -> None:
@@ -45,7 +45,7 @@ class CompilingRows(WeightedRows):
         _register_portable_functions()
         candidates = self.branchings.candidates
         self.scales = scales
-        self._compiled = CompiledRows(
+        self._compiled = KernelView(
             scanner=scanner,
             scales=scales,
             lowest=lowest,
@@ -65,10 +65,10 @@ class CompilingRows(WeightedRows):
         return run_compiled(function, self._compiled, *arguments, form=type(self))
 
 
-class CompiledRows(NamedTuple):
-    """Compiled code calls these methods in place of those of `WeightedRows`.
+class KernelView(NamedTuple):
+    """What a kernel sees of the rows. It calls these methods in place of `WeightedRows`'s.
 
-    The scanner is a `JobScanner` or a `DeviceScanner`.
+    The scanner is a `CpuScanner` or a `GpuScanner`.
     """
 
     scanner: Any
@@ -176,7 +176,7 @@ def _commonest(values: Floats, counts: Integers, length: int) -> float:
     return best
 
 
-add_methods(CompiledRows, **{name: getattr(CompiledRows, name) for name in _METHODS})
+add_methods(KernelView, **{name: getattr(KernelView, name) for name in _METHODS})
 overload(commonest, strict=False, jit_options=INLINE_OPTIONS)(
     lambda values, counts, length: _commonest
 )
@@ -191,43 +191,43 @@ def _register_portable_functions() -> None:
                 _registered.add(function)
 
 
-class JobScanner(NamedTuple):
-    """A scanner for compiled code: a job, and the addresses of its two kernels."""
+class CpuScanner(NamedTuple):
+    """A scanner for compiled code: a workspace, and the addresses of its two kernels."""
 
-    job: Job
+    workspace: Workspace
     work_kernel: int
     describe_kernel: int
 
     @classmethod
-    def of(cls, job: Job) -> "JobScanner":
+    def of(cls, workspace: Workspace) -> "CpuScanner":
         histogram, costs = np.empty((2, MAX_BINS), np.int64), np.empty(2 * MAX_BINS)
-        describe_kernel = kernel_address(describe, job, 0, 0, histogram, costs)
-        return cls(job, kernel_address(work, job, 0), describe_kernel)
+        describe_kernel = kernel_address(describe, workspace, 0, 0, histogram, costs)
+        return cls(workspace, kernel_address(work, workspace, 0), describe_kernel)
 
 
-def _scan_on_cpu(scanner: JobScanner) -> None:
-    call_kernel(scanner.work_kernel, scanner.job, 0)
+def _scan_on_cpu(scanner: CpuScanner) -> None:
+    call_kernel(scanner.work_kernel, scanner.workspace, 0)
 
 
 def _describe_on_cpu(
-    scanner: JobScanner, booster: int, feature: int, histogram: Integers, costs: Floats
+    scanner: CpuScanner, booster: int, feature: int, histogram: Integers, costs: Floats
 ) -> None:
-    call_kernel(scanner.describe_kernel, scanner.job, booster, feature, histogram, costs)
+    call_kernel(scanner.describe_kernel, scanner.workspace, booster, feature, histogram, costs)
 
 
-def _plan_on_cpu(scanner: JobScanner, booster: int, feature: int, factors: Floats) -> None:
-    scanner.job.features[booster] = feature
+def _plan_on_cpu(scanner: CpuScanner, booster: int, feature: int, factors: Floats) -> None:
+    scanner.workspace.features[booster] = feature
     for label in range(2):
         for bin in range(MAX_BINS):
-            scanner.job.factors[booster, label, bin] = factors[label, bin]
+            scanner.workspace.factors[booster, label, bin] = factors[label, bin]
 
 
-def _constrain_on_cpu(scanner: JobScanner, bin: int, direction: int) -> None:
-    scanner.job.search.directions[bin] = direction
+def _constrain_on_cpu(scanner: CpuScanner, bin: int, direction: int) -> None:
+    scanner.workspace.search.directions[bin] = direction
 
 
 add_methods(
-    JobScanner,
+    CpuScanner,
     scan=_scan_on_cpu,
     describe=_describe_on_cpu,
     plan=_plan_on_cpu,
@@ -235,23 +235,23 @@ add_methods(
 )
 
 
-class CrewRows(CompilingRows):
+class CpuRows(CompiledRows):
     """The rows of some boosters, with the helper threads at hand throughout a kernel."""
 
     def __init__(
-        self, rows: WeightedRows, boosters: range, scanner: Scanner, helpers: Crew
+        self, rows: WeightedRows, boosters: range, scanner: Scanner, runner: TaskRunner
     ) -> None:
         first_histograms = rows.first_histograms[boosters.start : boosters.stop]
         super().__init__(rows.weights, scanner, rows.branchings, first_histograms)
-        job = helpers.job
-        self.use_scanner(JobScanner.of(job), job.scales, job.lowest)
+        workspace = runner.workspace
+        self.use_scanner(CpuScanner.of(workspace), workspace.scales, workspace.lowest)
         self.boosters = boosters
-        teams_at_once = max(1, helpers.threads.count // helpers.n_threads)
-        self.side_by_side = partial(helpers.threads.map, most=teams_at_once)
-        self._crew = helpers
+        groups_at_once = max(1, runner.threads.count // runner.n_threads)
+        self.side_by_side = partial(runner.threads.map, most=groups_at_once)
+        self._runner = runner
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        self._crew.call_helpers()
+        self._runner.call_helpers()
         return super().run(function, *arguments)
 
 
@@ -266,7 +266,7 @@ class ReportingScanner(Scanner, Protocol):
         """Make a feature the leader in a booster's report."""
 
 
-class DeviceScanner(NamedTuple):
+class GpuScanner(NamedTuple):
     """A `ReportingScanner` for compiled code. Its functions are given as their `id`."""
 
     plans: NDArray[Any]
@@ -277,12 +277,12 @@ class DeviceScanner(NamedTuple):
     constrain_function: int
 
 
-def _scan_on_gpu(scanner: DeviceScanner) -> None:
+def _scan_on_gpu(scanner: GpuScanner) -> None:
     call_python(scanner.scan_function)
 
 
 def _describe_on_gpu(
-    scanner: DeviceScanner, booster: int, feature: int, histogram: Integers, costs: Floats
+    scanner: GpuScanner, booster: int, feature: int, histogram: Integers, costs: Floats
 ) -> None:
     report = scanner.reports[booster]
     if report.leader != feature:
@@ -294,7 +294,7 @@ def _describe_on_gpu(
             histogram[label, bin] = report.histogram[label, bin]
 
 
-def _plan_on_gpu(scanner: DeviceScanner, booster: int, feature: int, factors: Floats) -> None:
+def _plan_on_gpu(scanner: GpuScanner, booster: int, feature: int, factors: Floats) -> None:
     plan = scanner.plans[booster]
     plan.feature = feature
     for label in range(2):
@@ -302,12 +302,12 @@ def _plan_on_gpu(scanner: DeviceScanner, booster: int, feature: int, factors: Fl
             plan.factors[label, bin] = factors[label, bin]
 
 
-def _constrain_on_gpu(scanner: DeviceScanner, bin: int, direction: int) -> None:
+def _constrain_on_gpu(scanner: GpuScanner, bin: int, direction: int) -> None:
     call_python(scanner.constrain_function, bin, direction)
 
 
 add_methods(
-    DeviceScanner,
+    GpuScanner,
     scan=_scan_on_gpu,
     describe=_describe_on_gpu,
     plan=_plan_on_gpu,
@@ -315,7 +315,7 @@ add_methods(
 )
 
 
-class DeviceRows(CompilingRows):
+class GpuRows(CompiledRows):
     """The same rows, with their portable functions compiled."""
 
     def __init__(self, rows: WeightedRows, scanner: ReportingScanner) -> None:
@@ -324,5 +324,5 @@ class DeviceRows(CompilingRows):
         functions = partial(scanner.scan, scales), scanner.report, scanner.constrain
         self._functions = functions  # An id is good only while its function lives.
         offsets = np.array(rows.branchings.offsets, np.int64)
-        compiled = DeviceScanner(scanner.host_plans, scanner.reports, offsets, *map(id, functions))
+        compiled = GpuScanner(scanner.host_plans, scanner.reports, offsets, *map(id, functions))
         self.use_scanner(compiled, scales, scanner.feature_costs)

@@ -67,7 +67,7 @@ def make_search(candidates: Candidates, criterion: StumpCriterion) -> Search:
 class Histograms(NamedTuple):
     """One booster's histograms, and what makes true weights of them."""
 
-    shards: Integers  # (shards, labels, bins + 1)
+    parts: Integers  # (parts, labels, bins + 1)
     offsets: Integers
     zero_bins: Bytes  # empty, unless each feature has a bin that is left to be worked out
     units: tuple[float, float]  # the booster's scales
@@ -76,14 +76,14 @@ class Histograms(NamedTuple):
 
 @inlined
 def histograms_of(
-    shards: Integers, offsets: Integers, zero_bins: Bytes, scales: Floats
+    parts: Integers, offsets: Integers, zero_bins: Bytes, scales: Floats
 ) -> Histograms:
     """Find the labels' totals: in the spare last cell, or else in the first feature's bins."""
     if len(zero_bins):
-        totals = _add_cells(shards, offsets[-1], offsets[-1] + 1)
+        totals = _add_cells(parts, offsets[-1], offsets[-1] + 1)
     else:
-        totals = _add_cells(shards, offsets[0], offsets[1])
-    return Histograms(shards, offsets, zero_bins, (scales[0], scales[1]), totals)
+        totals = _add_cells(parts, offsets[0], offsets[1])
+    return Histograms(parts, offsets, zero_bins, (scales[0], scales[1]), totals)
 
 
 @called
@@ -129,20 +129,20 @@ def scan_features(
 @inlined
 def _least_cost_of_group(histograms: Histograms, search: Search, first: int, end: int) -> float:
     """A lower bound for several features at once. It is 0 unless they are sparse, with few bins."""
-    shards, offsets, zero_bins, units, totals = histograms
+    parts, offsets, zero_bins, units, totals = histograms
     start, stop = offsets[uint64(first)], offsets[uint64(end)]
     if len(zero_bins) == 0 or stop - start > _FEW_BINS * (end - first):
         return 0.0
     if not search.exponential:
-        return least_sparse_error(shards, start, stop, totals, units)
-    stored = _add_cells(shards, start, stop)
+        return _least_sparse_error(parts, start, stop, totals, units)
+    stored = _add_cells(parts, start, stop)
     return _cost((max(totals[0] - stored[0], 0), max(totals[1] - stored[1], 0)), units, True)
 
 
 @inlined
 def _least_cost(histograms: Histograms, search: Search, feature: int) -> float:
     """A lower bound on the cost of a feature's candidates."""
-    shards, offsets, zero_bins, units, totals = histograms
+    parts, offsets, zero_bins, units, totals = histograms
     if search.kinds[feature] == BARRED:
         return math.inf
     start, stop = offsets[feature], offsets[feature + uint64(1)]
@@ -150,13 +150,13 @@ def _least_cost(histograms: Histograms, search: Search, feature: int) -> float:
         if len(zero_bins) == 0:
             return 0.0
         if stop - start == _FLAG_BINS:  # The usual case, which a known count makes quicker.
-            stored = _add_cells(shards, start, start + _FLAG_BINS)
+            stored = _add_cells(parts, start, start + _FLAG_BINS)
         else:
-            stored = _add_cells(shards, start, stop)
+            stored = _add_cells(parts, start, stop)
         # The rows with no entry stay in one branch.
         return _cost((totals[0] - stored[0], totals[1] - stored[1]), units, search.exponential)
     zero_bin = int64(zero_bins[feature]) if len(zero_bins) else 0
-    return least_error(shards, start, stop, zero_bin, totals, units)
+    return _least_error(parts, start, stop, zero_bin, totals, units)
 
 
 @inlined
@@ -164,12 +164,12 @@ def cost_feature(
     histograms: Histograms, search: Search, feature: int, sums: Integers, costs: Floats
 ) -> float:
     """A feature's lowest cost. Writes its histogram in sums[:2], and its costs[side, bin]."""
-    shards, offsets, zero_bins, units, totals = histograms
+    parts, offsets, zero_bins, units, totals = histograms
     histogram, below = sums[:2], sums[2:]
     offset, n_bins = uint64(offsets[feature]), uint64(offsets[feature + 1] - offsets[feature])
-    _add_shards(shards, offset, n_bins, histogram)
+    _add_parts(parts, offset, n_bins, histogram)
     if len(zero_bins):
-        stored = _add_cells(shards, offsets[feature], offsets[feature + 1])
+        stored = _add_cells(parts, offsets[feature], offsets[feature + 1])
         for label in range(2):
             histogram[label, zero_bins[feature]] += totals[label] - stored[label]
     if search.kinds[feature] == NOMINAL:
@@ -178,8 +178,8 @@ def cost_feature(
     return _cost_thresholds(histogram, n_bins, offset, search, feature, units, below, costs)
 
 
-class Leads(NamedTuple):
-    """The running lead over some bins, which starts at 0. Each is a number, or lanes."""
+class Surpluses(NamedTuple):
+    """The running surplus over some bins, which starts at 0. Each is a number, or lanes."""
 
     lowest: Any
     highest: Any
@@ -187,8 +187,8 @@ class Leads(NamedTuple):
 
 
 @inlined
-def least_error(
-    shards: Integers,
+def _least_error(
+    parts: Integers,
     start: int,
     stop: int,
     zero_bin: int,
@@ -200,80 +200,88 @@ def least_error(
     Whatever those bins lack of the labels' `totals` belongs to the feature's `zero_bin`.
     """
     negative, positive = totals[0] * units[0], totals[1] * units[1]
-    whole_weight, whole_lead = positive + negative, positive - negative
+    whole_weight, whole_surplus = positive + negative, positive - negative
 
-    below = Leads(0.0, 0.0, 0.0)
+    below = Surpluses(0.0, 0.0, 0.0)
     if zero_bin > 0:
-        below = _running_leads(shards, start, start + zero_bin, units)
-    above = _running_leads(shards, start + zero_bin, stop, units)
-    missing_lead = 0.0
-    for shard in range(len(shards)):
-        missing_lead += shards[shard, 1, stop - 1] * units[1]
-        missing_lead -= shards[shard, 0, stop - 1] * units[0]
+        below = _running_surpluses(parts, start, start + zero_bin, units)
+    above = _running_surpluses(parts, start + zero_bin, stop, units)
+    missing_surplus = 0.0
+    for part in range(len(parts)):
+        missing_surplus += parts[part, 1, stop - 1] * units[1]
+        missing_surplus -= parts[part, 0, stop - 1] * units[0]
     zero_is_missing = start + zero_bin == stop - 1
-    both_leads = best_leads(below, above, missing_lead, whole_lead, zero_is_missing)
-    return (whole_weight - both_leads) / 2 - _ROUNDING * whole_weight
+    both_surpluses = _best_surpluses(below, above, missing_surplus, whole_surplus, zero_is_missing)
+    return (whole_weight - both_surpluses) / 2 - _ROUNDING * whole_weight
 
 
 @inlined
-def best_leads(
-    below: Leads, above: Leads, missing_lead: Any, whole_lead: Any, zero_is_missing: bool
+def _best_surpluses(
+    below: Surpluses,
+    above: Surpluses,
+    missing_surplus: Any,
+    whole_surplus: Any,
+    zero_is_missing: bool,
 ) -> Any:
-    """The most that |lead| can add up to, over the two branches of one of a feature's thresholds.
+    """The most that |surplus| can add up to, over the two branches of a feature's threshold.
 
     `below` is over the stored bins before its zero bin, and `above` over the others.
     """
-    # The zero bin's own lead is not stored, so work back from the lead of all the bins.
-    lead_before_above = whole_lead - above.last
-    lowest = min(below.lowest, lead_before_above + above.lowest)
-    highest = max(below.highest, lead_before_above + above.highest)
+    # The zero bin's own surplus is not stored, so work back from the surplus of all the bins.
+    surplus_before_above = whole_surplus - above.last
+    lowest = min(below.lowest, surplus_before_above + above.lowest)
+    highest = max(below.highest, surplus_before_above + above.highest)
 
     # Missing values may join the left branch of any threshold.
     if zero_is_missing:
-        missing_lead = missing_lead + (lead_before_above - below.last)
-    lowest, highest = lowest + min(missing_lead, 0), highest + max(missing_lead, 0)
-    return max(abs(lowest) + abs(whole_lead - lowest), abs(highest) + abs(whole_lead - highest))
+        missing_surplus = missing_surplus + (surplus_before_above - below.last)
+    lowest, highest = lowest + min(missing_surplus, 0), highest + max(missing_surplus, 0)
+    return max(
+        abs(lowest) + abs(whole_surplus - lowest), abs(highest) + abs(whole_surplus - highest)
+    )
 
 
 @inlined
-def least_sparse_error(
-    shards: Integers, start: int, stop: int, totals: tuple[int, int], units: tuple[float, float]
+def _least_sparse_error(
+    parts: Integers, start: int, stop: int, totals: tuple[int, int], units: tuple[float, float]
 ) -> float:
     """A looser bound, for all the features of a sparse table whose bins lie in this range.
 
-    The rows with no entry stay in one branch, so a split gains at most the leads of the others.
+    The rows with no entry stay in one branch, so a split gains at most the surpluses of the others.
     """
     sizes = full(0.0, EVERY_LANE)
     for bin in range(start, stop, WIDTH):
-        leads = _leads(shards, bin, stop, units)
-        sizes = sizes + where(leads > 0.0, leads, 0.0 - leads)
+        surpluses = _surpluses(parts, bin, stop, units)
+        sizes = sizes + where(surpluses > 0.0, surpluses, 0.0 - surpluses)
     most_gain = last_lane(running_sums(sizes))
     negative, positive = totals[0] * units[0], totals[1] * units[1]
     return min(negative, positive) - most_gain - _ROUNDING * (negative + positive)
 
 
 @inlined
-def _running_leads(shards: Integers, start: int, stop: int, units: tuple[float, float]) -> Leads:
+def _running_surpluses(
+    parts: Integers, start: int, stop: int, units: tuple[float, float]
+) -> Surpluses:
     lowest = highest = before = full(0.0, EVERY_LANE)
     for bin in range(start, stop, WIDTH):
-        own = running_sums(_leads(shards, bin, stop, units))
-        leads = before + own
-        lowest = where(lowest > leads, leads, lowest)
-        highest = where(leads > highest, leads, highest)
+        own = running_sums(_surpluses(parts, bin, stop, units))
+        surpluses = before + own
+        lowest = where(lowest > surpluses, surpluses, lowest)
+        highest = where(surpluses > highest, surpluses, highest)
         before = before + last_lane(own)
-    return Leads(lowest_lane(lowest), highest_lane(highest), last_lane(before))
+    return Surpluses(lowest_lane(lowest), highest_lane(highest), last_lane(before))
 
 
 @inlined
-def _leads(shards: Integers, bin: int, stop: int, units: tuple[float, float]) -> Any:
-    """The leads of `WIDTH` bins from this one on, as lanes. From `stop` on they are 0."""
-    n_cells, count = shards.shape[2], stop - bin
-    negatives = load_as_floats(shards, bin, count)
-    positives = load_as_floats(shards, n_cells + bin, count)
-    for shard in range(1, len(shards)):
-        cell = 2 * shard * n_cells + bin
-        negatives = negatives + load_as_floats(shards, cell, count)
-        positives = positives + load_as_floats(shards, n_cells + cell, count)
+def _surpluses(parts: Integers, bin: int, stop: int, units: tuple[float, float]) -> Any:
+    """The surpluses of `WIDTH` bins from this one on, as lanes. From `stop` on they are 0."""
+    n_cells, count = parts.shape[2], stop - bin
+    negatives = load_as_floats(parts, bin, count)
+    positives = load_as_floats(parts, n_cells + bin, count)
+    for part in range(1, len(parts)):
+        cell = 2 * part * n_cells + bin
+        negatives = negatives + load_as_floats(parts, cell, count)
+        positives = positives + load_as_floats(parts, n_cells + cell, count)
     return positives * units[1] - negatives * units[0]
 
 
@@ -341,20 +349,20 @@ def _cost_categories(
 
 
 @inlined
-def _add_cells(shards: Integers, start: int, stop: int) -> tuple[int, int]:
-    """Each label's sum over some cells of every shard."""
+def _add_cells(parts: Integers, start: int, stop: int) -> tuple[int, int]:
+    """Each label's sum over some cells of every part."""
     sum0 = sum1 = 0
-    for shard in range(uint64(len(shards))):
+    for part in range(uint64(len(parts))):
         for cell in range(uint64(start), uint64(stop)):
-            sum0, sum1 = sum0 + shards[shard, 0, cell], sum1 + shards[shard, 1, cell]
+            sum0, sum1 = sum0 + parts[part, 0, cell], sum1 + parts[part, 1, cell]
     return sum0, sum1
 
 
 @inlined
-def _add_shards(shards: Integers, offset: int, n_bins: int, histogram: Integers) -> None:
+def _add_parts(parts: Integers, offset: int, n_bins: int, histogram: Integers) -> None:
     for label in range(2):
         for bin in range(n_bins):
-            histogram[label, bin] = shards[0, label, offset + bin]
-        for shard in range(1, len(shards)):
+            histogram[label, bin] = parts[0, label, offset + bin]
+        for part in range(1, len(parts)):
             for bin in range(n_bins):
-                histogram[label, bin] += shards[shard, label, offset + bin]
+                histogram[label, bin] += parts[part, label, offset + bin]

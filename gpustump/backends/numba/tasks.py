@@ -22,7 +22,7 @@ from gpustump.backends.numba.scan import (
     histograms_of,
     scan_features,
 )
-from gpustump.backends.numba.update import Dense, Scratch, update_shard
+from gpustump.backends.numba.update import Dense, Scratch, update_part
 from gpustump.backends.threads import Threads
 from gpustump.inputs.arrays import Flags, Floats, Integers
 
@@ -40,15 +40,15 @@ _PATIENCE = 1 << 21  # spins, which take a few milliseconds
 _FOREVER = 2**62
 
 
-class Job(NamedTuple):
-    """Everything that the threads share."""
+class Workspace(NamedTuple):
+    """The arrays that the threads of a round share."""
 
     dense: Dense
     sparse: Entries
     offsets: Integers
     spans: Integers  # (boosters, 5), from lay_out_weights
     weights: Floats
-    shards: Integers  # (boosters, shards, labels, bins + 1): a histogram for each shard of rows
+    parts: Integers  # (boosters, parts, labels, bins + 1): a histogram for each part of rows
     features: Integers  # these three are the fields of Plans
     factors: Floats
     scales: Floats
@@ -63,38 +63,58 @@ class Job(NamedTuple):
     costs: Floats  # (threads, 2, MAX_BINS), likewise
 
 
-def count_tasks(job: Job) -> Integers:
+def count_tasks(workspace: Workspace) -> Integers:
     """How many tasks each phase of a round has."""
-    n_boosters, n_shards = job.shards.shape[:2]
-    n_chunks = len(job.chunks) - 1
-    return np.array([n_boosters * n_shards, n_boosters * n_chunks], np.int64)
+    n_boosters, n_parts = workspace.parts.shape[:2]
+    n_chunks = len(workspace.chunks) - 1
+    return np.array([n_boosters * n_parts, n_boosters * n_chunks], np.int64)
 
 
 @pasted
-def do_task(job: Job, phase: int, task: int, thread: int) -> None:
+def do_task(workspace: Workspace, phase: int, task: int, thread: int) -> None:
     """One of a phase's tasks, with this thread's scratch."""
-    n_shards, n_chunks = job.shards.shape[1], len(job.chunks) - 1
+    n_parts, n_chunks = workspace.parts.shape[1], len(workspace.chunks) - 1
     if phase == UPDATE:
-        booster, shard = task // n_shards, task % n_shards
-        update_shard(
-            job.dense, job.sparse, job.offsets, job.spans[booster], job.features[booster],
-            job.factors[booster], job.weights, shard, n_shards, job.shards[booster, shard],
-            job.scratch, thread,
-        )  # fmt: skip
+        booster, part = task // n_parts, task % n_parts
+        update_part(
+            workspace.dense,
+            workspace.sparse,
+            workspace.offsets,
+            workspace.spans[booster],
+            workspace.features[booster],
+            workspace.factors[booster],
+            workspace.weights,
+            part,
+            n_parts,
+            workspace.parts[booster, part],
+            workspace.scratch,
+            thread,
+        )
     else:
         booster, chunk = task // n_chunks, task % n_chunks
         scan_features(
-            booster_histograms(job, booster), job.search, job.chunks[chunk], job.chunks[chunk + 1],
-            job.lowest[booster], job.sums[thread], job.costs[thread],
-        )  # fmt: skip
+            booster_histograms(workspace, booster),
+            workspace.search,
+            workspace.chunks[chunk],
+            workspace.chunks[chunk + 1],
+            workspace.lowest[booster],
+            workspace.sums[thread],
+            workspace.costs[thread],
+        )
 
 
-def describe(job: Job, booster: int, feature: int, histogram: Integers, costs: Floats) -> None:
+def describe(
+    workspace: Workspace, booster: int, feature: int, histogram: Integers, costs: Floats
+) -> None:
     """Write one feature's histogram[label, bin] and its costs[2 * bin + side]."""
-    histograms, sums, by_side = booster_histograms(job, booster), job.sums[0], job.costs[0]
-    cost_feature(histograms, job.search, feature, sums, by_side)
-    kind = job.search.kinds[feature]
-    for bin in range(job.offsets[feature + 1] - job.offsets[feature]):
+    histograms, sums, by_side = (
+        booster_histograms(workspace, booster),
+        workspace.sums[0],
+        workspace.costs[0],
+    )
+    cost_feature(histograms, workspace.search, feature, sums, by_side)
+    kind = workspace.search.kinds[feature]
+    for bin in range(workspace.offsets[feature + 1] - workspace.offsets[feature]):
         for side in range(2):
             costs[2 * bin + side] = by_side[side, bin] if side < kind else math.inf
         for label in range(2):
@@ -104,47 +124,49 @@ def describe(job: Job, booster: int, feature: int, histogram: Integers, costs: F
 
 
 @inlined
-def booster_histograms(job: Job, booster: int) -> Histograms:
-    """One booster's part of the job."""
-    zero_bins = job.sparse.zero_bins
-    return histograms_of(job.shards[booster], job.offsets, zero_bins, job.scales[booster])
+def booster_histograms(workspace: Workspace, booster: int) -> Histograms:
+    """One booster's histograms, ready to scan."""
+    zero_bins = workspace.sparse.zero_bins
+    return histograms_of(
+        workspace.parts[booster], workspace.offsets, zero_bins, workspace.scales[booster]
+    )
 
 
-class Crew:
-    """The calling thread and its helpers, for one job."""
+class TaskRunner:
+    """Runs a round's tasks on the calling thread and its helpers."""
 
-    def __init__(self, job: Job, threads: Threads) -> None:
-        n_tasks = count_tasks(job)
-        self.job = job._replace(
+    def __init__(self, workspace: Workspace, threads: Threads) -> None:
+        n_tasks = count_tasks(workspace)
+        self.workspace = workspace._replace(
             n_tasks=n_tasks,
             board=np.zeros(CLAIMS + LINE * n_tasks.sum(), np.int64),
-            is_helping=np.zeros(len(job.sums), bool),
+            is_helping=np.zeros(len(workspace.sums), bool),
         )
         self.threads = threads
-        self.n_threads = min(len(job.sums), int(n_tasks.sum()))
+        self.n_threads = min(len(workspace.sums), int(n_tasks.sum()))
 
     def run_round(self) -> None:
         """Apply the waiting updates, then scan."""
         self.call_helpers()
-        run_compiled(work, self.job, 0)
+        run_compiled(work, self.workspace, 0)
 
     def close(self) -> None:
-        self.job.board[ROUND] = DISMISSED
+        self.workspace.board[ROUND] = DISMISSED
 
     def call_helpers(self) -> None:
         """Start the helpers that have not started, or have left for want of rounds."""
         for thread in range(1, self.n_threads):
-            if not self.job.is_helping[thread]:
-                self.job.is_helping[thread] = True
-                self.threads.submit(run_compiled, work, self.job, thread)
+            if not self.workspace.is_helping[thread]:
+                self.workspace.is_helping[thread] = True
+                self.threads.submit(run_compiled, work, self.workspace, thread)
 
 
-def work(job: Job, thread: int) -> None:
+def work(workspace: Workspace, thread: int) -> None:
     """Thread 0 posts a round and sees it through. The others help with rounds until none comes."""
-    board, n_threads = job.board, len(job.sums)
+    board, n_threads = workspace.board, len(workspace.sums)
     tasks_per_round = 0
     for phase in range(N_PHASES):
-        tasks_per_round += job.n_tasks[phase]
+        tasks_per_round += workspace.n_tasks[phase]
 
     if thread == 0:
         atomic_add(board, ROUND, 1)
@@ -156,20 +178,20 @@ def work(job: Job, thread: int) -> None:
         done_before, first_task = (round - 1) * tasks_per_round, 0
         for phase in range(N_PHASES):
             _wait(board, DONE, done_before + first_task, _FOREVER)
-            n_tasks = job.n_tasks[phase]
+            n_tasks = workspace.n_tasks[phase]
             for turn in range(n_tasks):
                 # A thread starts with its own tasks, whose rows are still in its cache.
                 task = (turn + thread * n_tasks // n_threads) % n_tasks
                 if _claim(board, first_task + task, round):
-                    do_task(job, phase, task, thread)
+                    do_task(workspace, phase, task, thread)
                     atomic_add(board, DONE, 1)
             first_task += n_tasks
         if thread == 0:
             _wait(board, DONE, done_before + tasks_per_round, _FOREVER)
-            for booster in range(len(job.features)):
-                job.features[booster] = IDLE
+            for booster in range(len(workspace.features)):
+                workspace.features[booster] = IDLE
             return
-    job.is_helping[thread] = False
+    workspace.is_helping[thread] = False
 
 
 @inlined

@@ -55,7 +55,7 @@ NOT_DENSE = Dense(NO_TABLE, Packing(_NO_STARTS, _NO_STARTS, _NO_STARTS), NO_TABL
 
 
 class Scratch(NamedTuple):
-    """The arrays that `update_shard` works in, with a row for each thread."""
+    """The arrays that `update_part` works in, with a row for each thread."""
 
     bin_flags: Bytes
     row_flags: Bytes
@@ -79,7 +79,7 @@ def make_scratch(n_threads: int) -> Scratch:
 
 
 @called
-def update_shard(
+def update_part(
     dense: Dense,
     sparse: Entries,
     offsets: Integers,
@@ -87,15 +87,15 @@ def update_shard(
     feature: int,
     factors: Floats,
     weights: Floats,
-    shard: int,
-    n_shards: int,
+    part: int,
+    n_parts: int,
     histogram: Integers,
     scratch: Scratch,
     thread: int,
 ) -> None:
-    """Reweight one shard of a booster's rows: an equal part of each run of one label.
+    """Reweight one part of a booster's rows: an equal share of each run of one label.
 
-    Updates `weights` and the shard's histogram[label, bin], whose last cell is the label's total.
+    Updates `weights` and the part's histogram[label, bin], whose last cell is the label's total.
     """
     if feature == IDLE:
         return
@@ -107,11 +107,11 @@ def update_shard(
     changes, tile = scratch.changes[thread], scratch.tiles[thread]
     for run in range(3):
         label, length = run % 2, span[run + 1] - span[run]
-        start = span[run] + length * shard // n_shards
-        stop = span[run] + length * (shard + 1) // n_shards
+        start = span[run] + length * part // n_parts
+        stop = span[run] + length * (part + 1) // n_parts
         if start == stop:
             continue
-        changed = find_changed(factors[label], n_bins, fill, bin_flags)
+        changed = _find_changed(factors[label], n_bins, fill, bin_flags)
         for first in range(start, stop if changed.n_runs else start, _BLOCK_ROWS):
             last = min(first + _BLOCK_ROWS, stop)
             column, size = spare_column[: last - first], uint64(0)
@@ -126,10 +126,10 @@ def update_shard(
                 for place in range(len(column)):
                     column[place] = absent_bin
             if is_sparse and not fill:
-                size = sift_entries(sparse, feature, first, changed, column, chosen)
+                size = _choose_entries(sparse, feature, first, changed, column, chosen)
             if not only_entries:
-                size = sift(column, changed, row_flags, chosen)
-            rows = _Rows(chosen, size, column, weights[first + span[4] :], factors[label], fill)
+                size = _choose_rows(column, changed, row_flags, chosen)
+            rows = _Block(chosen, size, column, weights[first + span[4] :], factors[label], fill)
             if len(sparse.row_starts):
                 _add_sparse(rows, sparse.row_starts[first:], sparse.cells, histogram[label])
             else:
@@ -150,7 +150,7 @@ class Changed(NamedTuple):
 
 
 @inlined
-def find_changed(factors: Floats, n_bins: int, fill: bool, flags: Bytes) -> Changed:
+def _find_changed(factors: Floats, n_bins: int, fill: bool, flags: Bytes) -> Changed:
     """Which bins change: all of them, in a fill. `flags` is overwritten."""
     n_runs, first, last = 0, 0, n_bins - 1
     before = fill or factors[n_bins - 1] != 1.0
@@ -165,7 +165,7 @@ def find_changed(factors: Floats, n_bins: int, fill: bool, flags: Bytes) -> Chan
 
 
 @inlined
-def sift(column: Bytes, changed: Changed, flags: Bytes, chosen: Places) -> int:
+def _choose_rows(column: Bytes, changed: Changed, flags: Bytes, chosen: Places) -> int:
     """List the places whose bin changes, and count them. Nothing here branches on a row."""
     n_rows = uint64(len(column))
     if changed.n_runs == 1:  # Bytes wrap around, as the run does.
@@ -184,7 +184,7 @@ def sift(column: Bytes, changed: Changed, flags: Bytes, chosen: Places) -> int:
 
 
 @inlined
-def entry_at(sparse: Entries, feature: int, row: int) -> int:
+def _entry_at(sparse: Entries, feature: int, row: int) -> int:
     """The feature's first stored entry at or after a row."""
     low, high = sparse.feature_starts[feature], sparse.feature_starts[feature + 1]
     while low < high:
@@ -194,20 +194,20 @@ def entry_at(sparse: Entries, feature: int, row: int) -> int:
 
 
 @inlined
-def sift_entries(
+def _choose_entries(
     sparse: Entries, feature: int, first: int, changed: Changed, column: Bytes, chosen: Places
 ) -> int:
-    """As `sift`, among only the stored entries of the rows from `first` on. Writes their bins."""
+    """As `_choose_rows`, among the stored entries from row `first` on. Writes their bins."""
     count = uint64(0)
-    stop = entry_at(sparse, feature, first + len(column))
-    for entry in range(entry_at(sparse, feature, first), stop):
+    stop = _entry_at(sparse, feature, first + len(column))
+    for entry in range(_entry_at(sparse, feature, first), stop):
         chosen[count] = place = sparse.rows[entry] - first
         column[place] = bin = sparse.bins[entry]
         count += changed.flags[bin]
     return count
 
 
-class _Rows(NamedTuple):
+class _Block(NamedTuple):
     """The rows of a block whose weights change. Places count from the block's first row."""
 
     chosen: Places
@@ -219,7 +219,7 @@ class _Rows(NamedTuple):
 
 
 @inlined
-def _multiply(rows: _Rows, k: int) -> int:
+def _multiply(rows: _Block, k: int) -> int:
     """Multiply one row's weight, and return the change in what the histogram counts for it."""
     prefetch(rows.weights, rows.chosen[k + uint64(_AHEAD)])
     place = rows.chosen[k]
@@ -230,7 +230,7 @@ def _multiply(rows: _Rows, k: int) -> int:
 
 @inlined
 def _add_dense(
-    rows: _Rows,
+    rows: _Block,
     by_row: Bytes,
     packing: Packing,
     offsets: Integers,
@@ -260,7 +260,7 @@ def _add_dense(
 
 @inlined
 def _add_tile(
-    rows: _Rows, changes: Integers, by_row: Bytes, first: int, width: int, sums: Integers
+    rows: _Block, changes: Integers, by_row: Bytes, first: int, width: int, sums: Integers
 ) -> None:
     n_bytes = uint64(by_row.shape[1])
     for k in range(rows.size):
@@ -313,7 +313,7 @@ def _unpack(
 
 
 @inlined
-def _add_sparse(rows: _Rows, row_starts: Integers, cells: np.ndarray, sums: Integers) -> None:
+def _add_sparse(rows: _Block, row_starts: Integers, cells: np.ndarray, sums: Integers) -> None:
     total = 0
     for k in range(rows.size):
         if k + uint64(4) < rows.size:

@@ -20,7 +20,7 @@ from gpustump.backends.adaboost import (
     loss_tables,
     position_of,
 )
-from gpustump.backends.backend import LabelledRows
+from gpustump.backends.backend import ValidationSet
 from gpustump.backends.bins import DenseBins, SparseBins, with_zero_bins
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.splits import Candidates
@@ -263,8 +263,8 @@ class SparseWeights(NumpyWeights):
         return with_zero_bins(self._sums, self._offsets, self._bins.zero_bins)
 
 
-class NumpyValidationRows:
-    def __init__(self, rows: LabelledRows) -> None:
+class NumpyValidationLoss:
+    def __init__(self, rows: ValidationSet) -> None:
         self._rows, self._tables = rows, loss_tables()
         self._column = cached_columns(rows.bins, lambda f: rows.bins.column(f).astype(np.intp))
         self._log_odds = np.zeros((rows.n_boosters, len(rows.codes)))

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.backends.adaboost import ValidationRows
-from gpustump.backends.backend import Bins, LabelledRows, RowOrder
+from gpustump.backends.adaboost import ValidationLoss
+from gpustump.backends.backend import Bins, RowOrder, ValidationSet
 from gpustump.backends.bins import DenseBins, SparseBins, bin_in_blocks
 from gpustump.backends.gradient import FitStumps, RowLoops
 from gpustump.backends.host import BLOCK_CELLS, HostBackend
-from gpustump.backends.numpy.adaboost import DenseWeights, NumpyValidationRows, SparseWeights
+from gpustump.backends.numpy.adaboost import DenseWeights, NumpyValidationLoss, SparseWeights
 from gpustump.backends.numpy.gradient import Loops
 from gpustump.backends.numpy.stumps import fit_stumps
 from gpustump.backends.numpy.trees import DenseTreeRows, SparseTreeRows
@@ -42,8 +42,8 @@ class NumpyBackend(HostBackend):
     def probe() -> None:
         """NumPy needs nothing more."""
 
-    def validation_rows(self, rows: LabelledRows) -> ValidationRows:
-        return NumpyValidationRows(rows)
+    def validation_loss(self, rows: ValidationSet) -> ValidationLoss:
+        return NumpyValidationLoss(rows)
 
     def row_loops(self, bins: Bins) -> RowLoops:
         return Loops(bins, self.threads)

@@ -13,7 +13,7 @@ _BLOCK_CELLS = 1 << 16  # A block's temporaries stay in cache.
 _FEWEST_CELLS_PER_THREAD = 1 << 20
 
 
-class HostRows(TreeRows):
+class HostTreeRows(TreeRows):
     """Shares long runs among threads. Integer sums commute, so their number changes nothing."""
 
     def __init__(self, bins: DenseBins | SparseBins, weights: Integers) -> None:
@@ -44,7 +44,7 @@ class HostRows(TreeRows):
         """Add the weight of every row to its run's line of `sums`, at each of its stored bins."""
 
 
-class DenseTreeRows(HostRows):
+class DenseTreeRows(HostTreeRows):
     """The rows of a dense table."""
 
     def __init__(self, bins: DenseBins, weights: Integers) -> None:
@@ -67,7 +67,7 @@ class DenseTreeRows(HostRows):
         return dense_bins_at(self._by_row, rows, features)
 
 
-class SparseTreeRows(HostRows):
+class SparseTreeRows(HostTreeRows):
     """The rows of a sparse table. `_add` also puts each run's total after its last bin."""
 
     def __init__(self, bins: SparseBins, weights: Integers) -> None:
