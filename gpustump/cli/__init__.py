@@ -9,8 +9,7 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from gpustump.cli.arguments import build_parser
-from gpustump.cli.parameters import with_flags
+from gpustump.cli.arguments import build_parser, with_flags
 from gpustump.cli.signals import cleaning_up_on_signals
 from gpustump.messages import printable
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpustump.cli.arguments import is_given
 from gpustump.cli.constraints import Constraints
-from gpustump.cli.estimators import (
+from gpustump.cli.models import (
     check_model_options,
     choose_model,
     lists_pairs,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gpustump.cli.classes import find_class
+from gpustump.cli.names import find_class
 from gpustump.cli.tables.training import TrainingTable
 from gpustump.cli.terminal import print_section
 from gpustump.inputs.labels import read_labels

@@ -11,8 +11,8 @@ from typing import Any
 
 from gpustump.atomic import replacing
 from gpustump.cli.arguments import is_given, require_one_of
-from gpustump.cli.card_options import CardOptions, require_boosted
 from gpustump.cli.output import check_destinations
+from gpustump.cli.points import CardOptions, require_boosted
 from gpustump.cli.tables.new_rows import read_new_rows
 from gpustump.cli.tables.notes import Notes
 from gpustump.estimators.boosted import BoostedEstimator

@@ -12,11 +12,11 @@ from tqdm import tqdm
 
 from gpustump.atomic import replacing
 from gpustump.cli.arguments import require_one_of
-from gpustump.cli.card_options import CardOptions
 from gpustump.cli.extras import pa, pc
+from gpustump.cli.names import numbered_names
 from gpustump.cli.output import check_destination, write_csv_rows
+from gpustump.cli.points import CardOptions
 from gpustump.cli.tables.cells import FileColumn
-from gpustump.cli.tables.names import numbered_names
 from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.rows import Rows
 from gpustump.cli.tables.scoring import ScoringTable, open_scoring_table

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from gpustump import AdaBoostClassifier, load
-from gpustump.cli.parameters import PARAMETERS, with_flags
+from gpustump.cli.arguments import PARAMETERS, with_flags
 
 FIT = "fit loans.csv --target outcome --n-estimators 10 --out model.json"
 FIT_ALL = "fit --target y --holdout 0 --out model.json"

@@ -9,7 +9,7 @@ import pytest
 
 from gpustump import AdditiveClassifier, AdditiveRegressor, load
 from gpustump.cli import compare
-from gpustump.cli.parameters import LOSSES, PARAMETERS
+from gpustump.cli.arguments import LOSSES, PARAMETERS
 
 QUICK = "--n-bags 1 --max-rounds 30 --interactions 0"
 FIT_ALL = "fit t.csv --target y --holdout 0 --out model.json"

@@ -10,11 +10,16 @@ from pathlib import Path
 from typing import TypeAlias
 
 from gpustump.cli.extras import pa, pc
+from gpustump.cli.names import Header
 from gpustump.cli.tables.database import FileDatabase, literal
 from gpustump.cli.tables.decoding import as_plain_utf8
-from gpustump.cli.tables.footer import find_footer
-from gpustump.cli.tables.layout import NAMES_BETWEEN_SPACES, SEPARATORS, Row, find_layout
-from gpustump.cli.tables.names import Header
+from gpustump.cli.tables.layout import (
+    NAMES_BETWEEN_SPACES,
+    SEPARATORS,
+    Row,
+    find_footer,
+    find_layout,
+)
 from gpustump.cli.terminal import counted, excerpt
 
 MAX_COLUMNS = 20_000

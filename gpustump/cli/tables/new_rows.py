@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from gpustump.cli.estimators import loss_of
 from gpustump.cli.extras import pa
+from gpustump.cli.models import loss_of
 from gpustump.cli.tables.cells import FileColumn
 from gpustump.cli.tables.notation import Notation
 from gpustump.cli.tables.notes import Notes

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections import Counter
 
 from gpustump.cli.extras import pa
-from gpustump.cli.option_values import pair_count
+from gpustump.cli.options import pair_count
 from gpustump.cli.tables import notation as written
 from gpustump.cli.tables.cells import FileColumn, plain_label
 from gpustump.cli.tables.files import TableFile

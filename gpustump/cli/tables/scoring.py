@@ -12,16 +12,15 @@ from functools import partial
 from pathlib import Path
 
 from gpustump.cli.extras import pa
+from gpustump.cli.names import numbered_names
 from gpustump.cli.tables.cells import FileColumn, collecting_cell_errors
-from gpustump.cli.tables.dates import DateReader, refuse_other_centuries
+from gpustump.cli.tables.dates import DateReader, first_year_around, refuse_other_centuries
 from gpustump.cli.tables.files import TableFile, open_table
 from gpustump.cli.tables.labels import label_or_missing
-from gpustump.cli.tables.names import numbered_names
 from gpustump.cli.tables.notation import Notation
 from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.rows import Rows
 from gpustump.cli.tables.targets import read_exposures
-from gpustump.cli.tables.years import first_year_around
 from gpustump.cli.terminal import listing
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features

@@ -6,9 +6,8 @@ from argparse import Namespace
 from typing import Any
 
 from gpustump.additive.losses import Loss
-from gpustump.cli.arguments import is_given
-from gpustump.cli.option_values import pair_count
-from gpustump.cli.parameters import PARAMETERS, PARAMETERS_BY_MODELS, flag
+from gpustump.cli.arguments import PARAMETERS, PARAMETERS_BY_MODELS, flag, is_given
+from gpustump.cli.options import pair_count
 from gpustump.cli.tables.targets import TargetRule
 from gpustump.estimators.adaboost import AdaBoostClassifier
 from gpustump.estimators.additive import AdditiveClassifier, AdditiveRegressor

@@ -7,11 +7,9 @@ from argparse import Namespace
 from dataclasses import dataclass
 from typing import Any
 
-from gpustump.cli.arguments import is_given, require_one_of
-from gpustump.cli.classes import find_class
-from gpustump.cli.option_values import NamedList
-from gpustump.cli.parameters import flag
-from gpustump.cli.tables.names import Header, numbered_names
+from gpustump.cli.arguments import flag, is_given, require_one_of
+from gpustump.cli.names import Header, find_class, numbered_names
+from gpustump.cli.options import NamedList
 from gpustump.cli.terminal import listing
 from gpustump.estimators.boosted import BoostedEstimator
 from gpustump.inputs.schema import Schema
