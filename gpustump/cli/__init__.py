@@ -1,25 +1,28 @@
-"""The `gpustump` command. Each subcommand is the `run` function of the module with its name."""
+"""The `gpustump` command."""
 
 import atexit
 import gc
 import io
 import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
-from importlib import import_module
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from gpustump.cli.arguments import build_parser, with_flags
-from gpustump.cli.signals import cleaning_up_on_signals
+from gpustump.cli.options import Options
 from gpustump.messages import printable
 
 _USER_ERRORS = (ImportError, MemoryError, OSError, RuntimeError, ValueError)
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What shells report for SIGINT and SIGPIPE.
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
-    options = build_parser().parse_args(argv)
+    options = build_parser().parse_args(argv, Options())
     if argv is None:
         # The process is ours. Searching the libraries' objects for cycles, as they are imported
         # and again at exit, would take a fifth of a short command.
@@ -28,9 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with cleaning_up_on_signals(), warnings.catch_warnings():
+        with _cleaning_up_on_signals(), warnings.catch_warnings():
             _show_each_warning_once()
-            import_module(f"gpustump.cli.{options.command}").run(options)
+            _run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes again as it exits, and would complain.
@@ -42,6 +45,45 @@ def main(argv: Sequence[str] | None = None) -> int:
         _report("error", _describe(error))
         return 1
     return 0
+
+
+def _run(options: Options) -> None:
+    """Each command is imported only now, so that `--help` does not wait for scikit-learn."""
+    if options.command == "fit":
+        from gpustump.cli.fit import run
+    elif options.command == "predict":
+        from gpustump.cli.predict import run
+    elif options.command == "explain":
+        from gpustump.cli.explain import run
+    else:
+        from gpustump.cli.compare import run
+    run(options)
+
+
+@contextmanager
+def _cleaning_up_on_signals() -> Iterator[None]:
+    """On SIGTERM or SIGHUP, unwind the block so that it removes its files, and only then die."""
+    received: int | None = None
+
+    def unwind(number: int, _frame: object) -> None:
+        nonlocal received
+        if received is None:  # A second signal must not interrupt the cleaning.
+            received = number
+            raise SystemExit(128 + number)
+
+    # A signal that is ignored, as under nohup, or that has a handler, is left as it is.
+    handled = [number for number in _ENDING_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
+    if threading.current_thread() is not threading.main_thread():
+        handled = []
+    for number in handled:
+        signal.signal(number, unwind)
+    try:
+        yield
+    finally:
+        for number in handled:
+            signal.signal(number, signal.SIG_DFL)
+        if received is not None:
+            signal.raise_signal(received)
 
 
 def _show_each_warning_once() -> None:

@@ -1,15 +1,34 @@
 """The commands and their options. Nothing slow is imported, so that `--help` is instant."""
 
 import re
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any, NoReturn
 
 from gpustump import __version__
-from gpustump.cli import options as option_values
+from gpustump.cli.options import (
+    codec,
+    flag,
+    integer_or_auto,
+    named_list,
+    positive_integer,
+    share,
+    special_codes,
+    year,
+)
 
+DEFAULT_HOLDOUT = 0.2
 MODELS = ("adaboost", "additive", "regression")
 LOSSES = ("squared_error", "poisson", "gamma", "tweedie")
+_BACKENDS = ("cupy", "numba", "numpy")
+
+_SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+_COLUMNS: dict[str, Any] = {**_SEVERAL, "metavar": "COLUMN"}
+_NAMED_LISTS: dict[str, Any] = {**_SEVERAL, "type": named_list}
+_FILE: dict[str, Any] = {"type": Path, "metavar": "FILE"}
+_TABLE: dict[str, Any] = {"type": Path, "metavar": "TABLE"}
+_MODEL: dict[str, Any] = {"type": Path, "metavar": "MODEL"}
+_ABOUT_TARGET = "the column to predict: its name, or its number counting from 1"
 
 # Each option sets the estimator's parameter of that name. One that is not given keeps its default.
 _FOR_EVERY_MODEL: dict[str, dict[str, Any]] = {
@@ -55,7 +74,7 @@ _FOR_BAGGED_MODELS: dict[str, dict[str, Any]] = {
         "help": "the most pairs of columns to look for, or the pairs to use (default: auto)",
     },
     "n_bags": {
-        "type": option_values.count_or_auto,
+        "type": integer_or_auto,
         "metavar": "N",
         "help": "how many fits to average (default: auto)",
     },
@@ -79,12 +98,6 @@ PARAMETERS_BY_MODELS: dict[tuple[str, ...], dict[str, dict[str, Any]]] = {
 }
 PARAMETERS = {name: own for group in PARAMETERS_BY_MODELS.values() for name, own in group.items()}
 
-
-def flag(option: str) -> str:
-    """An option as it is typed."""
-    return "--" + option.replace("_", "-")
-
-
 # These names are not English words, so they can be replaced wherever they stand.
 _FLAGS = {name: flag(name) for name in (*PARAMETERS, "max_lines", "min_share") if "_" in name} | {
     "categorical_features": "--categorical",
@@ -93,54 +106,6 @@ _FLAGS = {name: flag(name) for name in (*PARAMETERS, "max_lines", "min_share") i
     "special_values": "--special",
 }
 _STARTS_WITH_A_PARAMETER = r"(interactions|points|reasons|repeats) (must|pairs|lists|has) "
-
-
-def with_flags(message: str) -> str:
-    """A message of the library's, with its parameters called what they are called here.
-
-    >>> with_flags("max_bins must be an integer from 2 to 255")
-    '--max-bins must be an integer from 2 to 255'
-    """
-    message = message.replace("set early_stopping=False", "leave out early_stopping")
-    if "favours class" in message and "but the rows show the opposite" in message:
-        message += "; if you meant the other class, name it with --positive"
-    if re.match(_STARTS_WITH_A_PARAMETER, message):
-        message = "--" + message
-    return re.sub(r"(?<![\w'/])\w+(?![\w'])", lambda word: _FLAGS.get(word[0], word[0]), message)
-
-
-DEFAULT_HOLDOUT = 0.2
-
-_BACKENDS = ("cupy", "numba", "numpy")
-_SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-_COLUMNS: dict[str, Any] = {**_SEVERAL, "metavar": "COLUMN"}
-_NAMED_LISTS: dict[str, Any] = {**_SEVERAL, "type": option_values.named_list}
-_FILE: dict[str, Any] = {"type": Path, "metavar": "FILE"}
-_TABLE: dict[str, Any] = {"type": Path, "metavar": "TABLE"}
-_MODEL: dict[str, Any] = {"type": Path, "metavar": "MODEL"}
-_ABOUT_TARGET = "the column to predict: its name, or its number counting from 1"
-
-
-class _Parser(ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        # Before Python 3.14, argparse would take the codes in `--special -7,-8` for an option.
-        self._negative_number_matcher = re.compile(r"-\.?\d")
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"gpustump: error: {message}; see {self.prog} --help\n")
-
-
-def is_given(options: Namespace, option: str) -> bool:
-    """Whether the command line has this option, of those that have no default value."""
-    value = getattr(options, option, None)
-    return value is not None and value is not False and value != []
-
-
-def require_one_of(options: Namespace, option: str, *needed: str) -> None:
-    """Refuse an option that would do nothing without one of some others."""
-    if is_given(options, option) and not any(is_given(options, other) for other in needed):
-        raise ValueError(f"{flag(option)} needs {' or '.join(map(flag, needed))}")
 
 
 def build_parser() -> ArgumentParser:
@@ -164,6 +129,30 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
+def with_flags(message: str) -> str:
+    """A message of the library's, with its parameters called what they are called here.
+
+    >>> with_flags("max_bins must be an integer from 2 to 255")
+    '--max-bins must be an integer from 2 to 255'
+    """
+    message = message.replace("set early_stopping=False", "leave out early_stopping")
+    if "favours class" in message and "but the rows show the opposite" in message:
+        message += "; if you meant the other class, name it with --positive"
+    if re.match(_STARTS_WITH_A_PARAMETER, message):
+        message = "--" + message
+    return re.sub(r"(?<![\w'/])\w+(?![\w'])", lambda word: _FLAGS.get(word[0], word[0]), message)
+
+
+class _Parser(ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        # Before Python 3.14, argparse would take the codes in `--special -7,-8` for an option.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"gpustump: error: {message}; see {self.prog} --help\n")
+
+
 def _add_fit(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("table", **_TABLE, help="a CSV, TSV or Parquet file")
@@ -175,7 +164,7 @@ def _add_fit(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("rows to score on").add_argument
     add(
         "--holdout",
-        type=option_values.share,
+        type=share,
         metavar="SHARE",
         help=f"keep this share of the rows out of the fit (default: {DEFAULT_HOLDOUT})",
     )
@@ -183,10 +172,10 @@ def _add_fit(parser: ArgumentParser) -> None:
     add("--test", **_TABLE, help="score on this table, and hold no rows out")
 
     add = parser.add_argument_group("a short scorecard").add_argument
-    add("--max-lines", type=option_values.count, metavar="N", help="simplify to at most N lines")
+    add("--max-lines", type=positive_integer, metavar="N", help="simplify to at most N lines")
     add(
         "--min-share",
-        type=option_values.share,
+        type=share,
         metavar="SHARE",
         help="the least share of the rows in each of those lines (default: 0.01, or less for a "
         "rare class)",
@@ -255,7 +244,7 @@ def _add_training(parser: ArgumentParser) -> None:
     add(
         "--special",
         **_SEVERAL,
-        type=option_values.special_codes,
+        type=special_codes,
         metavar="[COLUMN=]CODE,CODE",
         help="numbers that are codes, such as -999; with no column, in every column of numbers",
     )
@@ -293,7 +282,7 @@ def _add_points_and_reasons(parser: ArgumentParser) -> None:
     )
     add(
         "--reasons",
-        type=option_values.count,
+        type=positive_integer,
         metavar="N",
         help="name the N terms that count most against each row",
     )
@@ -307,13 +296,13 @@ def _add_reading(parser: ArgumentParser) -> None:
     add("--date-order", choices=("dmy", "mdy", "ymd"), help="how to read 01/02/2024 or 01/02/24")
     add(
         "--first-year",
-        type=option_values.year,
+        type=year,
         metavar="YEAR",
         help="read two-digit years as the hundred years from this one",
     )
     add(
         "--encoding",
-        type=option_values.codec,
+        type=codec,
         default="utf-8",
         metavar="CODEC",
         help="any Python codec, such as cp1252 or utf-16 (default: utf-8)",

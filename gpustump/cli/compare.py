@@ -1,19 +1,18 @@
 """`gpustump compare`."""
 
-from argparse import Namespace
 from typing import Any
 
 import numpy as np
 
-from gpustump.cli.arguments import is_given
-from gpustump.cli.constraints import Constraints
 from gpustump.cli.models import (
+    Constraints,
     check_model_options,
     choose_model,
-    lists_pairs,
+    column_parameters,
     new_estimator,
     target_rule,
 )
+from gpustump.cli.options import Options
 from gpustump.cli.tables.training import read_training
 from gpustump.cli.terminal import counted
 from gpustump.estimators.compare import compare_backends
@@ -28,41 +27,41 @@ _OPTIONS_OF_A_TABLE = (
 )  # fmt: skip
 
 
-def run(options: Namespace) -> None:
+def run(options: Options) -> None:
     """Time the same fit on each backend, on the user's table or on synthetic rows."""
     _check_options(options)
-    fit_arguments: dict[str, Any] = {}
-    if options.table is None:
+    if options.has("table"):
+        table = read_training(options.table, options.target, target_rule(options), options)
+        model_name = choose_model(options, table.has_classes, usual="adaboost")
+        X, y, weights = table.rows.features, table.rows.target, table.rows.weights
+        source = printable(options.table)
+        of_columns = column_parameters(table, Constraints.of(table, options.positive))
+    else:
         model_name = choose_model(options, has_classes=True, usual="adaboost")
         X, y = _synthetic_rows(has_classes=model_name != "regression")
-        source, of_columns = "synthetic data", {}
-    else:
-        table = read_training(options, target_rule(options))
-        model_name = choose_model(options, table.has_classes, usual="adaboost")
-        X, y, source = table.rows.features, table.rows.target, printable(options.table)
-        fit_arguments = {"sample_weight": table.rows.weights}
-        constraints = Constraints.of(table, options.positive)
-        of_columns = table.parameters() | {"monotonic_cst": constraints.monotonic_cst()}
-    estimator = new_estimator(model_name, options, of_columns)
+        weights, source, of_columns = None, "synthetic data", {}
+    estimator = new_estimator(model_name, options).set_params(**of_columns)
 
     work = f"the {model_name} model"
     if model_name == "adaboost":
         work = counted(estimator.n_estimators, "round")
-    n_features = X.shape[1] - is_given(options, "exposure")
+    n_features = X.shape[1] - options.has("exposure")
     shape = f"{counted(X.shape[0], 'row')} and {counted(n_features, 'feature')}"
     print(f"Timing {work} on {shape} of {source}", flush=True)
     backends, repeats = options.backends, options.repeats
-    print(compare_backends(X, y, estimator, backends=backends, repeats=repeats, **fit_arguments))
+    print(
+        compare_backends(X, y, estimator, backends=backends, repeats=repeats, sample_weight=weights)
+    )
 
 
-def _check_options(options: Namespace) -> None:
+def _check_options(options: Options) -> None:
     check_model_options(options)
     check_parameters({"repeats": options.repeats})
-    if (options.table is None) != (options.target is None):
+    if options.has("table") != options.has("target"):
         raise ValueError("give both TABLE and --target, or neither for synthetic rows")
-    if options.table is None:
-        given = [option for option in _OPTIONS_OF_A_TABLE if is_given(options, option)]
-        given += ["interactions"] if lists_pairs(options) else []
+    if not options.has("table"):
+        given = list(options.given(_OPTIONS_OF_A_TABLE))
+        given += ["interactions"] if options.listed_pairs() else []
         if given:
             raise ValueError(f"--{given[0]} is about a table's columns; give TABLE and --target")
 

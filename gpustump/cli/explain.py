@@ -1,20 +1,16 @@
 """`gpustump explain`."""
 
-from __future__ import annotations
-
 import io
 import warnings
-from argparse import Namespace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from gpustump.atomic import replacing
-from gpustump.cli.arguments import is_given, require_one_of
-from gpustump.cli.output import check_destinations
+from gpustump.cli.options import Options, check_destinations
 from gpustump.cli.points import CardOptions, require_boosted
-from gpustump.cli.tables.new_rows import read_new_rows
-from gpustump.cli.tables.notes import Notes
+from gpustump.cli.tables.formats import Notes
+from gpustump.cli.tables.scoring import read_new_rows
 from gpustump.estimators.boosted import BoostedEstimator
 from gpustump.estimators.loading import load
 from gpustump.export.migrations.upgrades import with_noted_exposure
@@ -22,7 +18,7 @@ from gpustump.messages import printable
 from gpustump.model.splits import tree_rules
 
 
-def run(options: Namespace) -> None:
+def run(options: Options) -> None:
     """Print the scorecard, the SQL or a tree's rules, and write the files that were asked for."""
     _check_options(options)
     estimator = with_noted_exposure(load(options.model))
@@ -54,21 +50,21 @@ def run(options: Namespace) -> None:
     print(text)
 
 
-def _check_options(options: Namespace) -> None:
-    require_one_of(options, "keep", "sql")
-    require_one_of(options, "reasons", "sql")
-    require_one_of(options, "target", "data")
-    require_one_of(options, "weight", "data")
-    require_one_of(options, "out", "edited")
-    if is_given(options, "sql") and not is_given(options, "csv"):
-        require_one_of(options, "good", "points", "reasons")
-        if is_given(options, "data"):
+def _check_options(options: Options) -> None:
+    options.require_one_of("keep", "sql")
+    options.require_one_of("reasons", "sql")
+    options.require_one_of("target", "data")
+    options.require_one_of("weight", "data")
+    options.require_one_of("out", "edited")
+    if options.has("sql") and not options.has("csv"):
+        options.require_one_of("good", "points", "reasons")
+        if options.has("data"):
             raise ValueError("--data adds to the scorecard, which --sql replaces; give one of them")
     destinations = [options.csv, options.plot, options.onnx, options.out]
-    check_destinations(destinations, options.model, options.data, options.edited)
+    check_destinations(destinations, [options.model, options.data, options.edited])
 
 
-def _scorecard(estimator: Any, card: CardOptions, notes: Notes, options: Namespace) -> Any:
+def _scorecard(estimator: Any, card: CardOptions, notes: Notes, options: Options) -> Any:
     new_rows: dict[str, Any] = {}
     if options.data is not None:
         rows = read_new_rows(
@@ -81,7 +77,7 @@ def _scorecard(estimator: Any, card: CardOptions, notes: Notes, options: Namespa
         return estimator.scorecard(card.points, good=card.good, whole=card.whole, **new_rows)
 
 
-def _select(estimator: Any, card: CardOptions, options: Namespace) -> str:
+def _select(estimator: Any, card: CardOptions, options: Options) -> str:
     card.require_good(estimator)
     names = estimator.model_.features.schema.names or ()
     parts = ([name] if name in names else name.split(",") for name in options.keep)

@@ -9,22 +9,8 @@ from typing import Any
 from gpustump.cli.terminal import listing
 
 
-def fold(name: str) -> str:
-    """What spellings of one name have in common.
-
-    >>> fold(" Credit Score"), fold("credit_score")
-    ('credit score', 'credit score')
-    """
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-
-
-def numbered_names(width: int) -> list[str]:
-    """What the columns of a file with no header are called."""
-    return [f"column{number}" for number in range(1, width + 1)]
-
-
 class Header:
-    """The names of a file's columns. A column with no name has ""."""
+    """The names of a table's columns. A column with no name has ""."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = list(names)
@@ -47,8 +33,7 @@ class Header:
             return position
         if column.isdecimal() and 1 <= int(column) <= len(self.names):
             return int(column) - 1
-        close = difflib.get_close_matches(column, self.names, n=1)
-        hint = f"did you mean {close[0]!r}?" if close else f"the table has {listing(self.names)}"
+        hint = self.hint(column, "the table")
         if column.isdecimal():
             hint = f"the columns are numbered from 1 to {len(self.names)}"
         raise ValueError(f"{option} {column!r} is not a column; {hint}")
@@ -61,6 +46,25 @@ class Header:
             for part in ([column] if fold(column) in self._alike else column.split(","))
         )
         return list(dict.fromkeys(self.find(part, option) for part in parts if part))
+
+    def hint(self, name: str, owner: str) -> str:
+        """Advice for a name that no column has."""
+        close = difflib.get_close_matches(name, self.names, n=1)
+        return f"did you mean {close[0]!r}?" if close else f"{owner} has {listing(self.names)}"
+
+
+def fold(name: str) -> str:
+    """What spellings of one name have in common.
+
+    >>> fold(" Credit Score"), fold("credit_score")
+    ('credit score', 'credit score')
+    """
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def numbered_names(width: int) -> list[str]:
+    """What the columns of a file with no header are called."""
+    return [f"column{number}" for number in range(1, width + 1)]
 
 
 def find_class(label: str, classes: list[Any], option: str) -> int:

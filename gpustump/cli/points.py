@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import difflib
-from argparse import Namespace
 from dataclasses import dataclass
 from typing import Any
 
-from gpustump.cli.arguments import flag, is_given, require_one_of
 from gpustump.cli.names import Header, find_class, numbered_names
-from gpustump.cli.options import NamedList
+from gpustump.cli.options import NamedList, Options, flag
 from gpustump.cli.terminal import listing
+from gpustump.estimators.base import Estimator
 from gpustump.estimators.boosted import BoostedEstimator
 from gpustump.inputs.schema import Schema
 
-CARD_OPTIONS = ("points", "whole", "good", "reasons", "group")
+_CARD_OPTIONS = ("points", "whole", "good", "reasons", "group")
 
 
 @dataclass(frozen=True)
@@ -28,11 +26,11 @@ class CardOptions:
     groups: dict[str, list[str | int]] | None
 
     @classmethod
-    def read(cls, options: Namespace, estimator: Any) -> CardOptions:
+    def read(cls, options: Options, estimator: Any) -> CardOptions:
         """Check the options against the model's classes and columns."""
-        require_boosted(estimator, options, CARD_OPTIONS)
-        require_one_of(options, "whole", "points")
-        require_one_of(options, "group", "reasons")
+        require_boosted(estimator, options, _CARD_OPTIONS)
+        options.require_one_of("whole", "points")
+        options.require_one_of("group", "reasons")
         model, good = estimator.model_, None
         if options.points and model.classes is None:
             raise ValueError(
@@ -56,9 +54,9 @@ class CardOptions:
             )
 
 
-def require_boosted(estimator: Any, options: Namespace, names: tuple[str, ...]) -> None:
+def require_boosted(estimator: Estimator, options: Options, names: tuple[str, ...]) -> None:
     """Refuse any of these options for a tree or a single stump, which have no scorecard."""
-    given = [name for name in names if is_given(options, name)]
+    given = list(options.given(names))
     if given and not isinstance(estimator, BoostedEstimator):
         raise ValueError(
             f"{flag(given[0])} needs boosted stumps, and {options.model} holds a "
@@ -72,17 +70,11 @@ def _find_groups(listed: list[NamedList], schema: Schema) -> dict[str, list[str 
     group_of: dict[int, str] = {}
     for name, columns in listed:
         for column in columns:
-            feature = _find_feature(header, column)
+            # Only by name, since a number might count the table's columns or the model's.
+            if (feature := header.position(column)) is None:
+                hint = header.hint(column, "it")
+                raise ValueError(f"--group {column!r} is not a column of the model; {hint}")
             if group_of.setdefault(feature, name) != name:
                 raise ValueError(f"--group puts {column!r} in two groups; give it one")
             groups.setdefault(name, []).append(schema.name(feature))
     return groups or None
-
-
-def _find_feature(header: Header, column: str) -> int:
-    """Only by name, since a number might count the table's columns or the model's."""
-    if (feature := header.position(column)) is not None:
-        return feature
-    close = difflib.get_close_matches(column, header.names, n=1)
-    hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(header.names)}"
-    raise ValueError(f"--group {column!r} is not a column of the model; {hint}")

@@ -17,10 +17,10 @@ from sklearn.metrics import (
 
 from gpustump.backends.by_class import RowsByClass
 from gpustump.cli.extras import pa, pc
-from gpustump.cli.models import loss_of
+from gpustump.cli.models import Constraints
 from gpustump.cli.tables.kinds import Kind
 from gpustump.cli.tables.rows import Rows
-from gpustump.cli.tables.targets import MOST_NUMBERS_AS_CLASSES
+from gpustump.cli.tables.targets import MOST_NUMBERS_AS_CLASSES, loss_of
 from gpustump.cli.tables.training import TrainingTable
 from gpustump.cli.terminal import counted, listing, print_section
 from gpustump.inputs.arrays import Floats
@@ -30,6 +30,7 @@ _MOST_COLUMNS_SHOWN = 50
 _MOST_CLASSES_SHOWN = 4
 _N_TOP = 10
 _FULL_BAR = 40  # characters
+_JUST_ABOVE_ZERO = 1e-100  # A deviance has no value at a prediction of 0.
 
 
 def print_columns(path: Path, table: TrainingTable, by_class: RowsByClass) -> None:
@@ -45,7 +46,64 @@ def print_columns(path: Path, table: TrainingTable, by_class: RowsByClass) -> No
         lines.append([exposure, "exposure", "", _range_and_mean(rows.features[exposure])])
     target = _class_sizes(by_class) if table.has_classes else _range_and_mean(rows.target)
     lines.append([table.target_name, "target", "", target])
-    print_section(f"Read {counted(len(rows), 'row')} of {path} ({table.file_format})", lines)
+    print_section(f"Read {counted(len(rows), 'row')} of {path} ({table.description})", lines)
+
+
+def print_model_choice(name: str, estimator: Any, table: TrainingTable, is_named: bool) -> None:
+    """Print which model will be fitted, and if --model did not name it, what else could be."""
+    target, hint = table.rows.target, ""
+    if table.has_classes:
+        n_classes = len(target.unique())
+        if not is_named and pa.types.is_integer(target.type) and n_classes > 2:
+            hint = (
+                f" Each of the {n_classes} numbers is a class; --model regression predicts a mean."
+            )
+        print(f"Model: {name}.{hint}\n")
+        return
+    numbers = np.unique(target)
+    are_few_and_whole = len(numbers) <= MOST_NUMBERS_AS_CLASSES and (numbers % 1 == 0).all()
+    if not is_named and estimator.loss == "squared_error" and are_few_and_whole:
+        hint = f" If the {len(numbers)} numbers name classes, give --model additive."
+    print(f"Model: regression, with the {estimator.loss} loss.{hint}\n")
+
+
+def print_constraints(constraints: Constraints) -> None:
+    """Print what each constraint means, if there are any."""
+    lines = [
+        [name, f"a rise never {'lowers' if direction > 0 else 'raises'} it"]
+        for name, direction in constraints.directions.items()
+    ]
+    if lines:
+        print_section(f"Constraints on {constraints.subject}", lines)
+
+
+def print_metrics(title: str, estimator: Any, rows: Rows) -> None:
+    """With no model, every row would get these rows' own class shares, or their own mean."""
+    measure = _of_classes if is_classifier(estimator) else _of_numbers
+    print_section(title, measure(estimator, rows))
+
+
+def print_negative_predictions(regressor: Any, rows: Rows) -> None:
+    """Say so if the model predicts below 0 for a target that never is."""
+    lowest = np.min(rows.target.to_numpy())
+    if regressor.loss != "squared_error" or lowest < 0:
+        return
+    if n_negative := int((regressor.predict(rows.features) < 0).sum()):
+        losses = "gamma or poisson" if lowest > 0 else "poisson or tweedie"
+        print(
+            f"The prediction is negative for {n_negative:,} of the {len(rows):,} rows, though the "
+            f"target never is. --loss {losses} keeps it above 0.\n"
+        )
+
+
+def print_top_terms(estimator: Any) -> None:
+    """Print the features with the largest shares of importance, and then the pairs."""
+    names = estimator.feature_names_in_.tolist()
+    lines = _bars(names, estimator.feature_importances_)
+    print_section("Top features", lines or [["none: no column helps to predict the target"]])
+    pairs = [" & ".join(pair) for pair in estimator.terms_[len(names) :]]
+    if lines := _bars(pairs, estimator.term_importances_[len(names) :]):
+        print_section("Top pairs (each also counts towards its two features above)", lines)
 
 
 def _feature_line(table: TrainingTable, name: str) -> list[str]:
@@ -101,65 +159,6 @@ def _class_sizes(by_class: RowsByClass) -> str:
     return ", ".join(f"{label!r} ({size:,})" for label, size in sizes)
 
 
-def print_model_choice(name: str, estimator: Any, table: TrainingTable, is_named: bool) -> None:
-    """Print which model will be fitted, and if --model did not name it, what else could be."""
-    target, hint = table.rows.target, ""
-    if table.has_classes:
-        n_classes = len(target.unique())
-        if not is_named and pa.types.is_integer(target.type) and n_classes > 2:
-            hint = (
-                f" Each of the {n_classes} numbers is a class; --model regression predicts a mean."
-            )
-        print(f"Model: {name}.{hint}\n")
-        return
-    numbers = np.unique(target)
-    are_few_and_whole = len(numbers) <= MOST_NUMBERS_AS_CLASSES and (numbers % 1 == 0).all()
-    if not is_named and estimator.loss == "squared_error" and are_few_and_whole:
-        hint = f" If the {len(numbers)} numbers name classes, give --model additive."
-    print(f"Model: regression, with the {estimator.loss} loss.{hint}\n")
-
-
-def print_negative_predictions(regressor: Any, rows: Rows) -> None:
-    """Say so if the model predicts below 0 for a target that never is."""
-    lowest = np.min(rows.target.to_numpy())
-    if regressor.loss != "squared_error" or lowest < 0:
-        return
-    if n_negative := int((regressor.predict(rows.features) < 0).sum()):
-        losses = "gamma or poisson" if lowest > 0 else "poisson or tweedie"
-        print(
-            f"The prediction is negative for {n_negative:,} of the {len(rows):,} rows, though the "
-            f"target never is. --loss {losses} keeps it above 0.\n"
-        )
-
-
-def print_top_terms(estimator: Any) -> None:
-    """Print the features with the largest shares of importance, and then the pairs."""
-    names = estimator.feature_names_in_.tolist()
-    lines = _bars(names, estimator.feature_importances_)
-    print_section("Top features", lines or [["none: no column helps to predict the target"]])
-    pairs = [" & ".join(pair) for pair in estimator.terms_[len(names) :]]
-    if lines := _bars(pairs, estimator.term_importances_[len(names) :]):
-        print_section("Top pairs (each also counts towards its two features above)", lines)
-
-
-def _bars(names: list[str], shares: Floats) -> list[list[str]]:
-    top = [place for place in np.argsort(-shares, kind="stable")[:_N_TOP] if shares[place]]
-    return [[names[p], f"{shares[p]:6.1%}", "#" * round(_FULL_BAR * shares[p])] for p in top]
-
-
-_JUST_ABOVE_ZERO = 1e-100  # A deviance has no value at a prediction of 0.
-
-
-def print_metrics(title: str, estimator: Any, rows: Rows) -> None:
-    """With no model, every row would get these rows' own class shares, or their own mean."""
-    measure = _of_classes if is_classifier(estimator) else _of_numbers
-    print_section(title, measure(estimator, rows))
-
-
-def _line(name: str, with_model: float, with_none: float, form: str = "z.4f") -> list[str]:
-    return [name, format(with_model, form), f"({with_none:{form}} with no model)"]
-
-
 def _of_classes(classifier: Any, rows: Rows) -> list[list[str]]:
     classes, weights = classifier.classes_, rows.weights
     probabilities = classifier.predict_proba(rows.features)
@@ -209,8 +208,17 @@ def _of_numbers(regressor: Any, rows: Rows) -> list[list[str]]:
     ]
 
 
+def _line(name: str, with_model: float, with_none: float, form: str = "z.4f") -> list[str]:
+    return [name, format(with_model, form), f"({with_none:{form}} with no model)"]
+
+
 def _mean_prediction(rows: Rows, exposure: int | None) -> Floats:
     """The mean target for every row; with exposures, the mean rate times each row's exposure."""
     exposures = np.ones(len(rows)) if exposure is None else rows.features[exposure].to_numpy()
     mean_target = np.average(rows.target.to_numpy(), weights=rows.weights)
     return exposures * (mean_target / np.average(exposures, weights=rows.weights))
+
+
+def _bars(names: list[str], shares: Floats) -> list[list[str]]:
+    top = [place for place in np.argsort(-shares, kind="stable")[:_N_TOP] if shares[place]]
+    return [[names[p], f"{shares[p]:6.1%}", "#" * round(_FULL_BAR * shares[p])] for p in top]

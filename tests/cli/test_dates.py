@@ -5,9 +5,6 @@ import datetime
 import pytest
 
 from gpustump.cli.tables import files
-from gpustump.cli.tables.cells import FileColumn
-from gpustump.cli.tables.dates import DateReader
-from gpustump.cli.tables.notation import Notation
 
 FIT = "fit t.csv --target y --holdout 0 --n-estimators 5 --out model.json"
 
@@ -27,6 +24,7 @@ def write_days(write, days):
         (["02-Jan-39", "5 May 99"], "", "1939-01-02 to 1999-05-05"),
         (["02-Jan-26", "05-May-36"], "", "2026-01-02 to 2036-05-05"),
         ([f"02-Jan-{year % 100:02}" for year in range(1922, 2006)], "", "1922-01-02 to 2005-01-02"),
+        (["29-Feb-00", "1-Mar-04"], "", "2000-02-29 to 2004-03-01"),
         (["1/2/03", "4/5/06"], "--date-order dmy", "2003-02-01 to 2006-05-04"),
         (["21/02/03", "21/05/26"], "--date-order ymd", "2021-02-03 to 2021-05-26"),
         (["02-Jan-12", "05-May-15"], "--first-year 1900", "1912-01-02 to 1915-05-05"),
@@ -43,6 +41,7 @@ def test_two_digit_years_are_dates(cli, write, days, options, span):
     [
         (["21/02/03", "21/05/26"], "give --date-order"),
         ([f"02-Jan-{year:02}" for year in range(100)], "give --first-year"),
+        (["30-Feb-12", "31-Apr-12"], "'30-Feb-12' in data row 1, which is not a date"),
         (["02-Jan-12", "1913-05-05"], "two-digit years were read as 1962 to 2061"),
         (["2024-01-02 10:00", "2024-01-02 11:00Z"], "in data row 2, which has a time zone"),
     ],
@@ -59,6 +58,11 @@ def test_a_year_scored_alone_is_in_the_century_of_training(cli, write, digits):
     for year, label in [("28", "a"), ("40", "a"), ("60", "a"), ("90", "b"), ("04", "b")]:
         table = write("new.csv", ["day", f"07-Jun-{year}"])
         assert cli("predict model.json", table).column("prediction") == [label]
+
+
+def test_a_leap_day_is_checked_in_its_own_century(cli, write):
+    write_days(write, ["28-Feb-00", "29-Feb-00"])
+    assert "'29-Feb-00' in data row 2, which is not" in cli.error(FIT, "--first-year", 1900)
 
 
 def test_a_full_year_that_shows_the_century_wrong_is_refused(cli, write):
@@ -83,14 +87,14 @@ def test_a_model_fitted_with_years_first_takes_no_year_for_a_day(cli, write):
         ("2024-01-02 12:00:00 UTC", "2024-01-02T12:00:00+00:00"),
         ("2024-01-02 12:00", "2024-01-02T12:00:00"),
         ("2 Jan 2024 1:00 PM", "2024-01-02T13:00:00"),
+        ("2 Jan 24 1:00 PM", "2024-01-02T13:00:00"),
     ],
 )
-def test_a_time_has_a_zone_only_if_its_cell_does(cell, expected):
-    pa = pytest.importorskip("pyarrow")
-    pytest.importorskip("duckdb")
-    cells = FileColumn("at", pa.array(["2024-01-01", cell]))
-    instants = DateReader(None).read(cells, Notation(None, None, False))
-    assert instants[1].as_py().isoformat() == expected
+def test_a_time_is_the_instant_that_its_cell_names(cli, write, cell, expected):
+    instant, hour = datetime.datetime.fromisoformat(expected), datetime.timedelta(hours=1)
+    write("t.parquet", {"day": [instant - hour / 4, instant, instant + hour / 4], "y": list("aba")})
+    cli(FIT.replace("csv", "parquet"))
+    assert cli("predict model.json", write("n.csv", ["day", cell])).column("prediction") == ["b"]
 
 
 def test_zones_cannot_be_mixed_across_batches(cli, write, monkeypatch):

@@ -1,11 +1,9 @@
-"""What kind of value a column holds, judged from its cells.
-
-In a file that is sorted by its target, such a column predicts it perfectly and means nothing.
-"""
+"""What kind of value a column holds, judged from its cells."""
 
 from __future__ import annotations
 
 import re
+import unicodedata
 from contextlib import suppress
 from typing import Literal, TypeAlias
 
@@ -14,49 +12,19 @@ import numpy as np
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.names import fold
 from gpustump.cli.tables import notation as written
-from gpustump.cli.tables import units
-from gpustump.cli.tables.cells import FileColumn
-from gpustump.cli.tables.notation import count, matches
-from gpustump.inputs.arrays import Floats
-
-_FEWEST_ROWS = 20  # Fewer may be in order by chance.
-_ID_NAME = r"(.* )?id|index|unnamed: \d+"
-
-
-def counts_rows(numbers: pa.Array) -> bool:
-    """Whether these are whole numbers that go up by 1 on every row, or down by 1."""
-    if not _starts_with_distinct_integers(numbers):
-        return False
-    steps = np.diff(_floats(numbers))
-    return bool((steps == 1).all() or (steps == -1).all())
-
-
-def is_named_id(name: str, numbers: pa.Array) -> bool:
-    """Whether these are whole numbers that never repeat, under a name such as "customer id"."""
-    if not re.fullmatch(_ID_NAME, fold(name)) or not _starts_with_distinct_integers(numbers):
-        return False
-    return len(numbers.unique()) == len(numbers)
-
-
-def rises_on_every_row(numbers: pa.Array) -> bool:
-    """Whether these are whole numbers in rising order: an ID, or what the file is sorted by."""
-    return _starts_with_distinct_integers(numbers) and bool((np.diff(_floats(numbers)) > 0).all())
-
-
-def _starts_with_distinct_integers(numbers: pa.Array) -> bool:
-    first = _floats(numbers[:_FEWEST_ROWS])
-    is_whole = np.isfinite(first) & (first == first.round())
-    return len(np.unique(first[is_whole])) == _FEWEST_ROWS
-
-
-def _floats(numbers: pa.Array) -> Floats:
-    return numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-
+from gpustump.cli.tables.cells import Cells, as_floats, plain_label
+from gpustump.cli.tables.notation import count, matches, split_unit, unit_spellings, usual_unit
+from gpustump.messages import warn
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "duration", "text", "code", "ordered"]
 
 _MANY_VALUES = 20
 _MANY_MEASUREMENTS = 10
+_FEWEST_IDENTIFIERS = 3
+_SHARE_OF_IDENTIFIERS = 0.05
+_FEWEST_ROWS = 20  # Fewer may be in order by chance.
+_MOST_LABELS_COMPARED = 1000
+
 _MASKED = r"\d+[xX*#]{2,}|\d{4,}[xX*#]"  # such as the postcode 860xx
 _ORDINAL = r"\d+(st|nd|rd|th)\b.*"
 _NEVER_A_DATE = r"\d+\.(00|3[2-9]|[45]\d)\.\d+"  # The middle is neither a month nor a day.
@@ -66,11 +34,10 @@ _IDENTIFIER = r"[A-Z].*\d.*|\d{4,}[A-Z]+"  # such as PC 17599 or 85123A
 _MONEY = r"(USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY) ?\d.*"
 _PRICE = r"\pL{2,3}\.? ?\d[\d.,]*[.,]\d\d"  # such as Rs. 80.50
 _SPREADSHEET_ERROR = r"#.*|Err:\d+"
-_FEWEST_IDENTIFIERS = 3
-_SHARE_OF_IDENTIFIERS = 0.05
+_ID_NAME = r"(.* )?id|index|unnamed: \d+"
 
 
-def infer_kind(cells: FileColumn) -> Kind:
+def infer_kind(cells: Cells) -> Kind:
     """The kind of most cells. Converting then names any other, so no typo makes numbers text."""
     if not cells.is_text:
         if pa.types.is_boolean(cells.values.type):
@@ -101,19 +68,19 @@ def infer_kind(cells: FileColumn) -> Kind:
     # With no colon, "30 days" is a category or a number with a unit.
     if mostly(f"{written.DURATION}|{written.TIME_AM_OR_PM}") and count(distinct, ".*:.*"):
         return "duration"
-    if mostly(f"{written.LIKE_A_NUMBER}|{written.NUMBER['point']}"):
+    if mostly(written.ANY_NUMBER):
         return numeric
     return "number" if _is_measurement(sample) else "text"
 
 
-def are_codes(cells: FileColumn) -> bool:
+def are_codes(cells: Cells) -> bool:
     """Whether a column of mostly numbers is labels, rather than numbers with stray cells."""
     if not cells.is_text:
         return False
     text = cells.present().drop_null()
     is_number = pc.or_(
-        matches(text, f"{written.LIKE_A_NUMBER}|{written.NUMBER['point']}"),
-        pc.is_in(units.split(text)[1], units.spellings(cells.usual_unit())),
+        matches(text, written.ANY_NUMBER),
+        pc.is_in(split_unit(text)[1], unit_spellings(cells.usual_unit())),
     )
     numbers, others = text.filter(is_number), text.filter(pc.invert(is_number))
     others = others.filter(pc.invert(matches(others, _SPREADSHEET_ERROR)))
@@ -128,6 +95,46 @@ def are_codes(cells: FileColumn) -> bool:
     return n_identifiers >= max(_FEWEST_IDENTIFIERS, _SHARE_OF_IDENTIFIERS * n_numbers)
 
 
+def are_plain_numbers(cells: Cells) -> bool:
+    """Whether every cell is a short plain number, which is then the same label as 1 or as 1.0."""
+    if not cells.is_text:
+        return True
+    labels = {plain_label(cell) for cell in cells.values.unique().drop_null().to_pylist()} - {None}
+    return count(pa.array(labels), r"-?(0|[1-9]\d{0,14})(\.0)?") == len(labels)
+
+
+def why_an_id(name: str, numbers: pa.Array) -> str | None:
+    """The reason to take these numbers for an ID, if there is one. A suspicion gives a warning.
+
+    In a file that is sorted by its target, an ID predicts it perfectly and means nothing.
+    """
+    first = as_floats(numbers[:_FEWEST_ROWS]).to_numpy(zero_copy_only=False)
+    is_whole = np.isfinite(first) & (first == first.round())
+    if len(np.unique(first[is_whole])) < _FEWEST_ROWS:
+        return None
+    steps = np.diff(as_floats(numbers).to_numpy(zero_copy_only=False))
+    if (steps == 1).all() or (steps == -1).all():
+        return "it only counts the rows"
+    if re.fullmatch(_ID_NAME, fold(name)) and len(numbers.unique()) == len(numbers):
+        return "it is an ID"
+    if (steps > 0).all():
+        warn(
+            f"column {name!r} looks like an ID, which would teach the model only the order of "
+            "the rows; list it in --drop, or in --numeric if it is a measurement"
+        )
+    return None
+
+
+def find_lookalikes(labels: pa.Array) -> list[str]:
+    """Two words that differ only in letter case, letter width or a full stop, if there are any."""
+    first_of: dict[str, str] = {}
+    for label in labels.dictionary[:_MOST_LABELS_COMPARED].to_pylist():
+        key = unicodedata.normalize("NFKC", label).casefold().strip().removesuffix(".")
+        if len(key) > 1 and first_of.setdefault(key, label) != label:
+            return [first_of[key], label]
+    return []
+
+
 def _has_leading_zeros(distinct: pa.Array) -> bool:
     """Among numbers that mostly have decimals, 05 is only a slip."""
     return count(distinct, written.CODE) > 0 and 2 * count(distinct, _FRACTION) <= len(distinct)
@@ -135,10 +142,10 @@ def _has_leading_zeros(distinct: pa.Array) -> bool:
 
 def _is_measurement(sample: pa.Array) -> bool:
     """Whether most cells are numbers with a word for a unit, as "9 kg" is and "shop 4" is not."""
-    if not count(sample, r".*\d.*") or not (unit := units.usual_unit(sample)):
+    if not count(sample, r".*\d.*") or not (unit := usual_unit(sample)):
         return False
-    numbers, own = units.split(sample)
-    has_unit = pc.is_in(own, units.spellings(unit))
+    numbers, own = split_unit(sample)
+    has_unit = pc.is_in(own, unit_spellings(unit))
     cells, distinct = sample.filter(has_unit), numbers.filter(has_unit).unique()
     has_fractions = 2 * count(distinct, _FRACTION) > len(distinct)
     follows_number = count(cells, r"[^\pL]*\d.*") > 0

@@ -1,7 +1,4 @@
-"""Which separator a text file uses, which row is its header, and where its data starts and ends.
-
-A row that is merely short is no footer: it may be data that was cut off, which is an error.
-"""
+"""Which separator a text file uses, which row is its header, and where its data starts and ends."""
 
 import csv
 import re
@@ -21,6 +18,10 @@ SEPARATORS = ("\t", ";", "|", ",")
 # R writes spaces by default. They separate cells only below such a line of quoted names.
 NAMES_BETWEEN_SPACES = r'"[^"]+"( "[^"]+")+'
 
+_TAIL_BYTES = 1 << 15
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|average|mean)\s*:?", re.IGNORECASE)
+_WORD = re.compile(r"[^\W\d_]{2}")
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -30,6 +31,12 @@ class Layout:
     names: list[str]
     has_header: bool
     first_row: int
+
+
+class _Line(NamedTuple):
+    text: str
+    cells: Row
+    follows_blank: bool
 
 
 def find_layout(readings: Mapping[str, list[Row]], wanted: Collection[str]) -> Layout:
@@ -56,6 +63,29 @@ def find_layout(readings: Mapping[str, list[Row]], wanted: Collection[str]) -> L
     if index > 0 and width > 2 and _has_row_names(rows[index - 1], rows[index:]):
         return _below_header(separator, rows, index - 1)
     return Layout(separator, numbered_names(width), has_header=False, first_row=index)
+
+
+def find_footer(path: Path, layout: Layout, first_rows: list[Row]) -> list[str]:
+    """The lines after the table's end, less blank ones. `first_rows` show what data looks like.
+
+    A row that is merely short is no footer: it may be data that was cut off, which is an error.
+    """
+    width = len(layout.names)
+    ordinary = [index for index, row in enumerate(first_rows) if _is_ordinary(row, width)]
+    if width == 1 or not ordinary:
+        return []
+    data = [row for row in first_rows[: ordinary[-1] + 1] if len(row) == width]
+    lines = _last_lines(path, layout.separator)
+    start = len(lines)
+    for index in reversed(range(len(lines))):
+        line = lines[index]
+        if line.text.count('"') % 2:  # It ends a quoted cell that has several lines.
+            break
+        if _is_total(line.cells, data) or _is_note(line, data):
+            start = index
+        elif len(line.cells) == width:
+            break
+    return [line.text for line in lines[start:]]
 
 
 def _naming_row(rows: list[Row], keys: set[str]) -> int | None:
@@ -140,37 +170,6 @@ def _has_row_names(header: Row, data: list[Row]) -> bool:
     names = [row[0] for row in data]
     are_measured = any(_is_number(name) and not name.isdecimal() for name in names)
     return len(names) > 1 and len(set(names)) == len(names) and not are_measured
-
-
-_TAIL_BYTES = 1 << 15
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|average|mean)\s*:?", re.IGNORECASE)
-_WORD = re.compile(r"[^\W\d_]{2}")
-
-
-class _Line(NamedTuple):
-    text: str
-    cells: Row
-    follows_blank: bool
-
-
-def find_footer(path: Path, layout: Layout, first_rows: list[Row]) -> list[str]:
-    """The lines after the table's end, less blank ones. `first_rows` show what data looks like."""
-    width = len(layout.names)
-    ordinary = [index for index, row in enumerate(first_rows) if _is_ordinary(row, width)]
-    if width == 1 or not ordinary:
-        return []
-    data = [row for row in first_rows[: ordinary[-1] + 1] if len(row) == width]
-    lines = _last_lines(path, layout.separator)
-    start = len(lines)
-    for index in reversed(range(len(lines))):
-        line = lines[index]
-        if line.text.count('"') % 2:  # It ends a quoted cell that has several lines.
-            break
-        if _is_total(line.cells, data) or _is_note(line, data):
-            start = index
-        elif len(line.cells) == width:
-            break
-    return [line.text for line in lines[start:]]
 
 
 def _last_lines(path: Path, separator: str) -> list[_Line]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 from gpustump.cli.extras import pa
 from gpustump.cli.terminal import counted
 from gpustump.inputs.arrays import Flags, Floats
+from gpustump.messages import warn
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,5 @@ class Rows:
             return self
         if self.target.null_count == len(self):
             raise ValueError(f"{target} has no values")
-        warnings.warn(
-            f"left out {counted(self.target.null_count, 'row')} where {target} is missing{advice}",
-            stacklevel=1,
-        )
+        warn(f"left out {counted(self.target.null_count, 'row')} where {target} is missing{advice}")
         return self.where(self.target.is_valid().to_numpy())

@@ -1,149 +1,111 @@
-"""Reading a table to predict on, with each column read as the model's schema remembers it."""
+"""Reading a table for a fitted model, with each column in the format that it had in training."""
 
 from __future__ import annotations
 
 import re
-from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+from sklearn.base import is_classifier
 
 from gpustump.cli.extras import pa
 from gpustump.cli.names import numbered_names
-from gpustump.cli.tables.cells import FileColumn, collecting_cell_errors
-from gpustump.cli.tables.dates import DateReader, first_year_around, refuse_other_centuries
+from gpustump.cli.options import Options
+from gpustump.cli.tables.cells import Cells, collecting_cell_errors
 from gpustump.cli.tables.files import TableFile, open_table
-from gpustump.cli.tables.labels import label_or_missing
+from gpustump.cli.tables.formats import Notes
 from gpustump.cli.tables.notation import Notation
-from gpustump.cli.tables.notes import Notes
 from gpustump.cli.tables.rows import Rows
-from gpustump.cli.tables.targets import read_exposures
+from gpustump.cli.tables.targets import (
+    loss_of,
+    read_exposures,
+    read_known_classes,
+    read_numbers,
+    read_weights,
+)
 from gpustump.cli.terminal import listing
 from gpustump.model.additive import AdditiveModel
-from gpustump.model.features import Features
 from gpustump.model.tree import Tree
 
-
-@dataclass(frozen=True)
-class Batch:
-    """Some rows of a file."""
-
-    rows: Rows
-    kept: list[FileColumn]
-    others: dict[str, FileColumn]  # by role, such as "target"
-    notation: Notation
+_REMEDY = ", as in the table that the model was fitted on"
 
 
-@contextmanager
-def open_scoring_table(
-    path: Path,
-    model: AdditiveModel | Tree,
-    notes: Notes,
-    options: Namespace,
-    keep: Sequence[str] = (),
-    others: Mapping[str, str] | None = None,
-) -> Iterator[ScoringTable]:
-    """Open a file for a model. `others` names more columns to fetch, by their roles."""
-    with open_table(path, options.encoding, model.features.schema.names or []) as file:
-        yield ScoringTable(file, path, model, notes, options, keep, others or {})
-
-
-class ScoringTable:
-    """A file's rows in batches. No batch decides a type, so a row reads the same in any batch.
+class ScoringReader:
+    """Converts a file's features, in any batches: no batch decides how a column is read.
 
     Only the features that the model uses are converted. The others must be there, and are passed
-    on as missing.
+    on as missing. `kept` and `outcomes` are the positions of the other columns that the command
+    reads: those that it copies, and the target and the weight.
     """
 
     def __init__(
         self,
         file: TableFile,
-        path: Path,
         model: AdditiveModel | Tree,
         notes: Notes,
-        options: Namespace,
-        keep: Sequence[str],
-        others: Mapping[str, str],
+        options: Options,
+        kept: Sequence[int] = (),
+        outcomes: Sequence[int] = (),
     ) -> None:
-        features, schema, used = model.features, model.features.schema, model.used_features.tolist()
+        schema = model.features.schema
+        self._file, self._outcomes = file, outcomes
+        self._names = schema.names or numbered_names(schema.n_features)
+        self._used: list[int] = model.used_features.tolist()
         self._exposure = model.fitted_with.exposure if isinstance(model, AdditiveModel) else None
         if self._exposure is not None:
-            used.append(self._exposure)
-        self._schema, self._path = schema, path
-        self._file, self._used, self._notes = file, used, notes
+            self._used.append(self._exposure)
+        self._positions = self._locate_features(schema.names is not None, kept)
+        # In a text file, unused columns may still show its decimal mark or its order of dates.
+        fetched = self._used if file.separator is None else range(schema.n_features)
+        self._formats = {f: notes.format_of(model.features, f, self._names[f]) for f in fetched}
         self._missing = [*notes.missing, *options.missing]
-        self._names = schema.names or numbered_names(schema.n_features)
-        self._kept = self._file.header.find_all(keep, "--keep")
-        self.kept_names = [self._file.header.names[position] for position in self._kept]
-        self._others = {
-            role: file.header.find(name, f"in {path}, --{role}") for role, name in others.items()
-        }
-        self._positions = self._locate_features()
-        points_may_group = notes.decimal_commas or self._file.separator == ";"
-        self._notation = Notation(
-            options.decimal, options.date_order, points_may_group, notes.years_lead
-        )
-        self._texts = {f for f, found in schema.categories.items() if found.holds_text}
-        self._date_readers = {
-            feature: self._date_reader(feature, features, options.first_year)
-            for feature in used
-            if schema.units.get(feature) == "date"
-        }
+        self.notation = notes.notation(file, options)
+        # One column at least is read, to count the rows by.
+        features = [self._positions[feature] for feature in fetched or [0]]
+        self.to_read = list(dict.fromkeys([*features, *kept, *outcomes]))
 
-    def __iter__(self) -> Iterator[Batch]:
-        fetched, header = self._features_to_fetch(), self._file.header
-        feature_positions = [self._positions[feature] for feature in fetched]
-        positions = list(dict.fromkeys([*feature_positions, *self._kept, *self._others.values()]))
-        start = 0
-        for batch in self._file.batches(positions):
-            values = dict(zip(positions, batch.columns, strict=True))
-            columns = {p: FileColumn(header.names[p], values[p], start) for p in positions}
-            features = {
-                feature: FileColumn(self._names[feature], values[position], start).without(
-                    self._missing
-                )
-                for feature, position in zip(fetched, feature_positions, strict=True)
-            }
-            others = {
-                role: columns[position].without(self._missing)
-                for role, position in self._others.items()
-            }
-            if start == 0:
-                self._settle_notation(features, others)
-            rows = self._convert(features, len(batch))
-            yield Batch(rows, [columns[p] for p in self._kept], others, self._notation)
-            start += len(batch)
-
-    def _features_to_fetch(self) -> list[int]:
-        """In a text file, unused columns may still show its decimal mark or its order of dates."""
-        if self._file.separator is not None:
-            return list(range(len(self._names)))
-        return self._used or [0]  # One column at least, to count the rows by.
-
-    def _convert(self, features: dict[int, FileColumn], n_rows: int) -> Rows:
-        values = [pa.nulls(n_rows, pa.float64())] * len(self._names)
+    def read(self, columns: Mapping[int, Cells]) -> Rows:
+        """The features of a batch of the columns `to_read`. The first settles the notation."""
+        first = columns[self.to_read[0]]
+        if first.start == 0:
+            self._settle_notation(columns)
+        values = [pa.nulls(len(first.values), pa.float64())] * len(self._names)
         with collecting_cell_errors() as attempt:
             for feature in self._used:
                 with attempt():
-                    values[feature] = self._read(feature, features[feature])
+                    values[feature] = self._read_feature(feature, columns)
         return Rows(pa.table(values, self._names))
 
-    def _date_reader(self, feature: int, features: Features, given: int | None) -> DateReader:
-        """Two-digit years are read as in fitting, or else as the years around training's dates."""
-        name = self._names[feature]
-        first_year = given or self._notes.first_years.get(name)
-        first_year = first_year or first_year_around(features.edges[feature])
-        zoned = self._notes.zoned.get(name)
-        if zoned is None and feature in self._schema.local_times:
-            zoned = True
-        return DateReader(first_year, zoned)
+    def cleaned(self, cells: Cells) -> Cells:
+        """The cells, with the words of --missing as missing values."""
+        return cells.without(self._missing)
 
-    def _locate_features(self) -> list[int]:
-        header, named = self._file.header, self._schema.names is not None
-        found = [header.position(name) if named else None for name in self._names]
+    def _read_feature(self, feature: int, columns: Mapping[int, Cells]) -> pa.Array:
+        cells = self.cleaned(replace(columns[self._positions[feature]], name=self._names[feature]))
+        if feature == self._exposure:
+            return read_exposures(cells, self.notation, self._formats[feature].unit)
+        return self._formats[feature].read(cells, self.notation, _REMEDY)
+
+    def _settle_notation(self, columns: Mapping[int, Cells]) -> None:
+        def kinds_of(features: Iterable[int]) -> dict[int, str]:
+            return {self._positions[feature]: self._formats[feature].kind for feature in features}
+
+        outcomes = dict.fromkeys(self._outcomes, "number")
+        # Nothing checks the cells of unused columns, so they count only if the others do not tell.
+        for kinds in (kinds_of(self._used), outcomes, kinds_of(self._formats.keys() - self._used)):
+            samples = [
+                (kind, self.cleaned(columns[position]).sample)
+                for position, kind in kinds.items()
+                if kind in ("number", "date") and columns[position].is_text
+            ]
+            self.notation = self.notation.settled_by(samples)
+
+    def _locate_features(self, has_names: bool, kept: Sequence[int]) -> list[int]:
+        header, path = self._file.header, self._file.path
+        found = [header.position(name) if has_names else None for name in self._names]
         # Two features may differ only in letter case, and one column cannot be both.
         uses = Counter(found)
         absent = [
@@ -153,26 +115,28 @@ class ScoringTable:
         ]
         by_name = None if absent else [position for position in found if position is not None]
         if not self._file.has_header:
-            return self._locate_by_place(by_name, "the file has no header")
+            return self._locate_by_place(by_name, kept, "the file has no header")
         if by_name is not None:
             return by_name
         if all(re.fullmatch(r"column\d+", name) for name in self._names):
-            return self._locate_by_place(None, "the model has no column names")
+            return self._locate_by_place(None, kept, "the model has no column names")
         if self._exposure is not None and absent == [self._names[self._exposure]]:
             raise ValueError(
-                f"{self._path} lacks column {absent[0]!r}, the exposure that the model multiplies "
+                f"{path} lacks column {absent[0]!r}, the exposure that the model multiplies "
                 "its predictions by; add it, with 1 in every row for predictions per unit"
             )
         raise ValueError(
-            f"{self._path} lacks columns that the model was fitted on: {listing(absent)}; "
+            f"{path} lacks columns that the model was fitted on: {listing(absent)}; "
             f"its header has {listing(header.names)}"
         )
 
-    def _locate_by_place(self, as_fitted: list[int] | None, reason: str) -> list[int]:
+    def _locate_by_place(
+        self, as_fitted: list[int] | None, kept: Sequence[int], reason: str
+    ) -> list[int]:
         """The places that the features had in a file with no header, or else just their order."""
         every = [position for position, name in enumerate(self._file.header.names) if name]
-        every = [position for position in every if position not in self._others.values()]
-        not_kept = [position for position in every if position not in self._kept]
+        every = [position for position in every if position not in self._outcomes]
+        not_kept = [position for position in every if position not in kept]
         readings = {
             tuple(columns)
             for columns in (as_fitted, every, not_kept)
@@ -181,42 +145,47 @@ class ScoringTable:
         if len(readings) == 1:
             return list(readings.pop())
         raise ValueError(
-            f"cannot tell which of the {len(every)} columns of {self._path} are the model's "
-            f"{len(self._names)}, because {reason}; give just those, in order"
+            f"cannot tell which of the {len(every)} columns of {self._file.path} are the "
+            f"model's {len(self._names)}, because {reason}; give just those, in order"
         )
 
-    def _settle_notation(
-        self, features: dict[int, FileColumn], others: dict[str, FileColumn]
-    ) -> None:
-        def samples(chosen: list[int], unit: str) -> Iterator[pa.Array]:
-            for feature in chosen:
-                is_measured = features[feature].is_text and feature not in self._texts
-                if is_measured and self._schema.units.get(feature, "number") == unit:
-                    yield features[feature].sample
 
-        # Nothing checks the cells of unused columns, so they count only if the others do not tell.
-        unused = sorted(features.keys() - self._used - self._schema.categories.keys())
-        other_samples = [cells.sample for cells in others.values() if cells.is_text]
-        self._notation = (
-            self._notation.settled_by(samples(self._used, "number"), samples(self._used, "date"))
-            .settled_by(other_samples, dates=[])
-            .settled_by(samples(unused, "number"), samples(unused, "date"))
-        )
+def read_new_rows(
+    path: Path,
+    estimator: Any,
+    notes: Notes,
+    options: Options,
+    target: str | None,
+    weight: str | None,
+) -> Rows:
+    """A whole table to check a model on. If a target is named, only the rows that have one."""
+    named = {"--target": target, "--weight": weight}
+    with open_table(path, options.encoding, estimator.model_.features.schema.names or []) as file:
+        outcomes = {
+            option: file.header.find(column, f"in {path}, {option}")
+            for option, column in named.items()
+            if column is not None
+        }
+        reader = ScoringReader(file, estimator.model_, notes, options, (), list(outcomes.values()))
+        columns = file.columns(reader.to_read)
+    try:
+        rows = reader.read(columns)
+        if target is not None:
+            cells = reader.cleaned(columns[outcomes["--target"]])
+            values = _read_target(cells, reader.notation, estimator, notes)
+            rows = replace(rows, target=pa.chunked_array([values]))
+        if weight is not None:
+            cells = reader.cleaned(columns[outcomes["--weight"]])
+            rows = replace(rows, weights=read_weights(cells, reader.notation))
+    except ValueError as error:  # A command may read two tables, so say which is at fault.
+        raise ValueError(f"in {path}, {error}") from error
+    rows = rows.without_missing_targets(f"the target {target!r} of {path}")
+    if rows.weights is not None and not rows.weights.any():
+        raise ValueError(f"--weight is 0 in every row of {path}; give some rows a weight above 0")
+    return rows
 
-    def _read(self, feature: int, cells: FileColumn) -> pa.Array:
-        if feature in self._texts:
-            known = self._schema.categories[feature].vocabulary
-            return cells.labels(partial(label_or_missing, known=known))
-        if feature in self._schema.categories:
-            return cells.exact_numbers(self._notation).dictionary_encode()
-        if feature in self._date_readers:
-            dates = self._date_readers[feature].read(cells, self._notation)
-            if first_year := self._notes.first_years.get(cells.name):
-                refuse_other_centuries(cells, dates, first_year)
-            return dates
-        if self._schema.units.get(feature) == "duration":
-            return cells.durations(self._notation)
-        unit = self._notes.units.get(cells.name, "")
-        if feature == self._exposure:
-            return read_exposures(cells, self._notation, unit)
-        return cells.numbers(self._notation, ", as in the table that the model was fitted on", unit)
+
+def _read_target(cells: Cells, notation: Notation, estimator: Any, notes: Notes) -> pa.Array:
+    if is_classifier(estimator):
+        return read_known_classes(cells, notation, estimator.classes_)
+    return read_numbers(cells, notation, notes.units.get(cells.name, ""), loss_of(estimator))

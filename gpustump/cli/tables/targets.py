@@ -11,11 +11,12 @@ from scipy.stats import rankdata
 
 from gpustump.additive.losses import Loss
 from gpustump.cli.extras import pa, pc
-from gpustump.cli.tables.cells import CellError, FileColumn, as_floats, plain_label
-from gpustump.cli.tables.kinds import Kind, are_codes
-from gpustump.cli.tables.labels import find_lookalikes, label_or_missing
+from gpustump.cli.tables.cells import CellError, Cells, as_floats, plain_label
+from gpustump.cli.tables.formats import ColumnFormat
+from gpustump.cli.tables.kinds import Kind, are_codes, find_lookalikes
 from gpustump.cli.tables.notation import Notation
 from gpustump.cli.terminal import listing
+from gpustump.estimators.additive import AdditiveRegressor
 from gpustump.inputs.arrays import Floats
 from gpustump.inputs.categories import Vocabulary, tidy
 
@@ -45,7 +46,7 @@ class Target:
 
 
 def read_target(
-    cells: FileColumn, kind: Kind, notation: Notation, rule: TargetRule, as_written: bool
+    cells: Cells, kind: Kind, notation: Notation, rule: TargetRule, as_written: bool
 ) -> Target:
     """Read classes or numbers. `as_written` makes a class of every distinct text."""
     unit = cells.usual_unit() if kind == "number" else ""
@@ -67,9 +68,9 @@ def read_target(
     return Target(classes, True)
 
 
-def read_numbers(cells: FileColumn, notation: Notation, unit: str, loss: Loss) -> pa.Array:
+def read_numbers(cells: Cells, notation: Notation, unit: str, loss: Loss) -> pa.Array:
     """A target of numbers, all of which the loss has a meaning for."""
-    numbers = _read_floats(cells, notation, unit, ", as a regression predicts a number")
+    numbers = as_floats(cells.numbers(notation, ", as a regression predicts a number", unit))
     numbers = pc.if_else(pc.is_nan(numbers), None, numbers)
     cells.refuse(pc.is_inf(numbers), "which no model can predict", "correct it")
     remedy = "correct it, or choose another --loss"
@@ -80,47 +81,38 @@ def read_numbers(cells: FileColumn, notation: Notation, unit: str, loss: Loss) -
     return numbers
 
 
-def read_known_classes(cells: FileColumn, notation: Notation, classes: NDArray[Any]) -> pa.Array:
+def read_known_classes(cells: Cells, notation: Notation, classes: NDArray[Any]) -> pa.Array:
     """A target whose cells are all missing, or classes that a model was fitted on."""
-    if classes.dtype.kind in "biuf":
-        vocabulary = Vocabulary(classes.tolist())
-        labels = cells.exact_numbers(notation).dictionary_encode()
-    else:
-        vocabulary = Vocabulary([str(label) for label in classes])
-        labels = cells.labels(lambda cell: label_or_missing(cell, vocabulary))
-    found = [vocabulary.find(label) for label in labels.dictionary.to_pylist()]
-    places = pa.array(found, pa.int64()).take(labels.indices)
-    cells.refuse(
-        pc.and_(labels.is_valid(), places.is_null()),
-        "which is not a class of the model",
-        f"its classes are {listing(classes.tolist())}",
-    )
+    are_text = classes.dtype.kind not in "biuf"
+    vocabulary = Vocabulary([str(label) for label in classes] if are_text else classes.tolist())
+    labels = ColumnFormat.of_labels(vocabulary, are_text).read(cells, notation)
+    remedy = f"its classes are {listing(classes.tolist())}"
+    places = cells.places_in(vocabulary, labels, "which is not a class of the model", remedy)
     return pa.array(classes).take(places)
 
 
-def read_weights(cells: FileColumn, notation: Notation) -> Floats:
+def loss_of(regressor: AdditiveRegressor) -> Loss:
+    """The loss that a regressor's parameters name."""
+    return Loss.for_numbers(regressor.loss, regressor.tweedie_power)
+
+
+def read_weights(cells: Cells, notation: Notation) -> Floats:
     """How much each row counts."""
-    weights = _read_floats(cells, notation, cells.usual_unit())
+    weights = as_floats(cells.numbers(notation, unit=cells.usual_unit()))
     usable = pc.and_(pc.is_finite(weights), pc.greater_equal(weights, 0)).fill_null(False)
     cells.refuse(pc.invert(usable), "which is no weight", "give every row a number of 0 or more")
     return weights.to_numpy()
 
 
-def read_exposures(cells: FileColumn, notation: Notation, unit: str) -> pa.Array:
+def read_exposures(cells: Cells, notation: Notation, unit: str) -> pa.Array:
     """What each row's prediction is in proportion to."""
-    exposures = _read_floats(cells, notation, unit)
+    exposures = as_floats(cells.numbers(notation, unit=unit))
     usable = pc.and_(pc.is_finite(exposures), pc.greater(exposures, 0)).fill_null(False)
     cells.refuse(pc.invert(usable), "which is no exposure", "give every row a number above 0")
     return exposures
 
 
-def _read_floats(cells: FileColumn, notation: Notation, unit: str, remedy: str = "") -> pa.Array:
-    if pa.types.is_temporal(cells.values.type):
-        cells.refuse(cells.values.is_valid(), "which is not a number", f"correct it{remedy}")
-    return as_floats(cells.numbers(notation, remedy, unit))
-
-
-def _read_classes(cells: FileColumn, kind: Kind, notation: Notation, as_written: bool) -> pa.Array:
+def _read_classes(cells: Cells, kind: Kind, notation: Notation, as_written: bool) -> pa.Array:
     if as_written:
         return cells.labels(lambda label: tidy(label) or None)
     if kind == "boolean":

@@ -2,117 +2,31 @@
 
 from __future__ import annotations
 
-import warnings
-from argparse import Namespace
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 from gpustump.cli.extras import pa
-from gpustump.cli.tables.cells import CellError, FileColumn, collecting_cell_errors, plain_label
-from gpustump.cli.tables.dates import DateReader, first_year_of, refuse_other_centuries
+from gpustump.cli.options import Options
+from gpustump.cli.tables.cells import CellError, Cells, collecting_cell_errors, plain_label
+from gpustump.cli.tables.dates import DateFormat
 from gpustump.cli.tables.files import TableFile, open_table
-from gpustump.cli.tables.kinds import Kind, are_codes, counts_rows, is_named_id, rises_on_every_row
-from gpustump.cli.tables.labels import find_lookalikes, put_in_order
-from gpustump.cli.tables.notation import Notation
-from gpustump.cli.tables.notes import Notes
+from gpustump.cli.tables.formats import ColumnFormat, Notes
+from gpustump.cli.tables.kinds import Kind, are_codes, find_lookalikes, why_an_id
 from gpustump.cli.tables.roles import Roles
 from gpustump.cli.tables.rows import Rows
-from gpustump.cli.tables.targets import TargetRule, read_exposures, read_target, read_weights
+from gpustump.cli.tables.targets import (
+    Target,
+    TargetRule,
+    read_exposures,
+    read_target,
+    read_weights,
+)
 from gpustump.cli.terminal import listing
-from gpustump.inputs.categories import tidy
+from gpustump.inputs.categories import Vocabulary, number_in, tidy
+from gpustump.inputs.columns import Label
+from gpustump.messages import warn
 
 _REMEDY = ", or list the column in --categorical or --drop"
-
-
-@dataclass(frozen=True)
-class Feature:
-    """A converted column, and how the file wrote it."""
-
-    values: pa.Array
-    kind: Kind
-    unit: str = ""
-    first_year: int | None = None  # if it has two-digit years
-    zoned: bool | None = None  # if it has dates with times
-
-
-@dataclass(frozen=True)
-class FeatureReader:
-    """Reads the features of one file."""
-
-    roles: Roles
-    notation: Notation
-    first_year: int | None
-    verbatim: bool  # Labels that Parquet stores are kept so, for Python and SQL to find again.
-
-    def read(self, position: int, cells: FileColumn, kind: Kind) -> Feature:
-        """Convert a column, or raise a `CellError`."""
-        if position in self.roles.levels:
-            return self._ordered(cells, kind, self.roles.levels[position])
-        if kind in ("text", "code"):
-            return Feature(self._labels(cells), kind)
-        if kind == "date":
-            return self._dates(cells)
-        if kind == "duration":
-            return Feature(cells.durations(self.notation, _REMEDY), kind)
-        if position in self.roles.categorical:
-            return Feature(cells.exact_numbers(self.notation, _REMEDY).dictionary_encode(), "code")
-        unit = cells.usual_unit()
-        try:
-            return Feature(cells.numbers(self.notation, _REMEDY, unit), kind, unit)
-        except CellError:
-            if position in self.roles.meant_as_numbers or not are_codes(cells):
-                raise
-        return Feature(self._labels(cells), "text")
-
-    def why_unused(self, position: int, name: str, feature: Feature) -> str | None:
-        """The reason to leave a column out, if there is one. A mere suspicion gives a warning."""
-        if feature.values.null_count == len(feature.values):
-            return "it has no values"
-        if feature.kind != "number" or feature.unit or position in self.roles.meant_as_numbers:
-            return None
-        if counts_rows(feature.values):
-            return "it only counts the rows; --numeric keeps it"
-        if is_named_id(name, feature.values):
-            return "it is an ID; --numeric keeps it"
-        if rises_on_every_row(feature.values):
-            warnings.warn(
-                f"column {name!r} looks like an ID, which would teach the model only the order of "
-                "the rows; list it in --drop, or in --numeric if it is a measurement",
-                stacklevel=1,
-            )
-        return None
-
-    def _labels(self, cells: FileColumn) -> pa.Array:
-        labels = cells.labels(str if self.verbatim else plain_label)
-        if alike := find_lookalikes(labels):
-            warnings.warn(
-                f"column {cells.name!r} has {listing(alike)}, read as different categories",
-                stacklevel=1,
-            )
-        return labels
-
-    def _ordered(self, cells: FileColumn, kind: Kind, levels: list[str]) -> Feature:
-        def label(cell: str) -> str | None:
-            if self.verbatim:
-                return cell
-            return tidy(cell) if tidy(cell) in levels else plain_label(cell)  # NA may be a level.
-
-        if kind == "number":
-            labels = cells.exact_numbers(self.notation).dictionary_encode()
-        else:
-            labels = cells.labels(label)
-        return Feature(put_in_order(cells, labels, levels), "ordered")
-
-    def _dates(self, cells: FileColumn) -> Feature:
-        first_year = first_year_of(cells, self.notation, self.first_year)
-        reader = DateReader(first_year)
-        dates = reader.read(cells, self.notation, _REMEDY)
-        if first_year is not None:
-            refuse_other_centuries(cells, dates, first_year)
-        return Feature(dates, "date", first_year=first_year, zoned=reader.zoned)
-
-
 _IF_NA_IS_A_CLASS = "; if a mark such as NA is a class, list the target in --categorical"
 
 
@@ -121,154 +35,185 @@ class TrainingTable:
     """The rows of a file that have a target, and what is known of its columns, by name."""
 
     rows: Rows
+    roles: Roles
     target_name: str
     weight_name: str | None
     exposure_name: str | None
     has_classes: bool
     kinds: dict[str, Kind]
     unused: dict[str, str]  # Why each column that was not dropped is still no feature.
-    directions: dict[str, int]  # +1 or -1 for each monotonic column.
     special_values: dict[str, list[float]]
-    pairs: list[tuple[str, str]]
-    file_format: str  # in words
+    description: str  # how the file was read
     notes: Notes
 
-    def parameters(self) -> dict[str, Any]:
-        """The estimator's parameters that name these columns, apart from the constraints."""
-        named = {
-            "special_values": self.special_values,
-            "interactions": self.pairs,
-            "exposure": self.exposure_name,
-        }
-        return {parameter: value for parameter, value in named.items() if value}
 
-
-def read_training(options: Namespace, rule: TargetRule) -> TrainingTable:
+def read_training(path: Path, target: str, rule: TargetRule, options: Options) -> TrainingTable:
     """Read the table that the options of `fit` or `compare` describe."""
-    wanted = [] if options.target.isdecimal() else [options.target]
-    with open_table(options.table, options.encoding, wanted) as file:
-        roles = Roles(file, options)
-        columns = _read_columns(file, roles.to_read, options)
-    names = file.header.names
-    kinds = {position: roles.kind(position, cells) for position, cells in columns.items()}
-    notation = Notation(options.decimal, options.date_order, file.separator == ";")
-    notation = notation.settled_by(
-        _samples(columns, kinds, "number"), _samples(columns, kinds, "date")
-    )
+    with open_table(path, options.encoding, [] if target.isdecimal() else [target]) as file:
+        roles = Roles(file, target, options)
+        columns = file.columns(roles.to_read)
+    columns = {position: cells.without(options.missing) for position, cells in columns.items()}
+    return _TrainingReader(file, roles, columns, options).read(rule)
 
-    reader = FeatureReader(roles, notation, options.first_year, verbatim=file.separator is None)
-    features: dict[str, Feature] = {}
-    unused = dict.fromkeys(roles.unnamed, "it has no name")
-    units: dict[str, str] = {}
-    weights = exposures = None
-    with collecting_cell_errors() as attempt:
-        with attempt():
-            as_written = roles.target in roles.categorical
-            cells = columns[roles.target]
-            target = read_target(cells, kinds[roles.target], notation, rule, as_written)
-            units[cells.name] = target.unit
-        if roles.weight is not None:
+
+class _TrainingReader:
+    """Learns each column's format, and converts the column by it."""
+
+    def __init__(
+        self, file: TableFile, roles: Roles, columns: dict[int, Cells], options: Options
+    ) -> None:
+        self._file, self._roles, self._columns = file, roles, columns
+        self._missing = options.missing
+        self._kinds = {position: roles.kind(position, cells) for position, cells in columns.items()}
+        samples = [(self._kinds[p], cells.sample) for p, cells in columns.items() if cells.is_text]
+        self._notation = Notes().notation(file, options).settled_by(samples)
+        # Labels that Parquet stores are kept so, for Python and SQL to find again.
+        self._verbatim = file.separator is None
+        self._formats: dict[str, ColumnFormat] = {}
+        self._features: dict[str, pa.Array] = {}
+        self._unused = dict.fromkeys(roles.unnamed, "it has no name")
+
+    def read(self, rule: TargetRule) -> TrainingTable:
+        roles, names = self._roles, self._file.header.names
+        weights = exposures = None
+        with collecting_cell_errors() as attempt:
             with attempt():
-                weights = read_weights(columns[roles.weight], notation)
+                target = self._read_target(rule)
+            if roles.weight is not None:
+                with attempt():
+                    weights = read_weights(self._columns[roles.weight], self._notation)
+            if roles.exposure is not None:
+                with attempt():
+                    exposures = self._read_exposures(self._columns[roles.exposure])
+            for position in roles.features.values():
+                with attempt():
+                    # Removing the cells frees their text as soon as it is converted.
+                    self._add_feature(self._columns.pop(position), self._kinds[position])
+        if not self._features:
+            reasons = "".join(f"; {name!r} is unused: {why}" for name, why in self._unused.items())
+            raise ValueError(
+                f"{self._file.path} has no column to learn from, besides the target{reasons}"
+            )
+
+        table = pa.table(self._features)
         if roles.exposure is not None:
-            with attempt():
-                cells = columns[roles.exposure]
-                units[cells.name] = cells.usual_unit()
-                exposures = read_exposures(cells, notation, units[cells.name])
-        for position in roles.features:
-            with attempt():
-                # Removing the cells frees their text as soon as it is converted.
-                feature = reader.read(position, columns.pop(position), kinds[position])
-                if reason := reader.why_unused(position, names[position], feature):
-                    unused[names[position]] = reason
-                else:
-                    features[names[position]] = feature
-    if not features:
-        reasons = "".join(f"; {name!r} is unused: {reason}" for name, reason in unused.items())
-        raise ValueError(
-            f"{options.table} has no column to learn from, besides the target{reasons}"
+            table = table.append_column(names[roles.exposure], exposures)
+        rows = Rows(table, pa.chunked_array([target.values]), weights)
+        advice = _IF_NA_IS_A_CLASS if target.has_classes else ""
+        kinds = {name: self._formats[name].kind for name in self._features}
+        return TrainingTable(
+            rows=rows.without_missing_targets(f"the target {names[roles.target]!r}", advice),
+            roles=roles,
+            target_name=names[roles.target],
+            weight_name=None if roles.weight is None else names[roles.weight],
+            exposure_name=None if roles.exposure is None else names[roles.exposure],
+            has_classes=target.has_classes,
+            kinds=kinds,
+            unused=self._unused,
+            special_values=_special_values(roles.special_codes, kinds),
+            description=self._describe(),
+            notes=Notes.of(self._formats, self._notation, self._missing),
         )
 
-    table = pa.table({name: feature.values for name, feature in features.items()})
-    exposure_name = None if roles.exposure is None else names[roles.exposure]
-    if exposure_name is not None:
-        table = table.append_column(exposure_name, exposures)
-    rows = Rows(table, pa.chunked_array([target.values]), weights)
-    advice = _IF_NA_IS_A_CLASS if target.has_classes else ""
-    return TrainingTable(
-        rows=rows.without_missing_targets(f"the target {names[roles.target]!r}", advice),
-        target_name=names[roles.target],
-        weight_name=None if roles.weight is None else names[roles.weight],
-        exposure_name=exposure_name,
-        has_classes=target.has_classes,
-        kinds={name: feature.kind for name, feature in features.items()},
-        unused=unused,
-        directions={names[position]: sign for position, sign in roles.directions.items()},
-        special_values=_special_values(roles, names, features),
-        pairs=[(names[first], names[second]) for first, second in roles.pairs],
-        file_format=_describe_format(file, notation),
-        notes=_take_notes(features, notation, units, options.missing),
-    )
+    def _read_target(self, rule: TargetRule) -> Target:
+        cells, kind = self._columns[self._roles.target], self._kinds[self._roles.target]
+        as_written = cells.name in self._roles.categorical
+        target = read_target(cells, kind, self._notation, rule, as_written)
+        self._formats[cells.name] = ColumnFormat(kind, target.unit)
+        return target
+
+    def _read_exposures(self, cells: Cells) -> pa.Array:
+        unit = cells.usual_unit()
+        self._formats[cells.name] = ColumnFormat("number", unit)
+        return read_exposures(cells, self._notation, unit)
+
+    def _add_feature(self, cells: Cells, kind: Kind) -> None:
+        name = cells.name
+        learnt, values = self._read_feature(cells, kind)
+        may_be_id = learnt.kind == "number" and not learnt.unit
+        may_be_id = may_be_id and name not in self._roles.meant_as_numbers
+        if values.null_count == len(values):
+            self._unused[name] = "it has no values"
+        elif may_be_id and (reason := why_an_id(name, values)):
+            self._unused[name] = f"{reason}; --numeric keeps it"
+        else:
+            self._formats[name], self._features[name] = learnt, values
+
+    def _read_feature(self, cells: Cells, kind: Kind) -> tuple[ColumnFormat, pa.Array]:
+        if cells.name in self._roles.levels:
+            return ColumnFormat("ordered"), self._read_ordered(cells, kind)
+        learnt = self._learn(cells, kind)
+        try:
+            values = learnt.read(cells, self._notation, _REMEDY)
+        except CellError:
+            is_guess = learnt.kind == "number" and cells.name not in self._roles.meant_as_numbers
+            if is_guess and are_codes(cells):
+                return self._read_feature(cells, "text")
+            raise
+        if learnt.label is not None and (alike := find_lookalikes(values)):
+            warn(f"column {cells.name!r} has {listing(alike)}, read as different categories")
+        return learnt, values
+
+    def _learn(self, cells: Cells, kind: Kind) -> ColumnFormat:
+        if kind in ("text", "code"):
+            return ColumnFormat(kind, label=str if self._verbatim else plain_label)
+        if kind == "date":
+            return ColumnFormat(kind, dates=DateFormat.learn(cells, self._notation))
+        if cells.name in self._roles.categorical:
+            return ColumnFormat("code")
+        return ColumnFormat(kind, cells.usual_unit() if kind == "number" else "")
+
+    def _read_ordered(self, cells: Cells, kind: Kind) -> pa.Array:
+        """The cells as ordered categories. A level that occurs keeps the file's spelling."""
+        listed = self._roles.levels[cells.name]
+
+        def label(cell: str) -> str | None:
+            if self._verbatim:
+                return cell
+            return tidy(cell) if tidy(cell) in listed else plain_label(cell)  # NA may be a level.
+
+        are_numbers = kind == "number"
+        labels = ColumnFormat("ordered", label=None if are_numbers else label).read(
+            cells, self._notation
+        )
+        levels: list[Label] = _as_numbers(cells.name, listed) if are_numbers else list(listed)
+        vocabulary = Vocabulary(list(levels))
+        remedy = "add it to the list in its place, or correct it"
+        ranks = cells.places_in(vocabulary, labels, "which --ordered does not list", remedy)
+        for spelling in labels.dictionary.to_pylist():
+            if (rank := vocabulary.find(spelling)) is not None:
+                levels[rank] = spelling
+        return pa.DictionaryArray.from_arrays(ranks, pa.array(levels), ordered=True)
+
+    def _describe(self) -> str:
+        parts = [self._file.description]
+        if self._notation.decimal == "comma":
+            parts.append("decimal commas")
+        if self._notation.date_order:
+            parts.append(f"dates as {self._notation.date_order}")
+        return ", ".join(parts)
 
 
-def _read_columns(
-    file: TableFile, positions: list[int], options: Namespace
-) -> dict[int, FileColumn]:
-    if not (columns := file.columns(positions)):
-        raise ValueError(f"{options.table} has no data rows")
-    names = file.header.names
-    return {
-        position: FileColumn(names[position], column).without(options.missing)
-        for position, column in zip(positions, columns, strict=True)
-    }
-
-
-def _samples(
-    columns: dict[int, FileColumn], kinds: dict[int, Kind], kind: Kind
-) -> Iterator[pa.Array]:
-    for position, cells in columns.items():
-        if cells.is_text and kinds[position] == kind:
-            yield cells.sample
+def _as_numbers(column: str, levels: list[str]) -> list[Label]:
+    numbers: list[Label] = []
+    for level in levels:
+        if (number := number_in(level)) is None:
+            finding = f"--ordered lists {level!r} for column {column!r}, which holds numbers"
+            raise CellError(finding, "list only numbers")
+        numbers.append(number)
+    return numbers
 
 
 def _special_values(
-    roles: Roles, names: list[str], features: dict[str, Feature]
+    listed: dict[str | None, list[float]], kinds: dict[str, Kind]
 ) -> dict[str, list[float]]:
-    numeric = [name for name, feature in features.items() if feature.kind == "number"]
-    codes = {name: set(roles.special_codes.get(None, [])) for name in numeric}
-    for position, own_codes in roles.special_codes.items():
-        if position is None:
-            continue
-        if names[position] not in codes:
+    """Each column's own special values, with those that are for every column of numbers."""
+    for name in listed:
+        if name is not None and kinds.get(name) != "number":
             raise ValueError(
-                f"--special is for columns of numbers, and {names[position]!r} is not read as one; "
+                f"--special is for columns of numbers, and {name!r} is not read as one; "
                 "leave it out, or list it in --numeric"
             )
-        codes[names[position]].update(own_codes)
-    return {name: sorted(own_codes) for name, own_codes in codes.items() if own_codes}
-
-
-def _describe_format(file: TableFile, notation: Notation) -> str:
-    parts = [file.describe()]
-    if notation.decimal == "comma":
-        parts.append("decimal commas")
-    if notation.date_order:
-        parts.append(f"dates as {notation.date_order}")
-    return ", ".join(parts)
-
-
-def _take_notes(
-    features: dict[str, Feature],
-    notation: Notation,
-    other_units: dict[str, str],
-    missing: list[str],
-) -> Notes:
-    units = {name: own.unit for name, own in features.items()} | other_units
-    return Notes(
-        decimal_commas=notation.decimal == "comma",
-        years_lead=notation.date_order == "ymd",
-        units={name: unit for name, unit in units.items() if unit},
-        missing=missing,
-        first_years={name: own.first_year for name, own in features.items() if own.first_year},
-        zoned={name: own.zoned for name, own in features.items() if own.zoned is not None},
-    )
+    numeric = (name for name, kind in kinds.items() if kind == "number")
+    codes = {name: {*listed.get(None, []), *listed.get(name, [])} for name in numeric}
+    return {name: sorted(own) for name, own in codes.items() if own}
