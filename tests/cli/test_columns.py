@@ -144,6 +144,11 @@ def test_missing_words_are_named_by_the_error_and_remembered(cli, write, fit):
     cli("explain model.json --data t.tsv --target y")
 
 
+def test_marks_are_missing_among_numbers_in_any_case_but_words_stay_labels(fit):
+    assert fit(["1", "2", "N/a", "NULL", "nOne", "-"]).line("x") == "number 4 missing 1 to 2"
+    assert fit(["some", "None", "-", "NA"]).line("x").startswith("text 1 missing 3 values")
+
+
 def test_decimals_as_categories_have_exact_labels(cli, write):
     rates = [Decimal(cents) / 100 for cents in (70, 35, 115, 57)]
     write("t.parquet", {"x": rates, "y": list("aabb")})

@@ -6,13 +6,14 @@ import shlex
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables import notation as written
 from gpustump.cli.tables.notation import Notation, matches, split_unit, unit_spellings, usual_unit
 from gpustump.cli.terminal import excerpt
 from gpustump.inputs.categories import Vocabulary, is_blank, number_in, tidy
+from gpustump.inputs.columns import MISSING_MARKS
 
 _SAMPLE_ROWS = 4096
 _MOST_WORDS_SUGGESTED = 3
@@ -212,7 +213,7 @@ def collecting_cell_errors() -> Iterator[Callable[[], AbstractContextManager[Non
 
 def plain_label(label: str) -> str | None:
     """A tidy label, or None if it marks a missing value."""
-    return None if (label := tidy(label)) in written.MISSING else label
+    return None if (label := tidy(label)) in written.MISSING_LABELS else label
 
 
 def as_floats(numbers: pa.Array) -> pa.Array:
@@ -225,12 +226,7 @@ def as_floats(numbers: pa.Array) -> pa.Array:
 def _present(text: pa.Array) -> pa.Array:
     """The text trimmed, and null where it marks a missing number or date."""
     text = pc.utf8_trim_whitespace(text)
-    return _null_where(pc.is_in(text, _no_value()), text)
-
-
-@cache
-def _no_value() -> pa.Array:
-    return pa.array(written.NO_VALUE)
+    return _null_where(pc.is_in(pc.ascii_lower(text), pa.array(MISSING_MARKS)), text)
 
 
 def _null_where(condition: pa.Array, values: pa.Array) -> pa.Array:

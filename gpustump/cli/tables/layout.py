@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from gpustump.cli.names import fold, numbered_names
-from gpustump.cli.tables.notation import LIKE_A_NUMBER, MISSING
+from gpustump.cli.tables.notation import LIKE_A_NUMBER, MISSING_LABELS
 
 Row: TypeAlias = list[str]
 
@@ -130,8 +130,8 @@ def _is_header(row: Row, below: list[Row]) -> bool:
     unlike = []
     for position, cell in enumerate(row):
         column = [other[position] for other in below if position < len(other)]
-        column = [other for other in column if other not in MISSING]
-        if cell in MISSING:
+        column = [other for other in column if other not in MISSING_LABELS]
+        if cell in MISSING_LABELS:
             continue
         if not _is_number(cell) and column and all(map(_is_number, column)):
             return True

@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 
 from gpustump.cli.extras import pa, pc
 
-MISSING = frozenset(
+# Those of `MISSING_MARKS` that are missing in a column of categories too, where "none" is a label.
+MISSING_LABELS = frozenset(
     ["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"]
 )
-# These can be categories, but not numbers or dates.
-NO_VALUE = MISSING | {"-", ".", "na", "none", "None", "NONE", "Null", "NAN"}
 
 # Patterns are for whole cells, and mean the same to Python and to Arrow.
 GROUPING_SPACE = "[ '\u00a0\u202f\u2019]"

@@ -91,7 +91,9 @@ class ScoringReader:
 
     def _settle_notation(self, columns: Mapping[int, Cells]) -> None:
         def kinds_of(features: Iterable[int]) -> dict[int, str]:
-            return {self._positions[feature]: self._formats[feature].kind for feature in features}
+            kinds = {self._positions[feature]: self._formats[feature].kind for feature in features}
+            # A model's codes are numbers, and so are written in the file's notation.
+            return {p: "number" if kind == "code" else kind for p, kind in kinds.items()}
 
         outcomes = dict.fromkeys(self._outcomes, "number")
         # Nothing checks the cells of unused columns, so they count only if the others do not tell.
