@@ -28,7 +28,8 @@ from gpustump.scorecard.monitoring import NewRows
 from gpustump.scorecard.points import find_good, in_points, of_output, require_good
 from gpustump.scorecard.reading import read_scorecard
 from gpustump.scorecard.reasons import contributions, find_terms, reasons
-from gpustump.scorecard.simplify import SimplifySettings, simplify
+from gpustump.scorecard.rows import Reading
+from gpustump.scorecard.simplify import simplify
 from gpustump.training import Training
 
 
@@ -289,17 +290,19 @@ class BoostedEstimator(Estimator):
                 "the model was fitted with sample weights, so simplify needs those of these rows; "
                 "pass sample_weight, or sample_weight=1 if they have none"
             )
-        settings = SimplifySettings(
+        reading = Reading(
+            self._scorer(), self._weights_are_repeats, self._loss, self._class_weight_shift
+        )
+        short = simplify(
+            model,
+            Inputs(X, y, sample_weight, offset),
+            reading,
             max_lines=int(max_lines),
             min_share=None if min_share is None else float(min_share),
             directions=self._directions(model),
             bins=self.bins,
-            scorer=self._scorer(),
-            weights_are_repeats=self._weights_are_repeats,
-            loss=self._loss,
-            class_weight_shift=self._class_weight_shift,
         )
-        return self._with_model(simplify(model, Inputs(X, y, sample_weight, offset), settings))
+        return self._with_model(short)
 
     @property
     def bins_(self) -> dict[Any, Any]:

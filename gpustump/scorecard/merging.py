@@ -23,7 +23,7 @@ class Sums(NamedTuple):
     """A term's table of lines.
 
     A line is large enough if any measure of its size is at least 1. The first measure is the weight
-    of its rows, and any others are the weights of rare classes: see `lines.row_sizes`.
+    of its rows, and any others are the weights of rare classes: see `search._row_sizes`.
     """
 
     gradients: Floats  # (outputs, lines...)

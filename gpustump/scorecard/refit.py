@@ -1,128 +1,31 @@
-"""The scores of a card's lines, by Newton's method on all the rows."""
+"""The model that a card's lines make: their scores are fitted to the rows, and the rows counted."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from gpustump.additive.losses import Loss
-from gpustump.backends.formulas import softmax
-from gpustump.inputs.arrays import Flags, Floats, Integers, starts_of
-from gpustump.inputs.labels import scored_classes
-from gpustump.inputs.sample import Portions, portion_limit, spread
-from gpustump.inputs.table import ColumnTable, SparseTable, Table
-from gpustump.model.term import FEWEST_ROWS
-from gpustump.scorecard.divisions import Division, cells_of, shape_of, sum_by_cell
+from gpustump.binning.edges import Edges
+from gpustump.inputs.arrays import Floats, Integers, starts_of
+from gpustump.model.additive import AdditiveModel
+from gpustump.model.features import Features
+from gpustump.model.term import FEWEST_ROWS, Sums, Term
+from gpustump.scorecard.divisions import (
+    Division,
+    shape_of,
+    sum_by_cell,
+)
 from gpustump.scorecard.merging import TINY
+from gpustump.scorecard.recounting import MOST_EDGES, bins_within
+from gpustump.scorecard.rows import Counter, GivenRows, RefitRows
 
-_LEAST_SAMPLED_SHARE = 0.02  # A rarer class is drawn more often, or a sample might miss it.
-
-
-@dataclass(frozen=True, eq=False)
-class EncodedColumns:
-    """Some rows of an encoded table. A column is read only when it is asked for."""
-
-    table: Table
-    places: dict[int, int]  # of each feature in the table
-    rows: Integers | None  # None for all
-
-    def __getitem__(self, feature: int) -> NDArray[Any]:
-        rows = slice(0, self.table.n_rows) if self.rows is None else self.rows
-        return self.table.columns(np.array([self.places[feature]]), rows)[0]
-
-    def take(self, places: Integers) -> "EncodedColumns":
-        """The rows at these places."""
-        return replace(self, rows=places if self.rows is None else self.rows[places])
-
-    def on_host(self) -> "EncodedColumns":
-        """The same rows as a table of their own, which is quick to read again and again."""
-        rows = np.arange(self.table.n_rows) if self.rows is None else self.rows
-        if isinstance(self.table, SparseTable):
-            return EncodedColumns(self.table.excerpt(rows), self.places, None)
-        columns = self.table.columns(np.array(list(self.places.values()), np.int64), rows)
-        places = {feature: place for place, feature in enumerate(self.places)}
-        return EncodedColumns(ColumnTable(columns, len(rows)), places, None)
-
-
-@dataclass(frozen=True, eq=False)
-class RefitRows:
-    """Targets and scores are on the scale that gradient boosting fits. Scores are (outputs, rows).
-
-    With several outputs, the logistic loss sets each class against the rest, as AdaBoost does.
-    """
-
-    columns: EncodedColumns
-    loss: Loss
-    targets: Floats  # (outputs, rows): y, or 1 where a row is of the output's class
-    weights: Floats
-    first_scores: Floats  # of a model with no terms
-    counts: Floats  # how many rows each may stand for: its weight as given, and at least 1
-
-    def __len__(self) -> int:
-        return len(self.weights)
-
-    def take(self, places: Integers) -> "RefitRows":
-        """The rows at these places."""
-        targets, first_scores = self.targets[:, places], self.first_scores[:, places]
-        weights, counts = self.weights[places], self.counts[places]
-        return RefitRows(
-            self.columns.take(places), self.loss, targets, weights, first_scores, counts
-        )
-
-    def sample(self, size: int) -> tuple[Integers, "RefitRows"]:
-        """The places of at most this many rows, and those rows, weighted to stand for all."""
-        total, favours = float(self.weights.sum()), np.ones(len(self))
-        for in_class in self.class_members():
-            share = self.weights[in_class].sum() / total
-            favours[in_class] = max(1.0, _LEAST_SAMPLED_SHARE / share)
-        chances = self.weights * favours
-        portions = Portions(chances, portion_limit(len(self), float(chances.sum()), size))
-        places, weights = portions.locate(spread(portions.before(np.array([len(self)]))[0], size))
-        assert weights is not None
-        weights = weights / favours[places]
-        return places, replace(self.take(places), weights=weights * (total / weights.sum()))
-
-    def class_members(self) -> list[Flags]:
-        """Which rows are of each class. With a log link, the rows above 0 count as one."""
-        if self.loss.link.name == "identity":
-            return []
-        members = list(self.targets > 0)
-        is_binary = self.loss.link.name == "sigmoid" and len(members) == 1
-        return [members[0], ~members[0]] if is_binary else members
-
-    def cells(self, divisions: Sequence[Division]) -> Integers:
-        """Each row's place in the flattened table of a term."""
-        lines = [division.lines_of(self.columns[division.feature]) for division in divisions]
-        return cells_of(lines, shape_of(divisions))
-
-    def derivatives(self, scores: Floats) -> tuple[Floats, Floats]:
-        """Each row's weighted gradients and hessians, (outputs, rows) both."""
-        if self.loss.link.name == "softmax":
-            scores = softmax(scores)
-        gradients, hessians = self.loss.derivatives(self.targets, scores, self.loss.parameter)
-        return gradients * self.weights, np.broadcast_to(hessians, gradients.shape) * self.weights
-
-    def total_loss(self, scores: Floats) -> float:
-        """The loss whose derivatives those are."""
-        if self.loss.link.name == "softmax":
-            by_row = self.loss.of_rows(self.targets.argmax(axis=0), scores)
-        else:
-            by_output = zip(self.targets, scores, strict=True)
-            by_row = np.sum([self.loss.of_rows(y, own[None]) for y, own in by_output], axis=0)
-        total = float((by_row * self.weights).sum())
-        return total
-
-
-def class_indicators(codes: NDArray[Any], n_classes: int) -> Floats:
-    """(outputs, rows): 1 where a row is of the output's class."""
-    return (codes == np.array(scored_classes(n_classes))[:, None]).astype(np.float64)
-
-
+_DOUBT = 0.25  # how far off the card's scores may be, as a share of their usual size
+_LEAST_PENALTY = 1e-8  # as a share of all the rows' hessian; terms overlap in their means
 _MOST_STEPS = 50
 _MOST_HALVINGS = 30
 _SETTLED = 1e-8  # a fall in the loss, for each row
@@ -134,34 +37,73 @@ class Fitted(NamedTuple):
     """A term of the card."""
 
     divisions: Sequence[Division]
-    scores: Floats  # (outputs, cells)
+    scores: Floats  # (outputs, cells), on the scale that is fitted
 
 
 def refit(
-    terms: Sequence[Fitted], rows: RefitRows, directions: Mapping[int, int], penalty: float
-) -> tuple[list[Fitted], Floats]:
-    """Better scores than the terms', and the intercept. Lines that break a constraint are merged.
+    model: AdditiveModel, card: Sequence[Fitted], rows: GivenRows, directions: Mapping[int, int]
+) -> AdditiveModel:
+    """The model with the card's lines in place of its own, and scores and counts from the rows.
 
-    Each score is drawn towards the term's, as if rows with a hessian of `penalty` had agreed on it.
+    The card's scores are a prior for the new ones. Lines that break a constraint are merged.
     """
+    card, intercept = _fit_scores(card, rows.to_fit, directions)
+    intercept = _balanced(card, intercept, rows.to_fit)
+    features = _count_features(model.features, card, rows.counter)
+    terms, shift = [], np.zeros(model.n_outputs)
+    for divisions, scores in card:
+        term, mean = _centred_term(divisions, scores * rows.unit, features, rows.counter)
+        shift += mean
+        if term is not None:
+            terms.append(term)
+    return replace(
+        model,
+        features=features,
+        terms=sorted(terms, key=lambda term: (term.is_pair, term.features)),
+        intercept=rows.intercept + intercept * rows.unit + shift,
+        history=None,
+        fitted_with=rows.fitted_with,
+    )
+
+
+def _fit_scores(
+    card: Sequence[Fitted], rows: RefitRows, directions: Mapping[int, int]
+) -> tuple[list[Fitted], Floats]:
+    """The card with better scores, and the intercept."""
+    penalty = _penalty(card, rows)
     while True:
-        solved, intercept = _Newton(terms, rows, penalty).solve()
+        solved, intercept = _Newton(card, rows, penalty).solve()
         wrong_steps = [_worst_step(term, directions) for term in solved]
         if all(place is None for place in wrong_steps):
             return solved, intercept
-        terms = list(map(_without_step, terms, wrong_steps))
+        card = list(map(_without_step, card, wrong_steps))
 
 
-def balanced(terms: Sequence[Fitted], intercept: Floats, rows: RefitRows) -> Floats:
+def _penalty(card: Sequence[Fitted], rows: RefitRows) -> float:
+    """Each score is drawn towards the card's, as if rows with this hessian had agreed on it."""
+    scores = np.concatenate([np.zeros(0), *(term.scores.ravel() for term in card)])
+    variance = np.square(scores).sum() / max(np.count_nonzero(scores), 1)
+    noise = rows.noise(rows.with_best_intercept(_scores_of(card, rows)))
+    least = _LEAST_PENALTY * rows.derivatives(rows.first_scores)[1].sum()
+    return float(max(noise / (_DOUBT**2 * variance + TINY), least))
+
+
+def _scores_of(card: Sequence[Fitted], rows: RefitRows) -> Floats:
+    """What the card's terms add to each row, (outputs, rows)."""
+    scores = np.zeros(rows.targets.shape)
+    for term in card:
+        scores += term.scores[:, rows.cells(term.divisions)]
+    return scores
+
+
+def _balanced(card: Sequence[Fitted], intercept: Floats, rows: RefitRows) -> Floats:
     """The intercept with which the rows' predictions add up to their targets, as after `fit`.
 
     Only the gamma and Tweedie losses do not see to that themselves.
     """
     if rows.loss.power <= 1:
         return intercept
-    scores = rows.first_scores[0] + intercept
-    for term in terms:
-        scores += term.scores[0, rows.cells(term.divisions)]
+    [scores] = rows.first_scores + intercept + _scores_of(card, rows)
     actual = (rows.weights * rows.targets[0]).sum()
     return intercept + math.log(actual) - logsumexp(scores, b=rows.weights)
 
@@ -264,3 +206,107 @@ def _inverted(matrices: Floats) -> Floats:
         inverses[:, place] /= pivots
         inverses -= factors[:, :, None] * inverses[:, None, place]
     return inverses
+
+
+def _count_features(full: Features, card: Sequence[Fitted], counter: Counter) -> Features:
+    """The counts by the full model's bins, which plots and moved cut points need.
+
+    The card's columns are counted on these rows. The others keep the full model's proportions.
+    """
+    divisions: dict[int, Division] = {}  # that of a column's own term, if it has one
+    own_edges: dict[int, Floats] = {}
+    for term in sorted(card, key=lambda term: len(term.divisions)):
+        for division in term.divisions:
+            divisions.setdefault(division.feature, division)
+            known = own_edges.get(division.feature, division.edges)
+            own_edges[division.feature] = _with_more_edges(known, division.edges)
+    edges = full.edges.replacing(
+        {f: _with_more_edges(own, full.edges[f]) for f, own in own_edges.items()}
+    )
+    features = _in_proportion(full, edges, counter.count([], []))
+    for feature, division in divisions.items():
+        bins, sums = edges.bins(feature), _count_column(counter, division, edges[feature])
+        features.counts[:, bins] = sums.counts
+        if features.target_sums is not None:
+            features.target_sums[bins] = sums.target_sums
+        if features.exposures is not None:
+            features.exposures[bins] = sums.exposures
+    return features
+
+
+def _with_more_edges(edges: Floats, more: Floats) -> Floats:
+    """The edges, and as many more as there is room for, evenly."""
+    spare = np.setdiff1d(more, edges)
+    n_kept = min(len(spare), MOST_EDGES - len(edges))
+    return np.union1d(edges, spare[np.linspace(0, len(spare) - 1, n_kept).round().astype(int)])
+
+
+def _count_column(counter: Counter, division: Division, edges: Floats) -> Sums:
+    """Small bins are pooled within their line, which so keeps its exact outcome.
+
+    A line that is itself small counts as part of the largest.
+    """
+    sums = counter.count([division.feature], [edges])
+    lines = division.line_of_bin[bins_within(division.edges, edges)]
+    line_rows = np.bincount(lines, sums.n_rows)
+    lines = np.where(line_rows[lines] < FEWEST_ROWS, line_rows.argmax(), lines)
+    offsets = starts_of(np.unique(lines, return_counts=True)[1])
+    by_line = lines.argsort(kind="stable")
+    return sums.take(by_line).pooled(offsets).take(by_line.argsort())
+
+
+def _in_proportion(full: Features, edges: Edges, all_rows: Sums) -> Features:
+    """The full model's sums, scaled so that each column's add up to those of the new rows.
+
+    They mean nothing in a column whose edges have changed.
+    """
+    shifts = np.repeat(full.edges.offsets[:-1] - edges.offsets[:-1], np.diff(edges.offsets))
+    bins = np.minimum(np.arange(edges.offsets[-1]) + shifts, full.edges.offsets[-1] - 1)
+    counts = full.counts[:, bins] * (all_rows.counts / full.class_sizes[:, None])
+    shares = full.sizes[bins] / full.class_sizes.sum()
+
+    def scaled(sums: Floats | None, total: Floats | None) -> Floats | None:
+        if total is None:
+            return None
+        if sums is None:
+            return shares * total
+        sums = sums * (all_rows.sizes / full.class_sizes.sum())
+        return sums[bins] + shares * (total - sums[full.edges.bins(0)].sum())
+
+    target_sums = scaled(full.target_sums, all_rows.target_sums)
+    exposures = scaled(full.exposures, all_rows.exposures)
+    if exposures is not None:
+        exposures = np.maximum(exposures, 0)
+    return Features(full.schema, edges, counts, target_sums, exposures)
+
+
+def _centred_term(
+    divisions: Sequence[Division], scores: Floats, features: Features, counter: Counter
+) -> tuple[Term | None, Floats]:
+    """The term that has these (outputs, cells) scores less their mean, and that mean.
+
+    The term is None if all the rows are in one line, as they may be under a constraint.
+    """
+    term = _counted(divisions, features, counter)
+    lines = np.ix_(*(division.line_of_bin for division in divisions))
+    sizes = np.zeros(shape_of(divisions))
+    np.add.at(sizes, lines, term.sizes)
+    mean = np.average(scores, axis=1, weights=sizes.ravel())
+    if np.count_nonzero(sizes) < 2:
+        return None, mean
+    by_line = np.where(sizes[..., None] > 0, (scores.T - mean).reshape(*sizes.shape, -1), 0.0)
+    return replace(term, scores=by_line[lines]), mean
+
+
+def _counted(divisions: Sequence[Division], features: Features, counter: Counter) -> Term:
+    """A term with no scores yet. One column's sums come from its bins, and so tell no more."""
+    if len(divisions) == 2:
+        pair = tuple(division.feature for division in divisions)
+        edges = tuple(division.edges for division in divisions)
+        return counter.count(pair, edges).pair(pair, edges)
+    [division] = divisions
+    bins = bins_within(division.edges, features.edges[division.feature])
+    starts = bins.searchsorted(np.arange(len(division.edges) + 2))
+    term = features.term(division.feature, np.empty(0))
+    term = term.with_sums(partial(np.add.reduceat, indices=starts, axis=0))
+    return replace(term, edges=(division.edges,))

@@ -13,7 +13,7 @@ from gpustump.inputs.columns import Unit
 from gpustump.inputs.schema import Schema
 from gpustump.scorecard.divisions import Division, ordinary_cells, shape_of, sum_by_cell
 from gpustump.scorecard.merging import RunLimits, gains_of
-from gpustump.scorecard.refit import RefitRows
+from gpustump.scorecard.rows import RefitRows
 
 _DAY = 86_400
 _CLOCK_STEPS = _DAY, 3600, 60

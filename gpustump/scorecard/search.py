@@ -14,14 +14,13 @@ import numpy as np
 from scipy.special import chdtrc
 
 from gpustump.binning.cuts import quantile_cuts
+from gpustump.binning.special import bounds
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import FEWEST_ROWS, Term
 from gpustump.scorecard.divisions import (
     Division,
     cells_of,
-    finest_divisions,
-    scores_by_line,
     shape_of,
     sum_by_cell,
 )
@@ -36,13 +35,90 @@ from gpustump.scorecard.merging import (
     merge_single,
     order_by_likeness,
 )
-from gpustump.scorecard.refit import Fitted, RefitRows
+from gpustump.scorecard.recounting import bins_of_values
+from gpustump.scorecard.refit import Fitted
 from gpustump.scorecard.rounding import Rounder
+from gpustump.scorecard.rows import RefitRows
 
 _PAIR_SURCHARGE = 1.5  # A pair is harder to read, so its cells must gain more than other lines.
 _PRICE_RISES = 1.25, 4.0  # the least and the most, from one sweep to the next
 _LAST_SWEEPS = 2
 _TRACE = 1e-9
+
+_QUANTILES = 32
+_LARGEST_STEPS = 16
+
+# These are multiples of the gain that chance alone gives a line.
+_LOWEST_PRICE = 2.0
+_TERM_FEE = 10.0
+_TURN_FEE = 6.0
+_CATEGORY_FEE = 1.0
+_PRICE_OF_WEAK_LINES = 0.1
+
+_DEFAULT_SHARE = 0.01  # of the rows, which a line must hold unless it has much of a class
+_MUCH_OF_A_CLASS = 0.1
+_ROUNDING = 1e-9
+
+_SIGNIFICANCE = 0.05
+_TESTED_RANGES = 4
+_LEAST_SHARE_OF_GAIN = 1e-5  # stands in for the gain by chance where y has no noise
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """What the card must keep to."""
+
+    max_lines: int
+    min_share: float | None
+    directions: Mapping[int, int]
+    own_cuts: Mapping[int, Floats]  # the only cuts that these features may have
+    fixed_features: Set[int]  # those that keep all their cuts or groups
+
+
+@dataclass(frozen=True, eq=False)
+class Guide:
+    """A sample of the rows, and what the model makes of it, on the scale that is fitted."""
+
+    places: Integers  # of the sample among all rows
+    sample: RefitRows
+    scores: Floats  # (outputs, rows), without the first scores
+    hessians: Floats
+    noise: float  # the gain that chance gives a line
+    unit: float  # what turns such scores into the model's
+
+
+def choose_lines(
+    model: AdditiveModel, terms: Sequence[Term], rows: RefitRows, guide: Guide, rules: Rules
+) -> list[Fitted]:
+    """The card that these terms of the model come down to, with rough scores."""
+    sizes = _row_sizes(rows, rules.min_share)
+    drafts = _drafts(model, terms, rows, sizes, guide, rules)
+    search = LineSearch(drafts, guide.scores, guide.hessians)
+    noise = max(guide.noise, _LEAST_SHARE_OF_GAIN * search.whole_gain, TINY)
+    fees = _LOWEST_PRICE * noise, _TERM_FEE * noise, _TURN_FEE * noise, _CATEGORY_FEE * noise
+    limits = RunLimits(rules.max_lines, *fees)
+    chosen = search.run(limits)
+    if search.n_spare(limits) > 0 and _weak_columns_matter(search, guide):
+        search.restart()
+        price = _PRICE_OF_WEAK_LINES * noise
+        chosen = search.run(limits._replace(price=price, term_fee=0.0, category_fee=0.0))
+
+    card: list[Fitted] = []
+    shared: dict[int, Any] = {}  # the cuts of each feature's strongest term
+    schema = model.features.schema
+    for draft in reversed(chosen):
+        gradients = search.gradients + draft.scores.take(draft.cells, axis=1) * guide.hessians
+        derivatives = gradients, guide.hessians
+        own_limits = limits._replace(max_lines=draft.n_lines)
+        rounder = Rounder(
+            draft.merged_divisions(), rows, sizes, guide.sample, derivatives, own_limits
+        )
+        for axis, feature in enumerate(division.feature for division in draft.divisions):
+            if feature not in schema.categories and feature not in rules.own_cuts:
+                rounder.round_axis(axis, schema, shared.get(feature, ()))
+                shared.setdefault(feature, rounder.divisions[axis].cuts)
+        card.append(_roughly_fitted(rounder.divisions, guide.sample, *derivatives))
+    return card
 
 
 class Draft:
@@ -232,80 +308,7 @@ def _centred(values: Floats, weights: Floats) -> Floats:
     return values - (values * weights).sum(axis=1, keepdims=True) / totals
 
 
-# These are multiples of the gain that chance alone gives a line.
-_LOWEST_PRICE = 2.0
-_TERM_FEE = 10.0
-_TURN_FEE = 6.0
-_CATEGORY_FEE = 1.0
-_PRICE_OF_WEAK_LINES = 0.1
-
-_DEFAULT_SHARE = 0.01  # of the rows, which a line must hold unless it has much of a class
-_MUCH_OF_A_CLASS = 0.1
-_ROUNDING = 1e-9
-
-_SIGNIFICANCE = 0.05
-_TESTED_RANGES = 4
-_LEAST_SHARE_OF_GAIN = 1e-5  # stands in for the gain by chance where y has no noise
-
-
-@dataclass(frozen=True, eq=False)
-class Rules:
-    """What the card must keep to."""
-
-    max_lines: int
-    min_share: float | None
-    directions: Mapping[int, int]
-    own_cuts: Mapping[int, Floats]  # the only cuts that these features may have
-    fixed_features: Set[int]  # those that keep all their cuts or groups
-
-
-@dataclass(frozen=True, eq=False)
-class Guide:
-    """A sample of the rows, and what the model makes of it, on the scale that is fitted."""
-
-    places: Integers  # of the sample among all rows
-    sample: RefitRows
-    scores: Floats  # (outputs, rows), without the first scores
-    hessians: Floats
-    noise: float  # the gain that chance gives a line
-    unit: float  # what turns such scores into the model's
-
-
-def choose_lines(
-    model: AdditiveModel, terms: Sequence[Term], rows: RefitRows, guide: Guide, rules: Rules
-) -> list[Fitted]:
-    """The card that these terms of the model come down to, with rough scores."""
-    sizes = row_sizes(rows, rules.min_share)
-    drafts = _drafts(model, terms, rows, sizes, guide, rules)
-    search = LineSearch(drafts, guide.scores, guide.hessians)
-    noise = max(guide.noise, _LEAST_SHARE_OF_GAIN * search.whole_gain, TINY)
-    fees = _LOWEST_PRICE * noise, _TERM_FEE * noise, _TURN_FEE * noise, _CATEGORY_FEE * noise
-    limits = RunLimits(rules.max_lines, *fees)
-    chosen = search.run(limits)
-    if search.n_spare(limits) > 0 and _weak_columns_matter(search, guide):
-        search.restart()
-        price = _PRICE_OF_WEAK_LINES * noise
-        chosen = search.run(limits._replace(price=price, term_fee=0.0, category_fee=0.0))
-
-    card: list[Fitted] = []
-    shared: dict[int, Any] = {}  # the cuts of each feature's strongest term
-    schema = model.features.schema
-    for draft in reversed(chosen):
-        gradients = search.gradients + draft.scores.take(draft.cells, axis=1) * guide.hessians
-        derivatives = gradients, guide.hessians
-        own_limits = limits._replace(max_lines=draft.n_lines)
-        rounder = Rounder(
-            draft.merged_divisions(), rows, sizes, guide.sample, derivatives, own_limits
-        )
-        for axis, feature in enumerate(division.feature for division in draft.divisions):
-            if feature not in schema.categories and feature not in rules.own_cuts:
-                rounder.round_axis(axis, schema, shared.get(feature, ()))
-                shared.setdefault(feature, rounder.divisions[axis].cuts)
-        card.append(_roughly_fitted(rounder.divisions, guide.sample, *derivatives))
-    return card
-
-
-def row_sizes(rows: RefitRows, min_share: float | None) -> Floats:
+def _row_sizes(rows: RefitRows, min_share: float | None) -> Floats:
     """(measures, rows): each row's part of the least that a line may hold.
 
     The first measure is of all rows. With the default share, each rare class has one too.
@@ -356,7 +359,7 @@ def _drafts(
     guide: Guide,
     rules: Rules,
 ) -> list[Draft]:
-    finest = finest_divisions(model, terms, rules.own_cuts)
+    finest = _finest_divisions(model, terms, rules.own_cuts)
     lines = {f: own.lines_of(rows.columns[f]).astype(np.uint16) for f, own in finest.items()}
     drafts = []
     fixed_lines: dict[str | int, int] = {}
@@ -371,7 +374,7 @@ def _drafts(
         is_fixed = not term.is_pair and term.features[0] in rules.fixed_features and n_lines > 1
         if is_fixed:
             fixed_lines[model.features.schema.name(term.features[0])] = n_lines
-        scores = scores_by_line(term, divisions) / guide.unit
+        scores = _scores_by_line(term, divisions) / guide.unit
         direction = rules.directions.get(term.features[0], 0)
         drafts.append(Draft(divisions, direction, by_cell, cells[guide.places], scores, is_fixed))
     if (needed := sum(fixed_lines.values())) > rules.max_lines:
@@ -389,3 +392,51 @@ def _roughly_fitted(
     cells, n_cells = sample.cells(divisions), math.prod(shape_of(divisions))
     sums = sum_by_cell(cells, gradients, n_cells)
     return Fitted(divisions, sums / (sum_by_cell(cells, hessians, n_cells) + TINY))
+
+
+def _finest_divisions(
+    model: AdditiveModel, terms: Sequence[Term], own_cuts: Mapping[int, Floats]
+) -> dict[int, Division]:
+    """For each feature of these terms: its categories, the user's cuts, or a few of the model's."""
+    schema, divisions = model.features.schema, {}
+    for feature in sorted({feature for term in terms for feature in term.features}):
+        if feature in schema.categories:
+            divisions[feature] = Division.of_categories(schema, feature)
+            continue
+        cuts = own_cuts[feature] if feature in own_cuts else _likely_cuts(model, terms, feature)
+        divisions[feature] = Division.of_numbers(schema, feature, cuts)
+    return divisions
+
+
+def _likely_cuts(model: AdditiveModel, terms: Sequence[Term], feature: int) -> Floats:
+    """Some quantiles, and the places where the model's scores change most."""
+    edges = model.features.edges[feature]
+    sizes = model.features.sizes[model.features.edges.bins(feature)]
+    sizes = np.where(model.features.bins_outside_order(feature), 0, sizes)[:-1]
+    has_few = np.count_nonzero(sizes) <= _QUANTILES
+    chosen = [edges if has_few else edges[quantile_cuts(sizes, _QUANTILES)]]
+    for term in terms:
+        if feature in term.features:
+            chosen.append(_largest_steps(term, term.features.index(feature)))
+    cuts = np.concatenate(chosen)
+    for low, high in map(bounds, model.features.special_values(feature)):
+        cuts[cuts == low] = high  # Both edges of a special value part the same rows.
+    return np.unique(cuts[cuts < np.inf])
+
+
+def _largest_steps(term: Term, axis: int) -> Floats:
+    scores = np.moveaxis(term.scores, axis, 0)[:-1]
+    steps = np.square(np.diff(scores.reshape(len(scores), -1), axis=0)).sum(axis=1)
+    most = _LARGEST_STEPS // 4 if term.is_pair else _LARGEST_STEPS
+    largest = np.argsort(-steps, kind="stable")[:most]
+    return term.edges[axis][largest[steps[largest] > 0]]
+
+
+def _scores_by_line(term: Term, divisions: Sequence[Division]) -> Floats:
+    """The term's score for the highest value of each line, (outputs, lines...)."""
+    scores = term.scores
+    for axis, (edges, division) in enumerate(zip(term.edges, divisions, strict=True)):
+        highest = np.zeros(division.n_lines)
+        highest[division.line_of_bin] = np.append(division.edges, [np.inf, np.nan])
+        scores = scores.take(bins_of_values(edges, highest), axis)
+    return np.moveaxis(scores, -1, 0)
