@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.binning.categories import learn_categories
+from gpustump.binning.categories import learn_categories, learn_levels
 from gpustump.binning.edges import MAX_BINS, Edges
-from gpustump.binning.numbers import draw_for_edges, edges_from_sample, sparse_edges
+from gpustump.binning.numbers import Sample, dense_edges, draw_for_edges, sparse_edges
 from gpustump.binning.own_bins import group_categories, lists_by_feature, read_codes, read_cuts
 from gpustump.binning.special import hidden, ordinary_values, with_bins_for
 from gpustump.inputs.arrays import Floats, Integers, ParallelMap, starts_of
+from gpustump.inputs.categories import Categories
 from gpustump.inputs.columns import Label
 from gpustump.inputs.labels import ClassTotals, merge_classes
 from gpustump.inputs.partition import Partition, Partitions, Question
@@ -32,6 +33,7 @@ from gpustump.inputs.sample import (
 from gpustump.inputs.schema import Schema
 from gpustump.inputs.summary import (
     ColumnSummary,
+    LabelCounts,
     NumberRange,
     OutcomeSums,
     is_mixed,
@@ -39,8 +41,7 @@ from gpustump.inputs.summary import (
 )
 from gpustump.inputs.table import Table
 
-MAX_HISTOGRAM_CELLS = 2**28
-"""Bins of all features, times the number of classes."""
+_MAX_HISTOGRAM_SIZE = 2**28  # the bins of all features, times the number of classes
 
 
 class Binning(NamedTuple):
@@ -128,18 +129,7 @@ class Dataset:
             if feature in own_bins:
                 categories[feature] = group_categories(counts, own_bins[feature], name)
             else:
-                # Counts that were scaled down to a mean of 1 would make every category look rare.
-                unit = max(1.0, self.fitted_with.weight_unit)
-                counts = replace(counts, weights=counts.weights * unit)
-                ask = partial(self._sum_outcomes, feature)
-                categories[feature] = learn_categories(
-                    counts,
-                    ask,
-                    binning.max_bins,
-                    binning.min_leaf,
-                    binning.keeps_levels,
-                    first.n_features == 1,
-                )
+                categories[feature] = self._learn_categories(feature, counts, binning)
         schema = Schema.of(first.n_features, first.names, summaries, categories)
 
         special = {
@@ -169,60 +159,69 @@ class Dataset:
         """Choose the bin edges of the encoded rows."""
         schema, max_bins = self.schema, binning.max_bins
         own_bins = self._lists(binning.bins, "bins")
-        fixed = {
-            feature: with_bins_for(
-                schema.special_values(feature), read_cuts(schema, feature, items)
-            )
-            for feature, items in own_bins.items()
-            if feature not in schema.categories
-        }
-        coded = [feature for feature in schema.special or () if feature not in fixed]
-        fixed |= self._edges_around_codes(coded, max_bins, parallel)
+        drawn = self.draw(draw_for_edges)
+        sample = Sample(drawn.table, drawn.weights, self.totals.n_rows)
+
+        edges = {feature: categories.edges() for feature, categories in schema.categories.items()}
+        for feature, items in own_bins.items():
+            if feature not in edges:
+                cuts = read_cuts(schema, feature, items)
+                edges[feature] = with_bins_for(schema.special_values(feature), cuts)
+        coded = [feature for feature in schema.special or () if feature not in edges]
+        edges |= self._edges_around_codes(sample, coded, max_bins, parallel)
 
         if self.summaries[0].is_sparse:  # A sparse table is never divided.
-            [self.edges] = self._ask(partial(sparse_edges, self._portion_limit(), max_bins))
+            [found] = self._ask(partial(sparse_edges, sample, max_bins))
+            self.edges = found.replacing(edges)
         else:
-            sample = self.draw(draw_for_edges)
-            ask = None if sample.table.n_rows == self.totals.n_rows else self._ask
-            self.edges = edges_from_sample(
-                sample.table, self.schema, sample.weights, ask, max_bins, parallel
-            )
-        self.edges = self.edges.replacing(fixed)
+            rest = [feature for feature in range(schema.n_features) if feature not in edges]
+            found = dense_edges(sample, np.array(rest, np.int64), max_bins, self._ask, parallel)
+            edges.update(zip(rest, found, strict=True))
+            self.edges = Edges.join([edges[feature] for feature in range(schema.n_features)])
+
         if left_out := [feature for feature, items in own_bins.items() if not items]:
             self.convert_tables(partial(hidden, features=left_out))
 
-        if (cells := int(self.edges.offsets[-1]) * len(self.totals.classes)) > MAX_HISTOGRAM_CELLS:
+        if (size := int(self.edges.offsets[-1]) * len(self.totals.classes)) > _MAX_HISTOGRAM_SIZE:
             raise ValueError(
-                f"the bins of all features times the classes come to {cells:,}, and the limit is "
-                f"{MAX_HISTOGRAM_CELLS:,}; lower max_bins or drop features"
+                f"the bins of all features times the classes come to {size:,}, and the limit is "
+                f"{_MAX_HISTOGRAM_SIZE:,}; lower max_bins or drop features"
             )
 
     def draw(self, choose: Callable[[int], Integers]) -> DrawnRows:
-        """A sample of the training rows: the holders of the portions that `choose` picks of all."""
-        order = partial(_in_table_order, price=self._portion_limit())
-        return draw_rows(self.partitions.ask_partitions, order, lambda ends: choose(int(ends[-1])))
+        """A sample of the training rows. `choose(n)` picks among their n portions."""
+        limit = portion_limit(self.totals.n_rows, self.totals.total(), SAMPLE_ROWS)
+        stratify = partial(_one_stratum, limit)
+        ask = self.partitions.ask_partitions
+        return draw_rows(ask, stratify, lambda bounds: choose(int(bounds[-1])))
 
     def _lists(self, given: Any, parameter: str) -> dict[int, list[Any]]:
         first = self.summaries[0]
         return lists_by_feature(given, first.names, first.n_features, parameter)
 
+    def _learn_categories(self, feature: int, counts: LabelCounts, binning: Binning) -> Categories:
+        # Weights that were scaled down to a mean of 1 would make every category look rare.
+        counts = replace(counts, weights=counts.weights * max(1.0, self.fitted_with.weight_unit))
+        if counts.ordered:
+            return learn_levels(counts, binning.max_bins, binning.keeps_levels)
+        is_only_column = self.summaries[0].n_features == 1
+        ask = partial(self._sum_outcomes, feature)
+        return learn_categories(counts, binning.max_bins, binning.min_leaf, is_only_column, ask)
+
     def _edges_around_codes(
-        self, features: list[int], max_bins: int, parallel: ParallelMap
+        self, sample: Sample, features: list[int], max_bins: int, parallel: ParallelMap
     ) -> dict[int, Floats]:
-        """The edges that these columns would get if their special values were missing, and more."""
-        if not features:
-            return {}
+        """A bin for each special value, among the edges that the other values would get alone."""
         by_limit: dict[int, dict[int, tuple[float, ...]]] = {}
         for feature in features:
             own = self.schema.special_values(feature)
             by_limit.setdefault(min(max_bins, MAX_BINS - 1 - 2 * len(own)), {})[feature] = own
 
-        sample, found = self.draw(draw_for_edges), {}
-        is_whole = sample.table.n_rows == self.totals.n_rows
+        found = {}
         for limit, codes in by_limit.items():
-            table, schema = ordinary_values(sample.table, codes), Schema(len(codes), None, {}, {})
-            ask = None if is_whole else partial(self._ask_of_ordinary_values, codes)
-            edges = edges_from_sample(table, schema, sample.weights, ask, limit, parallel)
+            ordinary = sample._replace(table=ordinary_values(sample.table, codes))
+            ask = partial(self._ask_of_ordinary_values, codes)
+            edges = dense_edges(ordinary, np.arange(len(codes)), limit, ask, parallel)
             for place, (feature, own) in enumerate(codes.items()):
                 found[feature] = with_bins_for(own, edges[place])
         return found
@@ -231,9 +230,6 @@ class Dataset:
         self, codes: dict[int, tuple[float, ...]], question: Question
     ) -> list[Any]:
         return self._ask(partial(_answer_for_ordinary_values, question, codes))
-
-    def _portion_limit(self) -> float:
-        return portion_limit(self.totals.n_rows, self.totals.total(), SAMPLE_ROWS)
 
     def _ask(self, question: Question) -> list[Any]:
         answers = self.partitions.ask_partitions(partial(Partition.answer, question=question))
@@ -269,8 +265,8 @@ def _answer_for_ordinary_values(
     return question(ordinary_values(table, codes), *rest)
 
 
-def _in_table_order(partition: Partition, price: float) -> Strata:
-    portions = Portions(partition.in_training(partition.weights), price)
+def _one_stratum(limit: float, partition: Partition) -> Strata:
+    portions = Portions(partition.in_training(partition.weights), limit)
     return Strata(partition.rows, np.array([0, partition.n_training_rows]), portions)
 
 

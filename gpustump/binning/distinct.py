@@ -1,14 +1,13 @@
 """The distinct values of features in all of a table's rows, however rare."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.inputs.arrays import Array, Integers, ParallelMap, starts_of, to_host
+from gpustump.binning.counts import starts_run, without_missing
+from gpustump.inputs.arrays import Array, Floats, Integers, ParallelMap, starts_of, to_host
 from gpustump.inputs.table import SparseTable, Table, row_slices
 
 _BLOCK_CELLS = 1 << 20
@@ -16,55 +15,29 @@ _FEWEST_BLOCK_ROWS = 1 << 14
 _DEVICE_BLOCK_CELLS = 1 << 27
 
 
-@dataclass(frozen=True, eq=False)
-class Distinct:
-    """Several features' rising values, end to end. NaN is not among them."""
+class Distinct(NamedTuple):
+    """Every feature's rising values, end to end. NaN is not among them."""
 
     values: NDArray[Any]
     starts: Integers  # (features + 1,)
 
-    @classmethod
-    def join(cls, features: Sequence[NDArray[Any]]) -> "Distinct":
-        """Lay the values of several features end to end."""
-        return cls(np.concatenate(features), starts_of([len(values) for values in features]))
 
-    @classmethod
-    def union(cls, parts: Sequence["Distinct"]) -> "Distinct":
-        """The values that any of a table's parts has."""
-        features = range(len(parts[0].starts) - 1)
-        return cls.join([_sorted_set(np.concatenate([p[f] for p in parts])) for f in features])
-
-    def __getitem__(self, feature: int) -> NDArray[Any]:
-        return self.values[self.starts[feature] : self.starts[feature + 1]]
-
-
-def starts_run(values: Array, closed: bool = False) -> Array:
-    """Which sorted values differ from the one before. If `closed`, one more flag marks the end."""
-    starts = np.ones_like(values, dtype=bool, shape=(len(values) + closed,))
-    np.not_equal(values[1:], values[:-1], out=starts[1 : len(values)])
-    return starts
-
-
-def without_missing(values: NDArray[Any]) -> NDArray[Any]:
-    """Sorted floats without their NaNs, which come last."""
-    return values[: values.searchsorted(values.dtype.type(np.nan))]
-
-
-def dense_distinct(
-    table: Table, known: dict[int, NDArray[Any]], rows: Integers | None, parallel: ParallelMap
-) -> Distinct:
-    """The values in `rows` (None for all) of the features that `known` gives some values of."""
-    features = np.array(list(known), np.int64)
-
-    ranges = [_longest_range(values) for values in known.values()]
+def lowest_values(
+    features: Integers,
+    most: int,
+    table: Table,
+    rows: Integers | None,
+    weights: Floats | None,
+    parallel: ParallelMap,
+) -> list[NDArray[Any]]:
+    """A `Question` for the `most` lowest distinct values of some features of a dense table."""
 
     def within(span: slice) -> slice | Integers:
         return span if rows is None else rows[slice(*rows.searchsorted((span.start, span.stop)))]
 
     def on_host(task: tuple[slice, slice]) -> list[NDArray[Any]]:
         span, group = task
-        columns = table.columns(features[group], within(span))
-        return list(map(_values_outside, ranges[group], columns))
+        return [_sorted_set(column) for column in table.columns(features[group], within(span))]
 
     if table.device is None:
         groups = row_slices(len(features), _FEWEST_BLOCK_ROWS, _BLOCK_CELLS)
@@ -76,34 +49,13 @@ def dense_distinct(
         blocks = (narrow.block(within(span)) for span in narrow.slices(_DEVICE_BLOCK_CELLS))
         with table.on_device():
             parts = [_on_device(block[:, place]) for block in blocks for place in places.tolist()]
-    found = [
-        _sorted_set(np.concatenate([values, *parts[place :: len(features)]]))
-        for place, values in enumerate(known.values())
-    ]
-    return Distinct.join(found)
+    by_feature = (parts[place :: len(features)] for place in range(len(features)))
+    return [_sorted_set(np.concatenate(own))[:most] for own in by_feature]
 
 
-def _longest_range(values: NDArray[Any]) -> range:
-    """The longest run of consecutive integers among these rising values."""
-    whole = values[(values == np.floor(values)) & (np.abs(values) < 1 << 24)].astype(np.int64)
-    if len(whole) == 0:
-        return range(0)
-    bounds = np.flatnonzero(starts_run(whole - np.arange(len(whole)), closed=True))
-    longest = np.diff(bounds).argmax()
-    return range(whole[bounds[longest]], whole[bounds[longest + 1] - 1] + 1)
-
-
-def _values_outside(known: range, column: NDArray[Any]) -> NDArray[Any]:
-    """At least those of the column's values that are not known. It may sort the column.
-
-    Flags, counts and codes are mostly within a known range, which is quicker to check than to sort.
-    """
-    if known:
-        nearest = np.rint(column)
-        outside = nearest.clip(known[0], known[-1], out=nearest) != column
-        if np.count_nonzero(outside) < len(column) // 4:
-            column = column[outside]
-    return _sorted_set(column)
+def sparse_distinct(table: SparseTable, rows: Integers | None) -> Distinct:
+    """Every feature's values in `rows` (None for all), with zero if some row has no entry."""
+    return _small_counts(table, rows) or _by_sorting(table, rows)
 
 
 def _sorted_set(values: NDArray[Any]) -> NDArray[Any]:
@@ -117,13 +69,8 @@ def _on_device(column: Array) -> NDArray[Any]:
     return to_host(bits[starts_run(bits)]).view(column.dtype)
 
 
-def sparse_distinct(table: SparseTable, rows: Integers | None) -> Distinct:
-    """Every feature's values in `rows` (None for all), with zero if some row has no entry."""
-    return _small_counts(table, rows) or _by_sorting(table, rows)
-
-
 def _small_counts(table: SparseTable, rows: Integers | None) -> Distinct | None:
-    """Flags and word counts are tallied by (feature, value), with no transposing or sorting."""
+    """Flags and word counts are counted by (feature, value), with no transposing or sorting."""
     data = table.matrix.data
     head = data[:256]
     if not (np.array_equal(head, np.floor(head, dtype=np.float64)) and data.min(initial=0) >= 0):
@@ -134,11 +81,11 @@ def _small_counts(table: SparseTable, rows: Integers | None) -> Distinct | None:
     matrix = table.matrix if rows is None else table.matrix[rows]
     counts = np.zeros(table.n_features * width, np.int64)
     for entries in row_slices(matrix.nnz, 1, 1 << 16):
-        cells = matrix.data[entries].astype(np.int64)
-        if not np.array_equal(cells, matrix.data[entries]):
+        slots = matrix.data[entries].astype(np.int64)
+        if not np.array_equal(slots, matrix.data[entries]):
             return None
-        cells += matrix.indices[entries] * np.int64(width)
-        np.add.at(counts, cells, 1)
+        slots += matrix.indices[entries] * np.int64(width)
+        np.add.at(counts, slots, 1)
     by_feature = counts.reshape(-1, width)
     by_feature[:, 0] += matrix.shape[0] - by_feature.sum(axis=1)
     found = np.flatnonzero(counts > 0)

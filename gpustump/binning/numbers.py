@@ -1,33 +1,26 @@
-"""Choosing each feature's bin edges.
+"""Choosing the bin edges of numeric features.
 
-A numeric feature with at most `max_bins` distinct values gets a bin for each. For any other, a
-sample of the rows is tallied, its tails are replaced by those of all the rows, and `choose_cuts`
-divides the result.
+A feature with at most `max_bins` distinct values gets a bin for each. For any other, the values in
+a sample of the rows are counted, its tails are replaced by those of all the rows, and
+`choose_cuts` divides the result.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from threading import Lock
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.binning.cuts import (
-    ValueCounts,
-    choose_cuts,
-    round_weights,
-    sparse_tallies,
-    weight_unit,
-)
-from gpustump.binning.distinct import Distinct, dense_distinct, sparse_distinct
+from gpustump.binning.counts import ValueCounts, count_sparse, round_weights, weight_step
+from gpustump.binning.cuts import choose_cuts
+from gpustump.binning.distinct import lowest_values, sparse_distinct
 from gpustump.binning.edges import Edges
-from gpustump.binning.tails import Limits, TableTails, Tails, find_tails
+from gpustump.binning.tails import Limits, Tails, find_tails
 from gpustump.inputs.arrays import Floats, Integers, ParallelMap, starts_of
 from gpustump.inputs.partition import Question
-from gpustump.inputs.sample import SAMPLE_ROWS, Portions, spread
-from gpustump.inputs.schema import Schema
+from gpustump.inputs.sample import SAMPLE_ROWS, spread
 from gpustump.inputs.table import SparseTable, Table
 
 _GROUP_SIZES = 4, 32  # the fewest and most features that a thread takes at a time
@@ -37,125 +30,56 @@ AskPartitions: TypeAlias = Callable[[Question], list[Any]]
 """Puts a question to each partition that has training rows, in the order of the table."""
 
 
-@dataclass(frozen=True, eq=False)
-class _SampledRows:
-    """The sample's rows in a table, and their weights (None for 1) in multiples of `unit`."""
+class Sample(NamedTuple):
+    """Some of a table's training rows, on the host."""
 
-    rows: Integers
-    weights: Floats | None
-    unit: float
+    table: Table
+    weights: Floats | None  # None for 1
+    n_training_rows: int  # of the whole table
 
-    @classmethod
-    def of(cls, rows: Integers, weights: Floats | None) -> "_SampledRows":
-        unit = weight_unit(weights)
-        return cls(rows, round_weights(weights, unit), unit)
+    @property
+    def share(self) -> float:
+        """How much of the table this is. All of it is exactly 1."""
+        return self.table.n_rows / self.n_training_rows
 
 
-def draw_for_edges(n_portions: int) -> Integers:
-    """The portions of the training rows whose quantiles are the edges.
+def draw_for_edges(n_rows: int) -> Integers:
+    """Which of so many rows are in the sample.
 
     A table too large to be read whole gives its tails from all rows, so half a sample is enough.
     """
-    return spread(n_portions, SAMPLE_ROWS if n_portions <= SAMPLE_ROWS else SAMPLE_ROWS // 2)
+    return spread(n_rows, SAMPLE_ROWS if n_rows <= SAMPLE_ROWS else SAMPLE_ROWS // 2)
 
 
-def edges_from_sample(
-    table: Table,
-    schema: Schema,
-    weights: Floats | None,
-    ask: AskPartitions | None,
-    max_bins: int,
-    parallel: ParallelMap,
-) -> Edges:
-    """Edges from a sample of a dense table's rows, which have these weights.
-
-    `ask` reaches the rows that the sample missed. It is None if the sample is all the rows.
-    """
-    edges = {feature: categories.edges() for feature, categories in schema.categories.items()}
-    numeric = np.array([f for f in range(table.n_features) if f not in edges], np.int64)
-    sample = _SampledRows.of(np.arange(table.n_rows), weights)
-
-    def edges_of_whole(place: int, tally: ValueCounts) -> Floats:
-        return _edges_of_whole(tally, max_bins)
-
-    if ask is None or len(numeric) == 0:
-        found = _map_sample(edges_of_whole, table, numeric, sample, parallel)
-    else:
-        found = _edges_beyond_sample(table, numeric, sample, ask, max_bins, parallel)
-    edges.update(zip(numeric.tolist(), found, strict=True))
-    return Edges.join([edges[feature] for feature in range(table.n_features)])
-
-
-def _edges_beyond_sample(
-    table: Table,
-    features: Integers,
-    sample: _SampledRows,
-    ask: AskPartitions,
-    max_bins: int,
-    parallel: ParallelMap,
+def dense_edges(
+    sample: Sample, features: Integers, max_bins: int, ask: AskPartitions, parallel: ParallelMap
 ) -> list[Floats]:
-    """Edges for the numeric features of a dense table that is larger than its sample."""
-    limits = Limits.from_sample(table, features, sample.rows)
-    tails = TableTails.merge(ask(partial(find_tails, limits, sample.unit)), limits)
-    sampled_share = len(sample.rows) / tails.n_rows
+    """The edges of some features of a dense table. `ask` reaches all of its rows."""
+    if sample.share == 1 or len(features) == 0:
+        return _map_counts(lambda _, own: _edges(own, max_bins, 1.0), sample, features, parallel)
 
-    def edges_or_tally(place: int, sampled: ValueCounts) -> Floats | ValueCounts:
-        if len(sampled) <= max_bins:
-            return sampled
-        tally = tails.by_feature[place].around(sampled, sampled_share)
-        return _edges_at_cuts(tally, max_bins, sampled_share)
+    limits = Limits.from_sample(sample.table, features, sample.n_training_rows)
+    by_partition = ask(partial(find_tails, limits, weight_step(sample.weights)))
 
-    found = _map_sample(edges_or_tally, table, features, sample, parallel)
-    few_valued = {place: own for place, own in enumerate(found) if isinstance(own, ValueCounts)}
-    if not few_valued:
-        return found
+    def edges_with_tails(place: int, sampled: ValueCounts) -> Floats:
+        parts = [tails[place] for tails in by_partition]
+        tails = Tails.merge(parts, limits.lower[place], limits.upper[place])
+        return _edges(tails.around(sampled, sample.share), max_bins, sample.share)
 
-    # These features may have a bin for each value, so look for rare values in every row.
-    known = {int(features[place]): sampled.values for place, sampled in few_valued.items()}
-    distinct = Distinct.union(ask(partial(_find_deciding_values, known, max_bins)))
-    for index, (place, sampled) in enumerate(few_valued.items()):
-        values = distinct[index]
-        if len(values) <= max_bins:
-            found[place] = _between(values[:-1], values[1:])
-        else:
-            tally = tails.by_feature[place].around(sampled, sampled_share)
-            rare = _deciding_values(values, sampled.values, max_bins)
-            tally = _with_rare_values(tally, rare, sampled_share)
-            found[place] = _edges_at_cuts(tally, max_bins, sampled_share)
-    return found
+    edges = _map_counts(edges_with_tails, sample, features, parallel)
 
-
-def _map_sample(
-    work: Callable[[int, ValueCounts], Any],
-    table: Table,
-    features: Integers,
-    sample: _SampledRows,
-    parallel: ParallelMap,
-) -> list[Any]:
-    """Call `work` with each feature's place in `features` and its tally in the sample.
-
-    Features are read a few at a time, so that their sample stays in the cache.
-    """
-    rows = slice(0, table.n_rows) if len(sample.rows) == table.n_rows else sample.rows
-    fetched = None if table.device is None else table.columns(features, rows)
-    # Threads gain from sorting together. The rest is many short calls, which they only hinder.
-    one_at_a_time = Lock()
-
-    def work_on(group: slice) -> list[Any]:
-        columns = table.columns(features[group], rows) if fetched is None else fetched[group]
-        tallies = [ValueCounts.of(column, sample.weights) for column in columns]
-        with one_at_a_time:
-            return [work(place, tally) for place, tally in enumerate(tallies, group.start)]
-
-    fewest, most = _GROUP_SIZES
-    size = min(max(fewest, len(features) // 8), most)
-    size = max(size, _FEWEST_PARALLEL_CELLS // len(sample.rows))
-    groups = [slice(first, first + size) for first in range(0, len(features), size)]
-    return [result for group in parallel(work_on, groups) for result in group]
+    # A feature with bins to spare may have one for every value, so look for rare ones in all rows.
+    if unfilled := [place for place, own in enumerate(edges) if len(own) + 1 < max_bins]:
+        lowest = ask(partial(lowest_values, features[unfilled], max_bins + 1))
+        for place, *parts in zip(unfilled, *lowest, strict=True):
+            values = np.unique(np.concatenate(parts))
+            if len(values) <= max_bins:
+                edges[place] = _between(values[:-1], values[1:])
+    return edges
 
 
 def sparse_edges(
-    portion_limit: float,
+    sample: Sample,
     max_bins: int,
     table: Table,
     rows: Integers | None,
@@ -164,108 +88,65 @@ def sparse_edges(
 ) -> Edges:
     """A `Question` for the edges that a sparse table would get if it were dense."""
     assert isinstance(table, SparseTable)
-    portions = Portions(weights, portion_limit)
-    n_portions = portions.before(np.array([table.n_rows if rows is None else len(rows)])).item()
-    places, sampled_weights = portions.locate(draw_for_edges(n_portions))
-    sample = _SampledRows.of(places if rows is None else rows[places], sampled_weights)
+    values, starts = sparse_distinct(table, rows)
+    n_values = np.diff(starts)
 
     # Most features have few values, and need no loop.
-    distinct = sparse_distinct(table, rows)
-    n_values = np.diff(distinct.starts)
-    n_edges = np.clip(n_values, 1, max_bins) - 1
-    edges = Edges(np.empty(n_edges.sum()), starts_of(n_edges))
-
     has_few = n_values <= max_bins
     ends_bin = np.repeat(has_few, n_values)
-    ends_bin[distinct.starts[1:][n_values > 0] - 1] = False  # No edge follows the last value.
+    ends_bin[starts[1:][n_values > 0] - 1] = False  # No edge follows the last value.
     lower = np.flatnonzero(ends_bin)
-    midpoints = _between(distinct.values[lower], distinct.values[lower + 1])
-    edges.values[np.repeat(has_few, n_edges)] = midpoints
+    n_edges = np.where(has_few, np.maximum(n_values - 1, 0), 0)
+    edges = Edges(_between(values[lower], values[lower + 1]), starts_of(n_edges))
+    if has_few.all():
+        return edges
 
-    many_valued = np.flatnonzero(~has_few)
-    if len(many_valued):
-        found = _many_valued_sparse_edges(table, many_valued, rows, weights, sample, max_bins)
-        edges.values[np.repeat(~has_few, n_edges)] = np.concatenate(found)
-    return edges
+    features, step = np.flatnonzero(~has_few), weight_step(sample.weights)
+    counts = count_sparse(table, features, rows, round_weights(weights, step))
+    if sample.share < 1:
+        assert isinstance(sample.table, SparseTable)
+        limits = Limits.from_sample(sample.table, features, sample.n_training_rows)
+        tails = map(Tails.of, counts, limits.lower, limits.upper)
+        sampled = count_sparse(sample.table, features, None, round_weights(sample.weights, step))
+        counts = (own.around(rest, sample.share) for own, rest in zip(tails, sampled, strict=True))
+    found = [_edges(own, max_bins, sample.share) for own in counts]
+    return edges.replacing(dict(zip(features.tolist(), found, strict=True)))
 
 
-def _many_valued_sparse_edges(
-    table: SparseTable,
+def _map_counts(
+    work: Callable[[int, ValueCounts], Floats],
+    sample: Sample,
     features: Integers,
-    rows: Integers | None,
-    weights: Floats | None,
-    sample: _SampledRows,
-    max_bins: int,
-) -> list[Floats]:
-    """Edges for the features of a sparse table that have more values than bins."""
-    wholes = sparse_tallies(table, features, rows, round_weights(weights, sample.unit))
-    n_rows = table.n_rows if rows is None else len(rows)
-    if len(sample.rows) == n_rows:
-        return [_edges_of_whole(whole, max_bins) for whole in wholes]
-
-    limits = Limits.from_sample(table, features, sample.rows)
-    samples = sparse_tallies(table, features, sample.rows, sample.weights)
-    sampled_share = len(sample.rows) / n_rows
-    edges = []
-    for place, (whole, sampled) in enumerate(zip(wholes, samples, strict=True)):
-        tails = Tails.of(whole, limits.lower[place], limits.upper[place])
-        tally = tails.around(sampled, sampled_share)
-        if len(sampled) <= max_bins:
-            rare = _deciding_values(whole.values, sampled.values, max_bins)
-            tally = _with_rare_values(tally, rare, sampled_share)
-        edges.append(_edges_at_cuts(tally, max_bins, sampled_share))
-    return edges
-
-
-def _find_deciding_values(
-    known: dict[int, NDArray[Any]],
-    max_bins: int,
-    table: Table,
-    rows: Integers | None,
-    weights: Floats | None,
     parallel: ParallelMap,
-) -> Distinct:
-    """A `Question` for the `_deciding_values` of the features that `known` has the sample of."""
-    distinct = dense_distinct(table, known, rows, parallel)
-    numbered = enumerate(known.values())
-    return Distinct.join([_deciding_values(distinct[i], own, max_bins) for i, own in numbered])
+) -> list[Floats]:
+    """Call `work` with each feature's place in `features` and its counts in the sample.
 
-
-def _deciding_values(values: NDArray[Any], sampled: NDArray[Any], max_bins: int) -> NDArray[Any]:
-    """A bounded few of a feature's rising values, among which are the `sampled` ones.
-
-    The lowest `max_bins + 1` tell whether each value can have a bin. If not, the neighbours of the
-    sampled values let an edge lie right beside those, so that "zero or not" is a possible split.
+    Features are read a few at a time, so that their sample stays in the cache.
     """
-    if len(values) <= max_bins:
-        return values
-    places = values.searchsorted(sampled)
-    kept = np.zeros(len(values), bool)
-    kept[: max_bins + 1] = True
-    kept[places] = True
-    kept[places[places > 0] - 1] = True
-    kept[places[places < len(values) - 1] + 1] = True
-    return values[kept]
+    n_rows = sample.table.n_rows
+    weights = round_weights(sample.weights, weight_step(sample.weights))
+    # Threads gain from sorting together. The rest is many short calls, which they only hinder.
+    one_at_a_time = Lock()
+
+    def work_on(group: slice) -> list[Floats]:
+        columns = sample.table.columns(features[group], slice(0, n_rows))
+        counts = [ValueCounts.of(column, weights) for column in columns]
+        with one_at_a_time:
+            return [work(place, own) for place, own in enumerate(counts, group.start)]
+
+    fewest, most = _GROUP_SIZES
+    size = min(max(fewest, len(features) // 8), most)
+    size = max(size, _FEWEST_PARALLEL_CELLS // n_rows)
+    groups = [slice(first, first + size) for first in range(0, len(features), size)]
+    return [edges for group in parallel(work_on, groups) for edges in group]
 
 
-def _with_rare_values(tally: ValueCounts, rare: NDArray[Any], sampled_share: float) -> ValueCounts:
-    """Add the `rare` values that the tally lacks, each as one row of the table."""
-    is_new = tally.values.searchsorted(rare) == tally.values.searchsorted(rare, "right")
-    new = rare[is_new]
-    return ValueCounts.merge([tally, ValueCounts(new, np.arange(len(new) + 1) * sampled_share)])
-
-
-def _edges_of_whole(tally: ValueCounts, max_bins: int) -> Floats:
-    """The edges of a feature that was tallied in every row."""
-    if len(tally) <= max_bins:
-        return _between(tally.values[:-1], tally.values[1:])
-    tally = ValueCounts(tally.values.astype(np.float64), tally.running.astype(np.float64))
-    return _edges_at_cuts(tally, max_bins, 1.0)
-
-
-def _edges_at_cuts(tally: ValueCounts, max_bins: int, sampled_share: float) -> Floats:
-    cuts = choose_cuts(tally, max_bins, sampled_share)
-    return _between(tally.values[cuts], tally.values[cuts + 1])
+def _edges(counts: ValueCounts, max_bins: int, sampled_share: float) -> Floats:
+    """One feature's edges. The counts hold `sampled_share` of the table's weight."""
+    if len(counts) <= max_bins:
+        return _between(counts.values[:-1], counts.values[1:])
+    cuts = choose_cuts(counts.as_float64(), max_bins, sampled_share)
+    return _between(counts.values[cuts], counts.values[cuts + 1])
 
 
 def _between(lower: NDArray[Any], upper: NDArray[Any]) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpustump.binning.categories import MOST_CATEGORY_BINS, plain_tally, pool_of
+from gpustump.binning.categories import MOST_CATEGORY_BINS, plain_counts, pool_of
 from gpustump.binning.edges import MAX_BINS
 from gpustump.binning.special import MAX_CODES, bounds, is_code, with_bins_for
 from gpustump.inputs.arrays import Floats
@@ -175,35 +175,35 @@ def _check_zone(schema: Schema, feature: int, moment: object, where: str) -> Non
         raise ValueError(f"{where} has {moment}, but the column has no time zone; remove the zone")
 
 
-def group_categories(tally: LabelCounts, groups: list[Any], name: str | int) -> Categories:
+def group_categories(counts: LabelCounts, groups: list[Any], name: str | int) -> Categories:
     """A bin for each group. The categories that no group lists are pooled, unless they are ordered.
 
     With no groups at all, no label is kept.
     """
     if not groups:
-        return Categories((), (), tally.ordered, blank_is_missing=True)
+        return Categories((), (), counts.ordered, blank_is_missing=True)
     where = f"bins for column {name!r}"
-    if len(groups) >= MOST_CATEGORY_BINS + tally.ordered:  # The pool needs a bin too.
+    if len(groups) >= MOST_CATEGORY_BINS + counts.ordered:  # The pool needs a bin too.
         raise ValueError(
             f"{where} has {len(groups)} groups, and the limit is "
-            f"{MOST_CATEGORY_BINS + tally.ordered - 1}; merge some"
+            f"{MOST_CATEGORY_BINS + counts.ordered - 1}; merge some"
         )
-    tally = plain_tally(tally)
-    if tally.ordered:
-        return _runs_of_levels(tally, _group_of_label(groups, tally, where), where)
+    counts = plain_counts(counts)
+    if counts.ordered:
+        return _runs_of_levels(counts, _group_of_label(groups, counts, where), where)
 
-    tally = tally.select(np.flatnonzero(tally.counts))
-    group_of = _group_of_label(groups, tally, where)
+    counts = counts.select(np.flatnonzero(counts.n_rows))
+    group_of = _group_of_label(groups, counts, where)
     labels = tuple(group_of)
-    pool = pool_of(tally, np.array([x in group_of for x in tally.labels], bool), labels)
-    if pool is not None and pool.n_categories == len(tally.labels):
-        warn(f"{where} lists none of its categories, such as {min(tally.labels, key=repr)!r}")
+    pool = pool_of(counts, np.array([x in group_of for x in counts.labels], bool), labels)
+    if pool is not None and pool.n_categories == len(counts.labels):
+        warn(f"{where} lists none of its categories, such as {min(counts.labels, key=repr)!r}")
     return Categories(labels, tuple(group_of.values()), False, pool, blank_is_missing=True)
 
 
-def _group_of_label(groups: list[Any], tally: LabelCounts, where: str) -> dict[Label, int]:
+def _group_of_label(groups: list[Any], counts: LabelCounts, where: str) -> dict[Label, int]:
     """Each listed label, spelled as in the column if it is there, and the number of its group."""
-    in_column = Vocabulary(tally.labels)
+    in_column = Vocabulary(counts.labels)
     group_of: dict[Label, int] = {}
     for number, group in enumerate(groups):
         if not is_list(group) or len(group) == 0:
@@ -215,7 +215,7 @@ def _group_of_label(groups: list[Any], tally: LabelCounts, where: str) -> dict[L
         for item in items:
             label = _plain_label(item, where)
             if (place := in_column.find(label)) is not None:
-                label = tally.labels[place]
+                label = counts.labels[place]
             if group_of.setdefault(label, number) != number:
                 raise ValueError(f"{where} has {item!r} in two groups; keep it in one")
     return group_of
@@ -229,9 +229,9 @@ def _plain_label(item: Any, where: str) -> Label:
     return as_labelled(Labelled(np.zeros(1, np.intp), [item])).labels[0]
 
 
-def _runs_of_levels(tally: LabelCounts, group_of: dict[Label, int], where: str) -> Categories:
+def _runs_of_levels(counts: LabelCounts, group_of: dict[Label, int], where: str) -> Categories:
     """A level that no group lists joins the nearest listed one below it, or else the lowest."""
-    levels = tuple(tally.labels)
+    levels = tuple(counts.labels)
     if unknown := [label for label in group_of if label not in levels]:
         raise ValueError(
             f"{where} has {unknown[0]!r}, which is not one of its ordered categories; "

@@ -1,7 +1,7 @@
 """Each feature's lowest and highest values in all the rows, which a sample would miss.
 
 A small part of the sample gives each feature two limits. One pass compares every cell with them,
-and tallies the few that fall outside.
+and counts the few that fall outside.
 """
 
 from collections.abc import Sequence
@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.binning.cuts import ValueCounts, round_weights
-from gpustump.binning.distinct import without_missing
+from gpustump.binning.counts import ValueCounts, round_weights, without_missing
 from gpustump.inputs.arrays import (
     Array,
     Floats,
@@ -25,16 +24,12 @@ from gpustump.inputs.arrays import (
 )
 from gpustump.inputs.table import Table, row_slices
 
-TAIL_VALUES = 2048
-"""The most distinct values that are kept of each tail."""
-
+_TAIL_VALUES = 2048  # the most distinct values that are kept of each tail
 _LIMIT_ROWS = 2048
 _ROWS_BEYOND_LIMIT = 4  # of `_LIMIT_ROWS`, so that a tail is about 0.25% of the table
 _BLOCK_CELLS = 1 << 20
 _DEVICE_BLOCK_CELLS = 1 << 25
 _LIMIT_BLOCK_CELLS = 1 << 22
-_FIRST_STAGE_ROWS = 1 << 20
-_STAGE_GROWTH = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +41,12 @@ class Limits:
     upper: Floats
 
     @classmethod
-    def from_sample(cls, table: Table, features: Integers, sampled: Integers) -> "Limits":
-        """Limits that only a few of the `sampled` rows lie beyond."""
-        rows = sampled[:: max(1, len(sampled) // _LIMIT_ROWS)]
-        excerpt = table.excerpt(rows)
+    def from_sample(cls, sample: Table, features: Integers, n_rows: int) -> "Limits":
+        """Limits that only a few rows of a sample lie beyond. The whole table has `n_rows`."""
+        rows = np.arange(0, sample.n_rows, max(1, sample.n_rows // _LIMIT_ROWS))
+        excerpt = sample.excerpt(rows)
+        # In a very long table, a smaller share of the rows fills a tail several times over.
+        n_beyond = min(_ROWS_BEYOND_LIMIT, 4 * _TAIL_VALUES * len(rows) // n_rows)
         lower, upper = np.zeros((2, len(features)))
         for group in row_slices(len(features), len(rows), _LIMIT_BLOCK_CELLS):
             columns = excerpt.columns(features[group], slice(0, len(rows)))
@@ -57,27 +54,35 @@ class Limits:
                 column.sort()
                 present = without_missing(column)
                 if len(present):
-                    depth = min(_ROWS_BEYOND_LIMIT, (len(present) - 1) // 2)
+                    depth = min(n_beyond, (len(present) - 1) // 2)
                     lower[place], upper[place] = present[depth], present[-1 - depth]
         return cls(features, lower, upper)
 
 
 @dataclass(frozen=True, eq=False)
 class Tails:
-    """One feature's outermost values: at most `TAIL_VALUES` beyond each of its limits."""
+    """One feature's outermost values: at most `_TAIL_VALUES` beyond each of its limits."""
 
     low: ValueCounts
     high: ValueCounts
 
     @classmethod
-    def of(cls, tally: ValueCounts, lower: float, upper: float) -> "Tails":
-        """The tails of a tally that has at least the values beyond these limits."""
-        low_stop = int(tally.values.searchsorted(lower))
-        high_first = int(tally.values.searchsorted(upper, "right"))
+    def of(cls, counts: ValueCounts, lower: float, upper: float) -> "Tails":
+        """The tails of counts that have at least the values beyond these limits."""
+        low_stop = int(counts.values.searchsorted(lower))
+        high_first = int(counts.values.searchsorted(upper, "right"))
         return cls(
-            tally.section(0, min(low_stop, TAIL_VALUES)),
-            tally.section(max(high_first, len(tally) - TAIL_VALUES), len(tally)),
+            counts.section(0, min(low_stop, _TAIL_VALUES)),
+            counts.section(max(high_first, len(counts) - _TAIL_VALUES), len(counts)),
         )
+
+    @classmethod
+    def merge(cls, parts: Sequence["Tails"], lower: float, upper: float) -> "Tails":
+        """The tails of a whole table, from those of its parts."""
+        if len(parts) == 1:
+            return parts[0]
+        both_ends = [tails.low for tails in parts] + [tails.high for tails in parts]
+        return cls.of(ValueCounts.merge(both_ends), lower, upper)
 
     def around(self, sample: ValueCounts, sampled_share: float) -> ValueCounts:
         """The sample, with these tails in place of its own.
@@ -99,76 +104,18 @@ class Tails:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class TableTails:
-    """The tails of several features, in `n_rows` rows."""
-
-    by_feature: list[Tails]
-    n_rows: int
-
-    @classmethod
-    def merge(cls, parts: Sequence["TableTails"], limits: Limits) -> "TableTails":
-        """The tails of a whole table, from those of its parts."""
-        if len(parts) == 1:
-            return parts[0]
-        merged = []
-        for place, (lower, upper) in enumerate(zip(limits.lower, limits.upper, strict=True)):
-            own = [part.by_feature[place] for part in parts]
-            tally = ValueCounts.merge([tails.low for tails in own] + [tails.high for tails in own])
-            merged.append(Tails.of(tally, lower, upper))
-        return cls(merged, sum(part.n_rows for part in parts))
-
-
 def find_tails(
     limits: Limits,
-    unit: float,
+    step: float,
     table: Table,
     rows: Integers | None,
     weights: Floats | None,
     parallel: ParallelMap,
-) -> TableTails:
-    """The tails in `rows` (None for all) of a dense table. Weights are rounded up to `unit`.
-
-    A long table is read in ever longer stages. Each skips the values that are already too far
-    inside to be kept, so it collects about as few as the one before.
-    """
-    stage = slice(0, min(_FIRST_STAGE_ROWS, table.n_rows))
-    found = _tails_in(stage, limits, unit, table, rows, weights, parallel)
-    while stage.stop < table.n_rows:
-        stage = slice(stage.stop, min(_STAGE_GROWTH * stage.stop, table.n_rows))
-        wider = _widened(limits, found, table.dtype)
-        more = _tails_in(stage, wider, unit, table, rows, weights, parallel)
-        found = TableTails.merge([found, more], limits)
-    return found
-
-
-def _widened(limits: Limits, found: TableTails, dtype: np.dtype[Any]) -> Limits:
-    """Move the limit of each full tail out, to just inside the innermost value that it keeps."""
-    lower, upper = limits.lower.copy(), limits.upper.copy()
-    infinity = dtype.type(np.inf)
-    for place, tails in enumerate(found.by_feature):
-        if len(tails.low) == TAIL_VALUES:
-            lower[place] = np.nextafter(tails.low.values[-1], infinity)
-        if len(tails.high) == TAIL_VALUES:
-            upper[place] = np.nextafter(tails.high.values[0], -infinity)
-    return Limits(limits.features, lower, upper)
-
-
-def _tails_in(
-    stage: slice,
-    limits: Limits,
-    unit: float,
-    table: Table,
-    rows: Integers | None,
-    weights: Floats | None,
-    parallel: ParallelMap,
-) -> TableTails:
-    """`find_tails` for one stretch of the table."""
+) -> list[Tails]:
+    """A `Question` for the tails of a dense table's features. Weights are rounded up to `step`."""
     narrow, places = table.narrow(limits.features)
-    cell_rows, columns, values = _cells_outside(narrow, stage, places, limits, parallel)
-    n_rows = stage.stop - stage.start
+    cell_rows, columns, values = _cells_outside(narrow, places, limits, parallel)
     if rows is not None:
-        n_rows = int(rows.searchsorted(stage.stop) - rows.searchsorted(stage.start))
         among_rows = rows.searchsorted(cell_rows).clip(max=len(rows) - 1)
         kept = rows[among_rows] == cell_rows
         cell_rows, columns, values = among_rows[kept], columns[kept], values[kept]
@@ -177,35 +124,35 @@ def _tails_in(
     order = columns.astype(np.min_scalar_type(narrow.n_features)).argsort(kind="stable")
     spans = list(pairwise(starts_of(np.bincount(columns, minlength=narrow.n_features)).tolist()))
     values = values[order]
-    cell_weights = None if weights is None else round_weights(weights[cell_rows[order]], unit)
+    cell_weights = None if weights is None else round_weights(weights[cell_rows[order]], step)
 
     by_feature = []
     for place, lower, upper in zip(places.tolist(), limits.lower, limits.upper, strict=True):
         own = slice(*spans[place])
-        tally = ValueCounts.of(values[own], None if cell_weights is None else cell_weights[own])
-        by_feature.append(Tails.of(tally, lower, upper))
-    return TableTails(by_feature, n_rows)
+        counts = ValueCounts.of(values[own], None if cell_weights is None else cell_weights[own])
+        by_feature.append(Tails.of(counts, lower, upper))
+    return by_feature
 
 
 def _cells_outside(
-    table: Table, stage: slice, places: Integers, limits: Limits, parallel: ParallelMap
+    table: Table, places: Integers, limits: Limits, parallel: ParallelMap
 ) -> tuple[Integers, Integers, NDArray[Any]]:
     """The row, column and value of each cell beyond the limits, whose columns are `places`."""
     lower = np.full(table.n_features, -np.inf, table.dtype)
     upper = np.full(table.n_features, np.inf, table.dtype)
     lower[places], upper[places] = _rounded_inwards(limits, table.dtype)
-    height = table.slices(_BLOCK_CELLS if table.device is None else _DEVICE_BLOCK_CELLS)[0].stop
-
     flag = _flag_as_integers if table.device is not None and _near_zero(lower, upper) else _flag
 
-    def search(first: int) -> tuple[Integers, Integers, NDArray[Any]]:
+    def search(span: slice) -> tuple[Integers, Integers, NDArray[Any]]:
         with table.on_device():
-            block = table.block(slice(first, min(first + height, stage.stop)))
+            block = table.block(span)
             rows, columns = _places_of(flag(block, lower, upper))
-            return to_host(rows) + first, to_host(columns), to_host(block[rows, columns])
+            return to_host(rows) + span.start, to_host(columns), to_host(block[rows, columns])
 
-    firsts = range(stage.start, stage.stop, height)
-    found = parallel(search, firsts) if table.device is None else [search(row) for row in firsts]
+    if table.device is None:
+        found = parallel(search, table.slices(_BLOCK_CELLS))
+    else:
+        found = [search(span) for span in table.slices(_DEVICE_BLOCK_CELLS)]
     rows, columns, values = zip(*found, strict=True)
     return np.concatenate(rows), np.concatenate(columns), np.concatenate(values)
 

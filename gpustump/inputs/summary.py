@@ -63,14 +63,6 @@ class OutcomeSums:
         """The sums of some of the labels."""
         return OutcomeSums(self.weights[places], self.sums[places], self.squares[places])
 
-    def regroup(self, groups: Integers) -> "OutcomeSums":
-        """The sums once label i has become `groups[i]`."""
-        sums = np.zeros((groups.max() + 1, self.sums.shape[1]))
-        np.add.at(sums, groups, self.sums)
-        weights = np.bincount(groups, self.weights).astype(np.float64)
-        squares = np.bincount(groups, self.squares).astype(np.float64)
-        return OutcomeSums(weights, sums, squares)
-
 
 class NumberRange(NamedTuple):
     """The lowest and highest of some numbers."""
@@ -124,8 +116,8 @@ class Outcomes:
             squares = self._add_up(codes, n_labels, weights * shares**2)
             return OutcomeSums(totals, sums[:, None], squares)
         n_classes = len(self.labels.classes)
-        cells = np.where(codes < 0, -1, codes.astype(np.intp) * n_classes + self.labels.codes)
-        sums = self._add_up(cells, n_labels * n_classes, weights)
+        pairs = np.where(codes < 0, -1, codes.astype(np.intp) * n_classes + self.labels.codes)
+        sums = self._add_up(pairs, n_labels * n_classes, weights)
         return OutcomeSums(totals, sums.reshape(n_labels, n_classes), squares=totals)
 
     def _add_up(self, codes: NDArray[np.integer[Any]], n_codes: int, values: Floats) -> Floats:
@@ -153,7 +145,7 @@ class LabelCounts:
     """A column's labels as given: how many rows have each, their weight, and the first of them."""
 
     labels: Sequence[Any]
-    counts: Integers
+    n_rows: Integers
     weights: Floats
     firsts: Integers
     declared: bool  # as in Labelled
@@ -164,19 +156,19 @@ class LabelCounts:
         """Count the labels in the training rows."""
         rows, n_labels = outcomes.rows, len(column.labels)
         codes = column.codes if rows is None else column.codes[rows]
-        counts = np.bincount(np.add(codes, 1, dtype=np.intp), minlength=n_labels + 1)[1:]
+        n_rows = np.bincount(np.add(codes, 1, dtype=np.intp), minlength=n_labels + 1)[1:]
         weights = outcomes.weigh(column.codes, n_labels)
         if weights is None:
-            weights = counts.astype(np.float64)
-        seen = np.flatnonzero(counts)
+            weights = n_rows.astype(np.float64)
+        seen = np.flatnonzero(n_rows)
         places = _first_rows(codes, n_labels, len(seen))[seen]
         firsts = np.full(n_labels, _NEVER)
         firsts[seen] = places if rows is None else rows[places]
-        return cls(column.labels, counts, weights, firsts, column.declared, column.ordered)
+        return cls(column.labels, n_rows, weights, firsts, column.declared, column.ordered)
 
     @classmethod
     def merge(cls, parts: Mapping[int, "LabelCounts"], name: str | int) -> "LabelCounts":
-        """The tally of a column, from those of its parts by the row at which each starts."""
+        """The counts of a column, from those of its parts by the row at which each starts."""
         orders = {tuple(part.labels) if part.ordered else None for part in parts.values()}
         if len(orders) > 1:
             raise ValueError(
@@ -184,29 +176,29 @@ class LabelCounts:
                 "one pandas.CategoricalDtype that lists them all, with astype"
             )
         labels = [label for part in parts.values() for label in part.labels]
-        counts = np.concatenate([part.counts for part in parts.values()])
+        n_rows = np.concatenate([part.n_rows for part in parts.values()])
         weights = np.concatenate([part.weights for part in parts.values()])
         firsts = np.concatenate([start + part.firsts for start, part in parts.items()])
         declared = any(part.declared for part in parts.values())
-        joined = cls(labels, counts, weights, firsts, declared, ordered=orders != {None})
+        joined = cls(labels, n_rows, weights, firsts, declared, ordered=orders != {None})
         return joined.regroup(factorize(labels))
 
     def regroup(self, groups: Labelled) -> "LabelCounts":
-        """The tally once label i has become `groups.labels[groups.codes[i]]`."""
+        """The counts once label i has become `groups.labels[groups.codes[i]]`."""
         n_groups = len(groups.labels)
         if n_groups == len(self.labels):
             return replace(self, labels=groups.labels)
-        counts, firsts = np.zeros(n_groups, np.int64), np.full(n_groups, _NEVER)
-        np.add.at(counts, groups.codes, self.counts)
+        n_rows, firsts = np.zeros(n_groups, np.int64), np.full(n_groups, _NEVER)
+        np.add.at(n_rows, groups.codes, self.n_rows)
         np.minimum.at(firsts, groups.codes, self.firsts)
         weights = np.bincount(groups.codes, self.weights, n_groups).astype(np.float64)
-        return replace(self, labels=groups.labels, counts=counts, weights=weights, firsts=firsts)
+        return replace(self, labels=groups.labels, n_rows=n_rows, weights=weights, firsts=firsts)
 
     def select(self, places: Integers) -> "LabelCounts":
-        """The tally of some of the labels, in this order."""
+        """The counts of some of the labels, in this order."""
         labels = [self.labels[place] for place in places.tolist()]
-        counts, weights, firsts = self.counts[places], self.weights[places], self.firsts[places]
-        return LabelCounts(labels, counts, weights, firsts, self.declared, self.ordered)
+        n_rows, weights, firsts = self.n_rows[places], self.weights[places], self.firsts[places]
+        return LabelCounts(labels, n_rows, weights, firsts, self.declared, self.ordered)
 
 
 def _first_rows(codes: NDArray[np.integer], n_labels: int, n_seen: int) -> Integers:
@@ -226,41 +218,41 @@ _LOOKS_NUMERIC = re.compile(
 )
 
 
-def refuse_numbers_as_text(tally: LabelCounts, name: str | int) -> None:
+def refuse_numbers_as_text(counts: LabelCounts, name: str | int) -> None:
     """Raise if most of a text column is numbers."""
-    numeric = np.fromiter(map(_looks_numeric, tally.labels), bool, len(tally.labels))
-    if not _are_most(numeric, tally):
+    numeric = np.fromiter(map(_looks_numeric, counts.labels), bool, len(counts.labels))
+    if not _are_most(numeric, counts):
         return
     # Name the first of the cells that are furthest from being numbers.
-    fitness = numeric + np.fromiter(map(parses_as_number, tally.labels), np.int8, len(numeric))
-    worst = np.lexsort((tally.firsts, fitness, tally.counts == 0))[0]
+    fitness = numeric + np.fromiter(map(parses_as_number, counts.labels), np.int8, len(numeric))
+    worst = np.lexsort((counts.firsts, fitness, counts.n_rows == 0))[0]
     raise ValueError(
-        f"column {name!r} is text but looks numeric (row {tally.firsts[worst]} is "
-        f"{tally.labels[worst]!r}); convert it, or list it in categorical_features"
+        f"column {name!r} is text but looks numeric (row {counts.firsts[worst]} is "
+        f"{counts.labels[worst]!r}); convert it, or list it in categorical_features"
     )
 
 
-def refuse_broken_dates(tally: LabelCounts, name: str | int) -> None:
+def refuse_broken_dates(counts: LabelCounts, name: str | int) -> None:
     """Raise if most of a text column is dates. It is known that not all of it is."""
-    dates = np.fromiter(map(names_a_day, tally.labels), bool, len(tally.labels))
-    if not _are_most(dates, tally):
+    dates = np.fromiter(map(names_a_day, counts.labels), bool, len(counts.labels))
+    if not _are_most(dates, counts):
         return
-    readable = dates | [is_missing_mark(label) for label in tally.labels]
-    worst = np.lexsort((tally.firsts, readable))[0]
+    readable = dates | [is_missing_mark(label) for label in counts.labels]
+    worst = np.lexsort((counts.firsts, readable))[0]
     raise ValueError(
-        f"column {name!r} holds dates as text, but row {tally.firsts[worst]} is "
-        f"{tally.labels[worst]!r}; correct it or make it missing, or list the column in "
+        f"column {name!r} holds dates as text, but row {counts.firsts[worst]} is "
+        f"{counts.labels[worst]!r}; correct it or make it missing, or list the column in "
         "categorical_features"
     )
 
 
-def _are_most(chosen: Flags, tally: LabelCounts) -> bool:
+def _are_most(chosen: Flags, counts: LabelCounts) -> bool:
     """Whether the chosen labels outnumber the others, not counting marks for a missing value."""
-    present = tally.counts > 0
+    present = counts.n_rows > 0
     if not (present & chosen).any():
         return False
-    others = ~chosen & [not is_missing_mark(label) for label in tally.labels]
-    if tally.weights[chosen].sum() > tally.weights[others].sum():
+    others = ~chosen & [not is_missing_mark(label) for label in counts.labels]
+    if counts.weights[chosen].sum() > counts.weights[others].sum():
         return True
     # Counting labels too catches a column that is mostly some other mark for a missing value.
     return bool((present & chosen).sum() > FEW_CATEGORIES * (present & others).sum())
@@ -327,17 +319,17 @@ def summarise_column(
         if not (listed or mixed):
             return ColumnSummary(unit, None, _merges_integers(column), zones), column
         column = as_labelled(column)
-    tally = LabelCounts.of(replace(column, declared=True) if listed else column, outcomes)
-    return ColumnSummary(unit, tally, zones=zones), column
+    counts = LabelCounts.of(replace(column, declared=True) if listed else column, outcomes)
+    return ColumnSummary(unit, counts, zones=zones), column
 
 
-def _all_dates(tally: LabelCounts) -> list[object]:
+def _all_dates(counts: LabelCounts) -> list[object]:
     """The labels of the training rows as dates, or nothing if one is neither a date nor missing."""
     dates = []
-    for place in np.flatnonzero(tally.counts).tolist():
-        if (date := read_date(tally.labels[place])) is not None:
+    for place in np.flatnonzero(counts.n_rows).tolist():
+        if (date := read_date(counts.labels[place])) is not None:
             dates.append(date)
-        elif not is_missing_mark(tally.labels[place]):
+        elif not is_missing_mark(counts.labels[place]):
             return []
     return dates
 
@@ -359,10 +351,10 @@ def merge_summaries(
     if len(summaries) == 1:
         return summaries[0]
     units = {summary.unit for summary in summaries if not summary.is_blank}
-    tallies = {start: s.counts for start, s in zip(starts, summaries, strict=True) if s.counts}
+    counts = {start: s.counts for start, s in zip(starts, summaries, strict=True) if s.counts}
     return ColumnSummary(
         units.pop() if len(units) == 1 else None,
-        LabelCounts.merge(tallies, name) if tallies else None,
+        LabelCounts.merge(counts, name) if counts else None,
         any(summary.merges_integers for summary in summaries),
         frozenset(zone for summary in summaries for zone in summary.zones),
     )

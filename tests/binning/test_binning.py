@@ -4,17 +4,13 @@ from fractions import Fraction
 from itertools import accumulate, pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from gpustump.binning import distinct, tails
-from gpustump.binning import numbers as binning
 from gpustump.inputs.sample import spread
-from gpustump.inputs.schema import Schema
-from gpustump.inputs.table import ArrayTable, ColumnTable, SparseTable
 from tests.support.edges import column_edges, edges_of
 
 
@@ -81,10 +77,14 @@ def test_the_sample_sees_every_phase_of_a_periodic_table():
     assert np.bincount(rows % 4).min() > 900
 
 
-def random_table(random):
-    shape = random.integers(2, 150), random.integers(1, 12)
+SHARES_NOT_ZERO = 0.0002, 0.005, 0.1, 0.7, 1
+
+
+def random_table(random, n_rows):
+    shape = n_rows, random.integers(1, 7)
     spans = random.choice([1, 3, 12, 2000], shape[1])
-    X = random.integers(0, spans, shape) * (random.random(shape) < random.choice([0.1, 0.7, 1]))
+    is_stored = random.random(shape) < random.choice(SHARES_NOT_ZERO, shape[1])
+    X = random.integers(0, spans, shape) * is_stored
     if random.random() < 0.3:
         return X * 1.0  # counts
     X = (X - random.choice([0, 0, 2], shape[1])) / random.choice([1, 4], shape[1])
@@ -92,81 +92,38 @@ def random_table(random):
 
 
 def assert_sound(edges, column, max_bins):
-    """Every bin holds a value, and there are as many bins as there can be."""
+    """Every bin holds a value, and few values have a bin each."""
     values = np.unique(column[~np.isnan(column)])
     if len(values) <= max_bins:
         assert edges == [(lower + upper) / 2 for lower, upper in pairwise(values)]
     else:
-        assert len(edges) == max_bins - 1
-        assert set(np.searchsorted(edges, values).tolist()) == set(range(max_bins))
+        assert 0 < len(edges) < max_bins
+        assert len(np.unique(np.searchsorted(edges, values))) == len(edges) + 1
 
 
-@settings(max_examples=200)
-@given(st.integers(0, 2**32), st.sampled_from([2, 3, 7, 9, 30]), st.sampled_from([5, 40, 1000]))
-def test_every_kind_of_table_gets_the_same_sound_edges(seed, max_bins, sample_size):
+@pytest.mark.parametrize("n_rows", [150, 40_000])
+@settings(max_examples=20)
+@given(seed=st.integers(0, 2**32), max_bins=st.sampled_from([2, 3, 9, 30, 255]))
+def test_every_kind_of_table_gets_the_same_sound_edges(n_rows, seed, max_bins):
     random = np.random.default_rng(seed)
-    X = random_table(random)
-    weights = random.uniform(1, 6, len(X)) if random.random() < 0.5 else None
-    rows = np.union1d(0, random.integers(0, len(X), len(X))) if random.random() < 0.5 else None
-    kept = np.arange(len(X)) if rows is None else rows
+    X = random_table(random, n_rows)
+    weights = random.uniform(1, 6, n_rows) if random.random() < 0.5 else np.ones(n_rows)
+    kept = random.random(n_rows) < random.choice([0.9, 1])
 
-    tables = [
-        ArrayTable(X),
-        ArrayTable(X.astype(np.float32, order="F")),
-        ArrayTable(X.repeat(2, axis=1)[:, ::2]),
-        ColumnTable([x.astype(random.choice(["f4", "f8"])) for x in X.T], len(X)),
-        SparseTable(sparse.csr_array(X)),
-    ]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(binning, "SAMPLE_ROWS", sample_size)
-        patch.setattr(tails, "TAIL_VALUES", 3)
-        kept_weights = None if weights is None else weights[kept]
-        expected = edges_of(ArrayTable(X[kept]), max_bins, None, kept_weights)
-        for edges, column in zip(expected, X[kept].T, strict=True):
-            assert_sound(edges, column, max_bins)
-
-        patch.setattr(binning, "_FEWEST_PARALLEL_CELLS", 1)
-        patch.setattr(distinct, "_BLOCK_CELLS", 200)
-        patch.setattr(distinct, "_FEWEST_BLOCK_ROWS", 40)
-        patch.setattr(tails, "_BLOCK_CELLS", 200)
-        patch.setattr(tails, "_FIRST_STAGE_ROWS", 20)
-        for table in tables:
-            assert edges_of(table, max_bins, rows, weights) == expected
+    expected = edges_of(X[kept], max_bins, weights[kept])
+    for edges, column in zip(expected, X[kept].T, strict=True):
+        assert_sound(edges, column, max_bins)
+    for table in (
+        X.astype(np.float32, order="F"),
+        X.repeat(2, axis=1)[:, ::2],
+        pd.DataFrame({j: x.astype(random.choice(["f4", "f8"])) for j, x in enumerate(X.T)}),
+        sparse.csr_array(X),
+    ):
+        assert edges_of(table, max_bins, weights * kept) == expected
 
 
-@pytest.mark.parametrize("features", [[3, 4, 6], [0, 39], [17]])
-@pytest.mark.parametrize("rows", [slice(5, 3000), np.arange(1, 3000, 3)])
-def test_columns_of_a_row_major_array(features, rows):
-    X = np.arange(3000 * 40, dtype=np.int32).reshape(3000, 40)
-    assert_array_equal(ArrayTable(X).columns(np.array(features), rows), X[rows][:, features].T)
-
-
-@pytest.mark.parametrize("max_bins", [4, 40, 255])
-def test_a_few_values_from_each_part_give_the_edges_that_all_would(max_bins, monkeypatch):
-    monkeypatch.setattr(tails, "TAIL_VALUES", 50)
-    random = np.random.default_rng(0)
-    X = np.where(random.random((6000, 3)) < [0.02, 0.1, 0.3], random.normal(size=(6000, 3)), 0)
-    sampled, sent = np.arange(0, 6000, 300), []
-
-    def in_turn(work, items):
-        return [*map(work, items)]
-
-    def in_all_rows(question):
-        return [question(ArrayTable(X), None, None, in_turn)]
-
-    def in_parts(question):
-        sent.append(
-            [question(ArrayTable(part), None, None, in_turn) for part in np.split(X, [1, 2500])]
-        )
-        return sent[-1]
-
-    sample = ArrayTable(X[sampled]), Schema(3, None, {}, {}), None
-    ours, theirs = (
-        binning.edges_from_sample(*sample, search, max_bins, in_turn)
-        for search in (in_parts, in_all_rows)
-    )
-    assert_array_equal(ours.values, theirs.values)
-    for part in sent[0]:
-        assert max(max(len(own.low), len(own.high)) for own in part.by_feature) <= 50
-    for part in sent[1]:
-        assert np.diff(part.starts).max() <= max_bins + 1 + 3 * len(sampled)
+def test_a_wide_table_gets_the_same_edges_by_row_by_column_and_on_threads():
+    X = np.random.default_rng(0).integers(0, np.resize([3, 5000], 140), (34_000, 140), np.int16)
+    expected = edges_of(np.asfortranarray(X), 255, n_jobs=1)
+    assert edges_of(X, 255, n_jobs=3) == expected
+    assert expected[::2] == [[0.5, 1.5]] * 70

@@ -1,16 +1,14 @@
 """Sentinels, far clusters and long tails get bins of their own, in a table of any size."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpustump import AdaBoostClassifier
-from gpustump.binning import tails
 from gpustump.binning.numbers import draw_for_edges
-from gpustump.inputs.table import ArrayTable, ColumnTable, SparseTable
 from tests.support.edges import column_edges, edges_of
-from tests.support.emulator.hardware import card
 
 SIZES = [20_000, 100_000, 1_000_000]
 
@@ -80,6 +78,25 @@ def test_the_far_end_of_a_long_tail_is_found(nonzero, sign, n_rows, share):
     assert min(recall_and_precision(sign * x, x > np.quantile(x, 1 - share))) >= 0.8
 
 
+@pytest.mark.parametrize(("n_rows", "max_bins"), [(10_000, 255), (100_000, 64)])
+def test_the_last_bin_is_within_the_top_thousandth(n_rows, max_bins):
+    assert column_edges(np.arange(n_rows), max_bins)[-1] >= 0.999 * n_rows - 0.5
+
+
+def test_the_tails_of_a_very_long_table_come_from_every_row():
+    x = np.random.default_rng(0).random(5_000_000, np.float32)
+    x[1234], x[4321] = -999, 999
+    edges = edges_of(x[:, None], 255)[0]
+    assert (edges[0], edges[-1]) == pytest.approx((-499.5, 500), abs=0.001)
+    assert np.count_nonzero((x > edges[-2]) & (x < 1)) < 100
+
+
+def test_a_value_in_one_row_of_a_large_table_has_its_own_bin():
+    x = np.arange(200_000) % 10 * 2.0
+    x[np.setdiff1d(np.arange(len(x)), draw_for_edges(len(x)))[0]] = 7
+    assert {6.5, 7.5} <= set(column_edges(x, 255))
+
+
 @pytest.mark.parametrize(("n_rows", "fewest"), [(5100, 20), (12_500, 10), (500_000, 16)])
 def test_the_last_bins_are_not_tiny(n_rows, fewest):
     """They hold 1/255 of a small table, 0.08% of a middling one, and 16 rows of a large one."""
@@ -105,37 +122,17 @@ def hard_table():
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_every_kind_of_large_table_gets_the_same_edges(cupy, monkeypatch, weighted):
-    monkeypatch.setattr(tails, "TAIL_VALUES", 30)
+def test_every_kind_of_large_table_gets_the_same_edges(cupy, weighted):
     X, weights = hard_table()
-    weights = weights if weighted else None
-    rows = np.flatnonzero(np.arange(len(X)) % 7)
-    expected = edges_of(ArrayTable(X.astype(np.float64)), 255, rows, weights)
-
-    monkeypatch.setattr(tails, "_FIRST_STAGE_ROWS", 10_000)
-    for table in (
-        ArrayTable(X),
-        ArrayTable(cupy.asarray(X)),
-        ColumnTable([*X.T[:3], X[:, 3].astype(np.float64)], len(X)),
-        SparseTable(sparse.csr_array(X)),
-    ):
-        assert edges_of(table, 255, rows, weights) == expected
+    weights = (weights if weighted else 1) * (np.arange(len(X)) % 7 > 0)
+    expected = edges_of(X.astype(np.float64), 255, weights)
+    frame = pd.DataFrame(X).astype({3: np.float64})
+    for table in (X, cupy.asarray(X), frame, sparse.csr_array(X)):
+        assert edges_of(table, 255, weights) == expected
 
 
 @pytest.mark.parametrize("scale", [2.0**-700, 2.0**900])
 def test_a_power_of_two_scales_the_edges(scale):
     X = hard_table()[0].astype(np.float64)
-    scaled, plain = edges_of(ArrayTable(X * scale), 255), edges_of(ArrayTable(X), 255)
+    scaled, plain = edges_of(X * scale, 255), edges_of(X, 255)
     assert_array_equal(scaled, np.array(plain) * scale)
-
-
-@pytest.mark.emulator
-def test_a_long_table_on_the_device_sends_ever_less_of_its_tails(cupy, monkeypatch):
-    monkeypatch.setattr(tails, "TAIL_VALUES", 10)
-    monkeypatch.setattr(tails, "_FIRST_STAGE_ROWS", 1000)
-    table = ArrayTable(cupy.asarray(np.random.default_rng(0).random((256_000, 1))))
-    limits = tails.Limits(np.array([0]), np.array([0.02]), np.array([0.98]))
-    card.reset_counters()
-    tails.find_tails(limits, 1.0, table, None, None, None)
-    # 10,000 cells lie beyond the limits, but each of 9 stages finds a few dozen, of 24 bytes.
-    assert card.bytes_to_host < 9 * 50 * 24

@@ -19,11 +19,11 @@ def test_probabilities_follow_a_few_rows_that_hold_most_of_the_weight(seed):
 
 def test_edges_part_a_few_heavy_rows_and_still_divide_the_light_ones():
     x, weights = np.random.default_rng(0).random(300_000), np.ones(300_000)
-    x[:20], weights[:20] = np.arange(2, 22), 1e9
-    y = (x > 11.5) | (x < 0.5)
+    x[:20], weights[:20] = 0.5 + np.arange(20) * 1e-5, 1e9
+    y = (x > x[9]) | (x < 0.25)
     model = AdaBoostClassifier(algorithm="real").fit(x[:, None], y, weights)
     assert model.score(x[:20, None], y[:20]) == 1
-    assert np.count_nonzero(model.model_.features.edges[0] < 1) > 200
+    assert np.count_nonzero(np.abs(model.model_.features.edges[0] - 0.5) > 0.01) > 200
 
 
 def test_equal_weights_draw_the_sample_that_no_weights_do():

@@ -151,11 +151,10 @@ def test_subnormal_numbers_survive_widening_on_the_gpu(cupy):
     assert_array_equal(table.block(slice(None)).get()[:, 0], values.astype(np.float64))
 
 
-def test_rare_values_beyond_the_sample_are_found_on_the_gpu(cupy, monkeypatch):
-    monkeypatch.setattr("gpustump.binning.numbers.SAMPLE_ROWS", 4)
-    table = np.zeros((200, 2), np.float32)
+def test_rare_values_beyond_the_sample_are_found_on_the_gpu(cupy):
+    table = np.zeros((34_000, 2), np.float32)
     table[[3, 77, 150], 1] = 1e-45, -1e-45, np.nan
-    y, weights = table[:, 1] > 0, np.arange(200) != 5
+    y, weights = table[:, 1] > 0, np.arange(len(table)) != 5
     model = fit(cupy.asarray(table), y, weights, backend="auto")
     assert fingerprint(model) == fingerprint(fit(table, y, weights))
     assert_array_equal(model.predict(cupy.asarray(table)), y)
