@@ -16,7 +16,6 @@ from gpustump.inputs.sample import spread
 
 _SLACK = 1e-9  # of a bin, so that a value that fills its bin exactly does not depend on rounding
 
-
 _GAP_NEIGHBOURS = 32  # A gap is wide if this many values beside it span less.
 _FEWEST_REPEATS = 6
 

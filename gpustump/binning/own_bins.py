@@ -33,13 +33,6 @@ _FLOAT32_BITS = 24
 _ARITHMETIC_ERROR = 1e-14  # by which 3 * 0.1 may miss 0.3
 
 
-def is_list(value: object) -> bool:
-    """Whether this is a list, a tuple, a set, an array or the like."""
-    is_sized = isinstance(value, Iterable) and hasattr(value, "__len__")
-    is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", 1) == 0
-    return is_sized and not is_scalar and not isinstance(value, Mapping)
-
-
 def lists_by_feature(
     given: Mapping[Any, Any] | None, names: tuple[str, ...] | None, n_features: int, parameter: str
 ) -> dict[int, list[Any]]:
@@ -53,12 +46,6 @@ def lists_by_feature(
             raise ValueError(f"{parameter} has {items!r} for column {column!r}; give it a list")
         lists[feature] = sorted(items, key=_set_order) if isinstance(items, Set) else list(items)
     return lists
-
-
-def _set_order(item: Any) -> tuple[str, Any]:
-    """A set's own order changes from one process to the next."""
-    unit = unit_of(item)
-    return (unit, item) if unit else ("", repr(item))
 
 
 def read_codes(schema: Schema, feature: int, items: list[Any]) -> tuple[float, ...]:
@@ -112,6 +99,39 @@ def read_cuts(schema: Schema, feature: int, items: list[Any]) -> Floats:
     return cuts
 
 
+def group_categories(counts: LabelCounts, groups: list[Any], name: str | int) -> Categories:
+    """A bin for each group. The categories that no group lists are pooled, unless they are ordered.
+
+    With no groups at all, no label is kept.
+    """
+    if not groups:
+        return Categories((), (), counts.ordered, blank_is_missing=True)
+    where = f"bins for column {name!r}"
+    if len(groups) >= MOST_CATEGORY_BINS + counts.ordered:  # The pool needs a bin too.
+        raise ValueError(
+            f"{where} has {len(groups)} groups, and the limit is "
+            f"{MOST_CATEGORY_BINS + counts.ordered - 1}; merge some"
+        )
+    counts = plain_counts(counts)
+    if counts.ordered:
+        return _runs_of_levels(counts, _group_of_label(groups, counts, where), where)
+
+    counts = counts.select(np.flatnonzero(counts.n_rows))
+    group_of = _group_of_label(groups, counts, where)
+    labels = tuple(group_of)
+    pool = pool_of(counts, np.array([x in group_of for x in counts.labels], bool), labels)
+    if pool is not None and pool.n_categories == len(counts.labels):
+        warn(f"{where} lists none of its categories, such as {min(counts.labels, key=repr)!r}")
+    return Categories(labels, tuple(group_of.values()), False, pool, blank_is_missing=True)
+
+
+def is_list(value: object) -> bool:
+    """Whether this is a list, a tuple, a set, an array or the like."""
+    is_sized = isinstance(value, Iterable) and hasattr(value, "__len__")
+    is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", 1) == 0
+    return is_sized and not is_scalar and not isinstance(value, Mapping)
+
+
 def edge_at(schema: Schema, feature: int, cut: float) -> float:
     """The edge that a model stores for a cut point which a person or `simplify` has chosen.
 
@@ -128,6 +148,12 @@ def cut_at(edge: float, unit: Unit) -> float:
     """The cut point that an edge stands for, as people see it. This undoes `edge_at`."""
     cut = edge - _half_float32_step(edge)
     return cut if _is_round_fraction(cut, unit) else edge
+
+
+def _set_order(item: Any) -> tuple[str, Any]:
+    """A set's own order changes from one process to the next."""
+    unit = unit_of(item)
+    return (unit, item) if unit else ("", repr(item))
 
 
 def _is_round_fraction(cut: float, unit: Unit) -> bool:
@@ -173,32 +199,6 @@ def _check_zone(schema: Schema, feature: int, moment: object, where: str) -> Non
         raise ValueError(f"{where} has {moment}, with no time zone; give it the column's zone")
     if feature in schema.naive_times and "local" in zones:
         raise ValueError(f"{where} has {moment}, but the column has no time zone; remove the zone")
-
-
-def group_categories(counts: LabelCounts, groups: list[Any], name: str | int) -> Categories:
-    """A bin for each group. The categories that no group lists are pooled, unless they are ordered.
-
-    With no groups at all, no label is kept.
-    """
-    if not groups:
-        return Categories((), (), counts.ordered, blank_is_missing=True)
-    where = f"bins for column {name!r}"
-    if len(groups) >= MOST_CATEGORY_BINS + counts.ordered:  # The pool needs a bin too.
-        raise ValueError(
-            f"{where} has {len(groups)} groups, and the limit is "
-            f"{MOST_CATEGORY_BINS + counts.ordered - 1}; merge some"
-        )
-    counts = plain_counts(counts)
-    if counts.ordered:
-        return _runs_of_levels(counts, _group_of_label(groups, counts, where), where)
-
-    counts = counts.select(np.flatnonzero(counts.n_rows))
-    group_of = _group_of_label(groups, counts, where)
-    labels = tuple(group_of)
-    pool = pool_of(counts, np.array([x in group_of for x in counts.labels], bool), labels)
-    if pool is not None and pool.n_categories == len(counts.labels):
-        warn(f"{where} lists none of its categories, such as {min(counts.labels, key=repr)!r}")
-    return Categories(labels, tuple(group_of.values()), False, pool, blank_is_missing=True)
 
 
 def _group_of_label(groups: list[Any], counts: LabelCounts, where: str) -> dict[Label, int]:

@@ -19,10 +19,17 @@ from gpustump.inputs.arrays import Floats
 from gpustump.inputs.columns import PLAIN_NUMBERS, Label, Labelled, is_missing
 from gpustump.messages import warn
 
+FEW_CATEGORIES = 10
+"""A column with no more than this keeps its rare categories."""
+
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,100})(\.0*)?")
 _NUMBER = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)", re.I)
 _TRUTHS = ("true", "false")
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+_LEAST_RISE = 0.01  # in the pool's share of the rows, that is worth a word
+_FALSE_ALARMS = 1e-7  # the chance of one, at most
+_LONGEST_EXAMPLE = 60
 
 
 class Vocabulary:
@@ -75,67 +82,6 @@ class Vocabulary:
             if _is_same_number(value, number_in(label)):
                 places.append(place)
         return places
-
-
-def tidy(text: str) -> str:
-    """Text without the differences that nobody can see."""
-    if text.isascii():
-        return text.strip()
-    return unicodedata.normalize("NFC", text.replace("\u00a0", " ").strip())
-
-
-def is_blank(label: object) -> bool:
-    """Whether this is empty text, or only spaces."""
-    return isinstance(label, str) and not label.strip()
-
-
-def meaning(label: Label) -> Label:
-    """What survives a spreadsheet or a typed file: 02134 becomes 2134.0, and True becomes TRUE."""
-    if isinstance(label, bool):
-        return str(label).lower()
-    if not isinstance(label, str):
-        return label
-    text = tidy(label)
-    if whole := _WHOLE_NUMBER.fullmatch(text):
-        return int(whole[1])
-    return text.lower() if text.lower() in _TRUTHS else text
-
-
-def number_in(label: Label) -> int | float | None:
-    """The number that a label is or spells, if any."""
-    value = meaning(label)
-    if isinstance(value, str):
-        return float(value) if _NUMBER.fullmatch(value) else None
-    return value
-
-
-def to_float32(value: float) -> float:
-    """The nearest float32, or the value itself if it is beyond their range."""
-    return float(np.float32(value)) if abs(value) <= _LARGEST_FLOAT32 else value
-
-
-def _is_same_number(first: float, second: float | None) -> bool:
-    """Whether they are equal, or one is the other as a float32. Whole numbers must be equal."""
-    if first == second:
-        return True
-    if second is None or first % 1 == 0 or second % 1 == 0:
-        return False
-    return to_float32(first) == second or to_float32(second) == first
-
-
-def label_kinds(labels: Iterable[Label]) -> frozenset[str]:
-    """Which of "numbers" and "text" these plain labels are. Text such as "7" or "true" is both."""
-    kinds = set()
-    for label in labels:
-        if isinstance(label, str):
-            kinds.add("text")
-        if number_in(label) is not None or meaning(label) in _TRUTHS:
-            kinds.add("numbers")
-    return frozenset(kinds)
-
-
-FEW_CATEGORIES = 10
-"""A column with no more than this keeps its rare categories."""
 
 
 @dataclass(frozen=True)
@@ -236,11 +182,6 @@ class Categories:
         return bins
 
 
-_LEAST_RISE = 0.01  # in the pool's share of the rows, that is worth a word
-_FALSE_ALARMS = 1e-7  # the chance of one, at most
-_LONGEST_EXAMPLE = 60
-
-
 def report_unseen(
     categories: Categories,
     column: Labelled,
@@ -275,6 +216,63 @@ def report_unseen(
     if handle_unknown == "error":
         raise ValueError(f"{found}; correct them, fit again, or set handle_unknown='warn'")
     warn(f"{found}; {outcome}")
+
+
+def tidy(text: str) -> str:
+    """Text without the differences that nobody can see."""
+    if text.isascii():
+        return text.strip()
+    return unicodedata.normalize("NFC", text.replace("\u00a0", " ").strip())
+
+
+def is_blank(label: object) -> bool:
+    """Whether this is empty text, or only spaces."""
+    return isinstance(label, str) and not label.strip()
+
+
+def meaning(label: Label) -> Label:
+    """What survives a spreadsheet or a typed file: 02134 becomes 2134.0, and True becomes TRUE."""
+    if isinstance(label, bool):
+        return str(label).lower()
+    if not isinstance(label, str):
+        return label
+    text = tidy(label)
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return int(whole[1])
+    return text.lower() if text.lower() in _TRUTHS else text
+
+
+def number_in(label: Label) -> int | float | None:
+    """The number that a label is or spells, if any."""
+    value = meaning(label)
+    if isinstance(value, str):
+        return float(value) if _NUMBER.fullmatch(value) else None
+    return value
+
+
+def to_float32(value: float) -> float:
+    """The nearest float32, or the value itself if it is beyond their range."""
+    return float(np.float32(value)) if abs(value) <= _LARGEST_FLOAT32 else value
+
+
+def label_kinds(labels: Iterable[Label]) -> frozenset[str]:
+    """Which of "numbers" and "text" these plain labels are. Text such as "7" or "true" is both."""
+    kinds = set()
+    for label in labels:
+        if isinstance(label, str):
+            kinds.add("text")
+        if number_in(label) is not None or meaning(label) in _TRUTHS:
+            kinds.add("numbers")
+    return frozenset(kinds)
+
+
+def _is_same_number(first: float, second: float | None) -> bool:
+    """Whether they are equal, or one is the other as a float32. Whole numbers must be equal."""
+    if first == second:
+        return True
+    if second is None or first % 1 == 0 or second % 1 == 0:
+        return False
+    return to_float32(first) == second or to_float32(second) == first
 
 
 def _is_far_above(pool: Pool, n_unseen: int, n_rows: int) -> bool:

@@ -18,38 +18,6 @@ from gpustump.inputs.arrays import Array, to_host
 Zone: TypeAlias = Literal["none", "utc", "local"]
 Zones: TypeAlias = frozenset[Zone]
 
-_UTC_NAMES = frozenset(
-    {"utc", "uct", "gmt", "gmt0", "gmt+0", "gmt-0", "greenwich", "universal", "zulu", "z"}
-    | {"+00", "+0000", "+00:00", "-00:00", "utc+00:00", "tzutc()"}
-)
-
-
-def zone_named(name: str) -> Zone:
-    """The kind of a data frame's time zone."""
-    return "utc" if name.lower().removeprefix("etc/") in _UTC_NAMES else "local"
-
-
-def zones_of(moments: Iterable[object]) -> Zones:
-    """The kinds of time zone among these dates and times."""
-    return frozenset(_zone_of(getattr(moment, "tzinfo", None)) for moment in moments)
-
-
-def _zone_of(zone: datetime.tzinfo | None) -> Zone:
-    if zone is None:
-        return "none"
-    # Given no date, a zone tells its offset only if that is the same all year.
-    return "utc" if zone.utcoffset(None) == datetime.timedelta(0) else "local"
-
-
-def refuse_mixed_zones(zones: Zones, name: str | int) -> None:
-    """Raise if a training column has both local times and times with no zone."""
-    if "local" in zones and "none" in zones:
-        raise ValueError(
-            f"column {name!r} has times with a time zone and times without one; give them all "
-            "their zone, or list it in categorical_features"
-        )
-
-
 Unit: TypeAlias = Literal["number", "date", "duration"]
 Label: TypeAlias = str | int | float | bool
 
@@ -64,10 +32,19 @@ MISSING_MARKS = frozenset(
 )
 """What people and programs write for a missing number or date, in lower case. MySQL's is \\N."""
 
+_UTC_NAMES = frozenset(
+    {"utc", "uct", "gmt", "gmt0", "gmt+0", "gmt-0", "greenwich", "universal", "zulu", "z"}
+    | {"+00", "+0000", "+00:00", "-00:00", "utc+00:00", "tzutc()"}
+)
+
 _NUMBER_TYPES = (Real, Decimal, np.bool_)
 _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9, "ps": 10**12, "fs": 10**15}
 _ADDRESS_SLOTS = 1 << 16
 _PROBED_ROWS = 512
+
+_TIME = r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?"
+_DATE = re.compile(rf"\d{{4}}-\d\d-\d\d({_TIME})?", re.ASCII)
+_MONTH = re.compile(r"(19|20)\d\d-\d\d", re.ASCII)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,33 +77,50 @@ class Numbers:
 Column: TypeAlias = Numbers | Labelled
 
 
-def is_missing(value: object) -> bool:
-    """Whether this is None, a NaN, a NaT or pandas' NA."""
-    equals_itself: object = value == value
-    return value is None or (equals_itself is not True and equals_itself is not np.True_)
+def from_array(values: NDArray[Any]) -> Column:
+    """Read a one-dimensional NumPy array of any type."""
+    if values.dtype.kind in "biuf":
+        return Numbers(values)
+    if values.dtype.kind in "Mm":
+        return _seconds(values)
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported; pass the real and imaginary parts apart")
+    if values.dtype != object:
+        return settle(factorize(values.tolist()))
+    if set(map(type, values[:16])) <= PLAIN_NUMBERS and set(map(type, values)) <= PLAIN_NUMBERS:
+        floats = values.astype(np.float64)
+        if not may_be_rounded(floats):
+            return Numbers(floats)
+    return settle(factorize_objects(values))
 
 
-def is_number(value: object) -> bool:
-    """Whether this is a real number of any type. NumPy counts its durations as integers."""
-    return isinstance(value, _NUMBER_TYPES) and not isinstance(value, np.timedelta64)
+def settle(column: Labelled) -> Column:
+    """The column as numbers if its labels are all numbers, all dates or all durations."""
+    unit = common_unit(column.labels) if column.labels else "number"
+    if unit is None:
+        return column
+    values = _measure(column.labels, unit)
+    exact = column if unit == "number" and may_be_rounded(values) else None
+    zones = zones_of(column.labels if unit == "date" else ())
+    return Numbers(np.append(values, np.nan)[column.codes], unit, exact, zones)
 
 
-def unit_of(value: object) -> Unit | None:
-    """What a cell measures, or None for text and other labels. A time of day is a duration."""
-    if isinstance(value, str):
-        return None
-    if is_number(value):
-        return "number"
-    if isinstance(value, datetime.date | np.datetime64) or hasattr(value, "start_time"):
-        return "date"
-    is_span = isinstance(value, datetime.timedelta | datetime.time | np.timedelta64)
-    return "duration" if is_span else None
+def as_labelled(column: Column) -> Labelled:
+    """The column with plain Python labels, which are the same from every library.
 
-
-def common_unit(labels: Sequence[object]) -> Unit | None:
-    """What all of these measure, if there are some and they agree."""
-    unit = unit_of(labels[0]) if labels else None
-    return unit if unit and all(unit_of(label) == unit for label in labels) else None
+    Each distinct value of a numeric column is a label.
+    """
+    if isinstance(column, Labelled):
+        if set(map(type, column.labels)) <= {str}:
+            return column
+        return column.relabel([_plain_label(label) for label in column.labels])
+    if column.exact is not None:
+        return as_labelled(column.exact)
+    values = to_host(column.values)
+    distinct = np.unique(values[values == values])
+    codes = np.where(values == values, distinct.searchsorted(values), -1)
+    labels = distinct.tolist()
+    return Labelled(codes, labels).relabel([_plain_measure(x, column.unit) for x in labels])
 
 
 def factorize(values: Sequence[Hashable]) -> Labelled:
@@ -168,37 +162,57 @@ def factorize_objects(objects: NDArray[np.object_]) -> Labelled:
     return replace(found, codes=codes.take(twins))
 
 
-def from_array(values: NDArray[Any]) -> Column:
-    """Read a one-dimensional NumPy array of any type."""
-    if values.dtype.kind in "biuf":
-        return Numbers(values)
-    if values.dtype.kind in "Mm":
-        return _seconds(values)
-    if values.dtype.kind == "c":
-        raise ValueError("Complex data not supported; pass the real and imaginary parts apart")
-    if values.dtype != object:
-        return settle(factorize(values.tolist()))
-    if set(map(type, values[:16])) <= PLAIN_NUMBERS and set(map(type, values)) <= PLAIN_NUMBERS:
-        floats = values.astype(np.float64)
-        if not may_be_rounded(floats):
-            return Numbers(floats)
-    return settle(factorize_objects(values))
+def zone_named(name: str) -> Zone:
+    """The kind of a data frame's time zone."""
+    return "utc" if name.lower().removeprefix("etc/") in _UTC_NAMES else "local"
+
+
+def zones_of(moments: Iterable[object]) -> Zones:
+    """The kinds of time zone among these dates and times."""
+    return frozenset(_zone_of(getattr(moment, "tzinfo", None)) for moment in moments)
+
+
+def refuse_mixed_zones(zones: Zones, name: str | int) -> None:
+    """Raise if a training column has both local times and times with no zone."""
+    if "local" in zones and "none" in zones:
+        raise ValueError(
+            f"column {name!r} has times with a time zone and times without one; give them all "
+            "their zone, or list it in categorical_features"
+        )
+
+
+def is_missing(value: object) -> bool:
+    """Whether this is None, a NaN, a NaT or pandas' NA."""
+    equals_itself: object = value == value
+    return value is None or (equals_itself is not True and equals_itself is not np.True_)
+
+
+def is_number(value: object) -> bool:
+    """Whether this is a real number of any type. NumPy counts its durations as integers."""
+    return isinstance(value, _NUMBER_TYPES) and not isinstance(value, np.timedelta64)
+
+
+def unit_of(value: object) -> Unit | None:
+    """What a cell measures, or None for text and other labels. A time of day is a duration."""
+    if isinstance(value, str):
+        return None
+    if is_number(value):
+        return "number"
+    if isinstance(value, datetime.date | np.datetime64) or hasattr(value, "start_time"):
+        return "date"
+    is_span = isinstance(value, datetime.timedelta | datetime.time | np.timedelta64)
+    return "duration" if is_span else None
+
+
+def common_unit(labels: Sequence[object]) -> Unit | None:
+    """What all of these measure, if there are some and they agree."""
+    unit = unit_of(labels[0]) if labels else None
+    return unit if unit and all(unit_of(label) == unit for label in labels) else None
 
 
 def may_be_rounded(floats: NDArray[Any]) -> bool:
     """Whether some of these are so large that they may be rounded integers."""
     return bool((np.abs(floats) >= EXACT_INTEGERS).any())
-
-
-def settle(column: Labelled) -> Column:
-    """The column as numbers if its labels are all numbers, all dates or all durations."""
-    unit = common_unit(column.labels) if column.labels else "number"
-    if unit is None:
-        return column
-    values = _measure(column.labels, unit)
-    exact = column if unit == "number" and may_be_rounded(values) else None
-    zones = zones_of(column.labels if unit == "date" else ())
-    return Numbers(np.append(values, np.nan)[column.codes], unit, exact, zones)
 
 
 def zones_in(column: Column) -> Zones:
@@ -208,22 +222,46 @@ def zones_in(column: Column) -> Zones:
     return frozenset() if not column.zones or np.isnan(column.values).all() else column.zones
 
 
-def as_labelled(column: Column) -> Labelled:
-    """The column with plain Python labels, which are the same from every library.
+def is_missing_mark(label: object) -> bool:
+    """Whether this is text such as "n/a"."""
+    return _text_of(label).lower() in MISSING_MARKS
 
-    Each distinct value of a numeric column is a label.
-    """
-    if isinstance(column, Labelled):
-        if set(map(type, column.labels)) <= {str}:
-            return column
-        return column.relabel([_plain_label(label) for label in column.labels])
-    if column.exact is not None:
-        return as_labelled(column.exact)
-    values = to_host(column.values)
-    distinct = np.unique(values[values == values])
-    codes = np.where(values == values, distinct.searchsorted(values), -1)
-    labels = distinct.tolist()
-    return Labelled(codes, labels).relabel([_plain_measure(x, column.unit) for x in labels])
+
+def read_date(label: object) -> object | None:
+    """The date that a label is or spells, if any. A month stands for its first day."""
+    if isinstance(label, str) and "-" not in label:  # the quick answer for most text
+        return None
+    if not isinstance(label, str | bytes):
+        return label if unit_of(label) == "date" else None
+    text = _text_of(label)
+    if _MONTH.fullmatch(text):
+        text += "-01"
+    if not _DATE.fullmatch(text):
+        return None
+    try:
+        return datetime.datetime.fromisoformat(text)
+    except ValueError:
+        return None
+
+
+def names_a_day(label: object) -> bool:
+    """Whether this is a date, and more than a month: "2011-12" could also be a season or a code."""
+    return read_date(label) is not None and not _MONTH.fullmatch(_text_of(label))
+
+
+def with_dates_read(column: Labelled) -> Labelled:
+    """The column with dates in place of their text, and marks such as "n/a" made missing."""
+    labels = [
+        None if is_missing_mark(label) else read_date(label) or label for label in column.labels
+    ]
+    return column.relabel(labels)
+
+
+def _zone_of(zone: datetime.tzinfo | None) -> Zone:
+    if zone is None:
+        return "none"
+    # Given no date, a zone tells its offset only if that is the same all year.
+    return "utc" if zone.utcoffset(None) == datetime.timedelta(0) else "local"
 
 
 def _plain_label(label: Any) -> Label:
@@ -286,46 +324,6 @@ def _seconds(values: NDArray[Any]) -> Numbers:
     if kind == "m":
         return Numbers(seconds, "duration")
     return Numbers(seconds, "date", zones=frozenset(["none"]))
-
-
-_TIME = r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?"
-_DATE = re.compile(rf"\d{{4}}-\d\d-\d\d({_TIME})?", re.ASCII)
-_MONTH = re.compile(r"(19|20)\d\d-\d\d", re.ASCII)
-
-
-def is_missing_mark(label: object) -> bool:
-    """Whether this is text such as "n/a"."""
-    return _text_of(label).lower() in MISSING_MARKS
-
-
-def read_date(label: object) -> object | None:
-    """The date that a label is or spells, if any. A month stands for its first day."""
-    if isinstance(label, str) and "-" not in label:  # the quick answer for most text
-        return None
-    if not isinstance(label, str | bytes):
-        return label if unit_of(label) == "date" else None
-    text = _text_of(label)
-    if _MONTH.fullmatch(text):
-        text += "-01"
-    if not _DATE.fullmatch(text):
-        return None
-    try:
-        return datetime.datetime.fromisoformat(text)
-    except ValueError:
-        return None
-
-
-def names_a_day(label: object) -> bool:
-    """Whether this is a date, and more than a month: "2011-12" could also be a season or a code."""
-    return read_date(label) is not None and not _MONTH.fullmatch(_text_of(label))
-
-
-def with_dates_read(column: Labelled) -> Labelled:
-    """The column with dates in place of their text, and marks such as "n/a" made missing."""
-    labels = [
-        None if is_missing_mark(label) else read_date(label) or label for label in column.labels
-    ]
-    return column.relabel(labels)
 
 
 def _text_of(label: object) -> str:

@@ -176,43 +176,6 @@ class Schema:
             )
 
 
-def _measured(column: Column, unit: Unit, name: str | int) -> Numbers:
-    """A column that should hold numbers, dates or durations, as numbers."""
-    if isinstance(column, Labelled):
-        if column.codes.max() < 0:
-            column = Labelled(column.codes, [])
-        column = settle(with_dates_read(column) if unit == "date" else column)
-    if isinstance(column, Labelled):
-        others = (label for label in column.labels if unit_of(label) != unit)
-        text = min(others, key=parses_as_number, default=None)
-        raise _changed(name, f"{unit}s", f"cells such as {text!r}")
-    if column.unit != unit and not np.isnan(column.values).all():
-        raise _changed(name, f"{unit}s", f"{column.unit}s")
-    return column
-
-
-def _changed(name: str | int, was: str, now: str) -> ValueError:
-    return ValueError(
-        f"column {name!r} held {was} in training but now holds {now}; "
-        "convert it to the type that it had then"
-    )
-
-
-def _column_table(columns: list[Array], source: Source) -> Table:
-    """Categories are numbered on the host; the rest of a table on a GPU stays there."""
-    if not isinstance(source.table, ArrayTable) or source.table.device is None:
-        return ColumnTable(columns, source.n_rows)
-    xp, device = namespace(source.table.array), source.table.device
-    with device:
-        return ColumnTable([xp.asarray(column) for column in columns], source.n_rows, device)
-
-
-def _counted(names: tuple[str, ...]) -> tuple[str, ...] | None:
-    """The names in order, if they are "0", "1", "2"... in some order."""
-    counted = tuple(map(str, range(len(names)))) if names[0].isdigit() else ()
-    return counted if set(counted) == set(names) else None
-
-
 def listed_features(categorical_features: Any, source: Source) -> set[int]:
     """The columns that the parameter names."""
     if isinstance(categorical_features, str) or categorical_features is None:
@@ -253,3 +216,40 @@ def find_column(
         f"{parameter} has {column!r}, which is not a column of X; "
         f"give {by_name}an index from 0 to {n_features - 1}"
     )
+
+
+def _measured(column: Column, unit: Unit, name: str | int) -> Numbers:
+    """A column that should hold numbers, dates or durations, as numbers."""
+    if isinstance(column, Labelled):
+        if column.codes.max() < 0:
+            column = Labelled(column.codes, [])
+        column = settle(with_dates_read(column) if unit == "date" else column)
+    if isinstance(column, Labelled):
+        others = (label for label in column.labels if unit_of(label) != unit)
+        text = min(others, key=parses_as_number, default=None)
+        raise _changed(name, f"{unit}s", f"cells such as {text!r}")
+    if column.unit != unit and not np.isnan(column.values).all():
+        raise _changed(name, f"{unit}s", f"{column.unit}s")
+    return column
+
+
+def _changed(name: str | int, was: str, now: str) -> ValueError:
+    return ValueError(
+        f"column {name!r} held {was} in training but now holds {now}; "
+        "convert it to the type that it had then"
+    )
+
+
+def _column_table(columns: list[Array], source: Source) -> Table:
+    """Categories are numbered on the host; the rest of a table on a GPU stays there."""
+    if not isinstance(source.table, ArrayTable) or source.table.device is None:
+        return ColumnTable(columns, source.n_rows)
+    xp, device = namespace(source.table.array), source.table.device
+    with device:
+        return ColumnTable([xp.asarray(column) for column in columns], source.n_rows, device)
+
+
+def _counted(names: tuple[str, ...]) -> tuple[str, ...] | None:
+    """The names in order, if they are "0", "1", "2"... in some order."""
+    counted = tuple(map(str, range(len(names)))) if names[0].isdigit() else ()
+    return counted if set(counted) == set(names) else None

@@ -27,6 +27,60 @@ from gpustump.inputs.columns import (
 )
 from gpustump.inputs.table import ArrayTable, SparseTable, Table
 
+MAX_FEATURES = 2**24
+
+_FEW_ROWS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """`table` is X itself where X is one matrix of numbers; else columns are read one by one."""
+
+    n_rows: int
+    n_features: int
+    names: tuple[str, ...] | None
+    table: Table | None
+    read: Callable[[int], Column]
+    cells: Callable[[int], list[Any]] | None = None  # a column as Python objects, if it is short
+    is_frame: bool = False  # If it has no names, its columns are called 0, 1, 2...
+
+    def name(self, position: int) -> str | int:
+        """What to call a column."""
+        return position if self.names is None else self.names[position]
+
+    def reading(self, read: Callable[[int], Column]) -> "Source":
+        """The same table, with its columns taken from `read`."""
+        return replace(self, read=read, cells=None)
+
+    def column(self, position: int) -> Column:
+        """Read one column, naming it in any error."""
+        try:
+            return self.read(position)
+        except (TypeError, ValueError, OverflowError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"column {self.name(position)!r}: {error}") from error
+
+
+def open_source(X: Any) -> Source:
+    """Recognise an array, a list of rows, a data frame or a sparse matrix, and check its shape."""
+    if type(X) in (np.ndarray, list, tuple):
+        return _open_array(X)
+    if sparse.issparse(X):
+        return _open_sparse(X)
+    refuse_dask(X)
+    if "pyarrow" in sys.modules and isinstance(X, sys.modules["pyarrow"].RecordBatch):
+        X = sys.modules["pyarrow"].table(X)
+    try:
+        frame = nw.from_native(X, pass_through=True)
+    except DuplicateError:
+        keys = X.schema.names if hasattr(type(X), "schema") else X.columns
+        raise _repeated_name(keys) from None
+    if isinstance(frame, nw.DataFrame):
+        return _open_frame(frame)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"X is a lazy {type(X).__name__}; collect it into a data frame first")
+    return _open_array(X)
+
 
 class Frame:
     """Reads a data frame by the cheapest route that its library has."""
@@ -91,6 +145,15 @@ def labels_of(series: nw.Series[Any]) -> Labelled:
     return factorize_objects(np.asarray(native))
 
 
+def refuse_dask(X: Any) -> None:
+    """Raise for a Dask collection, where only a table in memory will do."""
+    if is_dask(X):
+        raise TypeError(
+            "X is a Dask collection, which only the boosted estimators take, to fit, predict and "
+            "score; call compute() on it, or on a sample of it"
+        )
+
+
 def _is_numpy(dtype: Any, kinds: str) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in kinds
 
@@ -148,70 +211,6 @@ def _polars_labels(series: Any, declared: bool) -> Labelled:
         place[used] = np.arange(len(used))
         codes = place.take(codes)
     return Labelled(codes, series.gather(row_of_code[used]).to_list(), declared)
-
-
-MAX_FEATURES = 2**24
-
-_FEW_ROWS = 64
-
-
-@dataclass(frozen=True, eq=False)
-class Source:
-    """`table` is X itself where X is one matrix of numbers; else columns are read one by one."""
-
-    n_rows: int
-    n_features: int
-    names: tuple[str, ...] | None
-    table: Table | None
-    read: Callable[[int], Column]
-    cells: Callable[[int], list[Any]] | None = None  # a column as Python objects, if it is short
-    is_frame: bool = False  # If it has no names, its columns are called 0, 1, 2...
-
-    def name(self, position: int) -> str | int:
-        """What to call a column."""
-        return position if self.names is None else self.names[position]
-
-    def reading(self, read: Callable[[int], Column]) -> "Source":
-        """The same table, with its columns taken from `read`."""
-        return replace(self, read=read, cells=None)
-
-    def column(self, position: int) -> Column:
-        """Read one column, naming it in any error."""
-        try:
-            return self.read(position)
-        except (TypeError, ValueError, OverflowError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"column {self.name(position)!r}: {error}") from error
-
-
-def open_source(X: Any) -> Source:
-    """Recognise an array, a list of rows, a data frame or a sparse matrix, and check its shape."""
-    if type(X) in (np.ndarray, list, tuple):
-        return _open_array(X)
-    if sparse.issparse(X):
-        return _open_sparse(X)
-    refuse_dask(X)
-    if "pyarrow" in sys.modules and isinstance(X, sys.modules["pyarrow"].RecordBatch):
-        X = sys.modules["pyarrow"].table(X)
-    try:
-        frame = nw.from_native(X, pass_through=True)
-    except DuplicateError:
-        keys = X.schema.names if hasattr(type(X), "schema") else X.columns
-        raise _repeated_name(keys) from None
-    if isinstance(frame, nw.DataFrame):
-        return _open_frame(frame)
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError(f"X is a lazy {type(X).__name__}; collect it into a data frame first")
-    return _open_array(X)
-
-
-def refuse_dask(X: Any) -> None:
-    """Raise for a Dask collection, where only a table in memory will do."""
-    if is_dask(X):
-        raise TypeError(
-            "X is a Dask collection, which only the boosted estimators take, to fit, predict and "
-            "score; call compute() on it, or on a sample of it"
-        )
 
 
 def _open_array(data: Any) -> Source:

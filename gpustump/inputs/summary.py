@@ -41,6 +41,13 @@ from gpustump.inputs.table import ArrayTable, SparseTable
 
 _WEIGHT_BITS = 51  # float64 has 53, which leaves room for rounding every weight up.
 
+_NEVER = 2**62  # in place of a label's first row
+
+_LOOKS_NUMERIC = re.compile(
+    r"\s*+[-+\u2212(<>]?[$€£¥]?\s*+[-+]?(\d{1,3}([ '\u00a0\u202f]\d{3})+|\d+|(?=[.,]\d))"
+    r"(,\d{3})*(\.\d{3}(?=[.,]))*([.,]\d*)?([eE][-+]?\d+)?\s*+[%$€£¥)]?\s*+"
+)
+
 
 @dataclass(frozen=True, eq=False)
 class OutcomeSums:
@@ -129,17 +136,6 @@ class Outcomes:
         return sums.astype(np.float64) * unit
 
 
-def sum_outcomes(column: Labelled, outcomes: Outcomes, labels: Sequence[Label]) -> OutcomeSums:
-    """The outcomes of the rows that match each of these labels. The column's labels are plain."""
-    vocabulary = Vocabulary(labels)
-    found = [vocabulary.find(label) for label in column.labels]
-    places = np.array([-1 if place is None else place for place in [*found, None]])
-    return outcomes.add_up(places.take(column.codes), len(labels))
-
-
-_NEVER = 2**62  # in place of a label's first row
-
-
 @dataclass(frozen=True, eq=False)
 class LabelCounts:
     """A column's labels as given: how many rows have each, their weight, and the first of them."""
@@ -201,21 +197,103 @@ class LabelCounts:
         return LabelCounts(labels, n_rows, weights, firsts, self.declared, self.ordered)
 
 
-def _first_rows(codes: NDArray[np.integer], n_labels: int, n_seen: int) -> Integers:
-    """The first row of each label. Most columns show all their labels early."""
-    first = np.full(n_labels + 1, len(codes))
-    start = 0
-    while np.count_nonzero(first[:-1] < len(codes)) < n_seen:
-        stop = min(len(codes), 4 * start + 1024)
-        np.minimum.at(first, codes[start:stop], np.arange(start, stop))
-        start = stop
-    return first[:-1]
+@dataclass(frozen=True, eq=False)
+class ColumnSummary:
+    """A column of labels has counts. One with nothing but missing values may have no unit."""
+
+    unit: Unit | None
+    counts: LabelCounts | None = None
+    merges_integers: bool = False  # Some distinct integers are equal as float64.
+    zones: Zones = frozenset()
+    has_text_dates: bool = False
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether these rows could be part of a column of any kind."""
+        return self.unit is None and (self.counts is None or len(self.counts.labels) == 0)
+
+    def concluded(self, name: str | int) -> "ColumnSummary":
+        """The summary of a whole column, once it is decided whether its text is dates or labels."""
+        if self.counts is None:
+            refuse_mixed_zones(self.zones, name)
+            return self
+        if self.counts.declared:
+            return self
+        if dates := _all_dates(self.counts):
+            return ColumnSummary("date", zones=zones_of(dates), has_text_dates=True).concluded(name)
+        refuse_numbers_as_text(self.counts, name)
+        refuse_broken_dates(self.counts, name)
+        return self
 
 
-_LOOKS_NUMERIC = re.compile(
-    r"\s*+[-+\u2212(<>]?[$€£¥]?\s*+[-+]?(\d{1,3}([ '\u00a0\u202f]\d{3})+|\d+|(?=[.,]\d))"
-    r"(,\d{3})*(\.\d{3}(?=[.,]))*([.,]\d*)?([eE][-+]?\d+)?\s*+[%$€£¥)]?\s*+"
-)
+def columns_to_summarise(source: Source, listed: set[int]) -> Sequence[int]:
+    """The columns that may hold anything but numbers which float64 tells apart."""
+    table = source.table
+    if isinstance(table, SparseTable):
+        if listed:
+            raise ValueError(
+                "categorical_features cannot apply to a sparse matrix, which holds only numbers; "
+                "one-hot encode those columns, or pass a dense table"
+            )
+        data, features = table.matrix.data, table.matrix.indices
+        return np.unique(features[np.abs(data) > EXACT_INTEGERS]).tolist() if is_huge(data) else []
+    if isinstance(table, ArrayTable) and not is_huge(table.array):
+        return sorted(listed)
+    return range(source.n_features)
+
+
+def summarise_column(
+    column: Column, outcomes: Outcomes, listed: bool, mixed: bool = False
+) -> tuple[ColumnSummary, Column]:
+    """Summarise the training rows, and return the column too: as labels, if it has categories.
+
+    Numbers are labels if the column is `listed` as categorical, or is `mixed` with text elsewhere.
+    """
+    if isinstance(column, Labelled):
+        unit = common_unit(column.labels)
+    else:
+        unit = None if column.unit == "number" and _is_all_missing(column.values) else column.unit
+    zones = zones_in(column) if unit == "date" else frozenset()
+    if isinstance(column, Numbers):
+        if not (listed or mixed):
+            return ColumnSummary(unit, None, _merges_integers(column), zones), column
+        column = as_labelled(column)
+    counts = LabelCounts.of(replace(column, declared=True) if listed else column, outcomes)
+    return ColumnSummary(unit, counts, zones=zones), column
+
+
+def is_mixed(summaries: Sequence[ColumnSummary]) -> bool:
+    """Whether the parts of a column hold different kinds of cell, which makes them all labels."""
+    kinds = {
+        "labels" if summary.counts else summary.unit
+        for summary in summaries
+        if not summary.is_blank
+    }
+    return len(kinds) > 1
+
+
+def merge_summaries(
+    summaries: Sequence[ColumnSummary], starts: Sequence[int], name: str | int
+) -> ColumnSummary:
+    """The summary of a column whose parts begin at these rows, and are not mixed."""
+    if len(summaries) == 1:
+        return summaries[0]
+    units = {summary.unit for summary in summaries if not summary.is_blank}
+    counts = {start: s.counts for start, s in zip(starts, summaries, strict=True) if s.counts}
+    return ColumnSummary(
+        units.pop() if len(units) == 1 else None,
+        LabelCounts.merge(counts, name) if counts else None,
+        any(summary.merges_integers for summary in summaries),
+        frozenset(zone for summary in summaries for zone in summary.zones),
+    )
+
+
+def sum_outcomes(column: Labelled, outcomes: Outcomes, labels: Sequence[Label]) -> OutcomeSums:
+    """The outcomes of the rows that match each of these labels. The column's labels are plain."""
+    vocabulary = Vocabulary(labels)
+    found = [vocabulary.find(label) for label in column.labels]
+    places = np.array([-1 if place is None else place for place in [*found, None]])
+    return outcomes.add_up(places.take(column.codes), len(labels))
 
 
 def refuse_numbers_as_text(counts: LabelCounts, name: str | int) -> None:
@@ -246,6 +324,33 @@ def refuse_broken_dates(counts: LabelCounts, name: str | int) -> None:
     )
 
 
+def parses_as_number(label: Label) -> bool:
+    """Whether `float` takes the label."""
+    try:
+        float(label)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def is_huge(values: Array) -> bool:
+    """Whether some of these are integers that float64 may round."""
+    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or values.size == 0:
+        return False
+    return max(int(values.max()), -int(values.min())) > EXACT_INTEGERS
+
+
+def _first_rows(codes: NDArray[np.integer], n_labels: int, n_seen: int) -> Integers:
+    """The first row of each label. Most columns show all their labels early."""
+    first = np.full(n_labels + 1, len(codes))
+    start = 0
+    while np.count_nonzero(first[:-1] < len(codes)) < n_seen:
+        stop = min(len(codes), 4 * start + 1024)
+        np.minimum.at(first, codes[start:stop], np.arange(start, stop))
+        start = stop
+    return first[:-1]
+
+
 def _are_most(chosen: Flags, counts: LabelCounts) -> bool:
     """Whether the chosen labels outnumber the others, not counting marks for a missing value."""
     present = counts.n_rows > 0
@@ -265,64 +370,6 @@ def _looks_numeric(label: object) -> bool:
     return unit_of(label) is not None
 
 
-def parses_as_number(label: Label) -> bool:
-    """Whether `float` takes the label."""
-    try:
-        float(label)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-@dataclass(frozen=True, eq=False)
-class ColumnSummary:
-    """A column of labels has counts. One with nothing but missing values may have no unit."""
-
-    unit: Unit | None
-    counts: LabelCounts | None = None
-    merges_integers: bool = False  # Some distinct integers are equal as float64.
-    zones: Zones = frozenset()
-    has_text_dates: bool = False
-
-    @property
-    def is_blank(self) -> bool:
-        """Whether these rows could be part of a column of any kind."""
-        return self.unit is None and (self.counts is None or len(self.counts.labels) == 0)
-
-    def concluded(self, name: str | int) -> "ColumnSummary":
-        """The summary of a whole column, once it is decided whether its text is dates or labels."""
-        if self.counts is None:
-            refuse_mixed_zones(self.zones, name)
-            return self
-        if self.counts.declared:
-            return self
-        if dates := _all_dates(self.counts):
-            return ColumnSummary("date", zones=zones_of(dates), has_text_dates=True).concluded(name)
-        refuse_numbers_as_text(self.counts, name)
-        refuse_broken_dates(self.counts, name)
-        return self
-
-
-def summarise_column(
-    column: Column, outcomes: Outcomes, listed: bool, mixed: bool = False
-) -> tuple[ColumnSummary, Column]:
-    """Summarise the training rows, and return the column too: as labels, if it has categories.
-
-    Numbers are labels if the column is `listed` as categorical, or is `mixed` with text elsewhere.
-    """
-    if isinstance(column, Labelled):
-        unit = common_unit(column.labels)
-    else:
-        unit = None if column.unit == "number" and _is_all_missing(column.values) else column.unit
-    zones = zones_in(column) if unit == "date" else frozenset()
-    if isinstance(column, Numbers):
-        if not (listed or mixed):
-            return ColumnSummary(unit, None, _merges_integers(column), zones), column
-        column = as_labelled(column)
-    counts = LabelCounts.of(replace(column, declared=True) if listed else column, outcomes)
-    return ColumnSummary(unit, counts, zones=zones), column
-
-
 def _all_dates(counts: LabelCounts) -> list[object]:
     """The labels of the training rows as dates, or nothing if one is neither a date nor missing."""
     dates = []
@@ -332,55 +379,6 @@ def _all_dates(counts: LabelCounts) -> list[object]:
         elif not is_missing_mark(counts.labels[place]):
             return []
     return dates
-
-
-def is_mixed(summaries: Sequence[ColumnSummary]) -> bool:
-    """Whether the parts of a column hold different kinds of cell, which makes them all labels."""
-    kinds = {
-        "labels" if summary.counts else summary.unit
-        for summary in summaries
-        if not summary.is_blank
-    }
-    return len(kinds) > 1
-
-
-def merge_summaries(
-    summaries: Sequence[ColumnSummary], starts: Sequence[int], name: str | int
-) -> ColumnSummary:
-    """The summary of a column whose parts begin at these rows, and are not mixed."""
-    if len(summaries) == 1:
-        return summaries[0]
-    units = {summary.unit for summary in summaries if not summary.is_blank}
-    counts = {start: s.counts for start, s in zip(starts, summaries, strict=True) if s.counts}
-    return ColumnSummary(
-        units.pop() if len(units) == 1 else None,
-        LabelCounts.merge(counts, name) if counts else None,
-        any(summary.merges_integers for summary in summaries),
-        frozenset(zone for summary in summaries for zone in summary.zones),
-    )
-
-
-def columns_to_summarise(source: Source, listed: set[int]) -> Sequence[int]:
-    """The columns that may hold anything but numbers which float64 tells apart."""
-    table = source.table
-    if isinstance(table, SparseTable):
-        if listed:
-            raise ValueError(
-                "categorical_features cannot apply to a sparse matrix, which holds only numbers; "
-                "one-hot encode those columns, or pass a dense table"
-            )
-        data, features = table.matrix.data, table.matrix.indices
-        return np.unique(features[np.abs(data) > EXACT_INTEGERS]).tolist() if is_huge(data) else []
-    if isinstance(table, ArrayTable) and not is_huge(table.array):
-        return sorted(listed)
-    return range(source.n_features)
-
-
-def is_huge(values: Array) -> bool:
-    """Whether some of these are integers that float64 may round."""
-    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or values.size == 0:
-        return False
-    return max(int(values.max()), -int(values.min())) > EXACT_INTEGERS
 
 
 def _is_all_missing(values: Array) -> bool:

@@ -15,19 +15,6 @@ from gpustump.inputs.arrays import Array, Integers, namespace, starts_of, to_hos
 _TILE_BYTES = 1 << 15  # of rows that are transposed at a time, to stay in the first-level cache
 
 
-@cache
-def exact_float_type(*dtypes: Any) -> np.dtype[Any]:
-    """float32 if it holds every value of these types, else float64."""
-    fits = all(np.can_cast(dtype, np.float32) for dtype in dtypes)
-    return np.dtype(np.float32 if fits else np.float64)
-
-
-def row_slices(n_rows: int, n_features: int, cells: int) -> list[slice]:
-    """Consecutive slices of the rows, each with about this many cells."""
-    step = max(1, cells // max(1, n_features))
-    return [slice(row, min(row + step, n_rows)) for row in range(0, n_rows, step)]
-
-
 class Table(ABC):
     """Rows of floats, converted a block at a time so that the input is never copied whole.
 
@@ -74,32 +61,6 @@ class Table(ABC):
     def slices(self, cells: int) -> list[slice]:
         """The rows of each block, for blocks of about this many cells."""
         return row_slices(self.n_rows, self.n_features, cells)
-
-
-class _Excerpt(Table):
-    """Some rows of a table on the host. Copying a wide table's at once would cost more."""
-
-    def __init__(self, whole: Table, rows: Integers) -> None:
-        self._whole, self._rows = whole, rows
-        self.n_rows, self.n_features = len(rows), whole.n_features
-        self.dtype, self.device = whole.dtype, None
-
-    def block(self, rows: slice | Integers) -> Array:
-        return self._whole.block(self._rows[rows])
-
-    def columns(self, features: Integers, rows: slice | Integers) -> Sequence[NDArray[Any]]:
-        return self._whole.columns(features, self._rows[rows])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Only these rows travel to another process, not the whole table."""
-        return ArrayTable, (self.block(slice(None)),)
-
-    def narrow(self, features: Integers) -> tuple[Table, Integers]:
-        narrow, places = self._whole.narrow(features)
-        return _Excerpt(narrow, self._rows), places
-
-    def slices(self, cells: int) -> list[slice]:
-        return row_slices(self.n_rows, 1, self._whole.slices(cells)[0].stop)
 
 
 class ArrayTable(Table):
@@ -173,13 +134,6 @@ class ColumnTable(Table):
         return super().slices(max(cells, 2048 * self.n_features))
 
 
-def _widened(floats: Array) -> Array:
-    """float32 on a GPU as float64. CuPy's own cast flushes subnormal numbers to zero."""
-    bits = floats.view(np.int32)
-    subnormal = (bits & 0x007FFFFF).astype(np.float64) * np.where(bits < 0, -(2.0**-149), 2.0**-149)
-    return np.where(bits & 0x7F800000 == 0, subnormal, floats.astype(np.float64))
-
-
 class SparseTable(Table):
     """A CSR matrix with sorted indices and no duplicates. An absent entry is zero.
 
@@ -235,3 +189,49 @@ class StackedTable(Table):
     def slices(self, cells: int) -> list[slice]:
         height = max(table.slices(cells)[0].stop for table in self._tables)
         return row_slices(self.n_rows, 1, height)
+
+
+@cache
+def exact_float_type(*dtypes: Any) -> np.dtype[Any]:
+    """float32 if it holds every value of these types, else float64."""
+    fits = all(np.can_cast(dtype, np.float32) for dtype in dtypes)
+    return np.dtype(np.float32 if fits else np.float64)
+
+
+def row_slices(n_rows: int, n_features: int, cells: int) -> list[slice]:
+    """Consecutive slices of the rows, each with about this many cells."""
+    step = max(1, cells // max(1, n_features))
+    return [slice(row, min(row + step, n_rows)) for row in range(0, n_rows, step)]
+
+
+class _Excerpt(Table):
+    """Some rows of a table on the host. Copying a wide table's at once would cost more."""
+
+    def __init__(self, whole: Table, rows: Integers) -> None:
+        self._whole, self._rows = whole, rows
+        self.n_rows, self.n_features = len(rows), whole.n_features
+        self.dtype, self.device = whole.dtype, None
+
+    def block(self, rows: slice | Integers) -> Array:
+        return self._whole.block(self._rows[rows])
+
+    def columns(self, features: Integers, rows: slice | Integers) -> Sequence[NDArray[Any]]:
+        return self._whole.columns(features, self._rows[rows])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only these rows travel to another process, not the whole table."""
+        return ArrayTable, (self.block(slice(None)),)
+
+    def narrow(self, features: Integers) -> tuple[Table, Integers]:
+        narrow, places = self._whole.narrow(features)
+        return _Excerpt(narrow, self._rows), places
+
+    def slices(self, cells: int) -> list[slice]:
+        return row_slices(self.n_rows, 1, self._whole.slices(cells)[0].stop)
+
+
+def _widened(floats: Array) -> Array:
+    """float32 on a GPU as float64. CuPy's own cast flushes subnormal numbers to zero."""
+    bits = floats.view(np.int32)
+    subnormal = (bits & 0x007FFFFF).astype(np.float64) * np.where(bits < 0, -(2.0**-149), 2.0**-149)
+    return np.where(bits & 0x7F800000 == 0, subnormal, floats.astype(np.float64))

@@ -13,6 +13,11 @@ from gpustump.inputs.labels import scored_classes
 LARGEST_SCORE = 1e200
 """Far above any fitted figure, and low enough that no sum of scores can overflow."""
 
+FEWEST_ROWS = 5
+
+# A cell is never divided, so a group can fall short of this by all but one of a small cell's rows.
+_GROUP_ROWS = 2 * (FEWEST_ROWS - 1)
+
 
 @dataclass(frozen=True, eq=False)
 class Term:
@@ -70,12 +75,6 @@ class Term:
             scores = scores.take(starts, axis)
             term = term.with_sums(partial(np.add.reduceat, indices=starts, axis=axis))
         return replace(term, edges=tuple(edges), scores=scores, spread=None)
-
-
-FEWEST_ROWS = 5
-
-# A cell is never divided, so a group can fall short of this by all but one of a small cell's rows.
-_GROUP_ROWS = 2 * (FEWEST_ROWS - 1)
 
 
 class Sums(NamedTuple):
