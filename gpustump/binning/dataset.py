@@ -41,7 +41,8 @@ from gpustump.inputs.summary import (
 )
 from gpustump.inputs.table import Table
 
-_MAX_HISTOGRAM_SIZE = 2**28  # the bins of all features, times the number of classes
+MAX_HISTOGRAM_SIZE = 2**28
+"""Bins of all features, times the number of classes."""
 
 
 class Binning(NamedTuple):
@@ -182,10 +183,10 @@ class Dataset:
         if left_out := [feature for feature, items in own_bins.items() if not items]:
             self.convert_tables(partial(hidden, features=left_out))
 
-        if (size := int(self.edges.offsets[-1]) * len(self.totals.classes)) > _MAX_HISTOGRAM_SIZE:
+        if (size := int(self.edges.offsets[-1]) * len(self.totals.classes)) > MAX_HISTOGRAM_SIZE:
             raise ValueError(
                 f"the bins of all features times the classes come to {size:,}, and the limit is "
-                f"{_MAX_HISTOGRAM_SIZE:,}; lower max_bins or drop features"
+                f"{MAX_HISTOGRAM_SIZE:,}; lower max_bins or drop features"
             )
 
     def draw(self, choose: Callable[[int], Integers]) -> DrawnRows:

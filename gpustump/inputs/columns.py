@@ -153,13 +153,13 @@ def factorize_objects(objects: NDArray[np.object_]) -> Labelled:
     slots = (addresses >> 4) & (_ADDRESS_SLOTS - 1)
     row_of_slot = np.empty(_ADDRESS_SLOTS, np.intp)
     row_of_slot[slots] = rows
-    twins = row_of_slot.take(slots)
-    np.copyto(twins, rows, where=addresses.take(twins) != addresses)
-    originals = np.flatnonzero(twins == rows)
+    same_rows = row_of_slot.take(slots)
+    np.copyto(same_rows, rows, where=addresses.take(same_rows) != addresses)
+    originals = np.flatnonzero(same_rows == rows)
     found = factorize(objects[originals].tolist())
     codes = np.empty(len(objects), np.intp)
     codes[originals] = found.codes
-    return replace(found, codes=codes.take(twins))
+    return replace(found, codes=codes.take(same_rows))
 
 
 def zone_named(name: str) -> Zone:

@@ -1,4 +1,7 @@
-"""The target: which class each row belongs to, and how many rows each class has."""
+"""The target: which class each row belongs to, and how many rows each class has.
+
+Weights are added up exactly, as integers, so that no total depends on the order of the rows.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,12 +20,12 @@ from gpustump.inputs.table import row_slices
 from gpustump.messages import warn
 
 MAX_CLASSES = 1000
-_BLOCK_BITS, _DEVICE_BLOCK_BITS = 15, 24
 
 _SAMPLE_ROWS = 4096
 _NUMBERS_AND_ROWS = (int, float, np.bool_, np.number, list, np.ndarray)
 
 _FINEST_EXPONENT = -1074  # Every float64 is a whole multiple of two to this power.
+_BLOCK_BITS, _DEVICE_BLOCK_BITS = 15, 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,18 +202,10 @@ def _from_sortable(values: Array, name: str) -> Labels:
         values = to_host(values)
     while True:
         _check_classes(classes, values, name)
-        codes = _positions(values, classes)
+        codes = np.asarray(classes.searchsorted(values), np.uint16)
         if not (missed := classes.take(codes, mode="clip") != values).any():
             return Labels(classes, codes)
         classes = np.union1d(classes, values[missed])
-
-
-def _positions(values: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.integer[Any]]:
-    """Each value's index in the classes; anything, for a value that is not among them."""
-    if np.can_cast(values.dtype, np.intp) and classes[0] >= 0 and classes[-1] < 1 << 16:
-        code_of = classes.searchsorted(np.arange(int(classes[-1]) + 1)).astype(np.uint16)
-        return code_of.take(values, mode="clip")
-    return classes.searchsorted(values).astype(np.uint16)
 
 
 def _from_labelled(column: Labelled, name: str) -> Labels:

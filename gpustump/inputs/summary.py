@@ -221,8 +221,8 @@ class ColumnSummary:
             return self
         if dates := _all_dates(self.counts):
             return ColumnSummary("date", zones=zones_of(dates), has_text_dates=True).concluded(name)
-        refuse_numbers_as_text(self.counts, name)
-        refuse_broken_dates(self.counts, name)
+        _refuse_numbers_as_text(self.counts, name)
+        _refuse_broken_dates(self.counts, name)
         return self
 
 
@@ -236,8 +236,8 @@ def columns_to_summarise(source: Source, listed: set[int]) -> Sequence[int]:
                 "one-hot encode those columns, or pass a dense table"
             )
         data, features = table.matrix.data, table.matrix.indices
-        return np.unique(features[np.abs(data) > EXACT_INTEGERS]).tolist() if is_huge(data) else []
-    if isinstance(table, ArrayTable) and not is_huge(table.array):
+        return np.unique(features[np.abs(data) > EXACT_INTEGERS]).tolist() if _is_huge(data) else []
+    if isinstance(table, ArrayTable) and not _is_huge(table.array):
         return sorted(listed)
     return range(source.n_features)
 
@@ -296,7 +296,16 @@ def sum_outcomes(column: Labelled, outcomes: Outcomes, labels: Sequence[Label]) 
     return outcomes.add_up(places.take(column.codes), len(labels))
 
 
-def refuse_numbers_as_text(counts: LabelCounts, name: str | int) -> None:
+def parses_as_number(label: Label) -> bool:
+    """Whether `float` takes the label."""
+    try:
+        float(label)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _refuse_numbers_as_text(counts: LabelCounts, name: str | int) -> None:
     """Raise if most of a text column is numbers."""
     numeric = np.fromiter(map(_looks_numeric, counts.labels), bool, len(counts.labels))
     if not _are_most(numeric, counts):
@@ -310,7 +319,7 @@ def refuse_numbers_as_text(counts: LabelCounts, name: str | int) -> None:
     )
 
 
-def refuse_broken_dates(counts: LabelCounts, name: str | int) -> None:
+def _refuse_broken_dates(counts: LabelCounts, name: str | int) -> None:
     """Raise if most of a text column is dates. It is known that not all of it is."""
     dates = np.fromiter(map(names_a_day, counts.labels), bool, len(counts.labels))
     if not _are_most(dates, counts):
@@ -324,16 +333,7 @@ def refuse_broken_dates(counts: LabelCounts, name: str | int) -> None:
     )
 
 
-def parses_as_number(label: Label) -> bool:
-    """Whether `float` takes the label."""
-    try:
-        float(label)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-def is_huge(values: Array) -> bool:
+def _is_huge(values: Array) -> bool:
     """Whether some of these are integers that float64 may round."""
     if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or values.size == 0:
         return False
@@ -388,7 +388,7 @@ def _is_all_missing(values: Array) -> bool:
 def _merges_integers(column: Numbers) -> bool:
     if column.exact is not None:
         distinct = np.array([x for x in column.exact.labels if isinstance(x, Integral)], object)
-    elif is_huge(column.values):
+    elif _is_huge(column.values):
         distinct = np.unique(column.values)
     else:
         return False

@@ -24,7 +24,7 @@ class PairSteps:
 
     features: Integers  # (axes,)
     edges: Edges  # of each axis
-    values: Floats  # (cells of each table in turn, row by row, outputs)
+    values: Floats  # (bins of each table in turn, row by row, outputs)
     slots: Integers  # (pairs,): where each one goes among the contributions
 
 

@@ -93,7 +93,7 @@ class Features:
         return Term((feature,), (self.edges[feature],), scores, sizes, totals, spread, exposures)
 
     def all_rows(self, scores: Floats) -> Term:
-        """The term of no feature, whose one cell has every row and these scores, (outputs,)."""
+        """The term of no feature, whose one bin has every row and these scores, (outputs,)."""
         term = self.term(0, scores).with_sums(lambda sums: np.array(sums.sum(axis=0)))
         return replace(term, features=(), edges=())
 
@@ -117,7 +117,7 @@ class Features:
         return replace(self, schema=replace(self.schema, names=texts))
 
 
-def bins_in_order(schema: Schema, feature: int, edges: Floats) -> Flags:
+def _bins_in_order(schema: Schema, feature: int, edges: Floats) -> Flags:
     """Which bins are ranges of numbers, or ordered categories."""
     if (categories := schema.categories.get(feature)) is None:
         return ~outside_order(schema.special_values(feature), edges)
@@ -130,7 +130,7 @@ def _stand_ins(schema: Schema, feature: int, edges: Floats, sizes: Floats) -> In
     Two ranges that only a special value divides are nearer than any with a cut between them.
     Of two that are equally near, the lower is taken.
     """
-    in_order = bins_in_order(schema, feature, edges)
+    in_order = _bins_in_order(schema, feature, edges)
     bins = np.arange(len(sizes))
     occupied, empty = bins[in_order & (sizes > 0)], bins[in_order & (sizes == 0)]
     if len(occupied) and len(empty):

@@ -1,4 +1,8 @@
-"""A term: a table of scores over the bins of one feature, or of two."""
+"""A term: a table of scores over the bins of one feature, or of two.
+
+A term also keeps its training rows' outcomes. Those of small bins are pooled, so that a saved model
+does not give away the outcome of one row.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,14 +18,15 @@ LARGEST_SCORE = 1e200
 """Far above any fitted figure, and low enough that no sum of scores can overflow."""
 
 FEWEST_ROWS = 5
+"""A bin with fewer rows is small."""
 
-# A cell is never divided, so a group can fall short of this by all but one of a small cell's rows.
+# A bin is never divided, so a group can fall short of this by all but one of a small bin's rows.
 _GROUP_ROWS = 2 * (FEWEST_ROWS - 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """Each table has an axis of bins for each feature. A cell is one bin of each.
+    """Each table has an axis for each feature, so a bin of a pair is one bin of each.
 
     A value's bin is the number of its feature's edges below it, and one more bin, the last, is for
     missing values. A category's value is its bin in `Categories`.
@@ -30,7 +35,7 @@ class Term:
     features: tuple[int, ...]
     edges: tuple[Floats, ...]  # of each feature
     scores: Floats  # (bins..., outputs)
-    sizes: Floats  # (bins...), the training weight in each cell
+    sizes: Floats  # (bins...), the training weight in each bin
     totals: Floats  # (bins..., outputs), that weight times the mean outcome: a class's, or y
     spread: Floats | None = None  # as `scores`: their standard deviation over the bags
     exposures: Floats | None = None  # for a model of rates, as `sizes`: weight times exposure
@@ -58,19 +63,11 @@ class Term:
         exposures = None if self.exposures is None else convert(self.exposures)
         return replace(self, sizes=sizes, totals=totals, exposures=exposures)
 
-    def range_starts(self, axis: int = 0) -> Integers:
-        """The first bin of each run of neighbours that score alike. Missing values stand alone."""
-        by_bin = self.scores.swapaxes(axis, 0)
-        by_bin = by_bin.reshape(len(by_bin), -1)
-        starts_range = np.ones(len(by_bin), bool)
-        starts_range[1:-1] = (by_bin[1:-1] != by_bin[:-2]).any(axis=1)
-        return np.flatnonzero(starts_range)
-
     def joined(self) -> "Term":
-        """The same function with one bin for each such run, and so the fewest edges."""
+        """The same function with one bin for each run of neighbours that score alike."""
         term, edges, scores = self, [], self.scores
         for axis, own_edges in enumerate(self.edges):
-            starts = self.range_starts(axis)
+            starts = _run_starts(self.scores, axis)
             edges.append(own_edges[starts[1:-1] - 1])
             scores = scores.take(starts, axis)
             term = term.with_sums(partial(np.add.reduceat, indices=starts, axis=axis))
@@ -78,10 +75,10 @@ class Term:
 
 
 class Sums(NamedTuple):
-    """Of the rows in each cell, as they were counted. All but the first are weighted."""
+    """Of the rows in each bin, as they were counted. All but the first are weighted."""
 
     n_rows: Floats
-    counts: Floats  # (classes, cells)
+    counts: Floats  # (classes, bins)
     target_sums: Floats | None  # for a target of numbers
     exposures: Floats | None  # for a model of rates
 
@@ -90,35 +87,35 @@ class Sums(NamedTuple):
         """The counts of all classes together."""
         return self.counts.sum(axis=0)
 
-    def take(self, cells: Integers) -> "Sums":
-        """These cells, in this order."""
-        return Sums(*(None if sums is None else sums[..., cells] for sums in self))  # type: ignore[arg-type]
+    def take(self, bins: Integers) -> "Sums":
+        """These bins, in this order."""
+        return Sums(*(None if sums is None else sums[..., bins] for sums in self))  # type: ignore[arg-type]
 
     def pooled(self, offsets: Integers) -> "Sums":
-        """The same, with the targets of small cells pooled between each two `offsets`."""
+        """The same, with the targets of small bins pooled between each two `offsets`."""
         if self.target_sums is None:
             return self
         return self._replace(target_sums=self._pool(self.target_sums[None], offsets)[0])
 
     def pair(self, features: tuple[int, ...], edges: tuple[Floats, ...]) -> Term:
-        """The pair with these cells, row by row. It has pooled outcomes, and no scores yet."""
+        """The pair with these bins, row by row. It has pooled outcomes, and no scores yet."""
         totals = self.counts[scored_classes(len(self.counts))]
         if self.target_sums is not None:
             totals = self.target_sums[None]
         totals = self._pool(totals, np.array([0, len(self.n_rows)]))
         flat = Term(features, edges, np.empty(0), self.sizes, totals.T, exposures=self.exposures)
         shape = [len(own) + 2 for own in edges]
-        return flat.with_sums(lambda by_cell: by_cell.reshape(*shape, *by_cell.shape[1:]))
+        return flat.with_sums(lambda by_bin: by_bin.reshape(*shape, *by_bin.shape[1:]))
 
     def _pool(self, totals: Floats, offsets: Integers) -> Floats:
         divisors = self.sizes if self.exposures is None else self.exposures
-        return pool_small_cells(totals, divisors, self.n_rows, offsets)
+        return pool_small_bins(totals, divisors, self.n_rows, offsets)
 
 
-def pool_small_cells(totals: Floats, weights: Floats, n_rows: Floats, offsets: Integers) -> Floats:
-    """The (outcomes, cells) totals, with each small cell given the mean outcome of its group.
+def pool_small_bins(totals: Floats, weights: Floats, n_rows: Floats, offsets: Integers) -> Floats:
+    """The (outcomes, bins) totals, with each small bin given the mean outcome of its group.
 
-    The cells of a term lie between two `offsets`. Each term's totals still add up as they did.
+    The bins of a term lie between two `offsets`. Each term's totals still add up as they did.
     """
     groups = _groups(n_rows.astype(np.int64), offsets)
     is_pooled = np.bincount(groups)[groups] > 1
@@ -131,12 +128,20 @@ def pool_small_cells(totals: Floats, weights: Floats, n_rows: Floats, offsets: I
     return pooled
 
 
-def _groups(n_rows: Integers, offsets: Integers) -> Integers:
-    """A number for each cell. Small cells share theirs with the nearest other small ones.
+def _run_starts(scores: Floats, axis: int) -> Integers:
+    """The first bin of each run of neighbours that score alike. Missing values stand alone."""
+    by_bin = scores.swapaxes(axis, 0).reshape(scores.shape[axis], -1)
+    starts_run = np.ones(len(by_bin), bool)
+    starts_run[1:-1] = (by_bin[1:-1] != by_bin[:-2]).any(axis=1)
+    return np.flatnonzero(starts_run)
 
-    If a term has too few of them for a group, they join its largest cell.
+
+def _groups(n_rows: Integers, offsets: Integers) -> Integers:
+    """A number for each bin. Small bins share theirs with the nearest other small ones.
+
+    If a term has too few of them for a group, they join its largest bin.
     """
-    n_cells, starts = len(n_rows), offsets[:-1]
+    n_bins, starts = len(n_rows), offsets[:-1]
     terms = np.repeat(np.arange(len(starts)), np.diff(offsets))
     small_rows = np.where(n_rows < FEWEST_ROWS, n_rows, 0)
     rows_before = np.cumsum(small_rows) - small_rows
@@ -145,5 +150,5 @@ def _groups(n_rows: Integers, offsets: Integers) -> Integers:
 
     places = np.minimum(rows_before // _GROUP_ROWS, n_groups - 1)  # The last takes what is left.
     largest = np.lexsort((-n_rows, terms))[starts]
-    shared = np.where(n_groups > 0, n_cells + starts[terms] + places, largest[terms])
-    return np.where(small_rows > 0, shared, np.arange(n_cells))
+    shared = np.where(n_groups > 0, n_bins + starts[terms] + places, largest[terms])
+    return np.where(small_rows > 0, shared, np.arange(n_bins))

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gpustump import AdaBoostClassifier
 from gpustump.backends.by_class import MAX_WEIGHTS
-from gpustump.binning.dataset import MAX_HISTOGRAM_CELLS
+from gpustump.binning.dataset import MAX_HISTOGRAM_SIZE
 from gpustump.estimators.parameters import MAX_ROUNDS, MAX_THREADS
 from gpustump.inputs.labels import MAX_CLASSES
 from gpustump.inputs.source import MAX_FEATURES, open_source
@@ -35,7 +35,7 @@ def zeros(*shape):
 
 
 @pytest.mark.parametrize(
-    "limit", [MAX_CLASSES, MAX_FEATURES, MAX_HISTOGRAM_CELLS, MAX_WEIGHTS, MAX_ROUNDS, MAX_THREADS]
+    "limit", [MAX_CLASSES, MAX_FEATURES, MAX_HISTOGRAM_SIZE, MAX_WEIGHTS, MAX_ROUNDS, MAX_THREADS]
 )
 def test_the_manual_states_the_limit(limit):
     manual = Path(__file__).parents[2] / "docs" / "reference" / "limits.md"

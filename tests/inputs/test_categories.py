@@ -129,12 +129,12 @@ def test_labels_that_mean_the_same_are_one_category():
     assert bins_of(values) == {"red": 0, "blue": 1, "a\0b": 2, "a\0c": 3}
 
 
-def test_shared_and_separate_objects_are_numbered_alike(monkeypatch):
-    monkeypatch.setattr("gpustump.inputs.columns._ADDRESS_SLOTS", 2)
+def test_shared_and_separate_objects_are_numbered_alike():
     cells = ["ab", None, "cd", "ef", np.nan] * 300 + ["".join(pair) for pair in ("ab", "gh", "gh")]
+    cells += map(str, range(70_000))  # So many that some must share a slot of the hash table.
     column = factorize_objects(np.array(cells, object))
-    assert sorted(column.labels) == ["ab", "cd", "ef", "gh"]
-    assert [[*column.labels, None][code] for code in column.codes] == [
+    assert sorted(column.labels) == sorted({cell for cell in cells if isinstance(cell, str)})
+    assert np.array([*column.labels, None], object)[column.codes].tolist() == [
         cell if isinstance(cell, str) else None for cell in cells
     ]
 

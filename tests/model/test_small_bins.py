@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from gpustump import AdditiveClassifier, AdditiveRegressor
-from gpustump.model.term import FEWEST_ROWS, pool_small_cells
+from gpustump.model.term import FEWEST_ROWS, pool_small_bins
 
 
 def test_a_worked_example():
     n_rows = np.array([4.0, 20, 4, 0, 1, 9])
     totals = np.array([[4.0, 20, 12, 0, 11, 9]])
-    pooled = pool_small_cells(totals, n_rows, n_rows, np.array([0, 4, 6]))
+    pooled = pool_small_bins(totals, n_rows, n_rows, np.array([0, 4, 6]))
     assert_allclose(pooled, [[8, 20, 8, 0, 2, 18]])
 
 
@@ -22,12 +22,12 @@ def test_every_mean_rests_on_enough_rows_of_its_own_term(terms):
     n_rows = np.concatenate(terms).astype(float)
     offsets = np.cumsum([0, *map(len, terms)])
     term_of = np.repeat(np.arange(len(terms)), np.diff(offsets))
-    pooled = pool_small_cells(np.diag(n_rows), n_rows, n_rows, offsets)  # An outcome for each cell.
+    pooled = pool_small_bins(np.diag(n_rows), n_rows, n_rows, offsets)  # An outcome for each bin.
     assert_allclose(pooled.sum(axis=1), n_rows)
-    for cell in np.flatnonzero(n_rows):
-        sources = pooled[:, cell] > 0
-        assert set(term_of[sources]) == {term_of[cell]}
-        assert n_rows[sources].sum() >= min(FEWEST_ROWS, sum(terms[term_of[cell]]))
+    for bin in np.flatnonzero(n_rows):
+        sources = pooled[:, bin] > 0
+        assert set(term_of[sources]) == {term_of[bin]}
+        assert n_rows[sources].sum() >= min(FEWEST_ROWS, sum(terms[term_of[bin]]))
 
 
 def test_a_regressor_keeps_no_rows_target():
