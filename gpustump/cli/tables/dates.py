@@ -57,7 +57,7 @@ class DateFormat:
         short = text.filter(matches(text, _short_year(notation)))
         if len(short) == 0:
             return cls()
-        years = evaluate(f"year({_strptime(notation, '%y')}) % 100", short).drop_null()
+        years = evaluate(f"year({_instant(notation)}) % 100", short).drop_null()
         return cls(notation.first_year or _choose_first_year(years.unique().to_pylist()), True)
 
     def read(self, cells: Cells, notation: Notation, remedy: str = "") -> pa.Array:
@@ -82,11 +82,13 @@ class DateFormat:
             undecided = rows_like(written.TWO_NUMBERS + year + written.TIME)
             problem = "which depends on the order of day and month"
             cells.refuse(undecided, problem, "give --date-order")
-        first_year = notation.first_year or self.first_year
-        if first_year is None:
-            short = rows_like(_short_year(notation))
-            cells.refuse(short, "whose century is unclear", "give --first-year, such as 1930")
-        instants = evaluate(_instant(notation, first_year), text).take(encoded.indices)
+        instants = evaluate(_instant(notation), text).take(encoded.indices)
+        if pc.any(is_short := rows_like(_short_year(notation))).as_py():
+            if first_year := notation.first_year or self.first_year:
+                instants = pc.if_else(is_short, _in_century(instants, first_year), instants)
+            else:
+                advice = "give --first-year, such as 1930"
+                cells.refuse(is_short, "whose century is unclear", advice)
         is_stray = pc.and_(encoded.is_valid(), instants.is_null())
         cells.refuse_strays(is_stray, "which is not a date such as 2024-01-31", remedy)
         self._check_zones(cells, rows_like(_HAS_TIME), rows_like(_HAS_ZONE))
@@ -182,26 +184,27 @@ def _short_year(notation: Notation) -> str:
     return rf"({in_numbers}|{written.DAY_AND_NAME}\d\d){written.TIME}"
 
 
-def _instant(notation: Notation, first_year: int | None) -> str:
-    """SQL for the instant that `cell` stands for, or NULL."""
-    cases = {
-        written.YEAR_FIRST: "TRY_CAST(cell AS TIMESTAMPTZ)::TIMESTAMP",
-        written.FULL_YEAR_LAST: _strptime(notation, "%Y"),
-    }
-    if first_year is not None:
-        short = _strptime(notation, "%y")
-        year = f"{first_year} + (year({short}) - {first_year % 100}) % 100"
-        day = f"try(make_date({year}, month({short}), day({short})))"
-        cases[_short_year(notation)] = f"{day} + {short}::TIME"
-    whens = (f"WHEN cell SIMILAR TO '{pattern}' THEN {value}" for pattern, value in cases.items())
-    return f"CASE {' '.join(whens)} END"
+def _in_century(instants: pa.Array, first_year: int) -> pa.Array:
+    """Move each to the hundred years from `first_year`. A day that does not exist there is null."""
+    year = f"{first_year} + (year(cell) - {first_year % 100}) % 100"
+    return evaluate(f"try(make_date({year}, month(cell), day(cell)) + cell::TIME)", instants)
+
+
+def _instant(notation: Notation) -> str:
+    """SQL for the instant that `cell` stands for, or NULL. A two-digit year gets any century."""
+    return (
+        f"CASE WHEN cell SIMILAR TO '{written.YEAR_FIRST}' "
+        "THEN TRY_CAST(cell AS TIMESTAMPTZ)::TIMESTAMP "
+        f"WHEN cell SIMILAR TO '{written.FULL_YEAR_LAST}' THEN {_strptime(notation, '%Y')} "
+        f"WHEN cell SIMILAR TO '{_short_year(notation)}' THEN {_strptime(notation, '%y')} END"
+    )
 
 
 def _strptime(notation: Notation, year: str) -> str:
     """SQL that parses `cell` as a date that is not ISO's, given the code for its year."""
     days = list(_MONTH_NAMED)
     if notation.date_order is not None:
-        days.append(_IN_NUMBERS[notation.date_order])
+        days.insert(0, _IN_NUMBERS[notation.date_order])  # Each format that fails takes time.
     formats = [day.replace("%Y", year) + time for day in days for time in _TIMES]
     spaced = r"regexp_replace(cell, '^(\w+)[-/.](\w+)[-/.]', '\1 \2 ')"
     return f"try_strptime({spaced}, {formats})"
