@@ -22,7 +22,7 @@ class Shard:
     backend: Backend
 
     def __init__(self, inputs: Mapping[int, Inputs], n_jobs: int | None) -> None:
-        self.state: Any = None  # see `ShardStates`
+        self.state: object = None  # see `ShardStates`
         self.exits = ExitStack()
         self.partitions = [Partition(number, own, self._map) for number, own in inputs.items()]
         self._n_jobs = n_jobs

@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 
 from gpustump.adaboost.calibration import class_weight_shift
 from gpustump.adaboost.fit import Settings, Validation, fit_adaboost
-from gpustump.adaboost.sample import ClassSample, draw_by_class, hold_out
+from gpustump.adaboost.sample import ClassSample, draw_by_class
 from gpustump.adaboost.special import fit_with_special_values
 from gpustump.adaboost.staged import (
     history_of,
@@ -19,6 +19,7 @@ from gpustump.adaboost.staged import (
     staged_scores,
     staged_weights,
 )
+from gpustump.adaboost.stopping import HeldOut
 from gpustump.additive.losses import Loss
 from gpustump.backends.by_class import check_weight_count
 from gpustump.binning.dataset import Dataset
@@ -169,7 +170,8 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
             A Dask array or data frame is trained on by the workers of the active Client.
         y : labels of shape (rows,)
         sample_weight : numbers of shape (rows,), default=None
-            A weight counts as that many repeats of its row.
+            A weight counts as that many repeats of its row. Calibration and early stopping hold
+            a row out together with its repeats, unless the table is one of counts.
         X_val, y_val, sample_weight_val : default=None
             The rows that early stopping watches, in place of `validation_fraction`.
         """
@@ -184,17 +186,15 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
         ) as training:
             held_out = None
             if self.early_stopping and not given:
-                held_out = hold_out(training, self.validation_fraction, self._random_state())
+                held_out = HeldOut(training, self.validation_fraction, self._random_state())
             training.shards.tell(check_weight_count)
             n_boosters = len(training.dataset.totals.scored_classes)
             training.open_backends(self.backend, self.n_estimators * n_boosters)
-            earlier = self._earlier_model()
-            if earlier is not None and earlier.features.schema.has_old_bins:
-                training.use_bins(earlier.features, name)  # Today's rules would choose others.
-            else:
-                training.learn_bins(self._binning(), name)
+            self._bin(training)
+            if held_out is not None and held_out.redraw_for_repeats():
+                self._bin(training)
 
-            watched = None if held_out is None else held_out()
+            watched = None if held_out is None else held_out.sample()
             if given:
                 validation_inputs = Inputs(X_val, y_val, sample_weight_val)
                 with training.open_validation(validation_inputs, name) as validation:
@@ -206,6 +206,13 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
                 model = fit_with_special_values(training, settings)
         self._finish_boosting(model, training)
         return self
+
+    def _bin(self, training: Training) -> None:
+        name, earlier = type(self).__name__, self._earlier_model()
+        if earlier is not None and earlier.features.schema.has_old_bins:
+            training.use_bins(earlier.features, name)  # Today's rules would choose others.
+        else:
+            training.learn_bins(self._binning(), name)
 
     def _earlier_model(self) -> AdditiveModel | None:
         return vars(self).get("model_") if self.warm_start else None
