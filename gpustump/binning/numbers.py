@@ -145,7 +145,8 @@ def _edges(counts: ValueCounts, max_bins: int, sampled_share: float) -> Floats:
     """One feature's edges. The counts hold `sampled_share` of the table's weight."""
     if len(counts) <= max_bins:
         return _between(counts.values[:-1], counts.values[1:])
-    cuts = choose_cuts(counts.as_float64(), max_bins, sampled_share)
+    counts = counts.as_float64()
+    cuts = choose_cuts(counts, max_bins, sampled_share)
     return _between(counts.values[cuts], counts.values[cuts + 1])
 
 
