@@ -12,15 +12,16 @@ from gpustump.additive.losses import Loss
 from gpustump.binning.dataset import Binning, Dataset
 from gpustump.estimators.base import Estimator
 from gpustump.estimators.parameters import check_parameters, resolve_directions
-from gpustump.export.onnx.graph import to_onnx
+from gpustump.export.onnx import to_onnx
 from gpustump.export.sql.query import to_sql
 from gpustump.inputs.arrays import Array, Floats
 from gpustump.inputs.labels import ClassTotals
 from gpustump.inputs.partition import Inputs
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.link import drop_single_output
-from gpustump.report.plots import check_plot_arguments, draw_calibration, find_outputs, plot_row
+from gpustump.report.plots import check_plot_arguments, draw_calibration, find_outputs
 from gpustump.report.terms import draw_steps
+from gpustump.report.waterfall import draw_waterfall
 from gpustump.scorecard.bins import bins_of
 from gpustump.scorecard.card import Scorecard
 from gpustump.scorecard.editing import warn_of_broken_constraints
@@ -214,7 +215,7 @@ class BoostedEstimator(Estimator):
         )
         terms = find_terms(model, features)
         if kind == "contributions":
-            return plot_row(model, self._scorer(), X, terms, classes)
+            return draw_waterfall(model, self._scorer(), X, terms, classes)
         if kind == "steps":
             return draw_steps(model, terms, find_outputs(model, classes))
         if kind == "calibration":

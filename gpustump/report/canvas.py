@@ -16,6 +16,10 @@ GREY = "#dedede"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text properties under which dollar signs and backslashes are drawn as they are."""
 
+_BARS = 36
+_DAY = 86400
+_DURATIONS = {"days": _DAY, "hours": 3600, "minutes": 60, "seconds": 1}
+
 
 def new_figure(width: float, height: float, title: str) -> Any:
     """An empty figure of this many inches, which `pyplot.show` will show."""
@@ -47,11 +51,6 @@ def add_legend(figure: Any, handles: list[Any], labels: list[str]) -> None:
     legend = figure.legend(handles, labels, loc=place, ncols=len(labels), frameon=False)
     for text in legend.get_texts():
         text.set(**PLAIN)
-
-
-_BARS = 36
-_DAY = 86400
-_DURATIONS = {"days": _DAY, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
 def fits_an_axis(edges: Floats, is_date: bool) -> bool:

@@ -6,30 +6,33 @@ from typing import Any
 
 import numpy as np
 
-from gpustump.inputs.arrays import Floats
+from gpustump.inputs.arrays import Floats, to_host
+from gpustump.inputs.source import open_source
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
 from gpustump.model.words import ColumnWords, figure_of
 from gpustump.report.canvas import COLOURS, PLAIN, new_figure, short, tidy
+from gpustump.report.plots import find_outputs
+from gpustump.scorecard.reasons import contributions
+from gpustump.scoring import Scorer
 
 _MOST_BARS = 10
 
 
 def draw_waterfall(
-    model: AdditiveModel,
-    cells: Floats,
-    contributions: Floats,
-    terms: list[int] | None,
-    output: int | None,
+    model: AdditiveModel, scorer: Scorer, X: Any, terms: list[int] | None, classes: Any
 ) -> Any:
-    """Draw a row's `contributions`, (terms, outputs); `cells` is the row as numbers.
+    """Draw the contributions of the one row of X.
 
     By default the largest get a bar each, for the output with the highest score.
     """
-    scores = model.intercept + contributions.sum(axis=0)
-    output = int(scores.argmax()) if output is None else output
+    cells, parts = _read_row(model, scorer, X)
+    scores = model.intercept + parts.sum(axis=0)
+    output, *others = [int(scores.argmax())] if classes is None else find_outputs(model, classes)
+    if others:
+        raise ValueError("contributions are drawn for one class at a time; pass one label")
     start, score = model.intercept[output], scores[output]
-    own = contributions[:, output]
+    own = parts[:, output]
     if terms is None:
         largest = np.argsort(-np.abs(own), kind="stable")[: np.count_nonzero(own)]
         terms = largest[:_MOST_BARS].tolist()
@@ -62,6 +65,16 @@ def draw_waterfall(
     axes.axvline(score, color="black", linewidth=1, zorder=0, label=this_row)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure
+
+
+def _read_row(model: AdditiveModel, scorer: Scorer, X: Any) -> tuple[Floats, Floats]:
+    """The row as numbers, and its contributions, (terms, outputs)."""
+    source, schema = open_source(X), model.features.schema
+    if source.n_rows != 1:
+        raise ValueError(f"X has {source.n_rows:,} rows; pass one, such as X[i : i + 1]")
+    parts = to_host(contributions(model, scorer, X))[0]
+    table, columns = schema.encode(source, np.arange(schema.n_features), scorer.estimator)
+    return to_host(table.block(slice(0, 1)))[0, columns], parts
 
 
 def _titles(model: AdditiveModel, scores: Floats, output: int) -> tuple[str, str]:

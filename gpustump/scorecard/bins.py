@@ -2,20 +2,18 @@
 
 import datetime
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gpustump.binning.own_bins import cut_at
-from gpustump.inputs.arrays import Integers
+from gpustump.inputs.arrays import Floats, Integers
 from gpustump.inputs.categories import Categories
 from gpustump.inputs.columns import Label
 from gpustump.inputs.schema import Schema
 from gpustump.model.additive import AdditiveModel
-from gpustump.model.term import Term
 from gpustump.scorecard.divisions import Division
-from gpustump.scorecard.recounting import bins_within
+from gpustump.scorecard.recounting import bins_within, edges_by_feature
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 _NANOSECONDS = 10**9
@@ -27,14 +25,9 @@ def bins_of(model: AdditiveModel) -> dict[Any, Any]:
     A column that is also in pairs has the cuts of all its terms.
     """
     schema = model.features.schema
-    terms_of: dict[int, list[Term]] = {}
-    for term in model.terms:
-        for feature in term.features:
-            terms_of.setdefault(feature, []).append(term)
-
     bins: dict[Any, Any] = {schema.name(feature): [] for feature in range(schema.n_features)}
-    for feature, terms in terms_of.items():
-        division = _division(schema, feature, terms)
+    for feature, edges in edges_by_feature(model.terms).items():
+        division = Division.by_scores(schema, feature, edges, _scores(model, feature, edges))
         if division.cuts is None:
             bins[schema.name(feature)] = _groups(schema.categories[feature], division.line_of_bin)
             continue
@@ -44,15 +37,15 @@ def bins_of(model: AdditiveModel) -> dict[Any, Any]:
     return bins
 
 
-def _division(schema: Schema, feature: int, terms: Sequence[Term]) -> Division:
-    """The lines within which all these terms score alike."""
-    edges = np.unique(np.concatenate([term.edges[term.features.index(feature)] for term in terms]))
+def _scores(model: AdditiveModel, feature: int, edges: Floats) -> Floats:
+    """For each bin between these edges, all the scores that the feature's terms give it."""
     scores = []
-    for term in terms:
-        axis = term.features.index(feature)
-        by_bin = np.moveaxis(term.scores, axis, 0)[bins_within(term.edges[axis], edges)]
-        scores.append(by_bin.reshape(len(by_bin), -1))
-    return Division.by_scores(schema, feature, edges, np.hstack(scores))
+    for term in [model.term(feature), *model.pairs]:
+        if feature in term.features:
+            axis = term.features.index(feature)
+            by_bin = np.moveaxis(term.scores, axis, 0)[bins_within(term.edges[axis], edges)]
+            scores.append(by_bin.reshape(len(by_bin), -1))
+    return np.hstack(scores)
 
 
 def _groups(categories: Categories, line_of_bin: Integers) -> list[list[Label]]:

@@ -14,7 +14,7 @@ from gpustump.atomic import replacing
 from gpustump.model.additive import AdditiveModel
 from gpustump.scorecard.lines import Lines, Row, lines_of
 from gpustump.scorecard.monitoring import NewRows, observe, with_cut_bins_divided
-from gpustump.scorecard.points import Points, find_good, in_points
+from gpustump.scorecard.points import Points, check_whole, find_good, in_points
 from gpustump.scorecard.printing import Scale, as_html, as_text
 from gpustump.scorecard.spreadsheet import as_csv, spellings
 
@@ -43,9 +43,8 @@ class Scorecard(Sequence[Row]):
         new_rows: NewRows | None = None,
     ) -> None:
         sign = find_good(model, good).sign
+        check_whole(points, whole)
         if points is None:
-            if whole:
-                raise ValueError("whole=True rounds points; pass points too, such as (600, 50, 20)")
             good = None
         else:
             model, points = in_points(model, points, good, whole), Points.read(points)

@@ -12,7 +12,12 @@ from gpustump.inputs.labels import read_labels, scored_classes
 from gpustump.inputs.row_values import exposures_of, read_numbers, read_weights
 from gpustump.inputs.table import Table, row_slices
 from gpustump.model.additive import AdditiveModel
-from gpustump.scorecard.recounting import bins_within, shared_out_like
+from gpustump.scorecard.recounting import (
+    bins_of_values,
+    bins_within,
+    edges_by_feature,
+    shared_out_like,
+)
 from gpustump.scoring import Scorer, add_offset
 
 _BLOCK_CELLS = 1 << 22
@@ -114,15 +119,9 @@ def _cells_of_rows(
 ) -> Iterator[tuple[int, Integers]]:
     """Each used term's number, and the cell that each row of a block is in."""
     # A feature may be in many terms, so it is binned once, by the edges of them all.
-    edges = {feature: np.empty(0) for feature in rows.columns}
-    for term in model.terms:
-        for feature, own in zip(term.features, term.edges, strict=True):
-            edges[feature] = np.union1d(edges[feature], own)
-    columns = rows.table.columns(np.array(list(rows.columns.values()), np.int64), block)
-    bins = {
-        feature: np.where(np.isnan(values), len(own) + 1, own.searchsorted(values))
-        for (feature, own), values in zip(edges.items(), columns, strict=True)
-    }
+    edges = edges_by_feature(model.terms)
+    columns = rows.table.columns(np.array([rows.columns[f] for f in edges], np.int64), block)
+    bins = {f: bins_of_values(edges[f], values) for f, values in zip(edges, columns, strict=True)}
     for number, term in model.numbered_terms.items():
         cells: Any = 0
         for feature, own in zip(term.features, term.edges, strict=True):

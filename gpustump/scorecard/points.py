@@ -73,6 +73,12 @@ def require_good(model: AdditiveModel, good: Any, results: str) -> None:
         )
 
 
+def check_whole(points: Any, whole: bool) -> None:
+    """Raise if there are no points to round."""
+    if whole and points is None:
+        raise ValueError("whole=True rounds points; pass points too, such as (600, 50, 20)")
+
+
 def in_points(model: AdditiveModel, points: Any, good: Any, whole: bool) -> AdditiveModel:
     """A model whose scores are points. Only its sums mean anything, and not its link.
 

@@ -13,6 +13,11 @@ from gpustump.model.words import figure_of
 from gpustump.scorecard.lines import Lines, Row
 from gpustump.scorecard.points import Points
 
+_LONGEST_WHOLE_TABLE = 200  # In a table with more lines, long pairs are cut short.
+_LONGEST_PAIR = 50
+_LINES_OF_A_LONG_PAIR = 5
+_WIDTH = 100
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -88,12 +93,6 @@ class Scale:
 def _class_name(label: Any) -> str:
     """A bare number would read as a score."""
     return printable(repr(label) if isinstance(label, str) else f"class {label!r}")
-
-
-_LONGEST_WHOLE_TABLE = 200  # In a table with more lines, long pairs are cut short.
-_LONGEST_PAIR = 50
-_LINES_OF_A_LONG_PAIR = 5
-_WIDTH = 100
 
 
 @dataclass(frozen=True)

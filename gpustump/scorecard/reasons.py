@@ -23,6 +23,8 @@ MAX_CONTRIBUTIONS = 2**30
 
 _BLOCK_CELLS = 1 << 20
 
+_ROUNDING = 1e-9  # An average this small beside the scores is 0.
+
 
 def contributions(
     model: AdditiveModel, scorer: Scorer, X: Any, numbers: Sequence[int] | None = None
@@ -109,9 +111,6 @@ def _check_size(n_rows: int, per_row: int) -> None:
             f"{MAX_CONTRIBUTIONS // per_row:,} rows at a time, or only the features in use: "
             "features=model.feature_importances_.nonzero()[0]"
         )
-
-
-_ROUNDING = 1e-9  # An average this small beside the scores is 0.
 
 
 def reasons(

@@ -132,6 +132,15 @@ def shared_out_like(
     return term.with_sums(partial(_moved, axis=axis, moves=moves))
 
 
+def edges_by_feature(terms: Sequence[Term]) -> dict[int, Floats]:
+    """For each feature of these terms, the edges that it has in any of them."""
+    edges: dict[int, Floats] = {}
+    for term in terms:
+        for feature, own in zip(term.features, term.edges, strict=True):
+            edges[feature] = np.union1d(edges.get(feature, own), own)
+    return edges
+
+
 def bins_of_values(edges: Floats, values: Floats) -> Integers:
     """The bin of each value, as scoring finds it."""
     return np.append(edges, np.inf).searchsorted(values)  # NaN sorts after infinity.

@@ -92,15 +92,14 @@ def _read_schema(record: Mapping[str, Any]) -> Schema:
     units = dict(record["units"])
     require(set(units.values()) <= {"date", "duration"}, "a unit is unknown")
     categories = {entry["feature"]: _read_categories(entry) for entry in record["categories"]}
-    known = all(type(f) is int and 0 <= f < n_features for f in (*units, *categories))
-    require(known, "a unit or a category belongs to no feature")
+    special = {feature: tuple(codes) for feature, codes in record["special_values"]}
+    known = all(type(f) is int and 0 <= f < n_features for f in (*units, *categories, *special))
+    require(known, "a unit, a category or a special value belongs to no feature")
     dates = {key: frozenset(record[key]) for key in _DATE_KEYS}
     for key, listed in dates.items():
         require(all(units.get(f) == "date" for f in listed), f"{key} has a feature that is no date")
-    special = {feature: tuple(codes) for feature, codes in record["special_values"]}
     for feature, codes in special.items():
-        is_numeric = type(feature) is int and 0 <= feature < n_features
-        require(is_numeric and feature not in categories, "special values belong to no numbers")
+        require(feature not in categories, "special values belong to no numbers")
         are_numbers = 0 < len(codes) <= MAX_CODES and all(type(x) is float for x in codes)
         rise = are_numbers and np.isfinite(codes).all() and (np.diff(codes) > 0).all()
         require(rise, "special values are not rising numbers")

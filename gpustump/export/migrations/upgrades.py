@@ -10,7 +10,7 @@ from gpustump.binning.edges import Edges
 from gpustump.binning.special import bounds
 from gpustump.export.format.features import read_features
 from gpustump.export.format.models import read_history, write_model
-from gpustump.export.format.values import read_value, require
+from gpustump.export.format.values import read_value
 from gpustump.export.migrations import OldObject
 from gpustump.inputs.labels import scored_classes
 from gpustump.inputs.row_values import FittedWith
@@ -19,7 +19,6 @@ from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
 from gpustump.model.history import History, Stump, add_up
 from gpustump.model.link import Link
-from gpustump.model.term import LARGEST_SCORE
 from gpustump.model.tree import Tree
 from gpustump.scorecard import card
 from gpustump.scorecard.divisions import Division
@@ -66,7 +65,6 @@ def _upgrade_model(content: dict[str, Any], classes: Any) -> dict[str, Any]:
         return {"features": features, "model": _NEW_IN_ADDITIVE | model}
 
     scale = model["probability_scale"]
-    require(type(scale) is float and 0 < scale < LARGEST_SCORE, "probability_scale is out of range")
     columns = read_features(features, len(classes))
     history = read_history(model, columns, len(scored_classes(len(classes))))
     return write_model(_sum_of_stumps(classes, columns, history, scale))

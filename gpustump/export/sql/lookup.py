@@ -26,8 +26,53 @@ from gpustump.inputs.columns import EXACT_INTEGERS, MISSING_MARKS, Label
 from gpustump.inputs.schema import Schema
 from gpustump.model.features import Features
 
+Steps: TypeAlias = list[tuple[float, str]]  # each threshold, and the result for values up to it
 
-def check_categories(schema: Schema, feature: int) -> None:
+_HAS_DATES = "CAST('2000-01-01' AS DATE) = '2000-01-01'"  # SQLite makes the left side 2000.
+_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800
+_LONGEST_DURATION = 1e18
+
+_WORDS_FOR_NUMBERS = {
+    0.0: ("0", "0.0", "false"),
+    1.0: ("1", "1.0", "true"),
+    np.nan: ("nan", "-nan"),
+    np.inf: ("inf", "infinity"),
+    -np.inf: ("-inf", "-infinity"),
+}
+
+
+def lookup(
+    features: Features, feature: int, column: str, edges: Floats, results: Sequence[str]
+) -> str:
+    """SQL for the result of `column`'s bin among `edges`. The last result is for missing values.
+
+    It gives NULL for a value that SQLite, whose columns hold anything, would misread.
+    """
+    schema = features.schema
+    if (categories := schema.categories.get(feature)) is not None:
+        _check_categories(schema, feature)
+        by_category = [results[at] for at in edges.searchsorted(range(categories.n_bins + 1))]
+        return _by_category(column, categories, [*by_category, results[-1]])
+
+    highest, missing = results[-2:]
+    steps = [(edge, results[at]) for at, edge in enumerate(edges.tolist())]
+    steps = [step for at, step in enumerate(steps) if results[at] != results[at + 1]]
+    unit = schema.units.get(feature, "number")
+    if unit == "duration":
+        cases = _duration_cases(column, steps)
+    elif feature in schema.text_dates:
+        cases = _text_date_cases(column, steps, highest, missing)
+    elif unit == "date":
+        cases = _date_cases(column, steps, highest)
+    elif {*features.edges[feature], *edges} <= {0.0, 0.5}:
+        cases = _boolean_cases(column, lambda value: results[bisect_left(edges, value)], missing)
+        cases += _threshold_cases(as_trimmed_text(column), steps)
+    else:
+        return case(_no_number_cases(column, missing) + _threshold_cases(column, steps), highest)
+    return case([(f"{column} IS NULL", missing), *cases], highest)
+
+
+def _check_categories(schema: Schema, feature: int) -> None:
     """Raise if SQL cannot match this column's labels."""
     if feature in schema.units:
         raise ValueError(
@@ -43,7 +88,7 @@ def check_categories(schema: Schema, feature: int) -> None:
         )
 
 
-def category_cases(column: str, categories: Categories, results: Sequence[str]) -> list[Case]:
+def _category_cases(column: str, categories: Categories, results: Sequence[str]) -> list[Case]:
     """The cases for the model's labels and their likely other spellings. `results` is by bin."""
 
     def cases(value: str, spellings: Iterable[Label], literal: Callable[[Any], str]) -> list[Case]:
@@ -89,14 +134,7 @@ def _float_spellings(label: float) -> list[float]:
     return [label, float(str(np.float32(label)))]
 
 
-Steps: TypeAlias = list[tuple[float, str]]  # each threshold, and the result for values up to it
-
-_HAS_DATES = "CAST('2000-01-01' AS DATE) = '2000-01-01'"  # SQLite makes the left side 2000.
-_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800
-_LONGEST_DURATION = 1e18
-
-
-def duration_cases(column: str, steps: Steps) -> list[Case]:
+def _duration_cases(column: str, steps: Steps) -> list[Case]:
     """Compare an INTERVAL."""
     cases = []
     for edge, result in steps:
@@ -107,7 +145,7 @@ def duration_cases(column: str, steps: Steps) -> list[Case]:
     return in_two_levels(cases)
 
 
-def date_cases(column: str, steps: Steps, latest: str) -> list[Case]:
+def _date_cases(column: str, steps: Steps, latest: str) -> list[Case]:
     """Compare timestamps where the database has them, and else ISO 8601 text in UTC."""
     # COALESCE widens a column of whole seconds, to which the threshold would else be rounded.
     typed = f"COALESCE({column}, CAST(NULL AS TIMESTAMP))"
@@ -119,7 +157,7 @@ def date_cases(column: str, steps: Steps, latest: str) -> list[Case]:
     ]
 
 
-def text_date_cases(column: str, steps: Steps, latest: str, missing: str) -> list[Case]:
+def _text_date_cases(column: str, steps: Steps, latest: str, missing: str) -> list[Case]:
     """Compare text, even where the database has timestamps: the column may well be text there.
 
     Only a time with an offset from UTC needs the database to parse it. A column of dates is
@@ -191,51 +229,11 @@ def _is_not_in_utc(written: str) -> str:
     return "NOT ({})".format("\n    OR ".join(forms))
 
 
-_WORDS_FOR_NUMBERS = {
-    0.0: ("0", "0.0", "false"),
-    1.0: ("1", "1.0", "true"),
-    np.nan: ("nan", "-nan"),
-    np.inf: ("inf", "infinity"),
-    -np.inf: ("-inf", "-infinity"),
-}
-
-
-def lookup(
-    features: Features, feature: int, column: str, edges: Floats, results: Sequence[str]
-) -> str:
-    """SQL for the result of `column`'s bin among `edges`. The last result is for missing values.
-
-    It gives NULL for a value that SQLite, whose columns hold anything, would misread.
-    """
-    schema = features.schema
-    if (categories := schema.categories.get(feature)) is not None:
-        check_categories(schema, feature)
-        by_category = [results[at] for at in edges.searchsorted(range(categories.n_bins + 1))]
-        return _by_category(column, categories, [*by_category, results[-1]])
-
-    highest, missing = results[-2:]
-    steps = [(edge, results[at]) for at, edge in enumerate(edges.tolist())]
-    steps = [step for at, step in enumerate(steps) if results[at] != results[at + 1]]
-    unit = schema.units.get(feature, "number")
-    if unit == "duration":
-        cases = duration_cases(column, steps)
-    elif feature in schema.text_dates:
-        cases = text_date_cases(column, steps, highest, missing)
-    elif unit == "date":
-        cases = date_cases(column, steps, highest)
-    elif {*features.edges[feature], *edges} <= {0.0, 0.5}:
-        cases = _boolean_cases(column, lambda value: results[bisect_left(edges, value)], missing)
-        cases += _threshold_cases(as_trimmed_text(column), steps)
-    else:
-        return case(_no_number_cases(column, missing) + _threshold_cases(column, steps), highest)
-    return case([(f"{column} IS NULL", missing), *cases], highest)
-
-
 def _by_category(column: str, categories: Categories, results: list[str]) -> str:
     missing = results[-1]
     cases = [(f"{column} IS NULL", missing)]
     if categories.holds_text:
-        cases += category_cases(column, categories, results)
+        cases += _category_cases(column, categories, results)
     elif set(categories.labels) <= {0, 1}:
 
         def result_of(value: float) -> str:
@@ -243,13 +241,13 @@ def _by_category(column: str, categories: Categories, results: list[str]) -> str
             return missing if found is None else results[found]
 
         cases += _boolean_cases(column, result_of, missing)
-        cases += category_cases(as_trimmed_text(column), categories, results)
+        cases += _category_cases(as_trimmed_text(column), categories, results)
     else:
-        cases = _no_number_cases(column, missing) + category_cases(column, categories, results)
+        cases = _no_number_cases(column, missing) + _category_cases(column, categories, results)
     return case(cases, results[categories.unseen_bin])
 
 
-def _threshold_cases(column: str, steps: list[tuple[float, str]]) -> list[Case]:
+def _threshold_cases(column: str, steps: Steps) -> list[Case]:
     value = as_double(column)
     return in_two_levels([(f"{value} <= {number(edge)}", result) for edge, result in steps])
 

@@ -19,6 +19,18 @@ _TINY = 2.0**-900
 _INFINITY = "CASE WHEN CAST('inf' AS DOUBLE PRECISION) > 0 THEN 'inf' ELSE '1e999' END"
 _BACKSLASH = r"SUBSTR('\\', 1, 1)"  # One backslash, whether or not backslashes escape.
 
+Case: TypeAlias = tuple[str, str]  # a test and its result
+T = TypeVar("T")
+
+_LONGEST_CHAIN = 50  # SQLite and DuckDB refuse expressions more than 1,000 levels deep.
+_LONGEST_SEARCH = 16  # A database tries the tests of a CASE one by one.
+
+_QUALIFIED_NAME = re.compile(r"\w+(\.\w+){1,2}")
+_POSTGRES_NAME_BYTES = 63
+
+# A window function stops SQLite and PostgreSQL from computing a column afresh at every mention.
+_COMPUTE_ONCE = "ROW_NUMBER() OVER () AS computed"
+
 
 def identifier(name: str) -> str:
     """A quoted name."""
@@ -115,13 +127,6 @@ def moment(nanoseconds: int) -> str:
     return f"{date} {time}.{rest:09}"
 
 
-Case: TypeAlias = tuple[str, str]  # a test and its result
-T = TypeVar("T")
-
-_LONGEST_CHAIN = 50  # SQLite and DuckDB refuse expressions more than 1,000 levels deep.
-_LONGEST_SEARCH = 16  # A database tries the tests of a CASE one by one.
-
-
 def batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
     """The items in order, `size` at a time."""
     return [items[start : start + size] for start in range(0, len(items), size)]
@@ -151,10 +156,6 @@ def chain(parts: list[str], operator: str) -> str:
     while len(parts) > _LONGEST_CHAIN:
         parts = [f"({operator.join(batch)})" for batch in batches(parts, _LONGEST_CHAIN)]
     return operator.join(parts)
-
-
-_QUALIFIED_NAME = re.compile(r"\w+(\.\w+){1,2}")
-_POSTGRES_NAME_BYTES = 63
 
 
 def table_name(table: str | Sequence[str]) -> str:
@@ -224,10 +225,6 @@ def _warn_if_alike_when_cut(names: Iterable[str], among: Iterable[str]) -> None:
             f"{alike[0]!r} with another; to run the query there, shorten the column's or the "
             "class's name before fitting"
         )
-
-
-# A window function stops SQLite and PostgreSQL from computing a column afresh at every mention.
-_COMPUTE_ONCE = "ROW_NUMBER() OVER () AS computed"
 
 
 class Stages:
