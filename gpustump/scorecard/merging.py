@@ -16,8 +16,6 @@ from gpustump.scorecard.divisions import Division
 TINY = 1e-12
 """Added to a sum of hessians, which is zero for a line that has no rows."""
 
-_MOST_CELLS = 64  # of a pair
-
 
 class Sums(NamedTuple):
     """A term's table of lines.
@@ -36,9 +34,9 @@ class RunLimits(NamedTuple):
 
     max_lines: int
     price: float  # the gain that a line must bring
-    term_fee: float = 0.0  # the gain that a term must bring besides
-    turn_fee: float = 0.0  # likewise each turn of a term's scores, from rising to falling or back
-    category_fee: float = 0.0  # and each unordered category, since grouping them fits noise well
+    term_fee: float  # the gain that a term must bring besides
+    turn_fee: float  # likewise each turn of a term's scores, from rising to falling or back
+    category_fee: float  # and each unordered category, since grouping them fits noise well
 
 
 class Merging(NamedTuple):
@@ -76,10 +74,8 @@ def merge_single(
     alone_gain = float(gains_of(sums.gradients[:, n:], sums.hessians[:, n:]).sum())
     n_alone = int(np.count_nonzero(sums.sizes[0, n:]))
     gradients, hessians, sizes = sums.gradients[:, :n], sums.hessians[:, :n], sums.sizes[:, :n]
-    if (
-        n == 0
-        or gains_of(gradients, hessians).sum() + alone_gain <= 2 * limits.price + limits.term_fee
-    ):
+    highest_gain = gains_of(gradients, hessians).sum() + alone_gain
+    if n == 0 or highest_gain <= 2 * limits.price + limits.term_fee:
         return []
     if sizes.sum(axis=1).max() < 1:  # Nearly all values are special or missing.
         whole = gains_of(gradients.sum(axis=1), hessians.sum(axis=1))
@@ -155,8 +151,8 @@ def _best_runs(sums: Sums, most_runs: int, limits: RunLimits) -> Iterator[Merged
 
     best = gains[:, 0]  # of the lines before each stop, in so many runs
     last_starts: list[Integers] = []
-    stops, best_profit, n_worse = np.arange(len(gains)), -np.inf, 0
-    for n_runs in range(1, most_runs + 1):
+    stops = np.arange(len(gains))
+    for _ in range(most_runs):
         if best[-1] == -np.inf:
             return
         starts = [len(gains) - 1]
@@ -164,10 +160,7 @@ def _best_runs(sums: Sums, most_runs: int, limits: RunLimits) -> Iterator[Merged
             starts.append(int(by_stop[starts[-1]]))
         yield MergedLines(float(best[-1]), [0, *starts[:0:-1]])
 
-        # A peak gains nothing from one more run and much from two, so look a little further.
-        profit = best[-1] - n_runs * limits.price
-        best_profit, n_worse = (profit, 0) if profit > best_profit else (best_profit, n_worse + 1)
-        if n_worse == 2 or highest_gain - best[-1] <= limits.price:
+        if highest_gain - best[-1] <= limits.price:
             return
         totals = gains + best
         last_starts.append(totals.argmax(axis=1))
@@ -215,7 +208,7 @@ def merge_pair(
         grid = Sums(*(np.add.reduceat(table, starts[0] + alone[0], -2) for table in by_column))
         has_rows = grid.sizes[0] > 0
         n_lines = int(np.count_nonzero(has_rows))
-        if n_lines > min(limits.max_lines, _MOST_CELLS):
+        if n_lines > limits.max_lines:
             return mergings
         if min(has_rows.any(axis=0).sum(), has_rows.any(axis=1).sum()) > 1:
             gain = float(gains_of(grid.gradients, grid.hessians).sum())
@@ -228,7 +221,7 @@ def merge_pair(
         ]
         axis = int(cuts[1][0] > cuts[0][0])
         gain_per_line, cut = cuts[axis]
-        if gain_per_line <= limits.price / 2:  # The next cut may gain more than this one.
+        if gain_per_line <= limits.price:
             return mergings
         starts[axis] = sorted([*starts[axis], cut])
 

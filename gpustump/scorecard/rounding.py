@@ -1,16 +1,14 @@
 """Moving each cut to the roundest value that parts the rows nearly as well."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from itertools import chain
 
 import numpy as np
 
 from gpustump.binning.own_bins import edge_at
 from gpustump.inputs.arrays import Floats
 from gpustump.inputs.columns import Unit
-from gpustump.inputs.schema import Schema
 from gpustump.scorecard.divisions import Division, ordinary_cells, shape_of, sum_by_cell
 from gpustump.scorecard.merging import RunLimits, gains_of
 from gpustump.scorecard.rows import RefitRows
@@ -20,38 +18,7 @@ _CLOCK_STEPS = _DAY, 3600, 60
 _LATEST_DATE = 2e11  # seconds, in the ninth millennium
 _DIGITS = 17
 
-
-def round_values_near(value: float, unit: Unit) -> Iterator[tuple[float, ...]]:
-    """The neighbours of a value on ever finer scales, such as 0 and 100, 50, 30 and 40, 35..."""
-    if unit == "date" and abs(value) < _LATEST_DATE:
-        for period in ("Y", "M"):
-            first = np.datetime64(math.floor(value), "s").astype(f"M8[{period}]")
-            yield tuple((first + np.arange(2)).astype("M8[s]").astype(np.float64).tolist())
-    if unit == "duration":
-        for days in _decimals_near(value / _DAY, finest=0):
-            yield tuple(own * _DAY for own in days)
-    if unit == "number":
-        yield from _decimals_near(value)
-        return
-    for step in _CLOCK_STEPS:
-        yield float(math.floor(value / step) * step), float(math.ceil(value / step) * step)
-    yield from _decimals_near(value, coarsest=0)
-
-
-def _decimals_near(
-    value: float, coarsest: int | None = None, finest: int | None = None
-) -> Iterator[tuple[float, ...]]:
-    """On scales of 10^k and 5 x 10^(k-1), between these two powers of ten."""
-    exact = Decimal(value)
-    coarsest = exact.adjusted() + 1 if coarsest is None else coarsest
-    finest = coarsest - _DIGITS if finest is None else finest
-    steps = [Decimal(n).scaleb(power) for power in range(coarsest, finest - 1, -1) for n in (5, 1)]
-    for step in steps[1:]:
-        yield float(math.floor(exact / step) * step), float(math.ceil(exact / step) * step)
-
-
-# Rounding may cost a part of a line's lowest price, but between these shares of the cut's own gain.
-_OF_PRICE = 1.0
+# Rounding may cost a line's lowest price, but between these shares of the cut's own gain.
 _TOLERANCES = 0.02, 0.2
 _DRIFT = 0.05  # the share of its rows that a line for a rare class may gain or lose
 
@@ -74,12 +41,12 @@ class Rounder:
         self._derivatives, self._limits = derivatives, limits
         self._first_sizes = self._measure(divisions)
 
-    def round_axis(self, axis: int, schema: Schema, shared: Collection[float]) -> None:
-        """Round one feature's cuts. Those `shared` with its other terms are tried first."""
+    def round_axis(self, axis: int) -> None:
+        """Round one feature's cuts."""
         for place in range(self.divisions[axis].n_ordinary - 1):
-            self._round_cut(axis, place, schema, shared)
+            self._round_cut(axis, place)
 
-    def _round_cut(self, axis: int, place: int, schema: Schema, shared: Collection[float]) -> None:
+    def _round_cut(self, axis: int, place: int) -> None:
         division = self.divisions[axis]
         assert division.cuts is not None
         low, cut, high = [-math.inf, *division.cuts.tolist(), math.inf][place : place + 3]
@@ -93,11 +60,11 @@ class Rounder:
 
         gain = self._gain(self.divisions)
         own_gain = max(gain - self._gain(moved_to()), 0)
-        tolerance = np.clip(self._limits.price * _OF_PRICE, *(own_gain * np.array(_TOLERANCES)))
+        tolerance = np.clip(self._limits.price, *(own_gain * np.array(_TOLERANCES)))
         least_gain = gain - tolerance
-        unit = schema.units.get(division.feature, "number")
-        for values in _untried(chain([tuple(shared)], round_values_near(cut, unit))):
-            edges = (edge_at(schema, division.feature, value) for value in values)
+        unit = division.schema.units.get(division.feature, "number")
+        for values in _untried(_round_values_near(cut, unit)):
+            edges = (edge_at(division.schema, division.feature, value) for value in values)
             inside = [edge for edge in edges if low < edge < high]
             gains = {value: self._gain(moved_to(value)) for value in inside}
             for value in sorted(inside, key=gains.__getitem__, reverse=True):
@@ -126,6 +93,35 @@ class Rounder:
         shape = shape_of(divisions)
         sizes = sum_by_cell(self._rows.cells(divisions), self._sizes, math.prod(shape))
         return sizes.reshape(-1, *shape)
+
+
+def _round_values_near(value: float, unit: Unit) -> Iterator[tuple[float, ...]]:
+    """The neighbours of a value on ever finer scales, such as 0 and 100, 50, 30 and 40, 35..."""
+    if unit == "date" and abs(value) < _LATEST_DATE:
+        for period in ("Y", "M"):
+            first = np.datetime64(math.floor(value), "s").astype(f"M8[{period}]")
+            yield tuple((first + np.arange(2)).astype("M8[s]").astype(np.float64).tolist())
+    if unit == "duration":
+        for days in _decimals_near(value / _DAY, finest=0):
+            yield tuple(own * _DAY for own in days)
+    if unit == "number":
+        yield from _decimals_near(value)
+        return
+    for step in _CLOCK_STEPS:
+        yield float(math.floor(value / step) * step), float(math.ceil(value / step) * step)
+    yield from _decimals_near(value, coarsest=0)
+
+
+def _decimals_near(
+    value: float, coarsest: int | None = None, finest: int | None = None
+) -> Iterator[tuple[float, ...]]:
+    """On scales of 10^k and 5 x 10^(k-1), between these two powers of ten."""
+    exact = Decimal(value)
+    coarsest = exact.adjusted() + 1 if coarsest is None else coarsest
+    finest = coarsest - _DIGITS if finest is None else finest
+    steps = [Decimal(n).scaleb(power) for power in range(coarsest, finest - 1, -1) for n in (5, 1)]
+    for step in steps[1:]:
+        yield float(math.floor(exact / step) * step), float(math.ceil(exact / step) * step)
 
 
 def _untried(scales: Iterator[tuple[float, ...]]) -> Iterator[list[float]]:

@@ -28,7 +28,6 @@ from gpustump.scorecard.recounting import bins_of_values
 from gpustump.scoring import Scorer
 from gpustump.training import open_shards
 
-_LEAST_SAMPLED_SHARE = 0.02  # A rarer class is drawn more often, or a sample might miss it.
 _MOST_REPEATS = 1e9  # of an average row; more would change nothing, and their squares overflow
 _INTERCEPT_STEPS = 30
 
@@ -139,15 +138,10 @@ class RefitRows:
 
     def sample(self, size: int) -> tuple[Integers, "RefitRows"]:
         """The places of at most this many rows, and those rows, weighted to stand for all."""
-        total, favours = float(self.weights.sum()), np.ones(len(self))
-        for in_class in self.class_members():
-            share = self.weights[in_class].sum() / total
-            favours[in_class] = max(1.0, _LEAST_SAMPLED_SHARE / share)
-        chances = self.weights * favours
-        portions = Portions(chances, portion_limit(len(self), float(chances.sum()), size))
+        total = float(self.weights.sum())
+        portions = Portions(self.weights, portion_limit(len(self), total, size))
         places, weights = portions.locate(spread(portions.before(np.array([len(self)]))[0], size))
         assert weights is not None
-        weights = weights / favours[places]
         return places, replace(self.take(places), weights=weights * (total / weights.sum()))
 
     def class_members(self) -> list[Flags]:

@@ -8,7 +8,6 @@ goes. A line has a price, which rises until few enough lines are worth it.
 import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
@@ -40,7 +39,6 @@ from gpustump.scorecard.refit import Fitted
 from gpustump.scorecard.rounding import Rounder
 from gpustump.scorecard.rows import RefitRows
 
-_PAIR_SURCHARGE = 1.5  # A pair is harder to read, so its cells must gain more than other lines.
 _PRICE_RISES = 1.25, 4.0  # the least and the most, from one sweep to the next
 _LAST_SWEEPS = 2
 _TRACE = 1e-9
@@ -104,8 +102,6 @@ def choose_lines(
         chosen = search.run(limits._replace(price=price, term_fee=0.0, category_fee=0.0))
 
     card: list[Fitted] = []
-    shared: dict[int, Any] = {}  # the cuts of each feature's strongest term
-    schema = model.features.schema
     for draft in reversed(chosen):
         gradients = search.gradients + draft.scores.take(draft.cells, axis=1) * guide.hessians
         derivatives = gradients, guide.hessians
@@ -113,10 +109,9 @@ def choose_lines(
         rounder = Rounder(
             draft.merged_divisions(), rows, sizes, guide.sample, derivatives, own_limits
         )
-        for axis, feature in enumerate(division.feature for division in draft.divisions):
-            if feature not in schema.categories and feature not in rules.own_cuts:
-                rounder.round_axis(axis, schema, shared.get(feature, ()))
-                shared.setdefault(feature, rounder.divisions[axis].cuts)
+        for axis, division in enumerate(draft.divisions):
+            if division.cuts is not None and division.feature not in rules.own_cuts:
+                rounder.round_axis(axis)
         card.append(_roughly_fitted(rounder.divisions, guide.sample, *derivatives))
     return card
 
@@ -150,11 +145,6 @@ class Draft:
         """The lines that the term takes at present."""
         return 0 if self.merging is None else self.merging.n_lines
 
-    @property
-    def surcharge(self) -> float:
-        """What its lines cost, as a multiple of the price."""
-        return _PAIR_SURCHARGE if len(self.divisions) == 2 else 1.0
-
     def fee(self, limits: RunLimits) -> float:
         """The gain that the term must bring, beyond the price of its lines."""
         n_categories = sum(own.n_ordinary for own in self.divisions if not own.is_ordered)
@@ -168,7 +158,6 @@ class Draft:
         sums = Sums(gradients.reshape(shape), hessians.reshape(shape), self._sizes)
         if self.is_fixed:
             return [merge_only_empty(sums, self.divisions[0])]
-        limits = limits._replace(price=limits.price * self.surcharge)
         if len(self.divisions) == 2:
             return merge_pair(sums, self.divisions, self._orders, limits)
         return merge_single(sums, self.divisions[0], self._direction, limits)
@@ -239,9 +228,7 @@ class LineSearch:
         """Give a draft the lines that gain most beyond their price."""
 
         def profit(merging: Merging) -> float:
-            return (
-                merging.gain - draft.fee(limits) - merging.n_lines * limits.price * draft.surcharge
-            )
+            return merging.gain - draft.fee(limits) - merging.n_lines * limits.price
 
         gradients = self._sum_gradients(draft)
         mergings = draft.mergings(gradients, self._cell_hessians[draft], limits)
@@ -283,7 +270,7 @@ class LineSearch:
         if draft.merging is None:
             gain += draft.fee(limits)
         return [
-            ((merging.gain - gain) / (merging.n_lines - draft.n_lines) / draft.surcharge, merging)
+            ((merging.gain - gain) / (merging.n_lines - draft.n_lines), merging)
             for merging in draft.mergings(gradients, hessians, limits)
             if merging.n_lines > draft.n_lines
         ]
@@ -427,8 +414,7 @@ def _likely_cuts(model: AdditiveModel, terms: Sequence[Term], feature: int) -> F
 def _largest_steps(term: Term, axis: int) -> Floats:
     scores = np.moveaxis(term.scores, axis, 0)[:-1]
     steps = np.square(np.diff(scores.reshape(len(scores), -1), axis=0)).sum(axis=1)
-    most = _LARGEST_STEPS // 4 if term.is_pair else _LARGEST_STEPS
-    largest = np.argsort(-steps, kind="stable")[:most]
+    largest = np.argsort(-steps, kind="stable")[:_LARGEST_STEPS]
     return term.edges[axis][largest[steps[largest] > 0]]
 
 

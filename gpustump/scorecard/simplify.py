@@ -22,7 +22,6 @@ from gpustump.scoring import Scorer
 
 _SAMPLE_ROWS = 2**13
 _FEWEST_PAIR_LINES = 4
-_SPARE_COLUMNS = 10
 _LEAST_HESSIAN = 0.005  # of a row, as a share of its gradient in a model with no terms
 
 
@@ -65,7 +64,7 @@ def _read_bins(schema: Schema, bins: Any) -> tuple[dict[int, Floats], set[int]]:
 
 
 def _candidate_terms(model: AdditiveModel, rules: Rules) -> list[Term]:
-    """Well over as many columns as the lines allow, and as many pairs. The weakest come first.
+    """The strongest columns and pairs, more than the lines allow. The weakest come first.
 
     The columns whose bins the user has fixed are among them, however weak.
     """
@@ -74,7 +73,7 @@ def _candidate_terms(model: AdditiveModel, rules: Rules) -> list[Term]:
         return float((np.square(term.scores).sum(axis=-1) * term.sizes).sum() / term.sizes.sum())
 
     terms = sorted(model.terms, key=variance, reverse=True)
-    singles = [term for term in terms if not term.is_pair][: rules.max_lines + _SPARE_COLUMNS]
+    singles = [term for term in terms if not term.is_pair][: rules.max_lines]
     chosen = {term.features[0] for term in singles}
     singles += [model.term(feature) for feature in sorted(rules.fixed_features - chosen)]
     pairs = [term for term in terms if term.is_pair][: rules.max_lines // _FEWEST_PAIR_LINES]

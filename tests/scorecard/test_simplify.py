@@ -101,6 +101,25 @@ def test_a_short_card_is_nearly_as_good_and_drops_noise(kind):
     assert np.array_equal(model.simplify(X, y).contributions(X), short.contributions(X))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_noise_that_a_model_has_fitted_gets_no_line(seed):
+    random = np.random.default_rng(seed)
+    X = pd.DataFrame(random.normal(size=(3000, 10))).add_prefix("x")
+    X["shop"] = [f"shop {number}" for number in random.integers(40, size=3000)]
+    y = X["x0"] + X["x1"] + random.logistic(size=3000) > 0
+    model = AdaBoostClassifier(200, backend="numpy").fit(X, y)
+    assert {line.feature for line in model.scorecard()} > {None, "x0", "x1", "shop"}
+    assert {line.feature for line in model.simplify(X, y).scorecard()} == {None, "x0", "x1"}
+
+
+def test_a_target_with_no_noise_gets_no_needless_line():
+    X = np.random.default_rng(0).integers(10, size=(3000, 4))
+    y = 3.0 * (X[:, 0] > 4) + (X[:, 1] > 6)
+    short = AdditiveRegressor(backend="numpy").fit(X, y).simplify(X, y)
+    assert len(short.scorecard()) == 5
+    assert short.predict(X) == pytest.approx(y, abs=1e-6)
+
+
 def test_true_steps_are_found_and_rounded():
     random = np.random.default_rng(0)
     X = pd.DataFrame(
@@ -259,7 +278,7 @@ def test_classes_that_the_model_is_sure_of_keep_their_lines():
     y = X[:, 0] > 6
     model = AdaBoostClassifier(backend="numpy").fit(X, y)
     frame = model.scorecard().to_frame()
-    frame["score"] = [0.0, -12.0, 12.0]
+    frame["score"] = [0.0, -40.0, 40.0]
     assert model.with_scorecard(frame).simplify(X, y).score(X, y) == 1
 
 
@@ -293,7 +312,7 @@ def test_a_large_sparse_table_gives_the_same_card_as_a_dense_one():
 
 def test_categories_that_the_rows_or_the_model_lack():
     X, y, model = fitted("squared_error")
-    new = X.assign(home=X["home"].replace("a", "zz"))
+    new = X.assign(home=X["home"].replace(["a", "b"], "zz"))
     with pytest.warns(UserWarning, match="simplify leaves those rows out"):
         short = model.simplify(new, y, max_lines=12)
     assert sorted(map(sorted, short.bins_["home"])) == [list("adg"), list("bcefh")]

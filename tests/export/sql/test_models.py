@@ -267,11 +267,11 @@ def test_names_that_postgres_would_confuse_get_a_warning():
 @pytest.mark.parametrize(
     ("kind", "arguments", "error", "message"),
     [
-        ("additive-3", {"reasons": 2}, ValueError, "reasons need good"),
+        ("additive-3", {"reasons": 2}, ValueError, "reasons count against one class"),
         ("additive", {"reasons": -1}, ValueError, "reasons must be from 0"),
         ("additive", {"reasons": True}, TypeError, "reasons must be how many"),
         ("additive", {"good": "fine"}, ValueError, "good must be one of"),
-        ("additive", {"whole": True}, ValueError, "give points too"),
+        ("additive", {"whole": True}, ValueError, "pass points too"),
         ("additive", {"reasons": 1, "groups": {"a": ["age"]}}, ValueError, "not a column"),
         (
             "additive",
