@@ -15,11 +15,7 @@ from gpustump.inputs.arrays import Floats, Integers, starts_of
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
 from gpustump.model.term import FEWEST_ROWS, Sums, Term
-from gpustump.scorecard.divisions import (
-    Division,
-    shape_of,
-    sum_by_cell,
-)
+from gpustump.scorecard.divisions import Division, shape_of, sum_by_cell
 from gpustump.scorecard.merging import TINY
 from gpustump.scorecard.recounting import MOST_EDGES, bins_within
 from gpustump.scorecard.rows import Counter, GivenRows, RefitRows

@@ -17,12 +17,7 @@ from gpustump.binning.special import bounds
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import FEWEST_ROWS, Term
-from gpustump.scorecard.divisions import (
-    Division,
-    cells_of,
-    shape_of,
-    sum_by_cell,
-)
+from gpustump.scorecard.divisions import Division, cells_of, shape_of, sum_by_cell
 from gpustump.scorecard.merging import (
     TINY,
     Merging,

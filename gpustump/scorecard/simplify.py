@@ -13,9 +13,7 @@ from gpustump.inputs.schema import Schema
 from gpustump.messages import warn
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import Term
-from gpustump.scorecard.refit import (
-    refit,
-)
+from gpustump.scorecard.refit import refit
 from gpustump.scorecard.rows import GivenRows, Reading, read_rows
 from gpustump.scorecard.search import Guide, Rules, choose_lines
 from gpustump.scoring import Scorer

@@ -278,7 +278,7 @@ def test_classes_that_the_model_is_sure_of_keep_their_lines():
     y = X[:, 0] > 6
     model = AdaBoostClassifier(backend="numpy").fit(X, y)
     frame = model.scorecard().to_frame()
-    frame["score"] = [0.0, -40.0, 40.0]
+    frame["score"] = [0.0, -300.0, 300.0]
     assert model.with_scorecard(frame).simplify(X, y).score(X, y) == 1
 
 
