@@ -29,22 +29,6 @@ from gpustump.model.additive import AdditiveModel
 _BLOCK_CELLS = 1 << 17  # A block's temporaries stay in cache.
 
 
-def in_blocks(finish: Callable[[Array], Array], scores: Array, parallel: ParallelMap) -> Array:
-    """`finish(scores)`, for a function that treats each row alone, sharing it among threads."""
-    if scores.size <= 2 * _BLOCK_CELLS or not isinstance(scores, np.ndarray):
-        return finish(scores)
-    like = finish(scores[:2])
-    if np.may_share_memory(like, scores):  # A view takes no work.
-        return finish(scores)
-    result = np.empty_like(like, shape=(len(scores), *like.shape[1:]))
-
-    def fill(rows: slice) -> None:
-        result[rows] = finish(scores[rows])
-
-    parallel(fill, row_slices(len(scores), scores.shape[1], _BLOCK_CELLS))
-    return result
-
-
 @dataclass(frozen=True)
 class Scorer:
     """An estimator's parameters, as far as they say how new rows are read and scored."""
@@ -102,6 +86,22 @@ class Scorer:
                 result *= namespace(result).asarray(exposures)
         warn_of_new_gaps(schema, steps.all_features, saw_missing, model.features_without_gaps)
         return result
+
+
+def in_blocks(finish: Callable[[Array], Array], scores: Array, parallel: ParallelMap) -> Array:
+    """`finish(scores)`, for a function that treats each row alone, sharing it among threads."""
+    if scores.size <= 2 * _BLOCK_CELLS or not isinstance(scores, np.ndarray):
+        return finish(scores)
+    like = finish(scores[:2])
+    if np.may_share_memory(like, scores):  # A view takes no work.
+        return finish(scores)
+    result = np.empty_like(like, shape=(len(scores), *like.shape[1:]))
+
+    def fill(rows: slice) -> None:
+        result[rows] = finish(scores[rows])
+
+    parallel(fill, row_slices(len(scores), scores.shape[1], _BLOCK_CELLS))
+    return result
 
 
 def add_offset(scores: Array, offset: Any) -> None:

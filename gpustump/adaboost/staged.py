@@ -20,39 +20,8 @@ from gpustump.model.link import drop_single_output, winners
 from gpustump.scoring import Scorer, warn_of_new_gaps
 
 
-def bin_numbers(features: Features, feature: int) -> Steps:
-    """The step function whose score is a value's bin of one feature."""
-    edges = Edges.join([features.edges[feature]])
-    numbers = np.arange(edges.offsets[-1], dtype=np.float64)
-    return Steps(np.array([feature]), edges, numbers[:, None], np.zeros(1))
-
-
-class RunningScores:
-    """Adds stumps to `scores[booster, row]`, which may be on a GPU.
-
-    `read_bins(feature)` gives every row's bin, and is asked at most once for a feature.
-    """
-
-    def __init__(
-        self, features: Features, read_bins: Callable[[int], Array], scores: Array
-    ) -> None:
-        self.scores = scores
-        self._by_booster = list(scores)
-        self._xp = namespace(scores)
-        self._features = features
-        self._read_bins = cache(read_bins)
-
-    def add(self, stumps: Sequence[Stump | None]) -> None:
-        """Take in one round, which has None for a booster that has ended."""
-        for scores, stump in zip(self._by_booster, stumps, strict=True):
-            if stump is None:
-                continue
-            if stump.feature is None:
-                scores += stump.weight * stump.outputs[0]
-                continue
-            by_bin = self._features.fill_empty_bins(stump.feature, stump.bin_scores())
-            bins = self._read_bins(stump.feature)
-            scores += self._xp.take(self._xp.asarray(by_bin, scores.dtype), bins)
+class NoHistoryError(ValueError, AttributeError):
+    """A model that has only terms was asked about its rounds."""
 
 
 def history_of(model: AdditiveModel) -> History:
@@ -64,10 +33,6 @@ def history_of(model: AdditiveModel) -> History:
             "ask the model that it was made from"
         )
     return model.history
-
-
-class NoHistoryError(ValueError, AttributeError):
-    """A model that has only terms was asked about its rounds."""
 
 
 def staged_scores(model: AdditiveModel, scorer: Scorer, X: Any) -> Iterator[Array]:
@@ -131,3 +96,38 @@ def staged_weights(
             logs -= logs.max(axis=0)
             logs -= np.log(np.exp(logs).sum(axis=0))
         yield drop_single_output(np.exp(logs))
+
+
+def bin_numbers(features: Features, feature: int) -> Steps:
+    """The step function whose score is a value's bin of one feature."""
+    edges = Edges.join([features.edges[feature]])
+    numbers = np.arange(edges.offsets[-1], dtype=np.float64)
+    return Steps(np.array([feature]), edges, numbers[:, None], np.zeros(1))
+
+
+class RunningScores:
+    """Adds stumps to `scores[booster, row]`, which may be on a GPU.
+
+    `read_bins(feature)` gives every row's bin, and is asked at most once for a feature.
+    """
+
+    def __init__(
+        self, features: Features, read_bins: Callable[[int], Array], scores: Array
+    ) -> None:
+        self.scores = scores
+        self._by_booster = list(scores)
+        self._xp = namespace(scores)
+        self._features = features
+        self._read_bins = cache(read_bins)
+
+    def add(self, stumps: Sequence[Stump | None]) -> None:
+        """Take in one round, which has None for a booster that has ended."""
+        for scores, stump in zip(self._by_booster, stumps, strict=True):
+            if stump is None:
+                continue
+            if stump.feature is None:
+                scores += stump.weight * stump.outputs[0]
+                continue
+            by_bin = self._features.fill_empty_bins(stump.feature, stump.bin_scores())
+            bins = self._read_bins(stump.feature)
+            scores += self._xp.take(self._xp.asarray(by_bin, scores.dtype), bins)

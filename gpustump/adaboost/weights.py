@@ -18,14 +18,6 @@ from gpustump.inputs.arrays import Floats, Integers
 from gpustump.inputs.labels import ClassTotals, scored_classes
 
 
-def weigh_against_rest(rows: RowsByClass, bins: Bins, units: Floats) -> Weights:
-    """Start a booster for each scored class, against the rest."""
-    bounds = rows.bounds.tolist()
-    codes = scored_classes(len(rows.classes))
-    spans = [Span(0, bounds[code], bounds[code + 1], bounds[-1]) for code in codes]
-    return bins.weigh(spans, rows.weights, units)
-
-
 @dataclass(frozen=True, eq=False)
 class FirstWeights:
     """The boosters' weights before their first round."""
@@ -60,18 +52,26 @@ class FirstWeights:
         return 1 / (self.units * totals)
 
 
+def weigh_shards(shards: Shards, edges: Edges, units: Floats) -> Weights:
+    """Bin each shard's rows, and start the boosters on them."""
+    weights = shards.start(partial(_weigh, edges=edges, units=units))
+    return ClusterWeights(weights) if weights.local is None else weights.local
+
+
+def weigh_against_rest(rows: RowsByClass, bins: Bins, units: Floats) -> Weights:
+    """Start a booster for each scored class, against the rest."""
+    bounds = rows.bounds.tolist()
+    codes = scored_classes(len(rows.classes))
+    spans = [Span(0, bounds[code], bounds[code + 1], bounds[-1]) for code in codes]
+    return bins.weigh(spans, rows.weights, units)
+
+
 class Update(NamedTuple):
     """The arguments of `Weights.reweight`."""
 
     booster: int
     feature: int
     factors: Floats
-
-
-def weigh_shards(shards: Shards, edges: Edges, units: Floats) -> Weights:
-    """Bin each shard's rows, and start the boosters on them."""
-    weights = shards.start(partial(_weigh, edges=edges, units=units))
-    return ClusterWeights(weights) if weights.local is None else weights.local
 
 
 class ClusterWeights:

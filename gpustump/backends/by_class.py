@@ -103,6 +103,12 @@ def check_weight_count(shard: Shard) -> None:
         )
 
 
+@portable
+def unit_for(total: float) -> float:
+    """The power of two that makes a total weight large enough to round, yet safe in an int64."""
+    return math.ldexp(1.0, _USUAL_EXPONENT - math.frexp(total)[1])
+
+
 def _stacked(parts: Sequence[RowsByClass], starts: Integers) -> RowsByClass:
     """The rows of tables that start at these rows of their stack, sorted by class again."""
     if len(parts) == 1:
@@ -143,9 +149,3 @@ def _sort_by_class(
 
     parallel(place, range(len(blocks)))
     return rows, starts[:: len(blocks)].copy()
-
-
-@portable
-def unit_for(total: float) -> float:
-    """The power of two that makes a total weight large enough to round, yet safe in an int64."""
-    return math.ldexp(1.0, _USUAL_EXPONENT - math.frexp(total)[1])
