@@ -91,7 +91,8 @@ def find_repeats(sample: ClassSample, dataset: Dataset) -> Repeats:
     totals, n_classes = dataset.totals, len(dataset.totals.classes)
     size = SAMPLE_ROWS if totals.n_rows <= SAMPLE_ROWS else _STUDIED_ROWS // n_classes + 1
     rows = sample.rows.select(_choose_portions(sample.rows.bounds, size))
-    codes, repeats = rows.codes(), count_repeats(rows, totals.sizes <= size)
+    is_whole = totals.sizes <= size
+    codes, repeats = rows.codes(), count_repeats(rows, is_whole)
     table = sample.table.excerpt(rows.rows)
     if (repeats == 1).all() and _differ_at_a_glance(table):
         return Repeats(np.zeros(n_classes, bool), totals.weights(), are_counts=False)
@@ -103,7 +104,9 @@ def find_repeats(sample: ClassSample, dataset: Dataset) -> Repeats:
     n_rows, n_different = np.bincount(codes, repeats), np.bincount(different_rows % n_classes)
     n_mixed = np.bincount(codes, repeats * (n_classes_of_pattern[patterns] > 1))
     meet_by_chance = bool((n_mixed >= _CLEAR_SHARE * n_rows).any())
-    is_copied = n_rows - n_different >= np.maximum(_CLEAR_SHARE * n_different, _FEWEST_COPIES)
+    # Part of a class shows most of its different rows only once it shows them twice on average.
+    enough = np.where(is_whole, _CLEAR_SHARE, 1) * n_different
+    is_copied = n_rows - n_different >= np.maximum(enough, _FEWEST_COPIES)
     if meet_by_chance or _is_lookup_table(dataset, len(n_classes_of_pattern)):
         is_copied[:] = False
     is_grouped = len(codes) <= _MOST_ROWS_PER_GROUP * len(different_rows)
