@@ -1,7 +1,7 @@
 """Text and Parquet files, as columns that are still as the file has them.
 
-DuckDB splits the rows, but its detection of layouts is off: without a word, it takes a title for
-the header, and a short row for a reason to read one column. Python decodes and decompresses,
+DuckDB splits the rows, but does not detect the layout: it would silently take a title for the
+header, and read a file that has one short row as a single column. Python decodes and decompresses,
 since DuckDB knows few encodings and does not check a gzip file's checksum.
 """
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from gpustump.cli.extras import pa, pc
 
-# Those of `MISSING_MARKS` that are missing in a column of categories too, where "none" is a label.
+# Fewer marks are missing among categories than among numbers, as "none" and "-" can be labels.
 MISSING_LABELS = frozenset(
     ["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"]
 )
@@ -36,7 +36,7 @@ ZERO = r"0([.,]0*)?"  # It is the same in every unit, and often written with non
 BOOLEAN = "(?i:true|false)"
 CODE = r"0\d+"
 
-# Only Arrow reads this one. \pL is any letter, \p{Sc} a currency sign, and \p{So} such as °.
+# Only Arrow reads these three. \pL is any letter, \p{Sc} a currency sign, and \p{So} such as °.
 _UNIT_BEFORE = r"\pL{2,}\.|[\pL\p{Sc}%]*"
 _UNIT_AFTER = r"/?[\pL\p{Sc}\p{So}%‰][^\d()]*|[a-z]?m[23]|"
 _WITH_UNIT = (
@@ -135,7 +135,7 @@ def split_unit(text: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 
 def usual_unit(sample: pa.Array) -> str:
-    """The unit that most of these numbers have. That of a bare number is the empty string."""
+    """The unit that most of these numbers have, or "" if most are bare."""
     with suppress(pa.ArrowInvalid):
         sample.cast(pa.float64())
         return ""
