@@ -58,6 +58,7 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
     n_outputs = len(dataset.totals.scored_classes)
     outcomes = Outcomes.of(dataset, loss)
     observations = find_observations(dataset, loss)
+    dataset.fitted_with = replace(dataset.fitted_with, counts=observations.has_counts)
     taming = find_taming(dataset, loss, observations)
     n_bags = _bag_count(settings.n_bags, dataset.totals.n_rows, observations, n_outputs)
     _warn_of_overshooting(settings.learning_rate)

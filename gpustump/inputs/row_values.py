@@ -18,6 +18,7 @@ class FittedWith:
 
     offset: bool = False  # whether any row had one
     weights: bool = False  # whether the rows' weights differed
+    counts: bool = False  # whether an additive fit took the rows for counts
     weight_unit: float = 1.0  # the user's weight that a count of 1 stands for
     exposure: int | None = None  # the column that multiplies each prediction
 

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.additive.losses import Loss
+from gpustump.additive.observations import Observations
 from gpustump.additive.scaling import Scaling, find_scaling
-from gpustump.additive.taming import find_taming
+from gpustump.additive.taming import Taming, find_taming
 from gpustump.backends.formulas import softmax
 from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Flags, Floats, Integers, is_dask
@@ -60,29 +61,28 @@ def read_rows(
     if is_dask(inputs.X):
         raise TypeError("simplify needs X in memory; call compute() on it, or on a sample of it")
     scorer = reading.scorer
+    weights_are_repeats = reading.weights_are_repeats or model.fitted_with.counts
     with open_shards(inputs, scorer.n_jobs) as shards:
         assert shards.local is not None
         [partition] = shards.local.partitions
         dataset = Dataset(shards, has_classes=model.classes is not None)
         columns = _read_columns(model, scorer, partition, terms)
-        _read_target(model, dataset, reading.weights_are_repeats)
+        _read_target(model, dataset, weights_are_repeats)
         loss = reading.loss(dataset)
         if partition.values is not None:
             loss.check_target(partition.values, "y")
             if (exposure := model.fitted_with.exposure) is not None:
                 dataset.use_exposure(model.features.schema, exposure, scorer.estimator)
-            _leave_out_enormous_targets(dataset, partition, loss)
-        scaling = _find_scaling(dataset, loss)
+        taming = _tame(dataset, partition, loss, weights_are_repeats)
+        scaling = _find_scaling(taming.dataset(dataset), loss)
         has_rates = loss.link.name == "log" and dataset.fitted_with.has_any_offset
         counter = _counter(partition, columns, has_rates)
-        offset = partition.in_training(partition.offset)
+        fitted_with = replace(dataset.fitted_with, counts=model.fitted_with.counts)
+        to_fit = _rows(counter, taming.partition(partition), loss, scaling, fitted_with.weight_unit)
 
-    to_fit = _rows(counter, offset, loss, scaling, dataset.fitted_with.weight_unit)
-    intercept = scaling.model_intercept + reading.class_weight_shift(dataset.totals)
-    scale = model.link.scale
-    return GivenRows(
-        to_fit, counter, scaling.score_unit / scale, intercept / scale, dataset.fitted_with
-    )
+    shift = reading.class_weight_shift(dataset.totals) + taming.loading
+    intercept, scale = scaling.model_intercept + shift, model.link.scale
+    return GivenRows(to_fit, counter, scaling.score_unit / scale, intercept / scale, fitted_with)
 
 
 @dataclass(frozen=True, eq=False)
@@ -269,12 +269,14 @@ def _read_target(model: AdditiveModel, dataset: Dataset, weights_are_repeats: bo
     dataset.standardise(weights_are_repeats)
 
 
-def _leave_out_enormous_targets(dataset: Dataset, partition: Partition, loss: Loss) -> None:
-    """As `fit` does, and with its warning."""
-    taming = find_taming(dataset, loss)
+def _tame(dataset: Dataset, partition: Partition, loss: Loss, weights_are_repeats: bool) -> Taming:
+    """Leave out enormous targets as `fit` does. What is returned caps enormous weights."""
+    repeats = Observations(dataset.totals.total(), weight_of_one=1.0)
+    taming = find_taming(dataset, loss, repeats if weights_are_repeats else None)
     if taming.limit is not None:
         partition.leave_out(np.flatnonzero(taming.partition(partition).weights == 0))
         dataset.count()
+    return replace(taming, limit=None)
 
 
 def _find_scaling(dataset: Dataset, loss: Loss) -> Scaling:
@@ -296,14 +298,17 @@ def _counter(partition: Partition, columns: EncodedColumns, has_rates: bool) -> 
 
 
 def _rows(
-    counter: Counter, offset: Floats | None, loss: Loss, scaling: Scaling, weight_unit: float
+    counter: Counter, tamed: Partition, loss: Loss, scaling: Scaling, weight_unit: float
 ) -> RefitRows:
+    offset = tamed.in_training(tamed.offset)
     if counter.values is None:
         scored = np.array(scored_classes(counter.n_classes))
         targets = (counter.codes == scored[:, None]).astype(np.float64)
     else:
         targets = loss.reachable(scaling.targets(counter.values, counter.codes, offset))[None]
     first_scores = scaling.first_scores(len(counter.weights), offset)
-    weights = counter.weights / max(1.0, float(counter.weights.mean()) / _MOST_REPEATS)
+    weights = counter.weights if tamed.weights is None else tamed.in_training(tamed.weights)
+    # Capping a weight must not make the other rows count as fewer.
+    weights = weights / weights.mean() * min(counter.weights.mean(), _MOST_REPEATS)
     counts = np.maximum(counter.weights * weight_unit, 1)
     return RefitRows(counter.columns, loss, targets, weights, first_scores, counts)

@@ -365,3 +365,45 @@ def test_an_enormous_target_does_not_spoil_the_card(loss):
     with pytest.warns(UserWarning, match="row 0"):
         short = AdditiveRegressor(loss=loss).fit(X, y).simplify(X, y, max_lines=10)
     assert short.score(X, clean) > 0.9
+
+
+def test_a_model_of_counts_keeps_its_rates(tmp_path):
+    G, y, n = [[1], [1], [2], [2]], [0, 1, 0, 1], [9000, 1000, 1400, 600]
+    AdditiveClassifier().fit(G, y, n).save(tmp_path / "model.json")
+    short = load(tmp_path / "model.json").simplify(G, y, n)
+    for model in (short, short.simplify(G, y, n)):
+        assert model.predict_proba([[1], [2]])[:, 1] == pytest.approx([0.1, 0.3], abs=0.003)
+
+
+def test_a_real_table_of_counts_keeps_its_rates(real_table):
+    adult, columns = real_table("adult"), ["education", "sex"]
+    counts = adult.groupby([*columns, "target"], observed=True).size().reset_index(name="n")
+    X, y, n = counts[columns], counts["target"], counts["n"]
+    short = AdditiveClassifier().fit(X, y, n).simplify(X, y, n)
+    is_rich = adult["target"] == short.classes_[1]
+    rates = is_rich.groupby([adult[name] for name in columns], observed=True).transform("mean")
+    assert np.abs(short.predict_proba(adult[columns])[:, 1] - rates).mean() < 0.015
+
+
+def test_one_enormous_weight_does_not_spoil_the_card():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(25_000, 3))
+    y = X[:, 0] + np.sign(X[:, 1]) + random.normal(size=len(X))
+    y[0] += 2
+    weights = np.r_[10_000, np.ones(4999)]
+    model = AdditiveRegressor(interactions=0).fit(X[:5000], y[:5000], weights)
+    short = model.simplify(X[:5000], y[:5000], weights)
+    full_error, short_error = (np.std(m.predict(X[5000:]) - y[5000:]) for m in (model, short))
+    assert short_error < 1.02 * full_error
+
+
+def test_a_large_loss_that_is_left_out_stays_in_the_total():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2000, 2))
+    y = random.gamma(5, np.exp(0.3 * X[:, 0]))
+    y[7] = 50 * y.max()
+    with pytest.warns(UserWarning, match="to keep the total"):
+        model = AdditiveRegressor(loss="gamma", interactions=0).fit(X, y)
+    with pytest.warns(UserWarning, match="to keep the total"):
+        short = model.simplify(X, y)
+    assert short.predict(X).sum() == pytest.approx(y.sum(), rel=0.002)

@@ -92,7 +92,8 @@ def _read_additive(
 
 def _check_fitted_with(model: AdditiveModel) -> None:
     given = model.fitted_with
-    require(type(given.offset) is type(given.weights) is bool, "offset and weights are not flags")
+    for name in ("offset", "weights", "counts"):
+        require(type(getattr(given, name)) is bool, f"{name} is not a flag")
     unit = given.weight_unit
     require(type(unit) is float and 0 <= unit < math.inf, "weight_unit is out of range")
     if (exposure := given.exposure) is not None:
