@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpustump.additive.observations import Observations, count_strata, strata_of
-from gpustump.backends.gradient import NEVER_HELD_OUT
+from gpustump.backends.additive import NEVER_HELD_OUT
 from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Bytes, Floats, Integers
 from gpustump.inputs.hashing import Hashes, hash_values, mix

@@ -15,8 +15,8 @@ from gpustump.additive.stumps import (
     RegionLearner,
     RegionPool,
 )
+from gpustump.backends.additive import FitStumps
 from gpustump.backends.formulas import split_gain
-from gpustump.backends.gradient import FitStumps
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.model.features import Features

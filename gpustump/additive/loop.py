@@ -14,8 +14,8 @@ import numpy as np
 
 from gpustump.additive.rows import TrainingRows
 from gpustump.additive.stumps import Grid, Learner
+from gpustump.backends.additive import Step, StumpRule
 from gpustump.backends.formulas import newton_step
-from gpustump.backends.gradient import Step, StumpRule
 from gpustump.inputs.arrays import Floats, Integers
 
 _STUMPS_PER_VISIT = 40

@@ -1,4 +1,4 @@
-"""The losses. Each is one class here, and its derivatives are repeated in gradient.cu.
+"""The losses. Each is one class here, and its derivatives are repeated in additive.cu.
 
 `derivatives` may use only + - x / and `formulas.exp`, so that every backend rounds alike. NumPy
 runs it on arrays, and Numba compiles it.

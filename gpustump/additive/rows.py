@@ -18,8 +18,8 @@ from gpustump.additive.scaling import Scaling, find_scaling, weight_unit
 from gpustump.additive.shard_rows import RowValues, ShardRows
 from gpustump.additive.stumps import Axis, cells_of
 from gpustump.additive.taming import Taming
+from gpustump.backends.additive import NEVER_HELD_OUT, Cells, Step
 from gpustump.backends.backend import Backend, Bins
-from gpustump.backends.gradient import NEVER_HELD_OUT, Cells, Step
 from gpustump.backends.shard import LocalShards, Shard, ShardStates
 from gpustump.binning.edges import Edges
 from gpustump.inputs.arrays import Floats, Integers, starts_of

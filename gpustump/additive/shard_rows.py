@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from gpustump.additive.losses import Loss
 from gpustump.backends import formulas
+from gpustump.backends.additive import NEVER_HELD_OUT, Cells, Derivatives, Step, Targets
 from gpustump.backends.backend import Backend, Bins
 from gpustump.backends.bins import SparseBins
-from gpustump.backends.gradient import NEVER_HELD_OUT, Cells, Derivatives, Step, Targets
 from gpustump.inputs.arrays import Array, Bytes, Floats, Integers, to_host
 from gpustump.inputs.labels import exact_sum
 

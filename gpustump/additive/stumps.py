@@ -11,9 +11,9 @@ from typing import Protocol
 import numpy as np
 from scipy.optimize import isotonic_regression
 
+from gpustump.backends.additive import Cells, FitStumps, Regions, StumpRule, Stumps
 from gpustump.backends.formulas import newton_step
-from gpustump.backends.gradient import Cells, FitStumps, Regions, StumpRule, Stumps
-from gpustump.backends.numpy.stumps import sum_regions
+from gpustump.backends.numpy.additive import sum_regions
 from gpustump.binning.cuts import quantile_cuts
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Flags, Floats, Integers

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.adaboost import Span, ValidationLoss, Weights
-from gpustump.backends.gradient import FitStumps, RowLoops
+from gpustump.backends.additive import FitStumps, RowLoops
 from gpustump.backends.threads import Threads
 from gpustump.backends.trees import Descent, Routes, TreeRows
 from gpustump.binning.edges import Edges

@@ -1,6 +1,6 @@
-"""The arithmetic of gradient boosting. NumPy runs it on arrays, and Numba compiles it.
+"""The arithmetic of the additive fit. NumPy runs it on arrays, and Numba compiles it.
 
-It uses only + - x and /, so that every backend rounds alike. gradient.cu repeats it.
+It uses only + - x and /, so that every backend rounds alike. additive.cu repeats it.
 """
 
 from typing import Any

@@ -9,7 +9,7 @@ from sklearn import linear_model
 from sklearn.preprocessing import OneHotEncoder
 
 from gpustump import AdditiveClassifier, AdditiveRegressor
-from tests.support import naive_gradient
+from tests.support import naive_additive
 
 LOSSES = ["squared_error", "logistic", "softmax", "poisson", "gamma", "tweedie"]
 
@@ -63,7 +63,7 @@ def test_a_table_of_categories_gets_the_generalised_linear_model(loss):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_ordered_columns_get_what_plain_boosting_converges_to(loss):
     X, y = draw(loss, 1000)
-    scores = naive_gradient.boost(X, y, loss, 150, n_outputs=3 if loss == "softmax" else 1)
+    scores = naive_additive.boost(X, y, loss, 150, n_outputs=3 if loss == "softmax" else 1)
     expected = {
         "squared_error": scores[0],
         "logistic": expit([-scores[0], scores[0]]).T,

@@ -8,10 +8,10 @@ from scipy import sparse
 
 from gpustump import AdaBoostClassifier, AdditiveClassifier
 from gpustump.backends.adaboost import Span
+from gpustump.backends.additive import Cells, Derivatives, Step
 from gpustump.backends.backend import ValidationSet
 from gpustump.backends.choice import open_backend
 from gpustump.backends.cupy.kernels import all_sources
-from gpustump.backends.gradient import Cells, Derivatives, Step
 from gpustump.binning.edges import MAX_BINS, Edges
 from gpustump.inputs.table import ArrayTable, SparseTable
 

@@ -10,16 +10,16 @@ import cupy
 import numpy as np
 
 from gpustump.backends.adaboost import Span, ValidationLoss
+from gpustump.backends.additive import FitStumps, RowLoops
 from gpustump.backends.backend import Bins, RowOrder, Scores, ValidationSet
 from gpustump.backends.bins import SparseBins
 from gpustump.backends.choice import host_backend_name, open_backend
 from gpustump.backends.cupy.adaboost import CupyValidationLoss, CupyWeights, Updater
+from gpustump.backends.cupy.additive import Loops
 from gpustump.backends.cupy.bins import BYTES_PER_ENTRY, CupyBins, CupySparseBins, bin_entries
 from gpustump.backends.cupy.device import for_each_block, kernel, to_device
-from gpustump.backends.cupy.gradient import Loops
 from gpustump.backends.cupy.kernels import SCAN, SCORE_GROUPS, locate_source, sort_keys
 from gpustump.backends.cupy.trees import DenseTreeRows, SparseTreeRows
-from gpustump.backends.gradient import FitStumps, RowLoops
 from gpustump.backends.threads import Threads
 from gpustump.backends.trees import ArrayDescent, Descent, Routes, TreeRows
 from gpustump.binning.edges import Edges

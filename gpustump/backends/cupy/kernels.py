@@ -49,7 +49,7 @@ class UpdateShape:
 
 UPDATE_SHAPES = (UpdateShape(32, 1024), UpdateShape(16, 1024), UpdateShape(16, 512))
 UPDATE_SPARSE = KernelSource("update_sparse.cu")
-GRADIENT = KernelSource("gradient.cu")
+ADDITIVE = KernelSource("additive.cu")
 SCAN = KernelSource("scan.cu")
 TREES = KernelSource("trees.cu")
 VALIDATION = KernelSource("validation.cu", (("SPARSE", 0),))
@@ -82,5 +82,5 @@ def all_sources() -> list[KernelSource]:
     """Everything that the backend may compile."""
     locate = [locate_source(width, group) for width in (4, 8) for group in SCORE_GROUPS]
     update = [shape.source for shape in UPDATE_SHAPES]
-    others = [UPDATE_SPARSE, SCAN, GRADIENT, TREES, VALIDATION, VALIDATION_SPARSE]
+    others = [UPDATE_SPARSE, SCAN, ADDITIVE, TREES, VALIDATION, VALIDATION_SPARSE]
     return [*locate, *update, *others]

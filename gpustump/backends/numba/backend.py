@@ -8,16 +8,15 @@ import numpy as np
 from numba import boolean, float64, uint8, uint64
 
 from gpustump.backends.adaboost import ValidationLoss
+from gpustump.backends.additive import FitStumps, RowLoops
 from gpustump.backends.backend import Bins, RowOrder, ValidationSet
 from gpustump.backends.bins import DenseBins, SparseBins, bin_in_blocks
-from gpustump.backends.gradient import FitStumps, RowLoops
 from gpustump.backends.host import BLOCK_CELLS, HostBackend
 from gpustump.backends.numba.adaboost import NumbaValidationLoss, NumbaWeights
+from gpustump.backends.numba.additive import Loops, fit_stumps
 from gpustump.backends.numba.compiler import called, compiled, inlined, readable
-from gpustump.backends.numba.gradient import Loops
 from gpustump.backends.numba.intrinsics import LANES, count_below
 from gpustump.backends.numba.lanes import CACHE_LINE
-from gpustump.backends.numba.stumps import fit_stumps
 from gpustump.backends.numba.trees import DenseTreeRows, NumbaDescent, SparseTreeRows
 from gpustump.backends.trees import Descent, Routes, TreeRows
 from gpustump.binning.edges import MAX_BINS, Edges

@@ -6,13 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.backends.adaboost import ValidationLoss
+from gpustump.backends.additive import FitStumps, RowLoops
 from gpustump.backends.backend import Bins, RowOrder, ValidationSet
 from gpustump.backends.bins import DenseBins, SparseBins, bin_in_blocks
-from gpustump.backends.gradient import FitStumps, RowLoops
 from gpustump.backends.host import BLOCK_CELLS, HostBackend
 from gpustump.backends.numpy.adaboost import DenseWeights, NumpyValidationLoss, SparseWeights
-from gpustump.backends.numpy.gradient import Loops
-from gpustump.backends.numpy.stumps import fit_stumps
+from gpustump.backends.numpy.additive import Loops, fit_stumps
 from gpustump.backends.numpy.trees import DenseTreeRows, SparseTreeRows
 from gpustump.backends.trees import ArrayDescent, Descent, Routes, TreeRows
 from gpustump.binning.edges import Edges

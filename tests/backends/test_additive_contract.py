@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpustump.additive.losses import REGRESSION_LOSSES, Loss
-from gpustump.backends.choice import open_backend
-from gpustump.backends.gradient import (
+from gpustump.backends.additive import (
     Cells,
     Derivatives,
     Regions,
@@ -14,9 +13,10 @@ from gpustump.backends.gradient import (
     StumpRule,
     Targets,
 )
+from gpustump.backends.choice import open_backend
 from gpustump.binning.edges import Edges
 from gpustump.inputs.table import ArrayTable
-from tests.support import naive_gradient
+from tests.support import naive_additive
 from tests.support.models import on_host
 
 N_ROWS = 700
@@ -60,7 +60,7 @@ def test_a_refresh_takes_the_derivatives_of_the_rows_that_each_bag_trains_on(loo
     assert_array_equal(on_host(scores), before + changes)
     assert not on_host(derivatives.changes).any()
     for bag in range(8):
-        expected = naive_gradient.derivatives(loss, y, (before + changes)[..., bag])
+        expected = naive_additive.derivatives(loss, y, (before + changes)[..., bag])
         found = on_host(derivatives.gradients)[..., bag], on_host(derivatives.hessians)[..., bag]
         assert_allclose(found, expected * weights * (held_out_by != bag), rtol=1e-6, atol=4)
 
@@ -104,7 +104,7 @@ def test_each_bag_takes_its_best_region_round_after_round(host, least_gain):
         gradient, hessian = sums[..., bag]
         for _ in range(6):
             left = gradient - hessian * expected[:, bag]
-            gain, outputs = naive_gradient.best_stump(masks, left, hessian, smoothing=2.0)
+            gain, outputs = naive_additive.best_stump(masks, left, hessian, smoothing=2.0)
             expected[:, bag] += (0.3 * outputs).clip(-0.4, 0.4) * (gain > least_gain)
 
     regions, rule = (

@@ -1,4 +1,4 @@
-"""What gradient boosting asks of the hardware.
+"""What the additive fit asks of the hardware.
 
 Every array of rows has the shape (outputs, rows, bags). Gradients and hessians are whole numbers,
 and their sums stay below 2^53. So float64 adds them exactly, in any order.

@@ -1,4 +1,4 @@
-"""Gradient boosting's passes over the rows, on the device."""
+"""The additive fit's passes over the rows, on the device."""
 
 from typing import Any
 
@@ -6,17 +6,17 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from gpustump.backends.additive import Cells, Derivatives, Step, Targets
 from gpustump.backends.backend import Bins
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.cupy.bins import CupyBins
 from gpustump.backends.cupy.device import device_attribute, kernel, to_device, upload_together
-from gpustump.backends.cupy.kernels import GRADIENT
-from gpustump.backends.gradient import Cells, Derivatives, Step, Targets
+from gpustump.backends.cupy.kernels import ADDITIVE
 from gpustump.backends.threads import Threads
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Array, Floats, Integers, to_host
 
-_THREADS = 256  # THREADS in gradient.cu
+_THREADS = 256  # THREADS in additive.cu
 _BLOCKS_PER_MULTIPROCESSOR = 4
 _ROWS_PER_THREAD = 16  # at least, to repay clearing and flushing a block's sums
 _NULL = np.uint64(0)
@@ -45,7 +45,7 @@ class Loops:
         by_row = targets.values, targets.weights, targets.held_out_by
         arrays = scores, derivatives.gradients, derivatives.hessians, derivatives.changes
         arguments = (*loss, *by_row, *map(np.int64, scores.shape), *arrays)
-        kernel(GRADIENT, "refresh")((-(-n_rows * n_bags // _THREADS),), (_THREADS,), arguments)
+        kernel(ADDITIVE, "refresh")((-(-n_rows * n_bags // _THREADS),), (_THREADS,), arguments)
 
     def add_and_sum(
         self, derivatives: Derivatives, step: Step | None, cells: Cells | None, outputs: Integers
@@ -69,7 +69,7 @@ class Loops:
         to_sum = (*self._cells(cells, maps), sums)
         most_blocks = _BLOCKS_PER_MULTIPROCESSOR * device_attribute("MultiProcessorCount")
         n_blocks = min(most_blocks, -(-n_rows * n_bags // (_THREADS * _ROWS_PER_THREAD)))
-        launch = kernel(GRADIENT, "add_and_sum")
+        launch = kernel(ADDITIVE, "add_and_sum")
         launch((n_blocks, n_outputs), (_THREADS,), (*rows, *to_add, *to_sum))
         return np.zeros(shape) if cells is None else to_host(sums).astype(np.float64)
 
