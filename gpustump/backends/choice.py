@@ -10,7 +10,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import gpustump
 from gpustump.backends.backend import Backend
 from gpustump.backends.threads import Threads, no_fork
 
@@ -153,7 +152,7 @@ def compiles_gpu_rounds(n_stumps: int) -> bool:
 @cache
 def kernel_digest() -> str:
     """A checksum of the whole package, since a kernel may take code or constants from any file."""
-    sources = sorted(Path(gpustump.__file__).parent.rglob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     checksum = zlib.crc32(b"".join(source.read_bytes() for source in sources))
     return f"{checksum:08x}"
 
