@@ -105,7 +105,7 @@ class TestCompiledKernels:
 def test_an_edit_to_any_source_file_makes_the_kernels_stale(monkeypatch, tmp_path):
     package = tmp_path / "gpustump"
     shutil.copytree(Path(gpustump.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
-    monkeypatch.setattr(gpustump, "__file__", str(package / "__init__.py"))
+    monkeypatch.setattr(choice, "__file__", str(package / "backends" / "choice.py"))
     one_in_each_folder = {source.parent: source for source in sorted(package.rglob("*.py"))}
     digests = {choice.kernel_digest.__wrapped__()}
     assert digests == {choice.kernel_digest()}
