@@ -1,6 +1,6 @@
 """The terms of single columns: how each is divided, and which a sweep should consider."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,10 +42,20 @@ class TermMaker:
         counts = self.counts[self.features.edges.bins(feature)]
         return Axis.of(feature, counts, self.features.bins_outside_order(feature), most, order)
 
-    def constant(self) -> Grid:
+    def shares(self, axis: Axis) -> Floats:
+        """The share of the training rows in each of an axis's groups."""
+        counts = np.bincount(axis.group_of_bin, self.counts[self.features.edges.bins(axis.feature)])
+        return counts / counts.sum()
+
+    def is_nominal(self, feature: int) -> bool:
+        """Whether a column has categories with no order."""
+        categories = self.features.schema.categories.get(feature)
+        return categories is not None and not categories.ordered
+
+    def constant(self, n_bags: int) -> Grid:
         """The term of one cell."""
         everything = np.zeros(len(self.features.edges[0]) + 2, np.int64)
-        return Grid([Axis(0, everything, 1, 1)], self.n_outputs, self.n_bags)
+        return Grid([Axis(0, everything, 1, 1)], self.n_outputs, n_bags)
 
     def single(self, feature: int) -> Learner | None:
         """What learns one column, or None if the column allows no stump."""
@@ -53,8 +63,7 @@ class TermMaker:
         grid = Grid([axis], self.n_outputs, self.n_bags)
         by_bin = self.counts[self.features.edges.bins(feature)]
         counts = np.bincount(axis.group_of_bin, by_bin).astype(np.float64)
-        categories = self.features.schema.categories.get(feature)
-        if categories is not None and not categories.ordered:
+        if self.is_nominal(feature):
             can_split = len(counts) > 1 and counts.max() >= self.min_leaf
             return CategoryLearner(grid, counts, self.min_leaf) if can_split else None
         regions = RegionPool(grid, counts, self.min_leaf, self.random)
@@ -66,10 +75,11 @@ class TermMaker:
 
 
 class Columns:
-    """Every column of a dense table."""
+    """Every column of a dense table, but for those that are `left_out`."""
 
-    def __init__(self, maker: TermMaker) -> None:
-        made = {f: maker.single(f) for f in range(maker.features.schema.n_features)}
+    def __init__(self, maker: TermMaker, left_out: Container[int]) -> None:
+        features = range(maker.features.schema.n_features)
+        made = {feature: maker.single(feature) for feature in features if feature not in left_out}
         self.learners = {f: learner for f, learner in made.items() if learner is not None}
 
     def schedule(self, bar: float) -> list[Learner]:
@@ -78,32 +88,40 @@ class Columns:
 
 
 class ScreenedColumns(Columns):
-    """The columns of a sparse table, which are too many to visit in turn.
-
-    One pass over the stored entries gives every column's gain, and a sweep visits only the best.
-    """
+    """The columns of a sparse table, too many to visit in turn. A sweep visits the best."""
 
     def __init__(self, maker: TermMaker, rows: TrainingRows, smoothing: float) -> None:
         self.learners = {}
-        self._maker, self._rows, self._smoothing = maker, rows, smoothing
-        self._offsets = maker.features.edges.offsets
-        below, total = self._below_and_total(maker.counts)
-        self._is_allowed = np.minimum(below, total - below) >= maker.min_leaf
+        self._maker, self._screen, self._smoothing = maker, SparseScreen(maker, rows), smoothing
 
     def schedule(self, bar: float) -> list[Learner]:
-        sums = self._rows.sum_sparse_derivatives() / self._maker.n_bags
-        (gradient, hessian), (all_gradient, all_hessian) = self._below_and_total(sums)
-        gains = split_gain(gradient, hessian, all_gradient, all_hessian, self._smoothing)
-        gains = np.maximum.reduceat(gains.max(axis=0) * self._is_allowed, self._offsets[:-1])
-        n_wanted = np.clip(np.count_nonzero(gains > bar), 1, _MOST_SCREENED)
+        best, gains = self._screen.best(self._smoothing, self._maker.n_bags)
         chosen = []
-        for feature in np.argsort(-gains, kind="stable")[:n_wanted].tolist():
+        for feature in best[: max(1, np.count_nonzero(gains > bar))].tolist():
             learner = self.learners.get(feature) or self._maker.single(feature)
             if learner is not None:
                 self.learners[feature] = learner
                 learner.grid.gains[:] = np.inf
                 chosen.append(learner)
         return chosen
+
+
+class SparseScreen:
+    """One pass over a sparse table's stored entries gives the gain of every column's best stump."""
+
+    def __init__(self, maker: TermMaker, rows: TrainingRows) -> None:
+        self._rows, self._offsets = rows, maker.features.edges.offsets
+        below, total = self._below_and_total(maker.counts)
+        self._is_allowed = np.minimum(below, total - below) >= maker.min_leaf
+
+    def best(self, smoothing: float, n_bags: int) -> tuple[Integers, Floats]:
+        """The columns that gain most, best first, and their gains."""
+        sums = self._rows.sum_sparse_derivatives() / n_bags
+        (gradient, hessian), (all_gradient, all_hessian) = self._below_and_total(sums)
+        gains = split_gain(gradient, hessian, all_gradient, all_hessian, smoothing)
+        gains = np.maximum.reduceat(gains.max(axis=0) * self._is_allowed, self._offsets[:-1])
+        best = np.argsort(-gains, kind="stable")[:_MOST_SCREENED]
+        return best, gains[best]
 
     def _below_and_total(self, sums: Floats) -> tuple[Floats, Floats]:
         """Along the last axis: the sum up to each bin within its feature, and over a feature."""

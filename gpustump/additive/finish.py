@@ -1,7 +1,9 @@
-"""From the bags' grids to the model's terms: centred, averaged, and in the units of y."""
+"""From the halves' grids to the model's terms: averaged, centred, and in the units of y."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,67 +11,118 @@ from gpustump.additive.columns import TermMaker
 from gpustump.additive.rows import Counted, TrainingRows
 from gpustump.additive.stumps import Axis, Grid, cells_of
 from gpustump.inputs.arrays import Floats, Integers
-from gpustump.model.features import Features
 from gpustump.model.term import Term
 
 _CENTRING_PASSES = 8
 
 
+@dataclass(frozen=True, eq=False)
+class Half:
+    """What one of the two fits has found. Only the smooth half knows its variances."""
+
+    intercept: Grid
+    grids: Sequence[Grid]
+    variances: Mapping[Grid, Floats] = field(default_factory=dict)  # (outputs, cells)
+
+
+class Part(NamedTuple):
+    """What one half says of a term. Its tables have the shape (groups of each axis..., outputs)."""
+
+    axes: Sequence[Axis]
+    share: float
+    scores: Floats
+    variances: Floats | None
+
+    @classmethod
+    def all_of(cls, half: Half, share: float) -> list["Part"]:
+        """A half's terms, and those that it has found to be nothing."""
+        parts = []
+        for grid in dict.fromkeys([*half.grids, *half.variances]):
+            shape = [axis.n_groups for axis in grid.axes]
+            scores, variances = grid.scores.mean(axis=2), half.variances.get(grid)
+            if grid not in half.grids:
+                scores = np.zeros(scores.shape)
+            if variances is not None:
+                variances = variances.T.reshape(*shape, -1)
+            parts.append(cls(grid.axes, share, scores.T.reshape(*shape, -1), variances))
+        return parts
+
+    def at(self, table: Floats, bins: Sequence[Integers]) -> Floats:
+        """One of its tables, at these bins of each feature."""
+        return table[
+            np.ix_(*(axis.group_of_bin[own] for axis, own in zip(self.axes, bins, strict=True)))
+        ]
+
+
 class TermBuilder:
-    """Until the end, a table of scores has the shape (bins..., outputs, bags)."""
+    """Averages the halves' parts of each term."""
 
-    def __init__(
-        self,
-        maker: TermMaker,
-        rows: TrainingRows,
-    ) -> None:
-        self._maker, self._features = maker, maker.features
-        self._rows, self._score_unit = rows, rows.scaling.score_unit
-        self._singles: dict[int, Floats] = {}
+    def __init__(self, maker: TermMaker, rows: TrainingRows) -> None:
+        self._maker, self._features, self._rows = maker, maker.features, rows
+        self._from_pairs: dict[int, Floats | float] = defaultdict(float)
 
-    def build(self, intercept: Grid, grids: Sequence[Grid]) -> tuple[list[Term], Floats]:
-        """The terms of the grids that took any stump, and what they add to the intercept."""
-        grids = [grid for grid in grids if grid.scores.any()]
-        for grid in grids:
-            if not grid.is_pair:
-                [axis] = grid.axes
-                self._singles[axis.feature] = np.moveaxis(grid.scores, 1, 0)[axis.group_of_bin]
-        pair_grids = [grid for grid in grids if grid.is_pair]
-        runs = [[_runs_of_bins(self._features, axis) for axis in own.axes] for own in pair_grids]
+    def build(self, parts: Sequence[Part]) -> tuple[list[Term], Floats]:
+        """The terms that are not all 0, and what they add to the intercept."""
+        by_term: dict[tuple[int, ...], list[Part]] = defaultdict(list)
+        for part in parts:
+            by_term[tuple(axis.feature for axis in part.axes)].append(part)
+        used = [key for key, own in by_term.items() if any(part.scores.any() for part in own)]
+
+        of_pairs = [by_term[key] for key in used if len(key) == 2]
+        runs = [[self._runs_of_bins(own, axis) for axis in (0, 1)] for own in of_pairs]
         counted = self._rows.count([cells_of([axis for axis, _ in own]) for own in runs])
-        pairs = list(map(self._pair, pair_grids, runs, counted))
+        pairs = list(map(self._pair, of_pairs, runs, counted))
 
-        singles, shift = [], intercept.scores[:, 0]
-        for feature, scores in sorted(self._singles.items()):
-            bins = self._features.edges.bins(feature)
-            # Two stumps can isolate a few missing or special values, which one stump may not.
-            is_few = self._maker.counts[bins] < self._maker.min_leaf
-            is_unscored = is_few & self._features.bins_outside_order(feature)
-            sizes = self._features.sizes[bins] * ~is_unscored
-            if not sizes.any():
-                continue
-            scores = self._exactly_monotone(feature, scores)
-            mean = np.average(scores, axis=0, weights=sizes)
-            shift = shift + mean
-            centred = np.where(sizes[:, None, None] > 0, scores - mean, 0.0)
-            singles.append(self._features.term(feature, *self._over_bags(centred)))
-        return singles + pairs, shift.mean(axis=-1) * self._score_unit
+        singles, shift = [], np.zeros(self._maker.n_outputs)
+        for feature in sorted({feature for key in used for feature in key}):
+            term, mean = self._single(feature, by_term[feature,])
+            shift += mean
+            if term.scores.any():
+                singles.append(term)
+        return singles + pairs, shift
 
-    def _pair(self, grid: Grid, runs: list[tuple[Axis, Integers]], counted: Counted) -> Term:
+    def _single(self, feature: int, parts: list[Part]) -> tuple[Term, Floats]:
+        """A column's term, and the mean that was taken off it."""
+        features, bins = self._features, self._features.edges.bins(feature)
+        every_bin = [np.arange(bins.stop - bins.start)]
+        scores = np.zeros((len(every_bin[0]), self._maker.n_outputs))
+        scores += sum(part.share * part.at(part.scores, every_bin) for part in parts)
+        scores = self._exactly_monotone(feature, scores + self._from_pairs[feature])
+
+        # The score of a few missing or special values would be little but their own outcome.
+        is_few = self._maker.counts[bins] < self._maker.min_leaf
+        sizes = features.sizes[bins] * ~(is_few & features.bins_outside_order(feature))
+        mean = sizes @ scores / (sizes.sum() or 1.0)
+        scores = np.where(sizes[:, None] > 0, scores - mean, 0.0)
+        errors = _standard_errors(parts, every_bin, scores, sizes)
+        return features.term(feature, scores, errors), mean
+
+    def _pair(self, parts: list[Part], runs: list[tuple[Axis, Integers]], counted: Counted) -> Term:
         """A pair's term. What either column explains alone moves to that column's own term."""
-        (first, first_starts), (second, second_starts) = runs
-        edges = tuple(self._features.edges[axis.feature][starts[1:-1] - 1] for axis, starts in runs)
-        term = counted.sums.pair(grid.cells.features, edges)
+        axes, starts = zip(*runs, strict=True)
+        features = tuple(axis.feature for axis in axes)
+        edges = tuple(self._features.edges[axis.feature][own[1:-1] - 1] for axis, own in runs)
+        term = counted.sums.pair(features, edges)
 
-        by_group = np.moveaxis(grid.scores, 1, 0).reshape(*grid.shape, *grid.scores.shape[::2])
-        down, across = grid.axes
-        scores = by_group[down.group_of_bin[first_starts]][:, across.group_of_bin[second_starts]]
-        for axis, means in zip((first, second), _main_effects(scores, term.sizes), strict=True):
-            own = self._singles.get(axis.feature, 0.0)
-            self._singles[axis.feature] = own + means[axis.group_of_bin]
+        scores = np.sum([part.share * part.at(part.scores, starts) for part in parts], axis=0)
+        for axis, means in zip(axes, _main_effects(scores, term.sizes), strict=True):
+            self._from_pairs[axis.feature] += means[axis.group_of_bin]
+        errors = _standard_errors(parts, starts, scores, term.sizes)
+        return replace(term, scores=scores, spread=errors)
 
-        mean, spread = self._over_bags(scores)
-        return replace(term, scores=mean, spread=spread)
+    def _runs_of_bins(self, parts: list[Part], place: int) -> tuple[Axis, Integers]:
+        """A pair's axis as its term stores it, and the first bin of each of that axis's groups.
+
+        Neighbouring numbers share a bin if every part groups them. Other values do not.
+        """
+        feature = parts[0].axes[place].feature
+        groups = np.array([part.axes[place].group_of_bin for part in parts])
+        starts_run = np.ones(groups.shape[1], bool)
+        if feature not in self._features.schema.categories:
+            alone = self._features.bins_outside_order(feature)
+            starts_run[1:] = np.diff(groups).any(axis=0) | alone[1:] | alone[:-1]
+        n_runs = int(starts_run.sum())
+        return Axis(feature, np.cumsum(starts_run) - 1, n_runs, n_runs), np.flatnonzero(starts_run)
 
     def _exactly_monotone(self, feature: int, scores: Floats) -> Floats:
         """Rounding the steps can leave a constrained column a tiny step the wrong way."""
@@ -77,27 +130,25 @@ class TermBuilder:
             return scores
         is_empty = self._features.sizes[self._features.edges.bins(feature)] == 0
         in_order = ~self._features.bins_outside_order(feature) & ~is_empty
-        scores = scores.copy()
         scores[in_order] = direction * np.maximum.accumulate(direction * scores[in_order])
         return scores
 
-    def _over_bags(self, scores: Floats) -> tuple[Floats, Floats | None]:
-        """The mean, and the standard deviation if there are several bags."""
-        spread = scores.std(axis=-1, ddof=1) * self._score_unit if scores.shape[-1] > 1 else None
-        return scores.mean(axis=-1) * self._score_unit, spread
 
+def _standard_errors(
+    parts: list[Part], bins: Sequence[Integers], scores: Floats, sizes: Floats
+) -> Floats:
+    """The root mean square distance from these centred scores to the smooth half's posterior.
 
-def _runs_of_bins(features: Features, axis: Axis) -> tuple[Axis, Integers]:
-    """A pair's axis as its term stores it, and the first bin of each of that axis's groups.
-
-    Neighbouring numbers of one group share a bin. Categories, missing and special values do not.
+    If that half has no such term, the term's own size stands in for its variance.
     """
-    starts_run = np.ones(len(axis.group_of_bin), bool)
-    if axis.feature not in features.schema.categories:
-        alone = features.bins_outside_order(axis.feature)
-        starts_run[1:] = (np.diff(axis.group_of_bin) != 0) | alone[1:] | alone[:-1]
-    n_runs = int(starts_run.sum())
-    return Axis(axis.feature, np.cumsum(starts_run) - 1, n_runs, n_runs), np.flatnonzero(starts_run)
+    shares = (sizes / (sizes.sum() or 1.0))[..., None]
+    over_cells = tuple(range(sizes.ndim))
+    for part in parts:
+        if part.variances is not None:
+            smooth = part.at(part.scores, bins)
+            smooth -= (shares * smooth).sum(axis=over_cells)
+            return np.sqrt(part.at(part.variances, bins) + np.square(scores - smooth))
+    return np.sqrt((shares * np.square(scores)).sum(axis=over_cells) + np.square(scores))
 
 
 def _main_effects(scores: Floats, sizes: Floats) -> tuple[Floats, Floats]:

@@ -1,7 +1,7 @@
-"""A whole fit: boost the columns, find pairs, boost both together, and average the bags."""
+"""A whole fit: the smooth half, the stumps, and the mean of the two."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,18 +9,24 @@ import numpy as np
 from gpustump.additive.bags import default_bag_count, plan_deal
 from gpustump.additive.columns import Columns, ScreenedColumns, TermMaker
 from gpustump.additive.counting import Outcomes
-from gpustump.additive.finish import TermBuilder
-from gpustump.additive.loop import Booster, Pace, Schedule
+from gpustump.additive.finish import Half, Part, TermBuilder
+from gpustump.additive.loop import Booster, Pace
 from gpustump.additive.losses import Loss
+from gpustump.additive.many_categories import ManyCategories
 from gpustump.additive.observations import Observations, find_observations
 from gpustump.additive.pairs import Pair, choose_pairs, pair_learners
 from gpustump.additive.rows import TrainingRows
+from gpustump.additive.smooth import SmoothHalf
+from gpustump.additive.stumps import Grid
 from gpustump.additive.taming import find_taming
+from gpustump.backends.gradient import Step
+from gpustump.backends.threads import one_blas_thread
 from gpustump.binning.dataset import Dataset
+from gpustump.inputs.arrays import Floats
 from gpustump.inputs.sample import DrawnRows
 from gpustump.messages import warn
 from gpustump.model.additive import AdditiveModel
-from gpustump.model.features import Features
+from gpustump.model.term import Term
 from gpustump.model.trends import warn_of_opposite_trends
 from gpustump.training import Training, progress_bar
 
@@ -40,6 +46,8 @@ class GradientSettings:
     """The estimator's parameters, checked, and resolved against the table."""
 
     loss: Loss
+    smoothness: float
+    max_bins: int
     pairs: int | Sequence[Pair]  # the most to look for, or those to use
     n_bags: int | None
     learning_rate: float
@@ -53,56 +61,111 @@ class GradientSettings:
 
 
 def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveModel:
-    """Boost stumps on a table whose bins are known."""
-    dataset, loss = training.dataset, settings.loss
-    n_outputs = len(dataset.totals.scored_classes)
+    """Fit a table whose bins are known."""
+    dataset, loss, smoothness = training.dataset, settings.loss, settings.smoothness
+    _warn_of_overshooting(settings.learning_rate)
     outcomes = Outcomes.of(dataset, loss)
     observations = find_observations(dataset, loss)
     dataset.fitted_with = replace(dataset.fitted_with, counts=observations.has_counts)
     taming = find_taming(dataset, loss, observations)
+    n_outputs = len(dataset.totals.scored_classes)
     n_bags = _bag_count(settings.n_bags, dataset.totals.n_rows, observations, n_outputs)
-    _warn_of_overshooting(settings.learning_rate)
     deal = plan_deal(dataset, observations, n_bags, settings.seed, settings.has_groups)
-    rows = TrainingRows(training, loss, outcomes, taming, deal, settings.validation)
-    scaling = rows.scaling
-    counts, sums = rows.count_bins()
-    sums = sums.pooled(dataset.edges.offsets)
-    features = Features(
-        dataset.schema, dataset.edges, sums.counts, sums.target_sums, sums.exposures
+
+    many, edges, validation = (
+        ManyCategories(dataset, settings.max_bins),
+        dataset.edges,
+        settings.validation,
+    )
+    if many.features:
+        dataset.convert_tables(many.add_digits)
+        dataset.edges = many.add_edges(edges)
+        validation = validation and validation._replace(table=many.add_digits(validation.table))
+    rows = TrainingRows(training, loss, outcomes, taming, deal, validation)
+    counted = rows.count_bins()
+    maker = TermMaker(
+        features=counted.features(dataset.schema, edges),
+        counts=counted.n_observations,
+        n_outputs=n_outputs,
+        n_bags=n_bags,
+        min_leaf=settings.min_leaf,
+        directions=settings.directions,
+        fit_stumps=training.open_host_backend().stump_fitter(),
+        random=np.random.default_rng(settings.seed),
     )
 
-    # The rounds themselves run on the host, whatever reads the rows.
-    fit_stumps = training.open_host_backend().stump_fitter()
-    random = np.random.default_rng(settings.seed)
-    limits = settings.min_leaf, settings.directions
-    maker = TermMaker(features, counts, n_outputs, n_bags, *limits, fit_stumps, random)
-    intercept, pace = maker.constant(), _pace(rows, dataset, observations, settings)
+    parts, intercept, left_out, given = [], np.zeros(n_outputs), set(many.features), []
+    if smoothness > 0:
+        rows.restart(in_bags=False)
+        smoother = SmoothHalf(rows, maker, many, loss, observations.total)
+        with one_blas_thread():
+            _show(smoother.fit(settings.pairs, deal.by_groups), "smoothing", settings.verbose)
+            smooth = smoother.result()
+        parts += Part.all_of(smooth, smoothness)
+        intercept += smoothness * smooth.intercept.scores.mean(axis=(1, 2))
+        left_out |= smoother.unproven_columns()
+        given = [grid for grid in smooth.grids if many.is_digit(grid.axes[0].feature)]
+    if smoothness < 1:
+        rows.restart(in_bags=True)
+        stumps = _boost_stumps(rows, maker, dataset, observations, settings, left_out, given)
+        parts += Part.all_of(stumps, 1 - smoothness)
+        intercept += (1 - smoothness) * stumps.intercept.scores.mean(axis=(1, 2))
+
+    if many.features:
+        maker, parts = many.in_bins(maker, parts, counted, rows)
+    terms, shift = TermBuilder(maker, rows).build(parts)
+    intercept += shift
+    if loss.link.name == "log":
+        intercept += _balancing_shift(rows, maker, many, terms, intercept) + taming.loading
+
+    unit = rows.scaling.score_unit
+    terms = [_in_units(term, unit, has_errors=smoothness > 0) for term in terms]
+    intercept = rows.scaling.model_intercept + intercept * unit
+    classes = dataset.totals.classes if dataset.has_classes else None
+    model = AdditiveModel(maker.features, classes, terms, intercept, loss.link)
+    warn_of_opposite_trends(model, settings.directions)
+    return model
+
+
+def _in_units(term: Term, unit: float, has_errors: bool) -> Term:
+    errors = term.spread * unit if has_errors and term.spread is not None else None
+    return replace(term, scores=term.scores * unit, spread=errors)
+
+
+def _boost_stumps(
+    rows: TrainingRows,
+    maker: TermMaker,
+    dataset: Dataset,
+    observations: Observations,
+    settings: GradientSettings,
+    left_out: set[int],
+    given: list[Grid],
+) -> Half:
+    """Boost the columns, find pairs, and boost both together. The `given` terms stay fixed."""
+    for grid in given:
+        values = grid.scores.astype(np.float32).repeat(maker.n_bags, axis=2)
+        rows.add(Step(grid.cells, np.arange(maker.n_outputs), values))
+    intercept, pace = maker.constant(maker.n_bags), _pace(rows, dataset, observations, settings)
     booster = Booster(rows, intercept, pace)
-    if dataset.fitted_with.has_any_offset:
+    if given or dataset.fitted_with.has_any_offset:
         booster.settle_intercept()
 
-    is_sparse = dataset.summaries[0].is_sparse
-    columns = ScreenedColumns(maker, rows, pace.smoothing) if is_sparse else Columns(maker)
-    _run(booster, columns.schedule, "columns", settings.verbose)
+    columns = (
+        ScreenedColumns(maker, rows, pace.smoothing) if rows.is_sparse else Columns(maker, left_out)
+    )
+    _show(booster.boost(columns.schedule), "boosting columns", settings.verbose)
 
     chosen = settings.pairs
     if isinstance(chosen, int):
         chosen = choose_pairs(rows, maker, columns, chosen, pace.smoothing) if chosen else []
     pairs = pair_learners(rows, maker, columns, chosen)
     if pairs:
-        _run(booster, lambda bar: columns.schedule(bar) + pairs, "pairs", settings.verbose)
+        sweeps = booster.boost(lambda bar: columns.schedule(bar) + pairs)
+        _show(sweeps, "boosting pairs", settings.verbose)
     if isinstance(settings.pairs, int):
         for pair in reversed(pairs):  # The weakest go first.
             booster.drop_unless_useful(pair.grid, _USEFUL_ROWS / observations.total)
-
-    grids = [learner.grid for learner in [*columns.learners.values(), *pairs]]
-    terms, shift = TermBuilder(maker, rows).build(intercept, grids)
-    if loss.link.name == "log":
-        shift = shift + _balancing_shift(rows) + taming.loading
-    classes = dataset.totals.classes if dataset.has_classes else None
-    model = AdditiveModel(features, classes, terms, scaling.model_intercept + shift, loss.link)
-    warn_of_opposite_trends(model, settings.directions)
-    return model
+    return Half(intercept, [learner.grid for learner in [*columns.learners.values(), *pairs]])
 
 
 def _warn_of_overshooting(learning_rate: float) -> None:
@@ -113,11 +176,19 @@ def _warn_of_overshooting(learning_rate: float) -> None:
         )
 
 
-def _balancing_shift(rows: TrainingRows) -> float:
+def _balancing_shift(
+    rows: TrainingRows, maker: TermMaker, many: ManyCategories, terms: list[Term], intercept: Floats
+) -> float:
     """What the intercept needs for the training rows' predictions to add up to their targets.
 
-    Gamma's and Tweedie's losses leave skewed amounts well short, and the mean of bags a little.
+    Gamma's and Tweedie's losses leave skewed amounts well short, and a mean of scores a little.
     """
+    rows.restart(in_bags=False)
+    output = np.arange(1)
+    rows.add(Step(maker.constant(1).cells, output, intercept.astype(np.float32)[:, None, None]))
+    for term in terms:
+        cells, scores = many.cells_and_scores(term, maker.features)
+        rows.add(Step(cells, output, scores.astype(np.float32)[None]))
     rows.refresh()
     actual, predicted, squares = rows.amounts()
     effective_rows = predicted**2 / squares
@@ -148,9 +219,9 @@ def _pace(
     return pace
 
 
-def _run(booster: Booster, schedule: Schedule, title: str, verbose: bool) -> None:
-    with progress_bar(verbose, desc=f"boosting {title}", unit=" sweeps") as bar:
-        for _ in booster.boost(schedule):
+def _show(sweeps: Iterator[object], title: str, verbose: bool) -> None:
+    """Run the sweeps, with a progress bar if that is wanted."""
+    with progress_bar(verbose, desc=title, unit=" sweeps") as bar:
+        for _ in sweeps:
             if bar is not None:
-                bar.set_postfix_str(f"{booster.n_rounds:,} rounds", refresh=False)
                 bar.update()

@@ -53,7 +53,7 @@ class Booster:
         self._rows, self._intercept, self._pace = rows, intercept, pace
         self._since_best: list[tuple[Grid, Step]] = []
         self._n_sweeps = 0
-        self._best_loss = rows.refresh()
+        self._best_loss = rows.held_out_loss()
         self._negligible = _NO_LOSS * self._best_loss
 
     def fit_intercept(self) -> None:
@@ -66,7 +66,7 @@ class Booster:
         """Fit the intercept alone, as far as it goes."""
         for _ in range(_INTERCEPT_STEPS):
             self.fit_intercept()
-            self._best_loss = self._rows.refresh()
+            self._best_loss = self._rows.held_out_loss()
         self._since_best.clear()
 
     def boost(self, schedule: Schedule) -> Iterator[float]:
@@ -79,7 +79,7 @@ class Booster:
         while n_idle < pace.patience and self.n_rounds < last_round and bar > 0:
             top_gain = self._sweep(schedule(bar), bar, last_round)
             bar = max(min(bar, top_gain) * pace.bar_decay, top_gain * pace.lowest_bar)
-            loss = self._rows.refresh()
+            loss = self._rows.held_out_loss()
             n_idle += 3 if loss > self._best_loss * _CLEAR_RISE else 1
             if loss < self._best_loss * (1 - _LEAST_IMPROVEMENT) - self._negligible:
                 self._best_loss, n_idle = loss, 0
@@ -93,7 +93,7 @@ class Booster:
             return
         scores = grid.scores.copy()
         self._change(grid, -scores)
-        loss = self._rows.refresh()
+        loss = self._rows.held_out_loss()
         if loss > self._best_loss * (1 + least_share) + self._negligible:
             self._change(grid, scores)
         else:

@@ -27,6 +27,7 @@ class Loss:
 
     link: ClassVar[Link]
     cuda_number: ClassVar[int]
+    damping: ClassVar[int] = 1  # how many times the true hessian `derivatives` gives
 
     @staticmethod
     def for_classes(n_classes: int) -> "Loss":
@@ -96,6 +97,7 @@ class Softmax(Loss):
 
     link = Link("softmax")
     cuda_number = 2
+    damping = 2
 
     @staticmethod
     def derivatives(target: Any, score: Any, parameter: float) -> tuple[Any, Any]:

@@ -1,7 +1,7 @@
 """Finding the pairs of columns that interact, and dividing each into cells."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -33,7 +33,8 @@ def choose_pairs(
     The held-out rows take part in this, so they would approve even of pairs that fit noise. Hence
     only a few pairs are kept for each one whose gain is clearly beyond chance.
     """
-    axes = {f: _axis(maker, columns, f, _RANKING_GROUPS) for f in _shortlist(maker, columns)}
+    grids = {feature: learner.grid for feature, learner in columns.learners.items()}
+    axes = {f: _axis(maker, columns, f, _RANKING_GROUPS) for f in shortlist(maker, grids)}
     pairs = list(combinations(sorted(axes), 2))
     if not pairs:
         return []
@@ -67,30 +68,28 @@ def pair_learners(
     return learners
 
 
-def _shortlist(maker: TermMaker, columns: Columns) -> list[int]:
+def shortlist(maker: TermMaker, grids: Mapping[int, Grid]) -> list[int]:
     """The columns whose own scores vary most. A constrained one takes part in no pair."""
 
     def size(feature: int) -> float:
-        scores = _scores_by_bin(columns, feature)
+        scores = _scores_by_bin(grids[feature])
         counts = maker.counts[maker.features.edges.bins(feature)]
         deviations = scores - np.average(scores, axis=1, weights=counts, keepdims=True)
         return float((np.abs(deviations) * counts).sum())
 
-    free = [feature for feature in sorted(columns.learners) if feature not in maker.directions]
+    free = [feature for feature in sorted(grids) if feature not in maker.directions]
     return sorted(free, key=size, reverse=True)[:_SHORTLIST]
 
 
-def _scores_by_bin(columns: Columns, feature: int) -> Floats:
-    grid = columns.learners[feature].grid
+def _scores_by_bin(grid: Grid) -> Floats:
     return grid.scores.mean(axis=2)[:, grid.axes[0].group_of_bin]
 
 
 def _axis(maker: TermMaker, columns: Columns, feature: int, most: int) -> Axis:
     """Categories with no order are put in the order of their own scores."""
-    categories = maker.features.schema.categories.get(feature)
-    if categories is None or categories.ordered or feature not in columns.learners:
+    if not maker.is_nominal(feature) or feature not in columns.learners:
         return maker.axis(feature, most)
-    scores = _scores_by_bin(columns, feature)
+    scores = _scores_by_bin(columns.learners[feature].grid)
     widest = scores[np.ptp(scores, axis=1).argmax()]
     return maker.axis(feature, most, widest.argsort(kind="stable"))
 

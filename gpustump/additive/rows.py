@@ -26,6 +26,8 @@ from gpustump.inputs.arrays import Floats, Integers, starts_of
 from gpustump.inputs.labels import rounded
 from gpustump.inputs.partition import Partition
 from gpustump.inputs.sample import SAMPLE_ROWS, DrawnRows
+from gpustump.inputs.schema import Schema
+from gpustump.model.features import Features
 from gpustump.model.term import Sums
 from gpustump.training import Training
 
@@ -41,6 +43,11 @@ class Counted(NamedTuple):
     n_observations: Floats  # a row that is a count is that many
     sums: Sums
 
+    def features(self, schema: Schema, edges: Edges) -> Features:
+        """What a model keeps of these sums, which are those of the bins of all its features."""
+        sums = self.sums.pooled(edges.offsets)
+        return Features(schema, edges, sums.counts, sums.target_sums, sums.exposures)
+
 
 class TrainingRows:
     """The rows as the loop sees them. With `validation` rows, those give the held-out loss."""
@@ -55,6 +62,7 @@ class TrainingRows:
         validation: DrawnRows | None,
     ) -> None:
         self._dataset, self._outcomes = training.dataset, outcomes
+        self.is_sparse = training.dataset.summaries[0].is_sparse
         tamed = taming.dataset(training.dataset)
         self.scaling = find_scaling(tamed, loss)
         holds_out = validation is None or deal.n_bags > 1  # Bags need it to differ.
@@ -66,6 +74,12 @@ class TrainingRows:
             values = reader.read_validation(validation)
             self._validation = ShardRows(training.backend, bins, values, loss, deal.n_bags)
 
+    def restart(self, in_bags: bool) -> None:
+        """Start from the first scores: in all the bags, or in one that holds no row out."""
+        self._shards.tell(partial(ShardRows.restart, in_bags=in_bags))
+        if self._validation is not None:
+            self._validation.restart(in_bags)
+
     def add(self, step: Step) -> None:
         """Change the scores."""
         if self._shards.local is not None:
@@ -75,9 +89,13 @@ class TrainingRows:
         if self._validation is not None:
             self._validation.add(step)
 
-    def refresh(self) -> float:
-        """Take the exact derivatives, and return a number in proportion to the held-out loss."""
+    def refresh(self) -> None:
+        """Take the exact derivatives at the present scores."""
         self._shards.tell(ShardRows.refresh)
+
+    def held_out_loss(self) -> float:
+        """`refresh`, and return a number in proportion to the held-out loss."""
+        self.refresh()
         if self._validation is None:
             return rounded(self._total(ShardRows.held_out_loss))
         self._validation.refresh()
@@ -103,9 +121,9 @@ class TrainingRows:
 
     def count_bins(self) -> Counted:
         """What the bins of all the features hold."""
-        if self._dataset.summaries[0].is_sparse:
+        if self.is_sparse:
             return self._counted(self._total(ShardRows.count_sparse_bins))
-        n_bins = np.diff(self._dataset.edges.offsets).tolist()
+        n_bins = np.diff(self._dataset.edges.offsets)[: self._dataset.schema.n_features].tolist()
         axes = [Axis(feature, np.arange(own), own, own) for feature, own in enumerate(n_bins)]
         terms = [cells_of([axis]) for axis in axes]
         return self._counted(self._total(partial(ShardRows.count, terms=terms)))

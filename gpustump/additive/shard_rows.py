@@ -47,10 +47,17 @@ class ShardRows:
     def __init__(
         self, backend: Backend, bins: Bins, values: RowValues, loss: Loss, n_bags: int
     ) -> None:
-        self._loops = loops = backend.row_loops(bins)
-        self._bins, self._loss, self._values = bins, loss, values
-        by_row: tuple[Any, ...] = values.targets, values.weights, values.held_out_by
-        self._targets = Targets(loss, *map(loops.upload, by_row))
+        self._loops = backend.row_loops(bins)
+        self._bins, self._loss, self._values, self._n_bags = bins, loss, values, n_bags
+
+    def restart(self, in_bags: bool) -> None:
+        """Start from the first scores: in all the bags, or in one that holds no row out."""
+        loops, values, n_bags = self._loops, self._values, self._n_bags if in_bags else 1
+        held_out_by = (
+            values.held_out_by if in_bags else np.full_like(values.held_out_by, NEVER_HELD_OUT)
+        )
+        by_row: tuple[Any, ...] = values.targets, values.weights, held_out_by
+        self._targets = Targets(self._loss, *map(loops.upload, by_row))
         first_scores = loops.upload(values.first_scores)
         self._scores = loops.zeros((*first_scores.shape, n_bags), np.float64)
         self._scores[...] = first_scores[:, :, None]
@@ -58,8 +65,8 @@ class ShardRows:
         self._derivatives = Derivatives(*arrays)
         self._waiting: Step | None = None
 
-        held_out = np.flatnonzero(values.held_out_by != NEVER_HELD_OUT)
-        self._held_out_places = loops.upload(held_out * n_bags + values.held_out_by[held_out])
+        held_out = np.flatnonzero(held_out_by != NEVER_HELD_OUT)
+        self._held_out_places = loops.upload(held_out * n_bags + held_out_by[held_out])
         self._held_out_targets = values.targets[held_out]
         self._held_out_weights = values.weights[held_out]
 
@@ -99,14 +106,9 @@ class ShardRows:
         return sum(exact_sum(self._loss.of_rows(targets, scores) * weights) for scores in by_bag)
 
     def amounts(self) -> ExactSums:
-        """For a log link, weighted sums: of the targets, the predictions, and their squares.
-
-        The predictions are those of the bags' mean score.
-        """
+        """For a log link, weighted sums: of the targets, the predictions, and their squares."""
         targets, weights = self._values.targets, self._values.weights
-        by_bag = to_host(self._scores[0])
-        # Unlike `mean`, this adds the bags in one order however many rows there are.
-        predicted = weights * formulas.exp(by_bag.cumsum(axis=1)[:, -1] / by_bag.shape[1])
+        predicted = weights * formulas.exp(to_host(self._scores[0, :, 0]))
         summed = weights * targets, predicted, np.square(predicted) / self._values.counts
         return np.array([exact_sum(values) for values in summed], object)
 

@@ -3,18 +3,23 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache, cached_property
 from inspect import isclass
 from typing import Any, TypeVar
 
 import joblib
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _callers: dict[int, int] = {}  # the calling thread of each Threads that is open
+
+_n_blas_users = 0
+_blas_limit: Any = None
 
 no_fork = threading.RLock()
 """Held while importing a backend or compiling a kernel. A fork in another thread waits for it.
@@ -134,3 +139,28 @@ class Threads:
 
     def __del__(self) -> None:
         _callers.pop(id(self), None)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS to one thread, as its roundings may depend on their number.
+
+    That limit is the whole process's, so it ends only with the last of several fits.
+    """
+    global _n_blas_users, _blas_limit
+    with no_fork:
+        if _n_blas_users == 0:
+            _blas_limit = _thread_pools().limit(limits=1, user_api="blas")
+        _n_blas_users += 1
+    try:
+        yield
+    finally:
+        with no_fork:
+            _n_blas_users -= 1
+            if _n_blas_users == 0:
+                _blas_limit.restore_original_limits()
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -6,7 +6,7 @@ only where they differ by clearly more than chance, and a column of noise become
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -27,6 +27,9 @@ from gpustump.inputs.summary import LabelCounts, OutcomeSums
 MOST_CATEGORY_BINS = MAX_BINS - 2
 """One more bin is left empty, and one is for missing values."""
 
+MOST_SCORED_CATEGORIES = 65_000
+"""With `min_frequency`. A category's number must fit in two bytes."""
+
 _WELL_FILLED = 20  # rows
 _FEWEST_IDS = 5
 _SINGLES_AMONG_IDS = 0.75  # the share of an ID column's labels that are in only one row, at least
@@ -40,34 +43,43 @@ AskOutcomes: TypeAlias = Callable[[Sequence[Label]], OutcomeSums]
 """Sums the outcomes of these labels. It takes a pass over the rows, which few columns need."""
 
 
-def learn_categories(
-    counts: LabelCounts,
-    max_bins: int,
-    min_leaf: int | None,
-    is_only_column: bool,
-    ask_outcomes: AskOutcomes,
+def keep_categories(
+    counts: LabelCounts, max_bins: int, min_frequency: int | None, is_only_column: bool
 ) -> Categories:
-    """The bins of a column whose categories have no order."""
+    """A bin for each category with no order that is not rare, however many bins that makes."""
     counts = plain_counts(counts)
-    limit = min(max_bins, MOST_CATEGORY_BINS)
-
     # Bins follow the rows rather than the labels, so that no tie depends on a name.
     seen = np.flatnonzero(counts.n_rows)
     counts = counts.select(seen[np.argsort(counts.firsts[seen])])
 
-    sizes = _sizes(counts)
-    kept = _is_kept(sizes, limit, is_only_column)
+    sizes = _sizes(counts, min_frequency or _WELL_FILLED)
+    if min_frequency is None:
+        kept = _is_kept(sizes, min(max_bins, MOST_CATEGORY_BINS), is_only_column)
+    else:
+        kept = sizes >= min_frequency
+        kept[np.argsort(-sizes, kind="stable")[MOST_SCORED_CATEGORIES:]] = False
     labels = tuple(counts.labels[place] for place in np.flatnonzero(kept).tolist())
     pool = None if kept.all() else pool_of(counts, kept, labels)
+    return Categories(labels, tuple(range(len(labels))), False, pool, blank_is_missing=True)
 
-    n_bins = limit if pool is None else limit - 1
+
+def group_if_needed(
+    categories: Categories,
+    counts: LabelCounts,
+    max_bins: int,
+    min_leaf: int | None,
+    ask_outcomes: AskOutcomes,
+) -> Categories:
+    """Those of like outcome share a bin, if there are too many, or one is too small for a leaf."""
+    counts = plain_counts(counts)
+    n_bins = min(max_bins, MOST_CATEGORY_BINS) - (categories.pool is not None)
     min_leaf = min_leaf if min_leaf and min_leaf > 1 else 0
-    too_small = (sizes >= _WELL_FILLED) & (counts.weights < min_leaf)
-    if len(labels) > n_bins or too_small.any():
-        bins = _group_by_outcome(ask_outcomes(labels), n_bins, min_leaf)
-    else:
-        bins = np.arange(len(labels))
-    return Categories(labels, tuple(bins.tolist()), False, pool, blank_is_missing=True)
+    counts = counts.select(np.flatnonzero(counts.n_rows))
+    too_small = (_sizes(counts, _WELL_FILLED) >= _WELL_FILLED) & (counts.weights < min_leaf)
+    if not categories.labels or (len(categories.labels) <= n_bins and not too_small.any()):
+        return categories
+    bins = _group_by_outcome(ask_outcomes(categories.labels), n_bins, min_leaf)
+    return replace(categories, bins=tuple(bins.tolist()))
 
 
 def learn_levels(counts: LabelCounts, max_bins: int, keeps_levels: bool) -> Categories:
@@ -91,9 +103,9 @@ def plain_counts(counts: LabelCounts) -> LabelCounts:
     return counts.select(np.flatnonzero([not is_blank(label) for label in counts.labels]))
 
 
-def _sizes(counts: LabelCounts) -> Floats:
+def _sizes(counts: LabelCounts, enough: int) -> Floats:
     """How many rows each label stands for. A weight counts as repeats, but not in an ID column."""
-    heavy = counts.weights >= _WELL_FILLED
+    heavy = counts.weights >= enough
     if len(heavy) > FEW_CATEGORIES and heavy.any():
         # In a table of counts a heavy label recurs, with each class and each value beside it.
         single = counts.n_rows == 1

@@ -11,7 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.binning.categories import learn_categories, learn_levels
+from gpustump.binning.categories import (
+    MOST_CATEGORY_BINS,
+    group_if_needed,
+    keep_categories,
+    learn_levels,
+)
 from gpustump.binning.edges import MAX_BINS, Edges
 from gpustump.binning.numbers import Sample, dense_edges, draw_for_edges, sparse_edges
 from gpustump.binning.own_bins import group_categories, lists_by_feature, read_codes, read_cuts
@@ -43,6 +48,7 @@ from gpustump.inputs.table import Table
 
 MAX_HISTOGRAM_SIZE = 2**28
 """Bins of all features, times the number of classes."""
+_MOST_LISTED = 100  # categories in a column of a price list
 
 
 class Binning(NamedTuple):
@@ -55,6 +61,8 @@ class Binning(NamedTuple):
     min_leaf: int | None = None
     bins: Mapping[Any, Any] | None = None
     special_values: Mapping[Any, Any] | None = None
+    min_frequency: int | None = None  # None leaves it to the number of categories
+    groups_categories: bool = True  # If not, too many for the bins are left for the fit to group.
 
 
 class Dataset:
@@ -121,14 +129,19 @@ class Dataset:
 
         starts = starts_of([summary.n_rows for summary in self.summaries])[:-1].tolist()
         own_bins = self._lists(binning.bins, "bins")
-        summaries, categories = {}, {}
-        for feature, parts in by_feature.items():
-            name = feature if first.names is None else first.names[feature]
-            summaries[feature] = merge_summaries(parts, starts, name).concluded(name)
-            if (counts := summaries[feature].counts) is None:
+        names = first.names or range(first.n_features)
+        summaries = {
+            feature: merge_summaries(parts, starts, names[feature]).concluded(names[feature])
+            for feature, parts in by_feature.items()
+        }
+        if binning.min_frequency and self._has_a_row_for_each_cell(summaries, own_bins):
+            binning = binning._replace(min_frequency=1)
+        categories = {}
+        for feature, summary in summaries.items():
+            if (counts := summary.counts) is None:
                 continue
             if feature in own_bins:
-                categories[feature] = group_categories(counts, own_bins[feature], name)
+                categories[feature] = group_categories(counts, own_bins[feature], names[feature])
             else:
                 categories[feature] = self._learn_categories(feature, counts, binning)
         schema = Schema.of(first.n_features, first.names, summaries, categories)
@@ -164,6 +177,9 @@ class Dataset:
         sample = Sample(drawn.table, drawn.weights, self.totals.n_rows)
 
         edges = {feature: categories.edges() for feature, categories in schema.categories.items()}
+        for feature, own in edges.items():
+            if len(own) > min(max_bins, MOST_CATEGORY_BINS) and feature not in own_bins:
+                edges[feature] = np.empty(0)  # The fit will group these categories.
         for feature, items in own_bins.items():
             if feature not in edges:
                 cuts = read_cuts(schema, feature, items)
@@ -206,8 +222,27 @@ class Dataset:
         if counts.ordered:
             return learn_levels(counts, binning.max_bins, binning.keeps_levels)
         is_only_column = self.summaries[0].n_features == 1
+        categories = keep_categories(
+            counts, binning.max_bins, binning.min_frequency, is_only_column
+        )
+        if not binning.groups_categories:
+            return categories
         ask = partial(self._sum_outcomes, feature)
-        return learn_categories(counts, binning.max_bins, binning.min_leaf, is_only_column, ask)
+        return group_if_needed(categories, counts, binning.max_bins, binning.min_leaf, ask)
+
+    def _has_a_row_for_each_cell(
+        self, summaries: Mapping[int, ColumnSummary], own_bins: Mapping[int, list[Any]]
+    ) -> bool:
+        """Whether the table is a tariff or a price list, in which no category is rare."""
+        n_cells = 1
+        for feature in range(self.summaries[0].n_features):
+            counts = summaries[feature].counts if feature in summaries else None
+            if own_bins.get(feature) == []:
+                continue
+            if counts is None or (n_labels := np.count_nonzero(counts.n_rows)) > _MOST_LISTED:
+                return False
+            n_cells *= int(n_labels)
+        return self.totals.n_rows <= n_cells <= 1.5 * self.totals.n_rows
 
     def _edges_around_codes(
         self, sample: Sample, features: list[int], max_bins: int, parallel: ParallelMap

@@ -66,3 +66,8 @@ class Edges:
             nearest = self.values.astype(np.float32)
             below = np.nextafter(nearest, np.float32(-np.inf))
         return np.where(nearest > self.values, below, nearest)
+
+
+def bins_within(edges: Floats, finer_edges: Floats) -> Integers:
+    """For each bin of the finer edges, the bin of `edges` that holds it."""
+    return np.append(edges.searchsorted(np.append(finer_edges, np.inf)), len(edges) + 1)

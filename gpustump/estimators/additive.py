@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from gpustump.additive.fit import GradientSettings, fit_gradient
 from gpustump.additive.losses import Loss
 from gpustump.additive.pairs import default_pair_count
-from gpustump.binning.dataset import Dataset
+from gpustump.binning.dataset import Binning, Dataset
 from gpustump.binning.own_bins import lists_by_feature
 from gpustump.estimators.base import Classifier
 from gpustump.estimators.boosted import BoostedEstimator
@@ -42,6 +42,8 @@ _USUAL_TWEEDIE_POWER = 1.5
 class AdditiveEstimator(BoostedEstimator):
     """What the classifier and the regressor share, which is all but the loss."""
 
+    smoothness: float
+    min_frequency: int
     interactions: Any
     n_bags: int | str
     learning_rate: float
@@ -109,6 +111,12 @@ class AdditiveEstimator(BoostedEstimator):
     def _check_parameters(self) -> None:
         check_parameters(self.get_params(deep=False))
 
+    def _binning(self) -> Binning:
+        min_frequency, only_stumps = int(self.min_frequency), self.smoothness == 0
+        return (
+            super()._binning()._replace(min_frequency=min_frequency, groups_categories=only_stumps)
+        )
+
     def _learn_bins(self, training: Training) -> None:
         training.learn_bins(self._binning(), type(self).__name__)
 
@@ -120,6 +128,8 @@ class AdditiveEstimator(BoostedEstimator):
         pairs = resolve_pairs(self.interactions, schema, directions)
         return GradientSettings(
             loss=loss,
+            smoothness=float(self.smoothness),
+            max_bins=int(self.max_bins),
             pairs=default_pair_count(schema.n_features) if pairs is None else pairs,
             n_bags=None if isinstance(self.n_bags, str) else int(self.n_bags),
             learning_rate=float(self.learning_rate),
@@ -155,6 +165,10 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
 
     Parameters
     ----------
+    smoothness : float, default=0.5
+        The share of the smooth half, from 0 to 1. The rest is stumps. 1 gives gentle curves.
+    min_frequency : int, default=5
+        The fewest rows for which a category gets a score of its own, and its label is saved.
     interactions : "auto", int or list of pairs, default="auto"
         The most pairs of columns to look for, or the pairs to use. 0 gives one step function for
         each column. "auto" is three for each column, but from 45 to 100.
@@ -207,6 +221,8 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
     def __init__(
         self,
         *,
+        smoothness: float = 0.5,
+        min_frequency: int = 5,
         interactions: Any = "auto",
         n_bags: int | str = "auto",
         learning_rate: float = 0.3,
@@ -224,6 +240,8 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
+        self.smoothness = smoothness
+        self.min_frequency = min_frequency
         self.interactions = interactions
         self.n_bags = n_bags
         self.learning_rate = learning_rate
@@ -304,6 +322,8 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         loss: str = "squared_error",
         tweedie_power: float = _USUAL_TWEEDIE_POWER,
         exposure: str | int | None = None,
+        smoothness: float = 0.5,
+        min_frequency: int = 5,
         interactions: Any = "auto",
         n_bags: int | str = "auto",
         learning_rate: float = 0.3,
@@ -323,6 +343,8 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         self.loss = loss
         self.tweedie_power = tweedie_power
         self.exposure = exposure
+        self.smoothness = smoothness
+        self.min_frequency = min_frequency
         self.interactions = interactions
         self.n_bags = n_bags
         self.learning_rate = learning_rate

@@ -65,6 +65,8 @@ _ACCEPTS = {
         f"a number between {1 / MAX_LEARNING_RATE**2:g} and {MAX_LEARNING_RATE:g}",
         lambda x: _is_between(x, 1 / MAX_LEARNING_RATE**2, MAX_LEARNING_RATE),
     ),
+    "smoothness": _Accepts("a number from 0 to 1", lambda x: _is_between(x, -1, 2) and 0 <= x <= 1),
+    "min_frequency": _Accepts("an integer of at least 1", lambda x: _is_integer(x, 1, 2**62)),
     "max_rounds": _integer(1, MAX_ROUNDS),
     "n_bags": _Accepts(
         f"'auto' or an integer from 1 to {MAX_BAGS}",

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpustump.binning.edges import bins_within
 from gpustump.inputs.arrays import Floats
 from gpustump.inputs.categories import Categories, meaning, tidy, to_float32
 from gpustump.inputs.columns import Label, Unit
 from gpustump.inputs.schema import Schema
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import Term
-from gpustump.scorecard.recounting import bins_within, edges_by_feature
+from gpustump.scorecard.recounting import edges_by_feature
 
 _UNITS = {"date": "seconds since 1970-01-01 00:00 UTC", "duration": "seconds"}
 

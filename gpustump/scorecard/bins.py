@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpustump.binning.edges import bins_within
 from gpustump.binning.own_bins import cut_at
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.inputs.categories import Categories
@@ -13,7 +14,7 @@ from gpustump.inputs.columns import Label
 from gpustump.inputs.schema import Schema
 from gpustump.model.additive import AdditiveModel
 from gpustump.scorecard.divisions import Division
-from gpustump.scorecard.recounting import bins_within, edges_by_feature
+from gpustump.scorecard.recounting import edges_by_feature
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 _NANOSECONDS = 10**9

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gpustump.binning.edges import bins_within
 from gpustump.binning.own_bins import cut_at, edge_at
 from gpustump.binning.special import bounds, outside_order
 from gpustump.inputs.arrays import Flags, Floats, Integers
@@ -20,7 +21,6 @@ from gpustump.model.term import Term
 from gpustump.scorecard.lines import Row
 from gpustump.scorecard.recounting import (
     MOST_EDGES,
-    bins_within,
     blank_pair,
     recounted,
     split_categories,

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from gpustump.binning.edges import bins_within
 from gpustump.inputs.arrays import Floats, Integers, to_host
 from gpustump.inputs.labels import read_labels, scored_classes
 from gpustump.inputs.row_values import exposures_of, read_numbers, read_weights
@@ -14,7 +15,6 @@ from gpustump.inputs.table import Table, row_slices
 from gpustump.model.additive import AdditiveModel
 from gpustump.scorecard.recounting import (
     bins_of_values,
-    bins_within,
     edges_by_feature,
     shared_out_like,
 )

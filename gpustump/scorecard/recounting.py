@@ -146,11 +146,6 @@ def bins_of_values(edges: Floats, values: Floats) -> Integers:
     return np.append(edges, np.inf).searchsorted(values)  # NaN sorts after infinity.
 
 
-def bins_within(edges: Floats, finer_edges: Floats) -> Integers:
-    """For each bin of the finer edges, the bin of `edges` that holds it."""
-    return np.append(edges.searchsorted(np.append(finer_edges, np.inf)), len(edges) + 1)
-
-
 def _moved(sums: Floats, axis: int, moves: Floats) -> Floats:
     """Sums over an axis of old bins, as sums over new ones."""
     return np.moveaxis(np.einsum("...o,on->...n", np.moveaxis(sums, axis, -1), moves), -1, axis)

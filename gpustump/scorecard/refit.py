@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from gpustump.binning.edges import Edges
+from gpustump.binning.edges import Edges, bins_within
 from gpustump.inputs.arrays import Floats, Integers, starts_of
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
 from gpustump.model.term import FEWEST_ROWS, Sums, Term
 from gpustump.scorecard.divisions import Division, shape_of, sum_by_cell
 from gpustump.scorecard.merging import TINY
-from gpustump.scorecard.recounting import MOST_EDGES, bins_within
+from gpustump.scorecard.recounting import MOST_EDGES
 from gpustump.scorecard.rows import Counter, GivenRows, RefitRows
 
 _DOUBT = 0.25  # how far off the card's scores may be, as a share of their usual size

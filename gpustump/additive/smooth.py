@@ -1,0 +1,298 @@
+"""The smooth half: every term is fitted with all its stumps at once, shrunk by the evidence.
+
+It has one bag and holds no rows out. A sweep visits each term in turn, and moves its scores to
+their posterior mean, given the other terms. Terms of one family then pool what they have learned of
+how large such terms are. So many weak ones support each other, and noise is shrunk to nothing.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from gpustump.additive.columns import SparseScreen, TermMaker
+from gpustump.additive.finish import Half
+from gpustump.additive.losses import Loss
+from gpustump.additive.many_categories import ManyCategories
+from gpustump.additive.pairs import Pair, shortlist
+from gpustump.additive.priors import shrink
+from gpustump.additive.rows import TrainingRows
+from gpustump.additive.shapes import Side, independent, products, walk_or_curve
+from gpustump.additive.smooth_terms import Family, SmoothTerm
+from gpustump.additive.stumps import Grid, cells_of
+from gpustump.backends.gradient import Cells, Step
+from gpustump.inputs.arrays import Floats
+from gpustump.inputs.categories import FEW_CATEGORIES
+
+_SWEEPS = 3  # of each stage
+_LAST_SWEEPS = 6
+_OVERSHOOT = 1.5  # Columns that are alike settle sooner if each visit goes this far.
+_LARGEST_LOG_STEP = 2.0  # The parabola stands in for a loss on a log scale only so far.
+_INTERCEPT_STEPS = 6
+_LEAST_NOISE = 1e-6  # as a share of the first
+
+_VARIANCE_RATIO = 3.0  # between neighbours on the grid
+_LARGEST_VARIANCE = 100.0
+
+_CLEAR_EVIDENCE = 5.0  # which a column of many categories needs, as it could be IDs or noise
+_EVIDENCE_FOR_PAIRS = 2.0  # which all the candidates need together
+_FAINT_SIGNAL = 0.25  # A term with less is not worth its lines.
+_RANKING_SHAPES = 4  # of each column
+_RANKING_STEPS = 20
+
+
+class SmoothHalf:
+    """Fits all the outputs together. `n_observations` is what the rows' weight stands for."""
+
+    def __init__(
+        self,
+        rows: TrainingRows,
+        maker: TermMaker,
+        many: ManyCategories,
+        loss: Loss,
+        n_observations: float,
+    ) -> None:
+        self._rows, self._maker, self._many, self._loss = rows, maker, many, loss
+        self._n_observations = n_observations
+        self._outputs = np.arange(maker.n_outputs)
+        smallest = 0.1 / n_observations
+        n_variances = math.ceil(math.log(_LARGEST_VARIANCE / smallest, _VARIANCE_RATIO))
+        variances = smallest * _VARIANCE_RATIO ** np.arange(n_variances)
+        self._curves = Family(2, variances)
+        self._categories, self._pairs = Family(1, variances), Family(1, variances)
+
+        self._intercept = maker.constant(n_bags=1)
+        self._terms: list[SmoothTerm] = []
+        self._columns: dict[int, SmoothTerm] = {}  # all that were made, in use or not
+        self._doubted: list[SmoothTerm] = []  # columns that are waiting for clear evidence
+        self._design_effects: dict[int, float] = {}
+        self._first_noise = self._noise = 0.0
+
+    def fit(self, pairs: int | Sequence[Pair], has_groups: bool) -> Iterator[None]:
+        """Fit the columns, and then the pairs with them. Yields after each sweep."""
+        self._refresh()
+        features = self._likely_columns()
+        if has_groups:
+            self._measure_design_effects(features)
+        self._settle_intercept()
+        for _ in range(2):
+            self._add_columns(features)
+            yield from self._sweeps(_SWEEPS)
+            self._admit_doubted_columns()
+            features = self._likely_columns()
+
+        if isinstance(pairs, int):
+            yield from self._find_pairs(pairs)
+            pairs = []
+        self._add_pairs(pair for pair in pairs if self._can_pair(pair))
+        yield from self._sweeps(_LAST_SWEEPS)
+        for term in [term for term in self._terms if term.signal < _FAINT_SIGNAL]:
+            if {*term.grid.cells.features} not in map(set, pairs):
+                self._remove(term)
+        yield from self._sweeps(2)
+
+    def result(self) -> Half:
+        """The terms so far, with the variances of those that were dropped too."""
+        terms = dict.fromkeys([*self._columns.values(), *self._terms])
+        variances = {term.grid: term.variances() for term in terms}
+        return Half(self._intercept, [term.grid for term in self._terms], variances)
+
+    def unproven_columns(self) -> set[int]:
+        """The columns of many categories that have shown no clear evidence."""
+        return {feature for feature, term in self._columns.items() if term in self._doubted}
+
+    def _sweeps(self, n_sweeps: int) -> Iterator[None]:
+        n_sweeps *= self._loss.damping
+        for sweep in range(n_sweeps):
+            self._refresh()
+            renews = self._loss.link.name != "identity" and sweep in (0, 1, 3, 7)
+            overshoot = _OVERSHOOT if 0 < sweep < n_sweeps - 1 else 1.0
+            for term in self._terms:
+                if term.signal >= _FAINT_SIGNAL or sweep in (0, n_sweeps - 1):
+                    self._take(term.grid, overshoot * self._visit(term, renews))
+            for family in (self._curves, self._categories, self._pairs):
+                if chances := [term.chances for term in self._terms if term.family is family]:
+                    family.learn(np.vstack(chances))
+            yield
+
+    def _refresh(self) -> None:
+        """Take the exact derivatives, and the noise: a gradient's variance over its hessian.
+
+        That of classes follows from the weights alone. That of numbers is what the terms leave.
+        """
+        self._rows.refresh()
+        if self._noise and self._loss.link.name in ("sigmoid", "softmax"):
+            return
+        noise = float(self._rows.dispersions()[0].mean()) * self._loss.damping
+        used_share = sum(term.freedom for term in self._terms) / self._n_observations
+        self._first_noise = self._first_noise or noise or 1.0
+        self._noise = max(noise / max(1 - used_share, 0.1), _LEAST_NOISE * self._first_noise)
+
+    def _visit(self, term: SmoothTerm, renews: bool) -> Floats:
+        return term.visit(*self._sums(term.grid.cells), self._noise, renews)
+
+    def _sums(self, cells: Cells) -> tuple[Floats, Floats]:
+        """The gradients and the true hessians, (outputs, cells) both."""
+        sums = self._rows.sum_derivatives(cells, self._outputs)[..., 0]
+        return sums[:, 0], sums[:, 1] / self._loss.damping
+
+    def _take(self, grid: Grid, step: Floats) -> None:
+        if self._loss.link.name != "identity":
+            step = step.clip(-_LARGEST_LOG_STEP, _LARGEST_LOG_STEP)
+        self._change(grid, step[..., None] / self._loss.damping)
+
+    def _change(self, grid: Grid, values: Floats) -> None:
+        rounded = values.astype(np.float32)
+        grid.scores += rounded
+        self._rows.add(Step(grid.cells, self._outputs, rounded))
+
+    def _remove(self, term: SmoothTerm) -> None:
+        """The intercept takes over the term's constant."""
+        _, hessians = self._sums(term.grid.cells)
+        constant = np.average(term.grid.scores[..., 0], axis=1, weights=hessians + 1)
+        self._change(term.grid, -term.grid.scores)
+        self._change(self._intercept, constant[:, None, None])
+        self._terms.remove(term)
+
+    def _settle_intercept(self) -> None:
+        for _ in range(_INTERCEPT_STEPS):
+            gradients, hessians = self._sums(self._intercept.cells)
+            step = gradients / (hessians + 1)
+            if np.abs(step).max() < 0.01:
+                return
+            self._take(self._intercept, step)
+            self._noise = self._first_noise = 0.0
+            self._refresh()
+
+    def _likely_columns(self) -> list[int]:
+        """All of a dense table's columns. Of a sparse one's, those that stand out from so many."""
+        n_features = self._maker.features.schema.n_features
+        if not self._rows.is_sparse:
+            return list(range(n_features))
+        best, gains = SparseScreen(self._maker, self._rows).best(self._noise, n_bags=1)
+        by_chance = 2 * np.log(n_features / np.arange(1, len(best) + 1)) * self._noise
+        n_clear = np.flatnonzero(gains * self._loss.damping > by_chance).max(initial=-1) + 1
+        return sorted(best[:n_clear].tolist())
+
+    def _column_grid(self, feature: int) -> Grid:
+        if feature in self._many.features:
+            return self._many.grid(feature, self._maker.n_outputs)
+        return Grid([self._maker.axis(feature)], self._maker.n_outputs, n_bags=1)
+
+    def _add_columns(self, features: Iterable[int]) -> None:
+        maker, usual_effect = self._maker, np.median([*self._design_effects.values()] or [1.0])
+        for feature in features:
+            if feature in self._columns or (grid := self._column_grid(feature)).cells.n_cells < 2:
+                continue
+            axis, has_order = grid.axes[0], not maker.is_nominal(feature)
+            if has_order and axis.n_ordered > 2:
+                shapes, family = walk_or_curve(axis, maker.shares(axis)), self._curves
+            else:
+                shapes, family = independent(grid.cells.n_cells), self._categories
+            effect = self._design_effects.get(feature, float(usual_effect))
+            term = SmoothTerm(grid, shapes, family, maker.directions.get(feature, 0), effect)
+            self._columns[feature] = term
+            is_doubted = not has_order and grid.cells.n_cells > FEW_CATEGORIES
+            (self._doubted if is_doubted else self._terms).append(term)
+        self._admit_doubted_columns()
+
+    def _admit_doubted_columns(self) -> None:
+        if self._doubted:
+            self._refresh()
+        for term in list(self._doubted):
+            step = self._visit(term, renews=True)
+            if term.evidence > _CLEAR_EVIDENCE:
+                self._take(term.grid, step)
+                self._doubted.remove(term)
+                self._terms.append(term)
+
+    def _measure_design_effects(self, features: list[int]) -> None:
+        """How many times noisier each column's sums are than those of independent rows.
+
+        The bags hold out whole groups, so that shows in how much their sums differ.
+        """
+        all_cells = [self._column_grid(feature).cells for feature in features]
+        whole = [self._rows.sum_derivatives(cells, self._outputs) for cells in all_cells]
+        self._rows.restart(in_bags=True)
+        self._rows.refresh()
+        for feature, cells, sums in zip(features, all_cells, whole, strict=True):
+            held_out = sums - self._rows.sum_derivatives(cells, self._outputs)
+            never_held_out = sums - held_out.sum(axis=-1, keepdims=True)
+            folds = np.concatenate([held_out, never_held_out], axis=-1)
+            noise = self._noise / self._loss.damping
+            self._design_effects[feature] = _design_effect(folds[:, 0], folds[:, 1], noise)
+        self._rows.restart(in_bags=False)
+        self._rows.refresh()
+
+    def _can_pair(self, features: Iterable[int]) -> bool:
+        return all(self._maker.axis(feature).n_groups > 1 for feature in features)
+
+    def _find_pairs(self, most: int) -> Iterator[None]:
+        """Pairs join in two batches, since the first may explain what others seemed to."""
+        barred = self._many.features | self.unproven_columns()
+        grids = {f: term.grid for f, term in self._columns.items() if f not in barred}
+        sides = {f: Side.of(self._maker, f) for f in shortlist(self._maker, grids) if most}
+        candidates = list(combinations(sorted(sides), 2))
+        for batch_size in (most - most // 2, most // 2):
+            if not candidates or batch_size == 0:
+                return
+            evidence = self._evidence_for_pairs([(sides[a], sides[b]) for a, b in candidates])
+            if evidence.sum() < _EVIDENCE_FOR_PAIRS:
+                return
+            ranked = [candidates[place] for place in np.argsort(-evidence, kind="stable")]
+            self._add_pairs(ranked[:batch_size], sides)
+            candidates = ranked[batch_size : batch_size + 3 * most]
+            yield from self._sweeps(_SWEEPS)
+
+    def _add_pairs(self, pairs: Iterable[Pair], sides: dict[int, Side] | None = None) -> None:
+        for pair in pairs:
+            down, across = (sides[f] if sides else Side.of(self._maker, f) for f in pair)
+            grid = Grid([down.axis, across.axis], self._maker.n_outputs, n_bags=1)
+            effect = self._design_effect_of(pair)
+            self._terms.append(SmoothTerm(grid, products(down, across), self._pairs, 0, effect))
+
+    def _design_effect_of(self, pair: Iterable[int]) -> float:
+        """A pair is the same throughout a group only if both its columns are."""
+        return min(self._design_effects.get(feature, 1.0) for feature in pair)
+
+    def _evidence_for_pairs(self, pairs: list[tuple[Side, Side]]) -> Floats:
+        """For each, that of its columns' leading shapes, under the prior that suits them all."""
+        self._refresh()
+        shape = len(pairs), len(self._outputs), _RANKING_SHAPES, _RANKING_SHAPES
+        pulls, information = np.zeros(shape), np.zeros(shape)
+        for place, (down, across) in enumerate(pairs):
+            cells = cells_of([down.axis, across.axis])
+            noise = self._noise * self._design_effect_of(cells.features)
+            tables = (
+                own.reshape(-1, down.axis.n_groups, across.axis.n_groups) / noise
+                for own in self._sums(cells)
+            )
+            gradients, hessians = tables
+            left, right = down.shapes[:, :_RANKING_SHAPES].T, across.shapes[:, :_RANKING_SHAPES]
+            used = np.s_[place, :, : len(left), : right.shape[1]]
+            pulls[used] = left @ gradients @ right
+            information[used] = np.square(left) @ hessians @ np.square(right)
+
+        family = Family(1, self._pairs.variances)
+        flat = (*shape[:2], -1)
+        _, evidence = shrink(pulls.reshape(flat), information.reshape(flat), family.variances)
+        evidence = evidence.sum(axis=1)
+        for _ in range(_RANKING_STEPS):
+            family.learn(family.weigh(evidence))
+        logs = np.insert(evidence, 0, 0.0, axis=1) + np.log(family.chances)
+        return np.logaddexp.reduce(logs, axis=1)
+
+
+def _design_effect(gradients: Floats, hessians: Floats, noise: float) -> float:
+    """From (outputs, cells, folds) sums: how much the folds differ, over what noise would give."""
+    hessians = np.maximum(hessians, 0)
+    by_cell = hessians.sum(axis=2, keepdims=True) + 1
+    residuals = gradients - hessians * gradients.sum(axis=2, keepdims=True) / by_cell
+    by_fold = hessians.sum(axis=1, keepdims=True) + 1
+    residuals -= hessians * residuals.sum(axis=1, keepdims=True) / by_fold
+    expected = (hessians * (1 - hessians / by_cell) * (1 - hessians / by_fold) / by_cell).sum()
+    # If each cell lies in one fold, the column only names the groups, and says nothing of new ones.
+    if expected < 0.01:
+        return 1e12
+    return max(1.0, float((np.square(residuals) / by_cell).sum() / (noise * expected)))
