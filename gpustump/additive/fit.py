@@ -19,7 +19,7 @@ from gpustump.additive.rows import TrainingRows
 from gpustump.additive.smooth import SmoothHalf
 from gpustump.additive.stumps import Grid
 from gpustump.additive.taming import find_taming
-from gpustump.backends.gradient import Step
+from gpustump.backends.additive import Step
 from gpustump.backends.threads import one_blas_thread
 from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Floats

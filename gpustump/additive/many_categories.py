@@ -14,7 +14,7 @@ from gpustump.additive.columns import TermMaker
 from gpustump.additive.finish import Part
 from gpustump.additive.rows import Counted, TrainingRows
 from gpustump.additive.stumps import Axis, Grid, cells_of
-from gpustump.backends.gradient import Cells
+from gpustump.backends.additive import Cells
 from gpustump.binning.dataset import Dataset
 from gpustump.binning.edges import MAX_BINS, Edges, bins_within
 from gpustump.binning.special import Rewrite, rewritten

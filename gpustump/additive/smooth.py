@@ -21,7 +21,7 @@ from gpustump.additive.rows import TrainingRows
 from gpustump.additive.shapes import Side, independent, products, walk_or_curve
 from gpustump.additive.smooth_terms import Family, SmoothTerm
 from gpustump.additive.stumps import Grid, cells_of
-from gpustump.backends.gradient import Cells, Step
+from gpustump.backends.additive import Cells, Step
 from gpustump.inputs.arrays import Floats
 from gpustump.inputs.categories import FEW_CATEGORIES
 
