@@ -108,7 +108,7 @@ class TermBuilder:
         for axis, means in zip(axes, _main_effects(scores, term.sizes), strict=True):
             self._from_pairs[axis.feature] += means[axis.group_of_bin]
         errors = _standard_errors(parts, starts, scores, term.sizes)
-        return replace(term, scores=scores, spread=errors)
+        return replace(term, scores=scores, standard_errors=errors)
 
     def _runs_of_bins(self, parts: list[Part], place: int) -> tuple[Axis, Integers]:
         """A pair's axis as its term stores it, and the first bin of each of that axis's groups.

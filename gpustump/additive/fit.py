@@ -128,8 +128,10 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
 
 
 def _in_units(term: Term, unit: float, has_errors: bool) -> Term:
-    errors = term.spread * unit if has_errors and term.spread is not None else None
-    return replace(term, scores=term.scores * unit, spread=errors)
+    errors = (
+        term.standard_errors * unit if has_errors and term.standard_errors is not None else None
+    )
+    return replace(term, scores=term.scores * unit, standard_errors=errors)
 
 
 def _boost_stumps(

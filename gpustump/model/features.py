@@ -70,13 +70,13 @@ class Features:
 
     def with_empty_bins_filled(self, term: Term) -> Term:
         """`fill_empty_bins` for a finished term, whose empty bins already score the mean."""
-        scores, spread = term.scores, term.spread
+        scores, errors = term.scores, term.standard_errors
         for axis, (feature, edges) in enumerate(zip(term.features, term.edges, strict=True)):
             sizes = term.sizes.sum(axis=1 - axis) if term.is_pair else term.sizes
             bins = _stand_ins(self.schema, feature, edges, sizes)
             scores = scores.take(bins, axis)
-            spread = None if spread is None else spread.take(bins, axis)
-        return replace(term, scores=scores, spread=spread)
+            errors = None if errors is None else errors.take(bins, axis)
+        return replace(term, scores=scores, standard_errors=errors)
 
     def totals(self, feature: int) -> Floats:
         """One feature's weight times the mean outcome, (bins, outputs), as a term holds it."""
@@ -85,12 +85,12 @@ class Features:
             return self.target_sums[bins, None]
         return self.counts[scored_classes(len(self.counts)), bins].T
 
-    def term(self, feature: int, scores: Floats, spread: Floats | None = None) -> Term:
+    def term(self, feature: int, scores: Floats, errors: Floats | None = None) -> Term:
         """The term that gives one feature's bins these scores, (bins, outputs)."""
         bins = self.edges.bins(feature)
         sizes, totals = self.sizes[bins], self.totals(feature)
         exposures = None if self.exposures is None else self.exposures[bins]
-        return Term((feature,), (self.edges[feature],), scores, sizes, totals, spread, exposures)
+        return Term((feature,), (self.edges[feature],), scores, sizes, totals, errors, exposures)
 
     def all_rows(self, scores: Floats) -> Term:
         """The term of no feature, whose one bin has every row and these scores, (outputs,)."""

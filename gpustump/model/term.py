@@ -37,7 +37,7 @@ class Term:
     scores: Floats  # (bins..., outputs)
     sizes: Floats  # (bins...), the training weight in each bin
     totals: Floats  # (bins..., outputs), that weight times the mean outcome: a class's, or y
-    spread: Floats | None = None  # as `scores`: their standard deviation over the bags
+    standard_errors: Floats | None = None  # as `scores`, if they are known
     exposures: Floats | None = None  # for a model of rates, as `sizes`: weight times exposure
 
     @property
@@ -53,9 +53,9 @@ class Term:
 
     def for_outputs(self, outputs: list[int]) -> "Term":
         """The same term with only some of its outputs."""
-        spread = None if self.spread is None else self.spread[..., outputs]
+        errors = None if self.standard_errors is None else self.standard_errors[..., outputs]
         scores, totals = self.scores[..., outputs], self.totals[..., outputs]
-        return replace(self, scores=scores, totals=totals, spread=spread)
+        return replace(self, scores=scores, totals=totals, standard_errors=errors)
 
     def with_sums(self, convert: Callable[[Floats], Floats]) -> "Term":
         """The same term, with a function of each of its sums over the training rows."""
@@ -71,7 +71,7 @@ class Term:
             edges.append(own_edges[starts[1:-1] - 1])
             scores = scores.take(starts, axis)
             term = term.with_sums(partial(np.add.reduceat, indices=starts, axis=axis))
-        return replace(term, edges=tuple(edges), scores=scores, spread=None)
+        return replace(term, edges=tuple(edges), scores=scores, standard_errors=None)
 
 
 class Sums(NamedTuple):

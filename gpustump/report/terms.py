@@ -68,7 +68,7 @@ def draw_steps(model: AdditiveModel, numbers: list[int] | None, outputs: list[in
         name = short(term_name(model.features.schema, term.features), 30 if term.is_pair else 26)
         axes.set_title(f"{name} (importance {importances[number]:.0%})", size="medium", **PLAIN)
     if first is not None:
-        _add_key(figure, labels, any(term.spread is not None for term in terms))
+        _add_key(figure, labels, any(term.standard_errors is not None for term in terms))
     return figure
 
 
@@ -143,9 +143,11 @@ def _ordinary_bins(features: Features, feature: int) -> tuple[Floats, Floats]:
 
 def _bands(term: Term, division: Division, lines: Integers) -> list[tuple[Floats, Floats, str]]:
     """For each output, the lines' scores less and plus their spread over the bags."""
-    if term.spread is None:
+    if term.standard_errors is None:
         return []
-    scores, spread = (pick(table, [division])[lines].T for table in (term.scores, term.spread))
+    scores, spread = (
+        pick(table, [division])[lines].T for table in (term.scores, term.standard_errors)
+    )
     return list(zip(scores - spread, scores + spread, COLOURS, strict=False))
 
 

@@ -92,7 +92,9 @@ def in_points(model: AdditiveModel, points: Any, good: Any, whole: bool) -> Addi
     def rounded(values: Any) -> Any:
         return np.rint(values) + 0.0 if whole else values
 
-    terms = [replace(t, scores=rounded(t.scores * per_score), spread=None) for t in model.terms]
+    terms = [
+        replace(t, scores=rounded(t.scores * per_score), standard_errors=None) for t in model.terms
+    ]
     intercept = rounded(model.intercept * per_score + scale.at_zero)
     return replace(model, terms=terms, intercept=intercept, history=None)
 

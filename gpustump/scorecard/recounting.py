@@ -82,7 +82,9 @@ def _split_term(term: Term, axis: int, edges: Floats, old_bins: Integers, shares
         term.with_sums(partial(_moved, axis=axis, moves=moves)),
         edges=(*term.edges[:axis], edges, *term.edges[axis + 1 :]),
         scores=term.scores.take(old_bins, axis),
-        spread=None if term.spread is None else term.spread.take(old_bins, axis),
+        standard_errors=None
+        if term.standard_errors is None
+        else term.standard_errors.take(old_bins, axis),
     )
 
 
@@ -102,7 +104,7 @@ def recounted(features: Features, old: Term, edges: tuple[Floats, ...], scores: 
     """
     if not old.is_pair and not np.isin(edges[0], old.edges[0]).all():
         old = features.term(old.features[0], np.empty(0))
-    term = replace(old, edges=edges, scores=scores, spread=None)
+    term = replace(old, edges=edges, scores=scores, standard_errors=None)
     for axis, feature in enumerate(old.features):
         moves = _moves(features, feature, old.edges[axis], edges[axis])
         term = term.with_sums(partial(_moved, axis=axis, moves=moves))

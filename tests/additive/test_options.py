@@ -75,10 +75,10 @@ def test_class_weight_multiplies_the_odds(n_classes):
     assert_allclose(change[:, 1] - change[:, 0], np.log(4))
 
 
-def test_several_bags_have_a_spread_and_one_has_none():
+def test_only_the_smooth_half_gives_standard_errors():
     X, y = noisy()
-    assert AdditiveRegressor().fit(X, y).model_.terms[0].spread[:-1].min() > 0
-    assert AdditiveRegressor(n_bags=1).fit(X, y).model_.terms[0].spread is None
+    assert AdditiveRegressor().fit(X, y).model_.terms[0].standard_errors[:-1].min() > 0
+    assert AdditiveRegressor(smoothness=0).fit(X, y).model_.terms[0].standard_errors is None
 
 
 def test_the_seed_changes_the_model_and_none_means_zero():
@@ -116,7 +116,9 @@ def test_a_stored_model_scores_the_same(n_classes, tmp_path):
     for stored in (load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model))):
         assert fingerprint(stored) == fingerprint(model)
         assert stored.get_params() == model.get_params()
-        assert_array_equal(stored.model_.pairs[0].spread, model.model_.pairs[0].spread)
+        assert_array_equal(
+            stored.model_.pairs[0].standard_errors, model.model_.pairs[0].standard_errors
+        )
 
 
 def test_progress_shows_each_stage(capsys):

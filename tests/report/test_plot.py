@@ -239,8 +239,8 @@ def test_the_band_is_the_spread_of_the_bags():
     [band] = model.plot(features="income").axes[0].collections
     term = model.model_.term(0)
     heights = band.get_paths()[0].vertices[:, 1]
-    assert heights.max() == (term.scores + term.spread)[:-1].max()
-    assert heights.min() == (term.scores - term.spread)[:-1].min()
+    assert heights.max() == (term.scores + term.standard_errors)[:-1].max()
+    assert heights.min() == (term.scores - term.standard_errors)[:-1].min()
 
 
 def test_calibration_has_each_groups_mean_prediction_and_outcome():

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from itertools import pairwise, starmap
+from itertools import compress, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -116,7 +116,8 @@ def _write_terms(terms: Sequence[Term]) -> dict[str, Any]:
 
     n_pairs = sum(term.is_pair for term in terms)
     all_edges = [edges for term in terms for edges in term.edges]
-    has_spread = bool(terms) and all(term.spread is not None for term in terms)
+    has_errors = [term.standard_errors is not None for term in terms]
+    errors = [term.standard_errors for term in compress(terms, has_errors)]
     exposures = [term.exposures for term in terms if term.exposures is not None]
     return {
         "n_singles": len(terms) - n_pairs,
@@ -127,7 +128,8 @@ def _write_terms(terms: Sequence[Term]) -> dict[str, Any]:
         "scores": end_to_end([term.scores for term in terms]),
         "sizes": end_to_end([term.sizes for term in terms]),
         "totals": end_to_end([term.totals for term in terms]),
-        "spread": end_to_end([term.spread for term in terms]) if has_spread else None,
+        "has_standard_errors": write_numbers(has_errors, BYTE) if errors else None,
+        "standard_errors": end_to_end(errors),
         "exposures": end_to_end(exposures),
     }
 
@@ -152,19 +154,29 @@ def _read_terms(record: Mapping[str, Any], features: Features, n_outputs: int) -
     sizes = _read_arrays(record, "sizes", shapes, low=0)
     require(all(own.any() for own in sizes), "a term has no training rows")
     totals = _read_arrays(record, "totals", with_outputs)
-    spreads: Sequence[Floats | None] = [None] * len(axes)
-    if record["spread"] is not None:
-        spreads = _read_arrays(record, "spread", with_outputs, low=0, high=LARGEST_SCORE)
+    errors = _read_standard_errors(record, with_outputs)
     exposures: Sequence[Floats | None] = [None] * len(axes)
     if features.exposures is not None:
         exposures = _read_arrays(record, "exposures", shapes, low=0)
 
     terms = []
-    for own, *tables in zip(axes, scores, sizes, totals, spreads, exposures, strict=True):
+    for own, *tables in zip(axes, scores, sizes, totals, errors, exposures, strict=True):
         own_features = tuple(axis_features[own].tolist())
         require(len(set(own_features)) == len(own), "a pair has the same feature twice")
         terms.append(Term(own_features, tuple(all_edges[axis] for axis in own), *tables))
     return terms
+
+
+def _read_standard_errors(
+    record: Mapping[str, Any], shapes: Sequence[tuple[int, ...]]
+) -> list[Floats | None]:
+    """Those of each term, or None for a term that has none."""
+    if record["has_standard_errors"] is None:
+        return [None] * len(shapes)
+    has_errors = read_numbers(record, "has_standard_errors", BYTE, (len(shapes),), 0, 1)
+    shapes = list(compress(shapes, has_errors))
+    tables = iter(_read_arrays(record, "standard_errors", shapes, low=0, high=LARGEST_SCORE))
+    return [next(tables) if is_known else None for is_known in has_errors]
 
 
 def _read_arrays(

@@ -35,6 +35,7 @@ _NEW_IN_FEATURES: dict[str, Any] = {
 }
 _NEW_IN_CATEGORIES = {"pool": None, "n_hidden_bins": 0, "blank_is_missing": False}
 _NEW_IN_ADDITIVE = {"fitted_with": asdict(FittedWith()), "good": None}
+_NEW_IN_TERMS = {"has_standard_errors": None}  # Version 2's "spread" over the bags is not one.
 
 
 def upgrade_file(content: dict[str, Any]) -> dict[str, Any]:
@@ -61,6 +62,8 @@ def _upgrade_model(content: dict[str, Any], classes: Any) -> dict[str, Any]:
     """The keys `features` and `model`. A key that an earlier version lacks gets its default."""
     features, model = _NEW_IN_FEATURES | content["features"], content["model"]
     features["categories"] = [_NEW_IN_CATEGORIES | own for own in features["categories"]]
+    if "terms" in model:
+        model = model | {"terms": _NEW_IN_TERMS | model["terms"]}
     if "boosters" not in model:
         return {"features": features, "model": _NEW_IN_ADDITIVE | model}
 
