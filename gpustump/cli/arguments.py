@@ -67,6 +67,16 @@ _FOR_ADABOOST: dict[str, dict[str, Any]] = {
     },
 }
 _FOR_BAGGED_MODELS: dict[str, dict[str, Any]] = {
+    "smoothness": {
+        "type": float,
+        "metavar": "SHARE",
+        "help": "from 0, which is only stumps, to 1, which is gentle curves (default: 0.5)",
+    },
+    "min_frequency": {
+        "type": int,
+        "metavar": "N",
+        "help": "the fewest rows for which a category is scored and saved (default: 5)",
+    },
     "interactions": {
         "nargs": "+",
         "action": "extend",
@@ -105,7 +115,7 @@ _FLAGS = {name: flag(name) for name in (*PARAMETERS, "max_lines", "min_share") i
     "sample_weight": "--weight",
     "special_values": "--special",
 }
-_STARTS_WITH_A_PARAMETER = r"(interactions|points|reasons|repeats) (must|pairs|lists|has) "
+_STARTS_WITH_A_PARAMETER = r"(interactions|points|reasons|repeats|smoothness) (must|pairs|lists|has) "
 
 
 def build_parser() -> ArgumentParser:

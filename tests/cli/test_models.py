@@ -106,11 +106,14 @@ def test_a_few_numbers_are_classes_and_the_report_offers_regression(cli, claims)
 def test_the_additive_classifier_is_the_one_that_python_fits(cli, loans):
     cli(
         "fit loans.csv --target outcome --holdout 0 --out model.json --model additive --n-bags 2 "
-        "--max-rounds 40 --interactions Age:home,2:term --increasing credit_score --weight amount"
+        "--max-rounds 40 --interactions Age:home,2:term --increasing credit_score --weight amount "
+        "--smoothness 0.75 --min-frequency 8"
     )
     table = pd.read_csv(loans)
     X, y = table.drop(columns=["outcome", "amount"]), table["outcome"]
     expected = AdditiveClassifier(
+        smoothness=0.75,
+        min_frequency=8,
         n_bags=2,
         max_rounds=40,
         interactions=[("age", "home"), ("income", "term")],
@@ -254,6 +257,8 @@ def test_a_tweedie_power_means_the_tweedie_loss(cli, claims):
         ("--loss gamma", "but gamma needs numbers above 0"),
         ("--loss poisson --categorical claims", "leave the target out of --categorical"),
         ("--loss poisson --n-bags 65", "--n-bags must be"),
+        ("--loss poisson --smoothness 2", "--smoothness must be a number from 0 to 1"),
+        ("--loss poisson --min-frequency 0", "--min-frequency must be"),
         ("--loss poisson --interactions area", "one number, or pairs such as age:income"),
         ("--loss poisson --interactions area:yeers", "did you mean 'years'?"),
         ("--loss poisson --interactions area:claims", "'claims', which is not a feature"),
@@ -280,7 +285,8 @@ def test_a_target_that_does_not_fit_the_model_is_named(cli, write, cell, options
 
 
 def test_help_states_the_estimators_own_defaults():
-    for name in ("loss", "tweedie_power", "interactions", "n_bags", "max_rounds"):
+    shared = "smoothness", "min_frequency", "interactions", "n_bags", "max_rounds"
+    for name in ("loss", "tweedie_power", *shared):
         assert f"(default: {AdditiveRegressor().get_params()[name]})" in PARAMETERS[name]["help"]
     with pytest.raises(ValueError, match="loss must be") as error:
         AdditiveRegressor(loss="").fit([[1]], [1])
