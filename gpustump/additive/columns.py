@@ -47,6 +47,15 @@ class TermMaker:
         counts = np.bincount(axis.group_of_bin, self.counts[self.features.edges.bins(axis.feature)])
         return counts / counts.sum()
 
+    def undivided_ends(self, axis: Axis) -> list[slice]:
+        """The ordered groups at either end that are too small for a branch of their own."""
+        counts = np.bincount(axis.group_of_bin, self.counts[self.features.edges.bins(axis.feature)])
+        below = counts[: axis.n_ordered].cumsum()
+        cuts = 1 + np.flatnonzero(np.minimum(below, below[-1:] - below) >= self.min_leaf)
+        if len(cuts) == 0:
+            return [slice(axis.n_ordered)] if axis.n_ordered else []
+        return [slice(cuts[0]), slice(cuts[-1], axis.n_ordered)]
+
     def is_nominal(self, feature: int) -> bool:
         """Whether a column has categories with no order."""
         categories = self.features.schema.categories.get(feature)

@@ -191,7 +191,8 @@ class SmoothHalf:
             else:
                 shapes, family = independent(grid.cells.n_cells), self._categories
             effect = self._design_effects.get(feature, float(usual_effect))
-            term = SmoothTerm(grid, shapes, family, maker.directions.get(feature, 0), effect)
+            ends = maker.undivided_ends(axis) if has_order else []
+            term = SmoothTerm(grid, shapes, family, maker.directions.get(feature, 0), effect, ends)
             self._columns[feature] = term
             is_doubted = not has_order and grid.cells.n_cells > FEW_CATEGORIES
             (self._doubted if is_doubted else self._terms).append(term)

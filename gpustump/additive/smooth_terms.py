@@ -60,9 +60,11 @@ class SmoothTerm:
         family: Family,
         direction: int = 0,
         design_effect: float = 1.0,
+        level_runs: Sequence[slice] = (),
     ) -> None:
+        """The cells in each of `level_runs` share one score."""
         self.grid, self.family, self.design_effect = grid, family, design_effect
-        self._shapes, self._direction = shapes, direction
+        self._shapes, self._direction, self._level_runs = shapes, direction, level_runs
         self.chances = np.tile(family.chances, (len(grid.scores), 1))
         self.signal = self.freedom = self.evidence = 0.0
         self._priors: list[list[Prior]] = []
@@ -90,6 +92,8 @@ class SmoothTerm:
         evidence = evidence.reshape(len(pulls), -1)
         self.chances = self.family.weigh(evidence)
         scores = self._means()
+        for run in self._level_runs:
+            scores[:, run] = np.average(scores[:, run], 1, hessians[:, run], keepdims=True)
         if self._direction:
             ordered, rises = slice(self.grid.axes[0].n_ordered), self._direction > 0
             weights = hessians[0, ordered]

@@ -115,7 +115,9 @@ _FLAGS = {name: flag(name) for name in (*PARAMETERS, "max_lines", "min_share") i
     "sample_weight": "--weight",
     "special_values": "--special",
 }
-_STARTS_WITH_A_PARAMETER = r"(interactions|points|reasons|repeats|smoothness) (must|pairs|lists|has) "
+_STARTS_WITH_A_PARAMETER = (
+    r"(interactions|points|reasons|repeats|smoothness) (must|pairs|lists|has) "
+)
 
 
 def build_parser() -> ArgumentParser:

@@ -33,8 +33,8 @@ def draw(loss, n_rows):
 
 
 def fit_to_the_end(loss, X, y, weights=None, **parameters):
-    """With the training rows as validation rows, a fit stops only once it has converged."""
-    parameters |= {"interactions": 0, "n_bags": 1, "backend": "numba"}
+    """With the training rows as validation rows, the stumps stop only once they converge."""
+    parameters |= {"smoothness": 0, "interactions": 0, "n_bags": 1, "backend": "numba"}
     if loss in ("logistic", "softmax"):
         model = AdditiveClassifier(**parameters)
     else:

@@ -43,10 +43,10 @@ def test_groups_stop_repeated_rows_from_passing_for_signal(as_labels):
     assert AdditiveRegressor().fit(X, y, groups=as_labels(customers)).predict(X).std() < 0.25
 
 
-def test_validation_rows_decide_when_to_stop():
+def test_validation_rows_decide_when_the_stumps_stop():
     (X, y), (X_val, y_val) = noisy(), noisy(seed=1)
     alike = AdditiveRegressor().fit(X, y, X_val=X_val, y_val=y_val)
-    opposite = AdditiveRegressor().fit(X, y, X_val=X_val, y_val=-y_val)
+    opposite = AdditiveRegressor(smoothness=0).fit(X, y, X_val=X_val, y_val=-y_val)
     assert alike.score(X_val, y_val) > 0.45
     assert opposite.predict(X).std() < 0.1
 
@@ -91,7 +91,7 @@ def test_the_seed_changes_the_model_and_none_means_zero():
 
 def test_max_rounds_bounds_the_steps():
     X, y = noisy()
-    model = AdditiveRegressor(max_rounds=3, n_bags=1, interactions=0).fit(X, y)
+    model = AdditiveRegressor(smoothness=0, max_rounds=3, n_bags=1, interactions=0).fit(X, y)
     assert 2 <= len(np.unique(model.predict(X))) <= 7  # A stump makes one or two steps.
 
 
@@ -124,6 +124,7 @@ def test_a_stored_model_scores_the_same(n_classes, tmp_path):
 def test_progress_shows_each_stage(capsys):
     AdditiveRegressor(verbose=True).fit(*noisy())
     shown = capsys.readouterr().err
+    assert "smoothing" in shown
     assert "boosting columns" in shown
     assert "boosting pairs" in shown
 
