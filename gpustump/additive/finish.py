@@ -1,7 +1,7 @@
 """From the halves' grids to the model's terms: averaged, centred, and in the units of y."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -47,6 +47,12 @@ class Part(NamedTuple):
             parts.append(cls(grid.axes, share, scores.T.reshape(*shape, -1), variances))
         return parts
 
+    def grid(self) -> Grid:
+        """A column's scores, as a grid with one bag."""
+        grid = Grid(self.axes, self.scores.shape[-1], n_bags=1)
+        grid.scores[..., 0] = self.scores.T
+        return grid
+
     def at(self, table: Floats, bins: Sequence[Integers]) -> Floats:
         """One of its tables, at these bins of each feature."""
         return table[
@@ -57,7 +63,9 @@ class Part(NamedTuple):
 class TermBuilder:
     """Averages the halves' parts of each term."""
 
-    def __init__(self, maker: TermMaker, rows: TrainingRows) -> None:
+    def __init__(self, maker: TermMaker, rows: TrainingRows, unpaired: Set[int]) -> None:
+        """The smooth half puts the `unpaired` columns in no pair."""
+        self._unpaired = unpaired
         self._maker, self._features, self._rows = maker, maker.features, rows
         self._from_pairs: dict[int, Floats | float] = defaultdict(float)
 
@@ -107,6 +115,8 @@ class TermBuilder:
         scores = np.sum([part.share * part.at(part.scores, starts) for part in parts], axis=0)
         for axis, means in zip(axes, _main_effects(scores, term.sizes), strict=True):
             self._from_pairs[axis.feature] += means[axis.group_of_bin]
+        if not self._unpaired.isdisjoint(features):
+            scores /= parts[0].share  # There is no other half to make up the rest.
         errors = _standard_errors(parts, starts, scores, term.sizes)
         return replace(term, scores=scores, standard_errors=errors)
 

@@ -1,8 +1,9 @@
 """A whole fit: the smooth half, the stumps, and the mean of the two."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -17,13 +18,16 @@ from gpustump.additive.observations import Observations, find_observations
 from gpustump.additive.pairs import Pair, choose_pairs, pair_learners
 from gpustump.additive.rows import TrainingRows
 from gpustump.additive.smooth import SmoothHalf
-from gpustump.additive.stumps import Grid
+from gpustump.additive.stumps import Axis, Grid, cells_of
 from gpustump.additive.taming import find_taming
 from gpustump.backends.additive import Step
 from gpustump.backends.threads import one_blas_thread
 from gpustump.binning.dataset import Dataset
+from gpustump.binning.edges import Edges, bins_within
 from gpustump.inputs.arrays import Floats
 from gpustump.inputs.sample import DrawnRows
+from gpustump.inputs.schema import Schema
+from gpustump.inputs.table import Table
 from gpustump.messages import warn
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import Term
@@ -72,15 +76,11 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
     n_bags = _bag_count(settings.n_bags, dataset.totals.n_rows, observations, n_outputs)
     deal = plan_deal(dataset, observations, n_bags, settings.seed, settings.has_groups)
 
-    many, edges, validation = (
-        ManyCategories(dataset, settings.max_bins),
-        dataset.edges,
-        settings.validation,
-    )
+    many = ManyCategories(dataset, settings.max_bins)
+    edges, validation = dataset.edges, settings.validation
     if many.features:
-        dataset.convert_tables(many.add_digits)
-        dataset.edges = many.add_edges(edges)
-        validation = validation and validation._replace(table=many.add_digits(validation.table))
+        _refuse_pairs_that_need_stumps(settings, many, dataset.schema)
+        validation = _convert(dataset, validation, many.add_digits, many.add_edges(edges))
     rows = TrainingRows(training, loss, outcomes, taming, deal, validation)
     counted = rows.count_bins()
     maker = TermMaker(
@@ -94,7 +94,7 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
         random=np.random.default_rng(settings.seed),
     )
 
-    parts, intercept, left_out, given = [], np.zeros(n_outputs), set(many.features), []
+    parts, intercept, left_out = [], np.zeros(n_outputs), set(many.features)
     if smoothness > 0:
         rows.restart(in_bags=False)
         smoother = SmoothHalf(rows, maker, many, loss, observations.total)
@@ -104,19 +104,23 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
         parts += Part.all_of(smooth, smoothness)
         intercept += smoothness * smooth.intercept.scores.mean(axis=(1, 2))
         left_out |= smoother.unproven_columns()
-        given = [grid for grid in smooth.grids if many.is_digit(grid.axes[0].feature)]
+    if many.features:
+        maker, parts = many.in_bins(maker, parts, counted, rows)
+        edges = many.add_edges(maker.features.edges)
+        validation = _convert(dataset, validation, many.put_in_bins, edges)
+        rows = TrainingRows(training, loss, outcomes, taming, deal, validation)
     if smoothness < 1:
         rows.restart(in_bags=True)
+        used = {part.axes[0].feature: part for part in parts if part.scores.any()}
+        given = {feature: used[feature].grid() for feature in sorted(many.features & used.keys())}
         stumps = _boost_stumps(rows, maker, dataset, observations, settings, left_out, given)
         parts += Part.all_of(stumps, 1 - smoothness)
         intercept += (1 - smoothness) * stumps.intercept.scores.mean(axis=(1, 2))
 
-    if many.features:
-        maker, parts = many.in_bins(maker, parts, counted, rows)
-    terms, shift = TermBuilder(maker, rows).build(parts)
+    terms, shift = TermBuilder(maker, rows, many.features).build(parts)
     intercept += shift
     if loss.link.name == "log":
-        intercept += _balancing_shift(rows, maker, many, terms, intercept) + taming.loading
+        intercept += _balancing_shift(rows, maker, terms, intercept) + taming.loading
 
     unit = rows.scaling.score_unit
     terms = [_in_units(term, unit, has_errors=smoothness > 0) for term in terms]
@@ -125,6 +129,15 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
     model = AdditiveModel(maker.features, classes, terms, intercept, loss.link)
     warn_of_opposite_trends(model, settings.directions)
     return model
+
+
+def _convert(
+    dataset: Dataset, validation: DrawnRows | None, convert: Callable[[Table], Table], edges: Edges
+) -> DrawnRows | None:
+    """Convert the training rows, and return the validation rows converted alike."""
+    dataset.convert_tables(convert)
+    dataset.edges = edges
+    return validation and validation._replace(table=convert(validation.table))
 
 
 def _in_units(term: Term, unit: float, has_errors: bool) -> Term:
@@ -141,10 +154,10 @@ def _boost_stumps(
     observations: Observations,
     settings: GradientSettings,
     left_out: set[int],
-    given: list[Grid],
+    given: dict[int, Grid],
 ) -> Half:
     """Boost the columns, find pairs, and boost both together. The `given` terms stay fixed."""
-    for grid in given:
+    for grid in given.values():
         values = grid.scores.astype(np.float32).repeat(maker.n_bags, axis=2)
         rows.add(Step(grid.cells, np.arange(maker.n_outputs), values))
     intercept, pace = maker.constant(maker.n_bags), _pace(rows, dataset, observations, settings)
@@ -157,10 +170,11 @@ def _boost_stumps(
     )
     _show(booster.boost(columns.schedule), "boosting columns", settings.verbose)
 
+    grids = {feature: learner.grid for feature, learner in columns.learners.items()} | given
     chosen = settings.pairs
     if isinstance(chosen, int):
-        chosen = choose_pairs(rows, maker, columns, chosen, pace.smoothing) if chosen else []
-    pairs = pair_learners(rows, maker, columns, chosen)
+        chosen = choose_pairs(rows, maker, grids, given, chosen, pace.smoothing) if chosen else []
+    pairs = pair_learners(rows, maker, grids, chosen)
     if pairs:
         sweeps = booster.boost(lambda bar: columns.schedule(bar) + pairs)
         _show(sweeps, "boosting pairs", settings.verbose)
@@ -168,6 +182,17 @@ def _boost_stumps(
         for pair in reversed(pairs):  # The weakest go first.
             booster.drop_unless_useful(pair.grid, _USEFUL_ROWS / observations.total)
     return Half(intercept, [learner.grid for learner in [*columns.learners.values(), *pairs]])
+
+
+def _refuse_pairs_that_need_stumps(
+    settings: GradientSettings, many: ManyCategories, schema: Schema
+) -> None:
+    if settings.smoothness == 1 and not isinstance(settings.pairs, int):
+        for feature in many.features.intersection(chain(*settings.pairs)):
+            raise ValueError(
+                f"interactions pairs column {schema.name(feature)!r}, which has too many "
+                "categories for a smooth pair; group them with bins, or use a smoothness below 1"
+            )
 
 
 def _warn_of_overshooting(learning_rate: float) -> None:
@@ -179,7 +204,7 @@ def _warn_of_overshooting(learning_rate: float) -> None:
 
 
 def _balancing_shift(
-    rows: TrainingRows, maker: TermMaker, many: ManyCategories, terms: list[Term], intercept: Floats
+    rows: TrainingRows, maker: TermMaker, terms: list[Term], intercept: Floats
 ) -> float:
     """What the intercept needs for the training rows' predictions to add up to their targets.
 
@@ -189,8 +214,11 @@ def _balancing_shift(
     output = np.arange(1)
     rows.add(Step(maker.constant(1).cells, output, intercept.astype(np.float32)[:, None, None]))
     for term in terms:
-        cells, scores = many.cells_and_scores(term, maker.features)
-        rows.add(Step(cells, output, scores.astype(np.float32)[None]))
+        axes = [
+            Axis(feature, bins_within(edges, maker.features.edges[feature]), 0, len(edges) + 2)
+            for feature, edges in zip(term.features, term.edges, strict=True)
+        ]
+        rows.add(Step(cells_of(axes), output, term.scores.astype(np.float32).reshape(1, -1, 1)))
     rows.refresh()
     actual, predicted, squares = rows.amounts()
     effective_rows = predicted**2 / squares

@@ -1,7 +1,7 @@
 """Columns with more categories than bins, such as postcodes.
 
-While a model is fitted, a category's number is two more columns of one byte each, which the kernels
-take for a pair. Afterwards categories of like score share a bin, so the model is like any other.
+For the smooth half, a category's number is two more columns of one byte each, which the kernels
+take for a pair. Afterwards categories of like score share a bin, so the column is like any other.
 """
 
 from dataclasses import replace
@@ -14,15 +14,13 @@ from gpustump.additive.columns import TermMaker
 from gpustump.additive.finish import Part
 from gpustump.additive.rows import Counted, TrainingRows
 from gpustump.additive.stumps import Axis, Grid, cells_of
-from gpustump.backends.additive import Cells
 from gpustump.binning.dataset import Dataset
-from gpustump.binning.edges import MAX_BINS, Edges, bins_within
+from gpustump.binning.edges import MAX_BINS, Edges
 from gpustump.binning.special import Rewrite, rewritten
-from gpustump.inputs.arrays import Array, Floats, Integers
+from gpustump.inputs.arrays import Array, Floats, Integers, namespace
 from gpustump.inputs.categories import Categories
 from gpustump.inputs.table import Table
-from gpustump.model.features import Features
-from gpustump.model.term import Sums, Term
+from gpustump.model.term import Sums
 
 _BASE = MAX_BINS - 1
 
@@ -68,7 +66,7 @@ class ManyCategories:
         ]
         return Grid(axes, n_outputs, n_bags=1)
 
-    def is_digit(self, feature: int) -> bool:
+    def _is_digit(self, feature: int) -> bool:
         """Whether this is one of the columns that `add_digits` added."""
         return feature >= self._n_features
 
@@ -78,9 +76,9 @@ class ManyCategories:
         """The features and the parts, once each column's categories of like score share a bin."""
         schema, edges = maker.features.schema, maker.features.edges
         of_digits = {
-            part.axes[0].feature: part for part in parts if self.is_digit(part.axes[0].feature)
+            part.axes[0].feature: part for part in parts if self._is_digit(part.axes[0].feature)
         }
-        parts = [part for part in parts if not self.is_digit(part.axes[0].feature)]
+        parts = [part for part in parts if not self._is_digit(part.axes[0].feature)]
         sums: list[Any] = [counted.n_observations, *counted.sums]
         categories = dict(schema.categories)
         for feature in sorted(self.features, reverse=True):  # Earlier bins keep their places.
@@ -103,15 +101,13 @@ class ManyCategories:
         features = counted.features(replace(schema, categories=categories), edges)
         return replace(maker, features=features, counts=counted.n_observations), parts
 
-    def cells_and_scores(self, term: Term, features: Features) -> tuple[Cells, Floats]:
-        """Any finished term as the rows see it: its cells, and their (cells, outputs) scores."""
-        if (feature := term.features[0]) in self.features:
-            return self.grid(feature, 1).cells, term.scores[self._bin_of_cell[feature]]
-        axes = [
-            Axis(feature, bins_within(edges, features.edges[feature]), 0, len(edges) + 2)
-            for feature, edges in zip(term.features, term.edges, strict=True)
-        ]
-        return cells_of(axes), term.scores.reshape(-1, term.scores.shape[-1])
+    def put_in_bins(self, table: Table) -> Table:
+        """The table, with the bins that `in_bins` chose in place of the categories."""
+        rewrites = {
+            feature: Rewrite(feature, partial(_look_up, bin_of_cell=bin_of_cell))
+            for feature, bin_of_cell in self._bin_of_cell.items()
+        }
+        return rewritten(table, rewrites)
 
     def _grouped(self, feature: int, part: Part) -> tuple[Categories, Integers]:
         """The column's categories in bins of like score, and each cell's bin."""
@@ -144,6 +140,12 @@ def _add_up(by_cell: Floats, bin_of_cell: Integers) -> Floats:
 
 def _digit(bins: Array, unit: int, missing_bin: int) -> Array:
     return np.floor(np.where(np.isnan(bins), missing_bin, bins) / unit) % _BASE
+
+
+def _look_up(cells: Array, bin_of_cell: Integers) -> Array:
+    xp, is_missing = namespace(cells), np.isnan(cells)
+    bins = xp.asarray(bin_of_cell)[xp.where(is_missing, 0, cells).astype(np.int64)]
+    return xp.where(is_missing, np.nan, bins)
 
 
 def _groups(scores: Floats, most: int) -> Integers:

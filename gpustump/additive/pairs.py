@@ -1,12 +1,12 @@
 """Finding the pairs of columns that interact, and dividing each into cells."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 
-from gpustump.additive.columns import Columns, TermMaker
+from gpustump.additive.columns import TermMaker
 from gpustump.additive.rows import TrainingRows
 from gpustump.additive.stumps import Axis, Grid, Learner, RegionLearner, RegionPool, cells_of
 from gpustump.backends.formulas import newton_step
@@ -26,28 +26,38 @@ def default_pair_count(n_features: int) -> int:
 
 
 def choose_pairs(
-    rows: TrainingRows, maker: TermMaker, columns: Columns, most: int, smoothing: float
+    rows: TrainingRows,
+    maker: TermMaker,
+    columns: Mapping[int, Grid],
+    grouped: Container[int],
+    most: int,
+    smoothing: float,
 ) -> list[Pair]:
     """The pairs whose best cross of four quadrants explains most of what the columns have left.
 
     The held-out rows take part in this, so they would approve even of pairs that fit noise. Hence
     only a few pairs are kept for each one whose gain is clearly beyond chance.
+
+    The bins of the `grouped` columns were chosen by the rows' own outcomes, so chance gains more
+    there. A pair with such a column must be clear itself.
     """
-    grids = {feature: learner.grid for feature, learner in columns.learners.items()}
-    axes = {f: _axis(maker, columns, f, _RANKING_GROUPS) for f in shortlist(maker, grids)}
+    axes = {f: _axis(maker, columns, f, _RANKING_GROUPS) for f in shortlist(maker, columns)}
     pairs = list(combinations(sorted(axes), 2))
     if not pairs:
         return []
     gains = np.array([_best_cross(rows, [axes[a], axes[b]], maker, smoothing) for a, b in pairs])
     n_crosses = gains.size * _RANKING_GROUPS**2
-    by_chance = 2 * math.log(n_crosses) * rows.dispersions()[0]
-    n_clear = int((gains > by_chance).any(axis=1).sum())
+    n_bins = {f: columns[f].cells.n_cells if f in grouped else 0 for f in axes}
+    freedom = np.array([n_bins[a] + n_bins[b] for a, b in pairs])
+    by_chance = np.outer(2 * math.log(n_crosses) + freedom, rows.dispersions()[0])
+    is_clear = (gains > by_chance).any(axis=1)
     best_first = np.argsort(-gains.sum(axis=1), kind="stable")
-    return [pairs[place] for place in best_first[: min(most, _PAIRS_PER_CLEAR_PAIR * n_clear)]]
+    allowed = [pairs[place] for place in best_first if is_clear[place] or freedom[place] == 0]
+    return allowed[: min(most, _PAIRS_PER_CLEAR_PAIR * int(is_clear.sum()))]
 
 
 def pair_learners(
-    rows: TrainingRows, maker: TermMaker, columns: Columns, pairs: Sequence[Pair]
+    rows: TrainingRows, maker: TermMaker, columns: Mapping[int, Grid], pairs: Sequence[Pair]
 ) -> list[Learner]:
     """What learns each pair that allows a stump."""
     n_rows = maker.counts[maker.features.edges.bins(0)].sum()
@@ -85,11 +95,11 @@ def _scores_by_bin(grid: Grid) -> Floats:
     return grid.scores.mean(axis=2)[:, grid.axes[0].group_of_bin]
 
 
-def _axis(maker: TermMaker, columns: Columns, feature: int, most: int) -> Axis:
+def _axis(maker: TermMaker, columns: Mapping[int, Grid], feature: int, most: int) -> Axis:
     """Categories with no order are put in the order of their own scores."""
-    if not maker.is_nominal(feature) or feature not in columns.learners:
+    if not maker.is_nominal(feature) or feature not in columns:
         return maker.axis(feature, most)
-    scores = _scores_by_bin(columns.learners[feature].grid)
+    scores = _scores_by_bin(columns[feature])
     widest = scores[np.ptp(scores, axis=1).argmax()]
     return maker.axis(feature, most, widest.argsort(kind="stable"))
 

@@ -87,3 +87,14 @@ def test_a_constrained_column_takes_part_in_no_pair(shops):
 def test_a_bad_pair_is_named(shops, pairs, message):
     with pytest.raises(ValueError, match=message):
         AdditiveRegressor(interactions=pairs).fit(*shops)
+
+
+@pytest.mark.parametrize("interactions", ["auto", [("shop", "price")]])
+def test_a_column_with_more_categories_than_bins_takes_part_in_pairs(interactions):
+    shop, (price, errors) = np.arange(8000) % 300, noise(8000, 2).T
+    X = pd.DataFrame({"shop": shop.astype(str), "price": price}).astype({"shop": "category"})
+    y = np.where(shop % 2, 1, -1) * (price + 1) + errors / 2
+    model = AdditiveRegressor(interactions=interactions, max_rounds=300).fit(X[:6000], y[:6000])
+    assert model.score(X[6000:], y[6000:]) > 0.83  # 0.89 at best, and 0.44 with no pair
+    with pytest.raises(ValueError, match="pairs column 'shop', which has too many categories"):
+        AdditiveRegressor(interactions=[("shop", "price")], smoothness=1).fit(X, y)

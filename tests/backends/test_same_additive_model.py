@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from gpustump import AdditiveClassifier, AdditiveRegressor
-from tests.support.models import fingerprint, on_host
+from tests.support.models import fingerprint, many_shops, on_host
 
 
 def problem(n_rows):
@@ -38,6 +38,15 @@ def test_every_backend_fits_and_scores_alike(backend, case):
     assert_array_equal(found.contributions(X), expected.contributions(X))
     scores = (getattr(m, "decision_function", m.predict)(X) for m in (found, expected))
     assert_array_equal(*scores)
+
+
+def test_more_categories_than_bins_are_fitted_alike(backend):
+    X, y = many_shops()
+    model = AdditiveRegressor(loss="poisson", categorical_features=[0], max_rounds=30)
+    expected, found = (clone(model).set_params(backend=b).fit(X, y) for b in ("numpy", backend))
+    assert len(expected.model_.features.schema.categories[0].labels) == 300
+    assert fingerprint(found) == fingerprint(expected)
+    assert_array_equal(found.predict(X), expected.predict(X))
 
 
 def test_a_sparse_table_is_fitted_alike(backend):
@@ -75,6 +84,13 @@ def test_a_table_on_the_device_is_fitted_and_scored_there(cupy):
     assert (model.backend_, type(predicted)) == ("cupy", cupy.ndarray)
     on_cpu = AdditiveRegressor(max_rounds=100, backend="numpy").fit(X, y)
     assert_array_equal(on_host(predicted), on_cpu.predict(X, offset=y))
+
+
+def test_more_categories_than_bins_are_fitted_on_the_device(cupy):
+    X, y = many_shops()
+    model = AdditiveRegressor(categorical_features=[0], max_rounds=30)
+    on_device = clone(model).fit(cupy.asarray(X), y)
+    assert fingerprint(on_device) == fingerprint(model.set_params(backend="numpy").fit(X, y))
 
 
 def test_copies_and_totals_are_treated_alike_on_the_device(cupy):

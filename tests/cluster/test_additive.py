@@ -9,11 +9,13 @@ from sklearn.base import clone
 from gpustump import AdditiveClassifier, AdditiveRegressor
 from gpustump.additive import rows as shards
 from tests.support.dask_tables import assert_fits_alike, assert_same_model, divided, numbers
+from tests.support.models import many_shops
 
 pytestmark = pytest.mark.usefixtures("client")
 
 CUTS = [100, 100, 350]
 QUICK = {"max_rounds": 40, "backend": "numpy"}
+ONLY_STUMPS = {"smoothness": 0, **QUICK}  # Each pass over the rows costs a message to every worker.
 
 
 @pytest.fixture(autouse=True, params=["on the workers", "on the client"])
@@ -22,12 +24,12 @@ def place_of_boosting(request, monkeypatch):
         monkeypatch.setattr(shards, "MOST_GATHERED_ROWS", 0)
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_classes_with_a_partition_of_weight_zero(n_classes):
+@pytest.mark.parametrize(("n_classes", "parameters"), [(2, QUICK), (3, ONLY_STUMPS)])
+def test_classes_with_a_partition_of_weight_zero(n_classes, parameters):
     X, y = numbers(600, n_classes)
     weights = np.random.default_rng(0).random(600) * (np.arange(600) >= 100)
     model = assert_fits_alike(
-        AdditiveClassifier(interactions=[(0, 1)], **QUICK), CUTS, X, y, weights
+        AdditiveClassifier(interactions=[(0, 1)], **parameters), CUTS, X, y, weights
     )
     assert model.model_.terms
 
@@ -53,10 +55,17 @@ def test_counts_with_exposure_groups_and_validation_rows():
 
     given = {"X": X.assign(years=np.exp(offset)), "y": y}
     lazy = {name: divided(data, CUTS) for name, data in given.items()}
-    alone.set_params(exposure="years").fit(**given)
+    alone.set_params(exposure="years", smoothness=0).fit(**given)
     assert_same_model(on_cluster := clone(alone).fit(**lazy), alone)
     assert_array_equal(on_cluster.predict(lazy["X"]).compute(), alone.predict(given["X"]))
     assert on_cluster.score(**lazy) == pytest.approx(alone.score(**given))
+
+
+def test_more_categories_than_bins():
+    X, y = many_shops()
+    model = AdditiveRegressor(loss="poisson", categorical_features=[0], **QUICK)
+    on_cluster = assert_fits_alike(model, CUTS, X, y)
+    assert len(on_cluster.model_.features.schema.categories[0].labels) == 300
 
 
 def test_copied_rows_of_amounts():
@@ -81,13 +90,13 @@ def test_an_enormous_weight_and_an_enormous_target():
     y, weights = np.exp(np.nan_to_num(X[:, 0]).clip(-2, 2)), 1.0 * (np.arange(600) >= 100)
     y[400], weights[200] = 1e9, 1e6
     with pytest.warns(UserWarning, match="at row 400") as caught:
-        assert_fits_alike(AdditiveRegressor(loss="gamma", **QUICK), CUTS, X, y, weights)
+        assert_fits_alike(AdditiveRegressor(loss="gamma", **ONLY_STUMPS), CUTS, X, y, weights)
     assert sum("at row 400" in str(warning.message) for warning in caught) == 2
 
 
 def test_an_array_is_scored_with_its_offsets():
     X, y = numbers(600)
-    model, offset = AdditiveClassifier(**QUICK).fit(X, y), np.arange(600) / 600
+    model, offset = AdditiveClassifier(**ONLY_STUMPS).fit(X, y), np.arange(600) / 600
     lazy = model.predict_proba(divided(X, CUTS), offset=divided(offset, CUTS))
     assert_array_equal(lazy.compute(), model.predict_proba(X, offset=offset))
     with pytest.raises(ValueError, match="partitioned as X is"):

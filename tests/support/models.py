@@ -30,3 +30,11 @@ def small_table(n_rows=120, n_features=4, seed=0):
     X = random.integers(0, 100, (n_rows, n_features)).astype(np.float64)
     noisy = X.mean(axis=1) + random.normal(0, 8, n_rows)
     return X, (noisy > np.median(noisy)).astype(np.int64)
+
+
+def many_shops():
+    """Counts that depend on one of 300 shops, which is sometimes missing, and on a number."""
+    random = np.random.default_rng(0)
+    shop, size = np.arange(1850) % 300, random.normal(size=1850)
+    y = random.poisson(np.exp(random.normal(size=300)[shop] + size / 2))
+    return np.column_stack([np.where(np.arange(1850) < 50, np.nan, shop), size]), y
