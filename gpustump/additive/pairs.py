@@ -52,7 +52,8 @@ def choose_pairs(
     by_chance = np.outer(2 * math.log(n_crosses) + freedom, rows.dispersions()[0])
     is_clear = (gains > by_chance).any(axis=1)
     best_first = np.argsort(-gains.sum(axis=1), kind="stable")
-    allowed = [pairs[place] for place in best_first if is_clear[place] or freedom[place] == 0]
+    is_allowed = is_clear | (freedom == 0)
+    allowed = [pairs[place] for place in best_first[is_allowed[best_first]]]
     return allowed[: min(most, _PAIRS_PER_CLEAR_PAIR * int(is_clear.sum()))]
 
 
