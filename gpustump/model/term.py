@@ -57,6 +57,11 @@ class Term:
         scores, totals = self.scores[..., outputs], self.totals[..., outputs]
         return replace(self, scores=scores, totals=totals, standard_errors=errors)
 
+    def times(self, multiple: float) -> "Term":
+        """The same term in other units."""
+        errors = None if self.standard_errors is None else self.standard_errors * abs(multiple)
+        return replace(self, scores=self.scores * multiple, standard_errors=errors)
+
     def with_sums(self, convert: Callable[[Floats], Floats]) -> "Term":
         """The same term, with a function of each of its sums over the training rows."""
         sizes, totals = convert(self.sizes), convert(self.totals)

@@ -18,7 +18,7 @@ from gpustump.scorecard.points import Points, check_whole, find_good, in_points
 from gpustump.scorecard.printing import Scale, as_html, as_text
 from gpustump.scorecard.spreadsheet import as_csv, spellings
 
-_ALWAYS = "label", "feature", "condition", "count", "event_rate", "score"
+_ALWAYS = "label", "feature", "condition", "count", "event_rate", "score", "standard_error"
 _VALUES = "low", "high", "categories"
 _OF_PAIRS = "feature_2", "low_2", "high_2", "categories_2"
 _MONITORED = (
@@ -50,7 +50,9 @@ class Scorecard(Sequence[Row]):
             model, points = in_points(model, points, good, whole), Points.read(points)
             good = model.labels[sign > 0] if model.n_outputs == 1 else None
         link, given = model.link, (model.exposure_name, model.fitted_with.offset)
-        self._scale = Scale(model.labels, link.name, link.scale, points, good, whole, *given)
+        self._scale = Scale(
+            model.labels, link.name, link.scale, points, good, whole, *given, abridges_columns=True
+        )
         observed = None
         if new_rows is not None:
             model, observed = with_cut_bins_divided(model, new_rows), observe(model, new_rows)
@@ -109,7 +111,9 @@ class Scorecard(Sequence[Row]):
 
         `with_scorecard` makes a model of such a table, once it has been edited.
         """
-        return nw.from_dict(self._columns(), backend=library).to_native()  # type: ignore[arg-type]
+        frame = nw.from_dict(self._columns(), backend=library)  # type: ignore[arg-type]
+        # If none is known, the library cannot tell that the column is one of numbers.
+        return frame.with_columns(nw.col("standard_error").cast(nw.Float64)).to_native()
 
     def to_csv(self, path: str | os.PathLike[str] | None = None) -> str | None:
         """Write the same table for a spreadsheet, or with no path return its text.
@@ -133,8 +137,11 @@ class Scorecard(Sequence[Row]):
         names = [*_ALWAYS, *filter(is_filled, ["factor", "exposure"]), *_VALUES]
         names += _OF_PAIRS if is_filled("feature_2") else ()
         names += filter(is_filled, _MONITORED)
-        rows = list(self)
-        columns = {name: [getattr(row, name) for row in rows] for name in names}
+        columns: dict[str, list[Any]] = {name: [] for name in names}
+        for lines in self._terms:
+            own, empty = lines.columns(), [None] * len(lines)
+            for name, values in columns.items():
+                values += own.get(name, empty)
         for suffix in ("", "_2") if "feature_2" in columns else ("",):
             both = columns[f"feature{suffix}"], columns[f"categories{suffix}"]
             columns[f"categories{suffix}"] = list(map(self._spelled, *both))
@@ -142,7 +149,7 @@ class Scorecard(Sequence[Row]):
             scale = {f"points_{name}": value for name, value in points._asdict().items()}
             if self._scale.good is not None:
                 scale["good"] = self._scale.good
-            columns |= {name: [value] * len(rows) for name, value in scale.items()}
+            columns |= {name: [value] * len(self) for name, value in scale.items()}
         if self._scale.classes:
             return columns
         return {_FOR_NUMBERS.get(name, name): values for name, values in columns.items()}

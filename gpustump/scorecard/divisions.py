@@ -178,6 +178,15 @@ def pick(table: Floats, divisions: Sequence[Division]) -> Floats:
     return table[np.ix_(*([bins[0] for bins in division.bins] for division in divisions))]
 
 
+def root_mean_square(table: Floats, sizes: Floats, divisions: Sequence[Division]) -> Floats:
+    """The same for standard errors, weighted by rows. In a line with no rows, all cells count."""
+    lines = np.ix_(*(division.line_of_bin for division in divisions))
+    weights = np.where(add_up(sizes, divisions)[lines] > 0, sizes, 1.0)
+    shares = weights / add_up(weights, divisions)[lines]
+    unit = table.max() or 1.0  # The squares might else overflow.
+    return unit * np.sqrt(add_up(shares[..., None] * np.square(table / unit), divisions))
+
+
 def shape_of(divisions: Sequence[Division]) -> tuple[int, ...]:
     """The lines along each axis of a term."""
     return tuple(division.n_lines for division in divisions)

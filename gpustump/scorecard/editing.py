@@ -35,7 +35,7 @@ _NO_LINE = -1
 _SHOWN_DIGITS = 1e-5
 
 Sides: TypeAlias = dict[int, Row]
-"""One line, as `sides_of` gives it, by the numbers of its features."""
+"""One line, as `_sides_of` gives it, by the numbers of its features."""
 
 
 def edited(model: AdditiveModel, lines: Sequence[Row], negligible: float) -> AdditiveModel:
@@ -50,7 +50,7 @@ def edited(model: AdditiveModel, lines: Sequence[Row], negligible: float) -> Add
     by_term: dict[frozenset[int], list[Sides]] = defaultdict(list)
     base_lines = []
     for line in lines:
-        sides = {feature_of[name]: side for name, side in sides_of(line).items()}
+        sides = {feature_of[name]: side for name, side in _sides_of(line).items()}
         if model.fitted_with.exposure in sides:
             raise ValueError(
                 f"{line.condition} is for the exposure, which is no feature; delete it"
@@ -78,7 +78,7 @@ def edited(model: AdditiveModel, lines: Sequence[Row], negligible: float) -> Add
     return replace(model, terms=terms, intercept=intercept, history=None)
 
 
-def sides_of(line: Row) -> dict[str | int, Row]:
+def _sides_of(line: Row) -> dict[str | int, Row]:
     """For each of a line's features, the line with that feature's values in the first place."""
     sides = {} if line.feature is None else {line.feature: line}
     if line.feature_2 is not None:

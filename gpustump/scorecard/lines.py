@@ -1,7 +1,7 @@
 """The lines of a scorecard."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from itertools import takewhile
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import FEWEST_ROWS, Term
-from gpustump.scorecard.divisions import Division, add_up, pick
+from gpustump.scorecard.divisions import Division, add_up, pick, root_mean_square
 from gpustump.scorecard.monitoring import Observed, information_value, stability_index
 
 
@@ -53,6 +53,8 @@ class Row:
     psi, iv, new_iv : float or None
         Given new rows: the stability index of the line's whole feature or pair, and its
         information value in training and on the new rows.
+    standard_error : float or None
+        That of `score`, in the same units, if the model knows it.
     """
 
     label: Any
@@ -79,6 +81,7 @@ class Row:
     new_iv: float | None = None
     exposure: float | None = None
     new_exposure: float | None = None
+    standard_error: float | None = None
 
     @property
     def mean_outcome(self) -> float:
@@ -129,14 +132,28 @@ class Lines(Sequence[Row]):
         return len(self.cells)
 
     def __getitem__(self, index: Any) -> Any:
-        values: dict[str, Any] = {name: float(own[index]) for name, own in self.numbers.items()}
-        places = np.unravel_index(self.cells[index], [len(axis) for axis in self.axes])
-        values["feature"], conditions = None, []
-        for axis, place, suffix in zip(self.axes, places, ("", "_2"), strict=False):
-            described = dict(axis[place])
-            conditions.append(described.pop("condition"))
-            values |= {name + suffix: value for name, value in described.items()}
-        return Row(self.label, condition=" & ".join(conditions) or "base", **values)
+        return Row(**{name: value for name, [value] in self.columns([index]).items()})
+
+    def __iter__(self) -> Iterator[Row]:
+        columns = self.columns()
+        for values in zip(*columns.values(), strict=True):
+            yield Row(**dict(zip(columns, values, strict=True)))
+
+    def columns(self, chosen: Any = slice(None)) -> dict[str, list[Any]]:
+        """The chosen lines' values of each field of `Row` that this term has."""
+        cells = self.cells[chosen]
+        columns = {name: own[chosen].astype(float).tolist() for name, own in self.numbers.items()}
+        columns |= {"label": [self.label] * len(cells), "feature": [None] * len(cells)}
+        if not self.axes:
+            return columns | {"condition": ["base"]}
+        conditions = []
+        places = np.unravel_index(cells, [len(axis) for axis in self.axes])
+        for axis, own, suffix in zip(self.axes, places, ("", "_2"), strict=False):
+            described = [axis[place] for place in own.tolist()]
+            conditions.append([line["condition"] for line in described])
+            for name in ("feature", "low", "high", "categories"):
+                columns[name + suffix] = [line.get(name) for line in described]
+        return columns | {"condition": list(map(" & ".join, zip(*conditions, strict=True)))}
 
     def weightiest(self, n: int) -> list[Row]:
         """The n lines that move the training rows' scores most, in the card's order."""
@@ -172,6 +189,9 @@ def _lines_of_term(
     sizes, totals = by_line(term.sizes), by_line(term.totals)
     scores, unit = np.ravel(pick(term.scores, divisions)), model.fitted_with.weight_unit
     numbers = {"count": sizes * unit, "event_rate": _mean(totals, sizes), "score": scores}
+    if term.standard_errors is not None:
+        errors = root_mean_square(term.standard_errors, term.sizes, divisions)
+        numbers["standard_error"] = np.ravel(errors)
     if term.exposures is not None:
         exposures = by_line(term.exposures)
         numbers |= {"exposure": exposures * unit, "event_rate": _mean(totals, exposures)}

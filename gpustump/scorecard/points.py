@@ -92,9 +92,8 @@ def in_points(model: AdditiveModel, points: Any, good: Any, whole: bool) -> Addi
     def rounded(values: Any) -> Any:
         return np.rint(values) + 0.0 if whole else values
 
-    terms = [
-        replace(t, scores=rounded(t.scores * per_score), standard_errors=None) for t in model.terms
-    ]
+    terms = [term.times(per_score) for term in model.terms]
+    terms = [replace(term, scores=rounded(term.scores)) for term in terms]
     intercept = rounded(model.intercept * per_score + scale.at_zero)
     return replace(model, terms=terms, intercept=intercept, history=None)
 

@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
 from gpustump.messages import printable
 from gpustump.model.words import figure_of
 from gpustump.scorecard.lines import Lines, Row
 from gpustump.scorecard.points import Points
 
-_LONGEST_WHOLE_TABLE = 200  # In a table with more lines, long pairs are cut short.
-_LONGEST_PAIR = 50
+_LONGEST_WHOLE_TABLE = 200  # In a table with more lines, long terms are cut short.
+_LONGEST_TERM = 50
+_LINES_OF_A_LONG_COLUMN = 20
 _LINES_OF_A_LONG_PAIR = 5
 _WIDTH = 100
 
@@ -31,6 +34,7 @@ class Scale:
     whole: bool = False
     exposure: str | int | None = None  # the column that multiplies each prediction
     has_offset: bool = False
+    abridges_columns: bool = False  # An earlier release's card prints every line of a column.
 
     @property
     def unit(self) -> str:
@@ -147,38 +151,55 @@ def _tables(scale: Scale, terms: Sequence[Lines]) -> Iterator[_Table]:
     for label, of_label in groupby(terms, lambda lines: lines.label):
         own_terms = list(of_label)
         is_long = sum(map(len, own_terms)) > _LONGEST_WHOLE_TABLE
+        has_errors = any("standard_error" in lines.numbers for lines in own_terms)
         groups, rows = [], []
         for lines in own_terms:
-            shown = _shown(lines) if is_long else list(lines)
-            groups.append(_Group([_cells(scale, row) for row in shown], _notes(shown, lines)))
+            shown = _shown(scale, lines) if is_long else list(lines)
+            cells = [_cells(scale, row, has_errors) for row in shown]
+            groups.append(_Group(cells, _notes(shown, lines)))
             rows += shown
         usage = scale.usage(
             has_pairs=any(row.feature_2 is not None for row in rows),
             has_rare=any(() in (row.categories, row.categories_2) and row.count for row in rows),
             has_special=any(row.low is not None and row.low == row.high for row in rows),
         )
-        yield _Table(scale.meaning(label) + usage, _heading(scale, rows[0]), groups)
+        yield _Table(scale.meaning(label) + usage, _heading(scale, rows[0], has_errors), groups)
 
 
-def _shown(lines: Lines) -> list[Row]:
-    if len(lines.axes) == 2 and len(lines) > _LONGEST_PAIR:
-        return lines.weightiest(_LINES_OF_A_LONG_PAIR)
-    return list(lines)
+def _shown(scale: Scale, lines: Lines) -> list[Row]:
+    """The lines of a term that a long table has room for."""
+    is_pair = len(lines.axes) == 2
+    if len(lines) <= _LONGEST_TERM or not (is_pair or scale.abridges_columns):
+        return list(lines)
+    if not _is_of_ranges(lines):
+        return lines.weightiest(_LINES_OF_A_LONG_PAIR if is_pair else _LINES_OF_A_LONG_COLUMN)
+    # Ranges at even steps show the curve. Special and missing values come after the ranges.
+    n_ranges = sum(row.low != row.high for row in lines)
+    steps = np.linspace(0, n_ranges - 1, _LINES_OF_A_LONG_COLUMN).round().astype(int)
+    return [lines[index] for index in np.union1d(steps, range(n_ranges - 1, len(lines)))]
 
 
-def _heading(scale: Scale, base: Row) -> list[str]:
+def _is_of_ranges(lines: Lines) -> bool:
+    return len(lines.axes) == 1 and lines[0].low != lines[0].high
+
+
+def _heading(scale: Scale, base: Row, has_errors: bool) -> list[str]:
     outcome = f"share {printable(repr(base.label))}" if scale.classes else "mean outcome"
     outcomes = [outcome] if base.exposure is None else ["exposure", "outcome per unit"]
     heading = ["", "rows", *outcomes, scale.unit]
+    if has_errors:
+        heading.append("std. error")
     if base.new_share is not None:
         heading += ["of training", "of new", "predicted"]
     return heading if base.new_event_rate is None else [*heading, "actual"]
 
 
-def _cells(scale: Scale, row: Row) -> list[str]:
+def _cells(scale: Scale, row: Row, has_errors: bool) -> list[str]:
     outcome = _percent if scale.classes else figure_of
     sizes = [_size(size) for size in (row.count, row.exposure) if size is not None]
     cells = [printable(row.condition), *sizes, outcome(row.event_rate), _score(scale, row)]
+    if has_errors:
+        cells.append(_standard_error(row))
     if row.new_share is not None:
         cells += [_percent(row.share), _percent(row.new_share), outcome(row.predicted)]
     return cells if row.new_event_rate is None else [*cells, outcome(row.new_event_rate)]
@@ -197,6 +218,15 @@ def _score(scale: Scale, row: Row) -> str:
     return f"{round(row.score, digits) + 0.0:+.{digits}f}"
 
 
+def _standard_error(row: Row) -> str:
+    """Two digits. That of a factor's logarithm is, nearly, a share of the factor."""
+    if (error := row.standard_error) is None:
+        return ""
+    if row.factor is not None:
+        return _percent(error)
+    return _size(error) if error >= 9.95 else f"{error:#.2g}"
+
+
 def _percent(share: float | None) -> str:
     return "" if share is None or math.isnan(share) else f"{share:.1%}"
 
@@ -204,7 +234,8 @@ def _percent(share: float | None) -> str:
 def _notes(shown: list[Row], lines: Lines) -> list[str]:
     notes, row = [], shown[0]
     if n_hidden := len(lines) - len(shown):
-        notes.append(f"and {n_hidden:,} more lines that matter less; to_frame() has them all")
+        which = "between these" if _is_of_ranges(lines) else "that matter less"
+        notes.append(f"and {n_hidden:,} more lines {which}; to_frame() has them all")
     else:
         for group in lines.groups_in_full:
             notes += textwrap.wrap(f"in full: {printable(group)}", _WIDTH, subsequent_indent="  ")

@@ -13,7 +13,7 @@ import narwhals.stable.v2 as nw
 
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import LARGEST_SCORE
-from gpustump.scorecard.editing import edited, sides_of
+from gpustump.scorecard.editing import edited
 from gpustump.scorecard.lines import Row, lines_of
 from gpustump.scorecard.points import Points, find_good, in_points
 from gpustump.scorecard.spreadsheet import (
@@ -94,12 +94,15 @@ def _refuse_edited_conditions(
 
 def _identity(line: Row) -> Hashable:
     """What tells a line from the others, in fewer digits than a spreadsheet keeps."""
-    values: dict[str | int, Hashable] = {}
-    for name, side in sides_of(line).items():
-        if side.categories is not None:
-            values[name] = frozenset(side.categories)
+    values: dict[str | int | None, Hashable] = {}
+    for name, low, high, categories in (
+        (line.feature, line.low, line.high, line.categories),
+        (line.feature_2, line.low_2, line.high_2, line.categories_2),
+    ):
+        if categories is not None:
+            values[name] = frozenset(categories)
         else:
-            values[name] = None if side.low is None else f"{side.low:.12g} {side.high:.12g}"
+            values[name] = None if low is None else f"{low:.12g} {high:.12g}"
     return line.label, frozenset(values.items())
 
 

@@ -1,13 +1,14 @@
 """The scorecard of every kind of model: pairs, numbers, special values and points."""
 
 import pickle
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from gpustump import AdaBoostClassifier, AdditiveRegressor
+from gpustump import AdaBoostClassifier, AdditiveRegressor, load
 from tests.support.cards import KINDS, POINTS, by_hand, fitted, lines_and_rows, scores_of
 
 
@@ -154,3 +155,67 @@ def test_a_special_value_that_never_occurred_is_noted():
     assert str(model.scorecard()).endswith("dti = -999 had no rows, and scores 0")
     edited = model.with_scorecard(model.scorecard().to_frame())
     assert edited.contributions(pd.DataFrame({"dti": [-999]})) == 0
+
+
+def test_long_columns_print_some_lines_and_say_how_many_more():
+    random = np.random.default_rng(0)
+    x, shops = random.random(3000), random.integers(0, 60, 3000)
+    X = pd.DataFrame({"x": np.where(x < 0.1, np.nan, x), "shop": [f"s{i}" for i in shops]})
+    y = 3 * x + np.sin(shops) + 5 * (shops == 59) + random.normal(size=3000)
+    card = AdditiveRegressor(interactions=0, backend="numpy").fit(X, y).scorecard()
+    *ranges, missing = [row for row in card if row.feature == "x"]
+    text = str(card)
+    assert len(text.splitlines()) < 60 < 200 < len(card)
+    assert all(row.condition in text for row in (ranges[0], ranges[-1], missing))
+    assert f"and {len(ranges) - 20} more lines between these" in text
+    assert "shop = s59" in text
+    assert "and 40 more lines that matter less" in text
+
+
+def test_a_groups_standard_error_is_near_that_of_its_mean():
+    X = pd.DataFrame({"shop": np.repeat(list("abcdefghijk"), [25] + [400] * 10)})
+    y = 30 * pd.factorize(X["shop"])[0] + np.random.default_rng(0).normal(0, 10, len(X))
+    card = AdditiveRegressor(backend="numpy").fit(X, y).scorecard()
+    assert card[0].standard_error is None
+    assert card[1].standard_error == pytest.approx(10 / 25**0.5, rel=0.25)
+    heading, _, _, first = str(card).splitlines()[3:7]
+    assert heading.endswith("score  std. error")
+    assert first.endswith(f" {card[1].standard_error:.1f}")
+
+
+def test_a_line_of_several_bins_has_the_root_mean_square_of_their_errors():
+    X = pd.DataFrame({"x": [1] * 10 + [2] * 30 + [3] * 20})
+    model = AdditiveRegressor(backend="numpy").fit(X, X["x"] ** 2)
+    scores, errors = np.c_[[-1.0, -1, 2, 0]], np.c_[[5.0, 3, 7, 1]]
+    term = replace(model.model_.terms[0], scores=scores, standard_errors=errors)
+    model.model_ = replace(model.model_, terms=[term])
+    found = [row.standard_error for row in model.scorecard()[1:]]
+    assert found == pytest.approx([(25 / 4 + 9 * 3 / 4) ** 0.5, 7])
+
+
+@pytest.mark.parametrize("good", ["risky", "safe"])
+def test_standard_errors_are_scaled_as_points_are(good):
+    model = fitted("binary")[-1]
+    scores, points = (model.scorecard(scale, good=good).to_frame() for scale in (None, POINTS))
+    assert (scores["standard_error"][1:] > 0).all()
+    np.testing.assert_allclose(points["standard_error"], scores["standard_error"] * 20 / np.log(2))
+
+
+def test_only_an_edited_term_loses_its_standard_errors(tmp_path):
+    model = fitted("binary")[-1]
+    frame = model.scorecard().to_frame()
+    frame.loc[frame["condition"] == "home = own", "score"] += 0.01
+    model.with_scorecard(frame).save(tmp_path / "model.json")
+    after = load(tmp_path / "model.json").scorecard().to_frame().set_index("condition")
+    is_edited = (frame["feature"] == "home") & frame["feature_2"].isna()
+    expected = frame["standard_error"].mask(is_edited)
+    np.testing.assert_array_equal(after["standard_error"][frame["condition"]], expected)
+
+
+def test_unknown_standard_errors_are_empty_and_not_printed():
+    X, y, model = fitted("binary")
+    for card in (fitted("adaboost")[-1].scorecard(), model.simplify(X, y).scorecard()):
+        errors = card.to_frame()["standard_error"]
+        assert errors.dtype == float
+        assert errors.isna().all()
+        assert "error" not in str(card)

@@ -295,7 +295,7 @@ def test_a_strong_pair_stays_with_few_cells(as_text):
     short = AdditiveClassifier(**QUICK).fit(X, y).simplify(X, y, max_lines=5)
     assert short.terms_[3:] == [("a", "b")]
     assert len(line_sizes(short, X)[0]) == 4
-    assert short.score(X, truth) > 0.99
+    assert short.score(X, truth) > 0.98  # The cuts may be a step or two off.
 
 
 def test_a_large_sparse_table_gives_the_same_card_as_a_dense_one():

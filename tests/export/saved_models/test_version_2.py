@@ -25,6 +25,10 @@ def stored_results(name):
     return json.loads((FOLDER / f"{name}.results.json").read_text())
 
 
+def cells_of(text):
+    return pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False)
+
+
 @pytest.mark.parametrize("stored", [unchanged, saved_again, pickled_again])
 @pytest.mark.parametrize("suffix", OPENERS)
 @pytest.mark.parametrize("name", NAMES)
@@ -34,6 +38,14 @@ def test_a_stored_model_gives_its_stored_results(name, suffix, stored, tmp_path)
     assert results.keys() == expected.keys()
     for key, values in results.items():
         assert_allclose(values, expected[key], rtol=1e-13, err_msg=key)
+
+
+@pytest.mark.parametrize("suffix", OPENERS)
+def test_the_spread_of_the_bags_is_no_standard_error(suffix):
+    path = FOLDER / "classifier-three-classes.json"
+    assert json.loads(path.read_text())["content"]["model"]["terms"]["spread"]
+    card = OPENERS[suffix](path.with_suffix(suffix)).scorecard()
+    assert {row.standard_error for row in card} == {None}
 
 
 def test_a_pickled_card_names_no_other_class_of_the_package():
@@ -57,7 +69,10 @@ def test_pickled_cards_splits_rankings_and_unfitted_estimators_open():
     objects, texts, tables = pickle.loads((FOLDER / "others.pickle").read_bytes())
     for opened in (objects, pickle.loads(pickle.dumps(objects))):
         assert {name: str(value) for name, value in opened.items()} == texts
-        assert {name: opened[name].to_csv() for name in tables} == tables
+        for name, text in tables.items():
+            table = cells_of(opened[name].to_csv())
+            assert set(table.pop("standard_error")) == {""}
+            assert table.equals(cells_of(text))
         expected = AdditiveRegressor(loss="gamma", n_bags=3)
         assert opened["unfitted"].get_params() == expected.get_params()
 
