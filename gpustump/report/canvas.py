@@ -18,6 +18,7 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 _BARS = 36
 _DAY = 86400
+_LARGEST_LOG = 200  # Even ticks beyond exp of this are finite.
 _DURATIONS = {"days": _DAY, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
@@ -82,7 +83,7 @@ def distribution(edges: Floats, sizes: Floats, steps: Floats) -> tuple[Floats, F
 
 def crowds_zero(bounds: Floats, shares: Floats, steps: Floats) -> bool:
     """Whether most rows and most steps are so near zero that a linear axis would hide them."""
-    near = 0.03 * (bounds[-1] - bounds[0])
+    near = 0.1 * (bounds[-1] - bounds[0])
     quartiles = np.interp([0.25, 0.75], shares, bounds)
     return bool(np.abs(quartiles).max() < near and 2 * (np.abs(steps) < near).sum() >= len(steps))
 
@@ -107,6 +108,18 @@ def set_axis(axes: Any, unit: str, bounds: Floats, logarithmic: bool) -> float:
     else:
         axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10], integer=True)
     return per_unit
+
+
+def label_with_factors(axis: Any) -> None:
+    """Mark round factors on an axis of logarithms, whose limits have been set."""
+    from matplotlib.ticker import LogLocator, MaxNLocator
+
+    low, high = np.exp(np.clip(axis.get_view_interval(), -_LARGEST_LOG, _LARGEST_LOG))
+    locator: Any = MaxNLocator(8, steps=[1, 2, 5, 10])
+    if high > 8 * low:
+        locator = LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,), numticks=7)
+    factors = [factor for factor in locator.tick_values(low, high) if low <= factor <= high]
+    axis.set_ticks(np.log(factors), [f"{factor:,.7g}" for factor in factors])
 
 
 def draw_histogram(axes: Any, bounds: Floats, shares: Floats) -> None:

@@ -1,6 +1,7 @@
 """Pictures of terms: step functions over the training rows, and heat maps of pairs."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,19 +23,37 @@ from gpustump.report.canvas import (
     distribution,
     draw_histogram,
     fits_an_axis,
+    label_with_factors,
     new_figure,
     set_axis,
     short,
     tidy,
 )
-from gpustump.scorecard.divisions import Division, add_up, pick
+from gpustump.scorecard.divisions import Division, add_up, pick, root_mean_square
 
 _MOST_PANELS = 60
 _MOST_CATEGORIES = 36
 _BAND: dict[str, Any] = {"alpha": 0.25, "linewidth": 0}
-_SCORE_NAMES = {"identity": "added to the prediction", "log": "log of the factor"}
+_SCORE_NAMES = {"identity": "added to the prediction", "log": "factor"}
 _EVEN_PART = 0.3  # of a pair's axis is shared equally, so that a line with few rows can be seen
 _TICK_GAP = 0.075  # of a pair's axis, at least, between two ticks
+_TAIL = 0.01  # of the rows, at each end of a term's scores, do not set the scale
+_ROOM_FOR_TAILS = 0.2  # The shared axis may grow by this much at each end, to hold them.
+
+
+@dataclass(frozen=True, eq=False)
+class _Panel:
+    """What has been drawn of one feature."""
+
+    axes: Any
+    sizes: Floats  # (lines,)
+    scores: Floats  # (outputs, lines)
+    band: tuple[Floats, Floats]  # its two ends, as `scores`
+
+    @classmethod
+    def of(cls, axes: Any, term: Term, division: Division, lines: Integers) -> "_Panel":
+        sizes, scores = add_up(term.sizes, [division]), pick(term.scores, [division])
+        return cls(axes, sizes[lines], scores[lines].T, _band(term, division, lines))
 
 
 def draw_steps(model: AdditiveModel, numbers: list[int] | None, outputs: list[int]) -> Any:
@@ -50,31 +69,65 @@ def draw_steps(model: AdditiveModel, numbers: list[int] | None, outputs: list[in
         figure.text(0.5, 0.5, "No feature changes the score.", ha="center")
         return figure
 
-    importances, first = model.term_importances(outputs), None
+    importances, has_factors = model.term_importances(outputs), model.link.name == "log"
     terms = [model.term(number).for_outputs(outputs) for number in numbers]
     score_name = _SCORE_NAMES.get(model.link.name, "score")
+    panels: list[_Panel] = []
     for place, (number, term) in enumerate(zip(numbers, terms, strict=True)):
-        axes = figure.add_subplot(
-            n_rows, n_columns, place + 1, sharey=None if term.is_pair else first
-        )
+        axes = figure.add_subplot(n_rows, n_columns, place + 1)
         if term.is_pair:
             output = int(term.mean_sizes.argmax())
             name = score_name if len(labels) == 1 else f"score of {labels[output]}"
-            _draw_pair(axes, model.features.schema, term.for_outputs([output]), name)
+            key = _draw_pair(axes, model.features.schema, term.for_outputs([output]))
+            key.set_label(name, size="small", **PLAIN)
+            if has_factors:
+                label_with_factors(key.ax.yaxis)
         else:
-            _draw_feature(axes, model.features, term)
-            axes.set_ylabel(score_name if first is None or place % n_columns == 0 else None)
-            first = first or axes
+            axes.set_ylabel(score_name if not panels or place % n_columns == 0 else None)
+            panels.append(_draw_feature(axes, model.features, term))
         name = short(term_name(model.features.schema, term.features), 30 if term.is_pair else 26)
         axes.set_title(f"{name} (importance {importances[number]:.0%})", size="medium", **PLAIN)
-    if first is not None:
-        _add_key(figure, labels, any(term.standard_errors is not None for term in terms))
+    if panels:
+        _set_score_axes(panels, has_factors)
+        names = labels if len(labels) > 1 else ["factor" if has_factors else "added to the score"]
+        _add_key(figure, names, any(term.standard_errors is not None for term in terms))
     return figure
+
+
+def _set_score_axes(panels: list[_Panel], has_factors: bool) -> None:
+    """Share an axis that suits nearly all rows. A panel whose scores it would hide gets its own."""
+    low, high = _usual_limits(panels)
+    room = _ROOM_FOR_TAILS * (high - low)
+    sharing = [p for p in panels if low - room <= p.scores.min() and p.scores.max() <= high + room]
+    for panel in sharing[1:]:
+        panel.axes.sharey(sharing[0].axes)
+    for panel in panels:
+        group = sharing if panel in sharing else [panel]
+        if panel not in sharing and len(panels) > 1:
+            panel.axes.set_ylabel(f"{panel.axes.get_ylabel()}\n(own scale)".lstrip())
+        shown = np.concatenate([_usual_limits(group), *(own.scores.ravel() for own in group)])
+        margin = 0.06 * np.ptp(shown) or 0.05
+        panel.axes.set_ylim(shown.min() - margin, shown.max() + margin)
+        if has_factors:
+            label_with_factors(panel.axes.yaxis)
+
+
+def _usual_limits(panels: list[_Panel]) -> tuple[float, float]:
+    """The limits that hold 0, and the bands of nearly all rows."""
+    ends = np.array([_usual_range(end, panel.sizes) for panel in panels for end in panel.band])
+    return ends.min(initial=0.0), ends.max(initial=0.0)
+
+
+def _usual_range(values: Floats, sizes: Floats) -> Floats:
+    """The lowest and highest of these values, apart from a thin tail of rows at each end."""
+    order = np.argsort(values, axis=None)
+    below = np.broadcast_to(sizes, values.shape).ravel()[order].cumsum()
+    return values.ravel()[order[below.searchsorted(below[-1] * np.array([_TAIL, 1 - _TAIL]))]]
 
 
 def _title(model: AdditiveModel, labels: list[str]) -> str:
     if model.link.name == "log":
-        return "Each term multiplies the prediction by exp(score)"
+        return "Each term multiplies the prediction by its factor"
     if model.classes is None:
         return "Each term adds its score to the prediction"
     title = f"A high score means {labels[0] if len(labels) == 1 else 'the class of its line'}"
@@ -83,19 +136,18 @@ def _title(model: AdditiveModel, labels: list[str]) -> str:
     return title
 
 
-def _add_key(figure: Any, labels: list[str], has_bands: bool) -> None:
+def _add_key(figure: Any, names: list[str], has_bands: bool) -> None:
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
-    handles: list[Any] = [Line2D([], [], color=colour) for colour in COLOURS[: len(labels)]]
-    names = list(labels) if len(labels) > 1 else ["added to the score"]
+    handles: list[Any] = [Line2D([], [], color=colour) for colour in COLOURS[: len(names)]]
     if has_bands:
         handles.append(Patch(color=COLOURS[0], **_BAND))
-        names.append("\N{PLUS-MINUS SIGN}1 s.d. over the bags")
+        names = [*names, "\N{PLUS-MINUS SIGN}2 standard errors"]
     add_legend(figure, [*handles, Patch(color=GREY)], [*names, "training rows"])
 
 
-def _draw_feature(axes: Any, features: Features, term: Term) -> None:
+def _draw_feature(axes: Any, features: Features, term: Term) -> _Panel:
     [feature], schema = term.features, features.schema
     division = Division.of_term(schema, term, join_categories=False)
     lines = _lines_drawn(term, division, axis=0)
@@ -103,14 +155,12 @@ def _draw_feature(axes: Any, features: Features, term: Term) -> None:
     axes.axhline(0, color="black", linewidth=0.5, zorder=1)
     ranges = lines[lines < division.n_ordinary]
     if division.cuts is None or len(ranges) == 0:
-        _draw_categories(axes, term, division, lines)
-        return
+        return _draw_categories(axes, term, division, lines)
     edges, sizes = _ordinary_bins(features, feature)
     unit = schema.units.get(feature, "number")
     steps = np.array([division.describe(line)["high"] for line in ranges[:-1]], float)
     if len(edges) < 2 or not fits_an_axis(np.union1d(edges, steps), unit == "date"):
-        _draw_categories(axes, term, division, lines)
-        return
+        return _draw_categories(axes, term, division, lines)
 
     bounds, shares = distribution(edges, sizes, steps)
     logarithmic = unit != "date" and crowds_zero(bounds, shares, steps)
@@ -126,6 +176,7 @@ def _draw_feature(axes: Any, features: Features, term: Term) -> None:
         axes.fill_between(corners, low, high, step="post", color=colour, **_BAND)
     axes.set_xlim(corners[0], corners[-1])
     _draw_levels(axes, term, division, lines[len(ranges) :])
+    return _Panel.of(axes, term, division, lines)
 
 
 def _lines_drawn(term: Term, division: Division, axis: int) -> Integers:
@@ -141,14 +192,20 @@ def _ordinary_bins(features: Features, feature: int) -> tuple[Floats, Floats]:
     return edges[np.flatnonzero(is_kept)[1:] - 1], sizes[is_kept]
 
 
+def _band(term: Term, division: Division, lines: Integers) -> tuple[Floats, Floats]:
+    """The lines' scores less and plus two standard errors, if they are known, (outputs, lines)."""
+    scores = pick(term.scores, [division])[lines].T
+    if term.standard_errors is None:
+        return scores, scores
+    errors = root_mean_square(term.standard_errors, term.sizes, [division])[lines].T
+    return scores - 2 * errors, scores + 2 * errors
+
+
 def _bands(term: Term, division: Division, lines: Integers) -> list[tuple[Floats, Floats, str]]:
-    """For each output, the lines' scores less and plus their spread over the bags."""
+    """The band of each output that has one, and its colour."""
     if term.standard_errors is None:
         return []
-    scores, spread = (
-        pick(table, [division])[lines].T for table in (term.scores, term.standard_errors)
-    )
-    return list(zip(scores - spread, scores + spread, COLOURS, strict=False))
+    return list(zip(*_band(term, division, lines), COLOURS, strict=False))
 
 
 def _draw_levels(axes: Any, term: Term, division: Division, lines: Integers) -> None:
@@ -171,42 +228,44 @@ def _draw_levels(axes: Any, term: Term, division: Division, lines: Integers) -> 
     axes.set_xlabel("; ".join(filter(None, notes)), size="small")
 
 
-def _draw_categories(axes: Any, term: Term, division: Division, lines: Integers) -> None:
+def _draw_categories(axes: Any, term: Term, division: Division, lines: Integers) -> _Panel:
     sizes = add_up(term.sizes, [division])[lines]
-    largest = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CATEGORIES])
-    if len(largest) < len(lines):
-        axes.set_xlabel(f"the {len(largest)} largest of {len(lines)}", size="small")
-    shown = lines[largest]
+    effects = sizes * np.abs(pick(term.scores, [division])[lines]).sum(axis=1)
+    chosen = np.sort(np.lexsort((-sizes, -effects))[:_MOST_CATEGORIES])
+    if len(chosen) < len(lines):
+        axes.set_xlabel(f"the {len(chosen)} of {len(lines)} that matter most", size="small")
+    shown = lines[chosen]
     places, names = np.arange(len(shown)), [_tick_name(division, line) for line in shown]
-    axes.bar(places, as_backdrop(sizes[largest]), **backdrop_style(axes))
+    axes.bar(places, as_backdrop(sizes[chosen]), **backdrop_style(axes))
     for scores, colour in zip(pick(term.scores, [division])[shown].T, COLOURS, strict=False):
         axes.hlines(scores, places - 0.4, places + 0.4, color=colour, linewidth=2)
-    axes.use_sticky_edges = False
     for low, high, colour in _bands(term, division, shown):
         axes.bar(places, high - low, bottom=low, color=colour, **_BAND)
-    crowded = len(names) * (max(map(len, names)) + 1) > 48
+    crowded = len(names) * (max(map(len, names)) + 1) > 40
     slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     style = {"rotation": 90, "size": "x-small"} if len(names) > 14 else slanted if crowded else {}
     axes.set_xticks(places, names, **({"size": "small"} | style | PLAIN))
     axes.set_xlim(-0.6, len(places) - 0.4)
+    return _Panel.of(axes, term, division, shown)
 
 
-def _draw_pair(axes: Any, schema: Schema, term: Term, score_name: str) -> None:
-    """Draw a pair of one output. The more training rows a line has, the wider it is."""
+def _draw_pair(axes: Any, schema: Schema, term: Term) -> Any:
+    """Draw a pair of one output, and return its colour bar. A line with more rows is wider."""
     first, second = divisions = [Division.of_term(schema, term, axis) for axis in range(2)]
     lines = [_lines_drawn(term, division, axis) for axis, division in enumerate(divisions)]
     scores = pick(term.scores[..., 0], divisions)[np.ix_(*lines)]
     sizes = add_up(term.sizes, divisions)[np.ix_(*lines)]
     across, up = _borders(sizes.sum(axis=1)), _borders(sizes.sum(axis=0))
-    limit = np.abs(scores).max() or 1.0
+    largest = np.abs(scores).max() or 1.0
+    limit = min(largest, 2 * np.abs(_usual_range(scores, sizes)).max() or largest)
     mesh = axes.pcolormesh(across, up, scores.T, cmap="RdBu", vmin=-limit, vmax=limit)
-    axes.figure.colorbar(mesh, ax=axes).set_label(score_name, size="small", **PLAIN)
 
     slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(*_ticks(first, lines[0], across), size="x-small", **slanted, **PLAIN)
     axes.set_yticks(*_ticks(second, lines[1], up), size="x-small", **PLAIN)
     axes.set_xlabel(short(first.words.name), size="small", **PLAIN)
     axes.set_ylabel(short(second.words.name), size="small", **PLAIN)
+    return axes.figure.colorbar(mesh, ax=axes, extend="both" if limit < largest else "neither")
 
 
 def _borders(sizes: Floats) -> Floats:

@@ -11,7 +11,7 @@ from gpustump.inputs.source import open_source
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
 from gpustump.model.words import ColumnWords, figure_of
-from gpustump.report.canvas import COLOURS, PLAIN, new_figure, short, tidy
+from gpustump.report.canvas import COLOURS, PLAIN, label_with_factors, new_figure, short, tidy
 from gpustump.report.plots import find_outputs
 from gpustump.scorecard.reasons import contributions
 from gpustump.scoring import Scorer
@@ -63,6 +63,8 @@ def draw_waterfall(
     average, this_row = f"average, {_level(model, start)}", f"this row, {_level(model, score)}"
     axes.axvline(start, color="grey", linestyle=":", zorder=0, label=average)
     axes.axvline(score, color="black", linewidth=1, zorder=0, label=this_row)
+    if model.link.name == "log":
+        label_with_factors(axes.xaxis)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure
 
@@ -80,8 +82,7 @@ def _read_row(model: AdditiveModel, scorer: Scorer, X: Any) -> tuple[Floats, Flo
 def _titles(model: AdditiveModel, scores: Floats, output: int) -> tuple[str, str]:
     """The figure's title, and the name of its axis."""
     if model.classes is None:
-        axis_name = "log of the prediction" if model.link.name == "log" else "prediction"
-        return f"The prediction is {_level(model, scores[0])}", axis_name
+        return f"The prediction is {_level(model, scores[0])}", "prediction"
     label = short(repr(model.output_labels[output]))
     chance = model.link.probabilities(scores[None])[0, output - len(scores)]
     title = f"Score {scores[output]:+.3f}: the probability of {label} is {chance:.1%}"

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
 
-from gpustump import AdaBoostClassifier
+from gpustump import AdaBoostClassifier, AdditiveRegressor
 from tests.support.cards import KINDS, fitted
 
 matplotlib = pytest.importorskip("matplotlib")
@@ -177,11 +177,11 @@ def test_only_a_skewed_feature_gets_a_logarithmic_axis(spread, scale):
     assert fit(X, X[:, 0] > 1).plot().axes[0].get_xscale() == scale
 
 
-def test_only_the_largest_of_many_categories_are_drawn():
+def test_of_many_categories_those_that_move_the_scores_most_are_drawn():
     towns = np.repeat([f"t{i}" for i in range(50)], np.arange(20, 70))
-    (axes,) = fit(pd.DataFrame({"town": towns}), towns > "t3").plot().axes
-    assert ticks(axes.xaxis) == [f"t{i}" for i in range(14, 50)]
-    assert axes.get_xlabel() == "the 36 largest of 50"
+    (axes,) = fit(pd.DataFrame({"town": towns}), towns == "t0").plot().axes
+    assert ticks(axes.xaxis) == ["t0", *(f"t{i}" for i in range(15, 50))]
+    assert axes.get_xlabel() == "the 36 of 50 that matter most"
 
 
 def test_a_model_with_no_split_says_so():
@@ -234,13 +234,34 @@ def test_a_heat_map_has_the_pairs_scores():
     assert set(scores.ravel()) <= set(axes.collections[0].get_array().ravel())
 
 
-def test_the_band_is_the_spread_of_the_bags():
+def test_the_band_is_two_standard_errors():
     model = fitted("binary")[-1]
     [band] = model.plot(features="income").axes[0].collections
-    term = model.model_.term(0)
+    ranges = model.scorecard().to_frame().query("feature == 'income' and feature_2.isna()")[:-1]
+    ends = [ranges["score"] + errors * ranges["standard_error"] for errors in (-2, 2)]
     heights = band.get_paths()[0].vertices[:, 1]
-    assert heights.max() == (term.scores + term.standard_errors)[:-1].max()
-    assert heights.min() == (term.scores - term.standard_errors)[:-1].min()
+    np.testing.assert_allclose(np.unique(heights), np.unique(ends))
+
+
+def test_a_log_link_is_drawn_in_factors():
+    X, _, model = fitted("log")
+    steps, _, key = model.plot(features=["income", ("income", "home")]).axes
+    for axis in (steps.yaxis, key.yaxis, model.plot("contributions", X[:1]).axes[0].xaxis):
+        assert len(ticks(axis)) >= 3
+        np.testing.assert_allclose(list(map(float, ticks(axis))), np.exp(axis.get_ticklocs()))
+
+
+def test_a_thin_tail_does_not_flatten_the_other_panels():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.integers(0, 4, (2000, 3)), columns=["a", "b", "tail"])
+    X.loc[:9, "tail"] = 9
+    y = X["a"] + X["b"] / 2 + 100 * (X["tail"] == 9) + random.normal(size=2000)
+    model = AdditiveRegressor(interactions=0, backend="numpy").fit(X, y)
+    a, b, tail = model.plot(features=list(X)).axes
+    assert a.get_ylim() == b.get_ylim()
+    assert 3 < np.ptp(a.get_ylim()) < 6
+    assert tail.get_ylim()[1] > model.contributions(X)[:, 2].max() > 50
+    assert ["own scale" in axes.get_ylabel() for axes in (a, b, tail)] == [False, False, True]
 
 
 def test_calibration_has_each_groups_mean_prediction_and_outcome():
