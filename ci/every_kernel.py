@@ -55,7 +55,7 @@ def run_additive(X, two, many):
     short = {"interactions": [(1, 2)], "max_rounds": 3, "n_bags": 3}
     fit_and_check(AdditiveClassifier(**short), X.astype(np.float32), two, n_bags=8)
     fit_and_check(AdditiveClassifier(**short), X, many.clip(-1, 1))
-    for loss in ("squared_error", "tweedie"):  # Poisson and gamma are forms of Tweedie.
+    for loss in ("squared_error", "quantile", "tweedie"):  # Tweedie covers Poisson and gamma.
         fit_and_check(AdditiveRegressor(loss=loss, **short), X, np.abs(many))
 
 

@@ -12,7 +12,7 @@ from gpustump.additive.columns import Columns, ScreenedColumns, TermMaker
 from gpustump.additive.counting import Outcomes
 from gpustump.additive.finish import Half, Part, TermBuilder
 from gpustump.additive.loop import Booster, Pace
-from gpustump.additive.losses import Loss
+from gpustump.additive.losses import Loss, Pinball
 from gpustump.additive.many_categories import ManyCategories
 from gpustump.additive.observations import Observations, find_observations
 from gpustump.additive.pairs import Pair, choose_pairs, pair_learners
@@ -120,7 +120,15 @@ def fit_gradient(training: Training, settings: GradientSettings) -> AdditiveMode
     terms, shift = TermBuilder(maker, rows, many.features).build(parts)
     intercept += shift
     if loss.link.name == "log":
-        intercept += _balancing_shift(rows, maker, terms, intercept) + taming.loading
+        _score_rows(rows, maker, terms, intercept)
+        intercept += _balancing_shift(rows) + taming.loading
+    elif isinstance(loss, Pinball):
+        if smoothness == 0 and rows.holds_rows_out():
+            intercept += rows.residual_quantile(loss.quantile, held_out=True)
+        else:
+            _score_rows(rows, maker, terms, np.zeros(1))
+            used_share = smoother.used_share() if smoothness > 0 else 0.0
+            intercept[0] = _covering_intercept(rows, loss.quantile, used_share)
 
     unit = rows.scaling.score_unit
     terms = [_in_units(term, unit, has_errors=smoothness > 0) for term in terms]
@@ -203,13 +211,8 @@ def _warn_of_overshooting(learning_rate: float) -> None:
         )
 
 
-def _balancing_shift(
-    rows: TrainingRows, maker: TermMaker, terms: list[Term], intercept: Floats
-) -> float:
-    """What the intercept needs for the training rows' predictions to add up to their targets.
-
-    Gamma's and Tweedie's losses leave skewed amounts well short, and a mean of scores a little.
-    """
+def _score_rows(rows: TrainingRows, maker: TermMaker, terms: list[Term], intercept: Floats) -> None:
+    """Give the rows the scores of a finished model that has one output."""
     rows.restart(in_bags=False)
     output = np.arange(1)
     rows.add(Step(maker.constant(1).cells, output, intercept.astype(np.float32)[:, None, None]))
@@ -220,9 +223,27 @@ def _balancing_shift(
         ]
         rows.add(Step(cells_of(axes), output, term.scores.astype(np.float32).reshape(1, -1, 1)))
     rows.refresh()
+
+
+def _balancing_shift(rows: TrainingRows) -> float:
+    """What the intercept needs for the training rows' predictions to add up to their targets.
+
+    Gamma's and Tweedie's losses leave skewed amounts well short, and a mean of scores a little.
+    """
     actual, predicted, squares = rows.amounts()
     effective_rows = predicted**2 / squares
     return math.log(actual / predicted) if effective_rows >= _FEWEST_BALANCED_ROWS else 0.0
+
+
+def _covering_intercept(rows: TrainingRows, quantile: float, used_share: float) -> float:
+    """The intercept that puts this share of new rows at or below their predictions.
+
+    A fit draws its own rows in, so new rows fall short by about (quantile - 1/2) times the degrees
+    of freedom for each row. That distance is measured inwards, where no outlier lies.
+    """
+    on_training_rows = rows.residual_quantile(quantile)
+    further_in = rows.residual_quantile(quantile - (quantile - 0.5) * min(used_share, 1.0))
+    return on_training_rows + (on_training_rows - further_in)
 
 
 def _bag_count(given: int | None, n_rows: int, observations: Observations, n_outputs: int) -> int:

@@ -21,7 +21,7 @@ from gpustump.inputs.arrays import Floats, Integers
 _STUMPS_PER_VISIT = 40
 _NEAR_THE_BAR = 0.5  # A term whose last gain was below this share of the bar is passed over,
 _MOST_SWEEPS_AWAY = 4  # but not for longer than this.
-_CLEAR_RISE = 1.003  # A loss this many times the lowest uses up patience faster.
+_CLEAR_RISE = 0.003  # A loss that is this share above the lowest uses up patience faster.
 _INTERCEPT_STEPS = 10
 _LEAST_IMPROVEMENT = 1e-5  # as a share of the loss
 _NO_LOSS = 1e-9  # as a share of the first loss
@@ -80,8 +80,8 @@ class Booster:
             top_gain = self._sweep(schedule(bar), bar, last_round)
             bar = max(min(bar, top_gain) * pace.bar_decay, top_gain * pace.lowest_bar)
             loss = self._rows.held_out_loss()
-            n_idle += 3 if loss > self._best_loss * _CLEAR_RISE else 1
-            if loss < self._best_loss * (1 - _LEAST_IMPROVEMENT) - self._negligible:
+            n_idle += 3 if loss > self._best_loss + self._margin(_CLEAR_RISE) else 1
+            if loss < self._best_loss - self._margin(_LEAST_IMPROVEMENT):
                 self._best_loss, n_idle = loss, 0
                 self._since_best.clear()
             yield loss
@@ -94,10 +94,14 @@ class Booster:
         scores = grid.scores.copy()
         self._change(grid, -scores)
         loss = self._rows.held_out_loss()
-        if loss > self._best_loss * (1 + least_share) + self._negligible:
+        if loss > self._best_loss + self._margin(least_share):
             self._change(grid, scores)
         else:
             self._best_loss = loss
+
+    def _margin(self, share: float) -> float:
+        """This share of the lowest loss, which for a quantile may be negative."""
+        return share * abs(self._best_loss) + self._negligible
 
     def _sweep(self, learners: Iterable[Learner], bar: float, last_round: int) -> float:
         """Visit the terms that may clear the bar, and return the best gain that is left."""

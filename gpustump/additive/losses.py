@@ -1,7 +1,7 @@
 """The losses. Each is one class here, and its derivatives are repeated in additive.cu.
 
-`derivatives` may use only + - x / and `formulas.exp`, so that every backend rounds alike. NumPy
-runs it on arrays, and Numba compiles it.
+`derivatives` may use only + - x /, comparisons and `formulas.exp`, so that every backend rounds
+alike. NumPy runs it on arrays, and Numba compiles it.
 """
 
 from dataclasses import dataclass
@@ -13,9 +13,14 @@ from gpustump.backends.formulas import LARGEST_EXPONENT, exp
 from gpustump.inputs.arrays import Floats
 from gpustump.model.link import Link, log_sigmoid
 
-REGRESSION_LOSSES = ("squared_error", "poisson", "gamma", "tweedie")
+REGRESSION_LOSSES = ("squared_error", "poisson", "gamma", "tweedie", "quantile")
 
 _LEAST_TARGET = 1e-6  # as a share of the mean
+
+# For quantiles, in units of the targets' usual distance from their quantile:
+_CORNER_WIDTH = 0.2
+_FAR_RESIDUAL = 2.0
+_FAR_TARGET = 10.0
 
 
 @dataclass(frozen=True)
@@ -35,10 +40,12 @@ class Loss:
         return Logistic("log_loss") if n_classes == 2 else Softmax("log_loss")
 
     @staticmethod
-    def for_numbers(name: str, tweedie_power: float) -> "Loss":
+    def for_numbers(name: str, tweedie_power: float, quantile: float) -> "Loss":
         """One of `REGRESSION_LOSSES`."""
         if name == "squared_error":
             return SquaredError(name)
+        if name == "quantile":
+            return Pinball(name, quantile=float(quantile))
         return Tweedie(name, {"poisson": 1.0, "gamma": 2.0}.get(name, float(tweedie_power)))
 
     @property
@@ -154,3 +161,47 @@ class Tweedie(Loss):
         Boosting would do nothing else.
         """
         return np.where(targets == 0, _LEAST_TARGET, targets) if self.power > 1 else targets
+
+
+@dataclass(frozen=True)
+class Pinball(Loss):
+    """The absolute error, times `quantile` where the score is too low, and the rest where too high.
+
+    It has no curvature, so it is fitted by iteratively reweighted least squares.
+    """
+
+    quantile: float = 0.5
+
+    link = Link("identity")
+    cuda_number = 4
+    damping = 2
+
+    @property
+    def parameter(self) -> float:
+        return self.quantile
+
+    @staticmethod
+    def derivatives(target: Any, score: Any, parameter: float) -> tuple[Any, Any]:
+        """Those of a parabola that lies above the loss, whose corner is rounded a little.
+
+        A far target pulls as a nearer one does. With no hessian, its cell would seem to gain a lot.
+        """
+        residual = target - score
+        slope = np.abs(parameter - 1.0 * (residual < 0.0))
+        far = _FAR_RESIDUAL * (1.0 + np.abs(score))  # A score that is far out may go on faster.
+        residual = np.minimum(np.maximum(residual, -far), far)
+        hessian = slope / (_CORNER_WIDTH + np.abs(residual))
+        return hessian * residual, hessian
+
+    def of_rows(self, targets: Floats, scores: Floats) -> Floats:
+        """A far target's loss is lowered by a constant, or it would drown out the other rows'.
+
+        So it is negative if the score is far too.
+        """
+        reach = np.maximum(np.abs(scores[0]), _FAR_TARGET)
+        targets = targets.clip(-reach, reach)
+        excess = targets - targets.clip(-_FAR_TARGET, _FAR_TARGET)
+        return self._of_residuals(targets - scores[0]) - self._of_residuals(excess)
+
+    def _of_residuals(self, residuals: Floats) -> Floats:
+        return residuals * (self.quantile - (residuals < 0))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gpustump.additive.bags import Deal
 from gpustump.additive.counting import Outcomes
 from gpustump.additive.losses import Loss
+from gpustump.additive.quantiles import find_quantile
 from gpustump.additive.scaling import Scaling, find_scaling, weight_unit
 from gpustump.additive.shard_rows import RowValues, ShardRows
 from gpustump.additive.stumps import Axis, cells_of
@@ -118,6 +119,16 @@ class TrainingRows:
     def amounts(self) -> list[float]:
         """For a log link, weighted sums: of the targets, the predictions, and their squares."""
         return [rounded(exact) for exact in self._total(ShardRows.amounts)]
+
+    def holds_rows_out(self) -> bool:
+        """Whether some bag holds a row out."""
+        return self._total(ShardRows.count_held_out) > 0
+
+    def residual_quantile(self, share: float, held_out: bool = False) -> float:
+        """`refresh`, and return a weighted quantile of the targets less their scores."""
+        self.refresh()
+        weigh = partial(ShardRows.weigh_residuals, held_out=held_out)
+        return find_quantile(lambda prefix: self._total(partial(weigh, prefix=prefix)), share)
 
     def count_bins(self) -> Counted:
         """What the bins of all the features hold."""

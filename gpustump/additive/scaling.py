@@ -7,7 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from gpustump.additive.losses import Loss
+from gpustump.additive.losses import Loss, Pinball
+from gpustump.additive.quantiles import find_quantile, weigh_next_byte
 from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Floats
 from gpustump.inputs.labels import exact_sum, rounded
@@ -66,6 +67,12 @@ def find_scaling(dataset: Dataset, loss: Loss) -> Scaling:
         mean_offset = 0.0 if offsets == (0, 0) else weighted_mean(dataset, offsets_of)
         return Scaling(np.array([math.log(positives / negatives) - mean_offset]))
 
+    if isinstance(loss, Pinball):
+        range_of(dataset, values_less_offsets, "y")
+        centre = _quantile_of(dataset, values_less_offsets, loss.quantile)
+        scale = _quantile_of(dataset, partial(_distances, centre=centre), 0.5)
+        return Scaling(np.zeros(1), centre, 1.0 if math.isnan(scale) else scale, is_linear=True)
+
     if loss.link.name == "identity":
         low, high = range_of(dataset, values_less_offsets, "y")
         centre = min(max(weighted_mean(dataset, values_less_offsets), low), high)
@@ -96,6 +103,22 @@ def weighted_mean(dataset: Dataset, read: Callable[[Partition], Floats]) -> floa
 def _weighted_sum(partition: Partition, read: Callable[[Partition], Floats]) -> int:
     weights = partition.in_training(partition.weights)
     return exact_sum(read(partition) * (1.0 if weights is None else weights))
+
+
+def _quantile_of(dataset: Dataset, read: Callable[[Partition], Floats], share: float) -> float:
+    def weigh(prefix: bytes) -> Floats:
+        question = partial(_weigh_partition, read=read, unit=weight_unit(dataset), prefix=prefix)
+        return np.sum(dataset.partitions.ask_partitions(question), axis=0)
+
+    return find_quantile(weigh, share)
+
+
+def _weigh_partition(
+    partition: Partition, read: Callable[[Partition], Floats], unit: float, prefix: bytes
+) -> Floats:
+    values, given = read(partition), partition.in_training(partition.weights)
+    weights = np.ones(len(values)) if given is None else given
+    return weigh_next_byte(values, weights * unit, prefix)
 
 
 def range_of(dataset: Dataset, read: Callable[[Partition], Floats], name: str) -> NumberRange:
@@ -130,6 +153,12 @@ def values_less_offsets(partition: Partition) -> Floats:
 
 def _squared_deviations(partition: Partition, centre: float, unit: float) -> Floats:
     return np.square((values_less_offsets(partition) - centre) / unit)
+
+
+def _distances(partition: Partition, centre: float) -> Floats:
+    """Rows at the centre are left out, as NaN, since they may be the most."""
+    distances = np.abs(values_less_offsets(partition) - centre)
+    return np.where(distances > 0, distances, np.nan)
 
 
 def _exposures(partition: Partition, top: float) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.additive.losses import Loss
+from gpustump.additive.quantiles import weigh_next_byte
 from gpustump.backends import formulas
 from gpustump.backends.additive import NEVER_HELD_OUT, Cells, Derivatives, Step, Targets
 from gpustump.backends.backend import Backend, Bins
@@ -99,6 +100,10 @@ class ShardRows:
         losses = self._loss.of_rows(self._held_out_targets, scores)
         return exact_sum(losses * self._held_out_weights)
 
+    def count_held_out(self) -> int:
+        """How many rows some bag holds out."""
+        return len(self._held_out_targets)
+
     def loss_in_all_bags(self) -> int:
         """The same for every row in every bag."""
         targets, weights = self._values.targets, self._values.weights
@@ -111,6 +116,14 @@ class ShardRows:
         predicted = weights * formulas.exp(to_host(self._scores[0, :, 0]))
         summed = weights * targets, predicted, np.square(predicted) / self._values.counts
         return np.array([exact_sum(values) for values in summed], object)
+
+    def weigh_residuals(self, prefix: bytes, held_out: bool) -> Floats:
+        """`weigh_next_byte` for the residuals: of the held-out rows, or of all in the first bag."""
+        if held_out:
+            scores = to_host(self._scores.reshape(-1).take(self._held_out_places))
+            return weigh_next_byte(self._held_out_targets - scores, self._held_out_weights, prefix)
+        residuals = self._values.targets - to_host(self._scores[0, :, 0])
+        return weigh_next_byte(residuals, self._values.weights, prefix)
 
     def noise(self) -> ExactSums:
         """The sums of the first bag's squared gradients and of its hessians, (2, outputs)."""

@@ -102,11 +102,16 @@ class SmoothHalf:
         """The columns of many categories that have shown no clear evidence."""
         return {feature for feature, term in self._columns.items() if term in self._doubted}
 
+    def used_share(self) -> float:
+        """The terms' degrees of freedom, for each observation."""
+        return sum(term.freedom for term in self._terms) / self._n_observations
+
     def _sweeps(self, n_sweeps: int) -> Iterator[None]:
         n_sweeps *= self._loss.damping
         for sweep in range(n_sweeps):
             self._refresh()
             renews = self._loss.link.name != "identity" and sweep in (0, 1, 3, 7)
+            renews |= self._loss.name == "quantile"  # Its hessians never settle.
             overshoot = _OVERSHOOT if 0 < sweep < n_sweeps - 1 else 1.0
             for term in self._terms:
                 if term.signal >= _FAINT_SIGNAL or sweep in (0, n_sweeps - 1):
@@ -125,9 +130,8 @@ class SmoothHalf:
         if self._noise and self._loss.link.name in ("sigmoid", "softmax"):
             return
         noise = float(self._rows.dispersions()[0].mean()) * self._loss.damping
-        used_share = sum(term.freedom for term in self._terms) / self._n_observations
         self._first_noise = self._first_noise or noise or 1.0
-        self._noise = max(noise / max(1 - used_share, 0.1), _LEAST_NOISE * self._first_noise)
+        self._noise = max(noise / max(1 - self.used_share(), 0.1), _LEAST_NOISE * self._first_noise)
 
     def _visit(self, term: SmoothTerm, renews: bool) -> Floats:
         return term.visit(*self._sums(term.grid.cells), self._noise, renews)

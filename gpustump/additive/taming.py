@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpustump.additive.losses import Loss
+from gpustump.additive.losses import Loss, Pinball
 from gpustump.additive.observations import Observations, count_strata, strata_of
 from gpustump.additive.scaling import values_less_offsets
 from gpustump.binning.dataset import Dataset
@@ -118,7 +118,7 @@ def find_taming(dataset: Dataset, loss: Loss, observations: Observations | None 
     """
     observations = observations or Observations(dataset.totals.n_rows)
     taming = Taming(None if observations.has_counts else _heaviest_weights(dataset))
-    if dataset.has_classes:
+    if dataset.has_classes or isinstance(loss, Pinball):  # No target can drown out a quantile.
         return taming
     capped = taming.dataset(dataset)
     limit = _target_limit(capped, loss, observations)

@@ -19,7 +19,7 @@ from gpustump.cli.options import (
 
 DEFAULT_HOLDOUT = 0.2
 MODELS = ("adaboost", "additive", "regression")
-LOSSES = ("squared_error", "poisson", "gamma", "tweedie")
+LOSSES = ("squared_error", "poisson", "gamma", "tweedie", "quantile")
 _BACKENDS = ("cupy", "numba", "numpy")
 
 _SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
@@ -97,6 +97,11 @@ _FOR_REGRESSION: dict[str, dict[str, Any]] = {
         "metavar": "POWER",
         "help": "from 1, which is poisson, to 2, which is gamma (default: 1.5)",
     },
+    "quantile": {
+        "type": float,
+        "metavar": "SHARE",
+        "help": "predict the value that this share of targets is at or below (default: 0.5)",
+    },
 }
 
 PARAMETERS_BY_MODELS: dict[tuple[str, ...], dict[str, dict[str, Any]]] = {
@@ -116,7 +121,7 @@ _FLAGS = {name: flag(name) for name in (*PARAMETERS, "max_lines", "min_share") i
     "special_values": "--special",
 }
 _STARTS_WITH_A_PARAMETER = (
-    r"(interactions|points|reasons|repeats|smoothness) (must|pairs|lists|has) "
+    r"(interactions|points|quantile|reasons|repeats|smoothness) (must|pairs|lists|has) "
 )
 
 

@@ -25,7 +25,7 @@ _MODELS_OF_OPTION = {
     "exposure": ("regression",),
     "positive": ("adaboost", "additive"),
 }
-_IMPLY_REGRESSION = ("loss", "tweedie_power", "exposure")
+_IMPLY_REGRESSION = ("loss", "tweedie_power", "quantile", "exposure")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,9 @@ def check_model_options(options: Options) -> None:
     loss = _requested_loss(options)
     if options.has("tweedie_power") and loss != "tweedie":
         raise ValueError(f"--tweedie-power is for --loss tweedie, not {loss}")
-    if options.has("exposure") and loss == "squared_error":
+    if options.has("quantile") and loss != "quantile":
+        raise ValueError(f"--quantile is for --loss quantile, not {loss}")
+    if options.has("exposure") and loss in ("squared_error", "quantile"):
         raise ValueError(
             "--exposure multiplies the prediction, so it needs --loss poisson, gamma or tweedie"
         )
@@ -130,6 +132,8 @@ def _requested_loss(options: Options) -> str | None:
         return options.loss
     if options.has("tweedie_power"):
         return "tweedie"
+    if options.has("quantile"):
+        return "quantile"
     return "poisson" if options.has("exposure") else None
 
 

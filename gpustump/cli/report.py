@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import (
     log_loss,
+    mean_pinball_loss,
     mean_tweedie_deviance,
     r2_score,
     roc_auc_score,
@@ -78,9 +79,14 @@ def print_constraints(constraints: Constraints) -> None:
 
 
 def print_metrics(title: str, estimator: Any, rows: Rows) -> None:
-    """With no model, every row would get these rows' own class shares, or their own mean."""
-    measure = _of_classes if is_classifier(estimator) else _of_numbers
-    print_section(title, measure(estimator, rows))
+    """With no model, every row would get these rows' own class shares, mean or quantile."""
+    if is_classifier(estimator):
+        lines = _of_classes(estimator, rows)
+    elif estimator.loss == "quantile":
+        lines = _of_quantile(estimator, rows)
+    else:
+        lines = _of_numbers(estimator, rows)
+    print_section(title, lines)
 
 
 def print_negative_predictions(regressor: Any, rows: Rows) -> None:
@@ -205,6 +211,21 @@ def _of_numbers(regressor: Any, rows: Rows) -> list[list[str]]:
             f"{np.average(with_model, weights=weights):,.6g}",
             f"(predicted; the actual mean is {np.average(truth, weights=weights):,.6g})",
         ],
+    ]
+
+
+def _of_quantile(regressor: Any, rows: Rows) -> list[list[str]]:
+    truth, weights, quantile = rows.target.to_numpy(), rows.weights, regressor.quantile
+    with_model = regressor.predict(rows.features)
+    constant = np.quantile(truth, quantile, weights=weights, method="inverted_cdf")
+    loss, loss_with_none = (
+        mean_pinball_loss(truth, predicted, sample_weight=weights, alpha=quantile)
+        for predicted in (with_model, np.full(len(truth), constant))
+    )
+    coverage = np.average(truth <= with_model, weights=weights)
+    return [
+        _line("pinball loss", loss, loss_with_none, form=",.6g"),
+        ["coverage", f"{coverage:.4f}", f"(at or below the prediction; the aim is {quantile:g})"],
     ]
 
 

@@ -37,6 +37,7 @@ _TINY_CELLS = 1000
 _CELLS_FOR_A_GPU = 5_000_000
 
 _USUAL_TWEEDIE_POWER = 1.5
+_MEDIAN = 0.5
 
 
 class AdditiveEstimator(BoostedEstimator):
@@ -300,10 +301,12 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
 
     Parameters
     ----------
-    loss : {"squared_error", "poisson", "gamma", "tweedie"}, default="squared_error"
-        With any but the first, the prediction is exp(score), so the terms multiply.
+    loss : {"squared_error", "poisson", "gamma", "tweedie", "quantile"}, default="squared_error"
+        With "poisson", "gamma" and "tweedie", the prediction is exp(score), so terms multiply.
     tweedie_power : float, default=1.5
         For "tweedie": from 1, which is Poisson, to 2, which is gamma.
+    quantile : float, default=0.5
+        For "quantile": the share of targets that should be at or below their prediction.
     exposure : str or int, default=None
         The column of X that y grows in proportion to, such as years insured. It is no feature:
         every prediction is multiplied by it, and the scorecard gives rates. It needs a log link.
@@ -321,6 +324,7 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         *,
         loss: str = "squared_error",
         tweedie_power: float = _USUAL_TWEEDIE_POWER,
+        quantile: float = _MEDIAN,
         exposure: str | int | None = None,
         smoothness: float = 0.5,
         min_frequency: int = 5,
@@ -342,6 +346,7 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
     ) -> None:
         self.loss = loss
         self.tweedie_power = tweedie_power
+        self.quantile = quantile
         self.exposure = exposure
         self.smoothness = smoothness
         self.min_frequency = min_frequency
@@ -362,7 +367,7 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         self.verbose = verbose
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """Each row's predicted mean, (rows,). With an exposure, that is its expected total."""
+        """Each row's predicted mean or quantile, (rows,). With an exposure, its expected total."""
         model = self._model()
         return self._scorer().score(model, model.link.predictions, X, offset)
 
@@ -373,16 +378,21 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.loss != "squared_error"
+        tags.target_tags.positive_only = self.loss not in ("squared_error", "quantile")
         return tags
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        loss = Loss.for_numbers(self.loss, self.tweedie_power)
+        loss = Loss.for_numbers(self.loss, self.tweedie_power, self.quantile)
         if self.tweedie_power not in (_USUAL_TWEEDIE_POWER, loss.power):
             raise ValueError(
                 f"tweedie_power={self.tweedie_power:g} has no effect with loss={self.loss!r}; "
                 "pass loss='tweedie', or leave tweedie_power out"
+            )
+        if self.quantile != _MEDIAN and self.loss != "quantile":
+            raise ValueError(
+                f"quantile={self.quantile:g} has no effect with loss={self.loss!r}; "
+                "pass loss='quantile', or leave quantile out"
             )
         if self.exposure is not None and loss.link.name != "log":
             raise ValueError(
@@ -412,4 +422,4 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         dataset.use_exposure(dataset.schema, feature, name)
 
     def _loss(self, dataset: Dataset) -> Loss:
-        return Loss.for_numbers(self.loss, self.tweedie_power)
+        return Loss.for_numbers(self.loss, self.tweedie_power, self.quantile)

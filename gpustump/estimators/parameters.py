@@ -80,6 +80,7 @@ _ACCEPTS = {
     "tweedie_power": _Accepts(
         "a number from 1 to 2", lambda x: _is_between(x, 0, 3) and 1 <= x <= 2
     ),
+    "quantile": _Accepts("a number above 0 and below 1", lambda x: _is_between(x, 0, 1)),
     "exposure": _Accepts(
         "None, or the name or index of a column of X; an array can be passed to fit as "
         "offset=np.log(array)",

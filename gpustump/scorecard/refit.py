@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
+from gpustump.additive.losses import Pinball
 from gpustump.binning.edges import Edges, bins_within
 from gpustump.inputs.arrays import Floats, Integers, starts_of
 from gpustump.model.additive import AdditiveModel
@@ -95,8 +96,13 @@ def _scores_of(card: Sequence[Fitted], rows: RefitRows) -> Floats:
 def _balanced(card: Sequence[Fitted], intercept: Floats, rows: RefitRows) -> Floats:
     """The intercept with which the rows' predictions add up to their targets, as after `fit`.
 
-    Only the gamma and Tweedie losses do not see to that themselves.
+    Only the gamma and Tweedie losses do not see to that themselves. A quantile's intercept
+    instead puts its share of the rows at or below their predictions.
     """
+    if isinstance(rows.loss, Pinball):
+        residuals = rows.targets - rows.first_scores - _scores_of(card, rows)
+        share = rows.loss.quantile
+        return np.quantile(residuals, share, axis=1, weights=rows.weights, method="inverted_cdf")
     if rows.loss.power <= 1:
         return intercept
     [scores] = rows.first_scores + intercept + _scores_of(card, rows)

@@ -21,7 +21,7 @@ from tests.support.models import on_host
 
 N_ROWS = 700
 BINS = np.random.default_rng(0).integers(200, size=(N_ROWS, 2))
-LOSSES = {name: Loss.for_numbers(name, 1.5) for name in REGRESSION_LOSSES}
+LOSSES = {name: Loss.for_numbers(name, 1.5, 0.8) for name in REGRESSION_LOSSES}
 LOSSES |= {"logistic": Loss.for_classes(2), "softmax": Loss.for_classes(3)}
 
 

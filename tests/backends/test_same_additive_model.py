@@ -23,6 +23,7 @@ CASES = {
     "softmax": (AdditiveClassifier(), lambda signal: np.digitize(signal, [-1, 1])),
     "constrained": (AdditiveRegressor(monotonic_cst={2: 1}), lambda signal: signal),
     "tweedie": (AdditiveRegressor(loss="tweedie", n_bags=1), lambda signal: signal.clip(0)),
+    "quantile": (AdditiveRegressor(loss="quantile", quantile=0.8), lambda signal: signal),
 }
 
 

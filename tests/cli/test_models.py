@@ -233,6 +233,14 @@ def test_a_constraint_on_a_regression_is_on_its_prediction(cli, write):
     assert low < middle <= high
 
 
+def test_a_quantile_is_reported_by_its_pinball_loss_and_coverage(cli, write):
+    write("t.csv", ["x,y"] + [f"0,{y}" for y in range(1, 11)] * 3)
+    write("new.csv", ["x,y", "0,1", "0,4", "0,6", "0,7"])
+    report = " ".join(cli("fit t.csv --target y --quantile 0.75 --test new.csv").out.split())
+    # The model predicts 8, and the new rows' own quantile is 6.
+    assert "pinball loss 0.875 (0.625 with no model) coverage 1.0000" in report
+
+
 def test_a_tweedie_power_means_the_tweedie_loss(cli, claims):
     cli(f"fit claims.csv --target claims --exposure years --tweedie-power 1.2 --out m.json {QUICK}")
     assert (load("m.json").loss, load("m.json").tweedie_power) == ("tweedie", 1.2)
@@ -253,6 +261,9 @@ def test_a_tweedie_power_means_the_tweedie_loss(cli, claims):
         ("--exposure claims", "--exposure and --target name the same column"),
         ("--exposure area", "column 'area' has 'town' in data row 1, which is not a number"),
         ("--loss poisson --tweedie-power 1.2", "--tweedie-power is for --loss tweedie"),
+        ("--loss poisson --quantile 0.9", "--quantile is for --loss quantile"),
+        ("--quantile 90", "--quantile must be a number above 0 and below 1"),
+        ("--quantile 0.9 --exposure years", "needs --loss poisson, gamma or tweedie"),
         ("--tweedie-power 3", "--tweedie-power must be a number from 1 to 2"),
         ("--loss gamma", "but gamma needs numbers above 0"),
         ("--loss poisson --categorical claims", "leave the target out of --categorical"),

@@ -77,6 +77,16 @@ def test_copied_rows_of_amounts():
     assert_fits_alike(AdditiveRegressor(loss="gamma", **QUICK), CUTS, X[rows], y[rows], weights)
 
 
+@pytest.mark.parametrize("smoothness", [0, 0.5])
+def test_a_weighted_quantile(smoothness):
+    random = np.random.default_rng(0)
+    X, weights = random.normal(size=(600, 2)), random.random(600) * (np.arange(600) >= 100)
+    model = AdditiveRegressor(loss="quantile", quantile=0.8, smoothness=smoothness, **QUICK)
+    assert assert_fits_alike(
+        model, CUTS, X, X[:, 0] + random.normal(size=600), weights
+    ).model_.terms
+
+
 def test_a_table_of_counts():
     random = np.random.default_rng(0)
     table = np.indices((10, 15, 4)).reshape(3, -1).T * 1.0

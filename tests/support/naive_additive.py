@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 
-def derivatives(loss, y, scores, power=1.5):
+def derivatives(loss, y, scores, power=1.5, quantile=0.8):
     """Minus the gradient, and the hessian, for scores of shape (outputs, rows)."""
     if loss == "squared_error":
         return y - scores, np.ones_like(scores)
@@ -16,6 +16,10 @@ def derivatives(loss, y, scores, power=1.5):
     if loss == "softmax":
         chances = softmax(scores, axis=0)
         return (y == np.arange(len(scores))[:, None]) - chances, 2 * chances * (1 - chances)
+    if loss == "quantile":
+        distance = np.minimum(abs(y - scores), 2 + 2 * abs(scores))
+        pull = np.where(y < scores, quantile - 1, quantile)
+        return pull * distance / (distance + 0.2), abs(pull) / (distance + 0.2)
     power = {"poisson": 1, "gamma": 2}.get(loss, power)
     mean = np.exp(scores)
     hessian = (power - 1) * y * mean ** (1 - power) + (2 - power) * mean ** (2 - power)

@@ -4,7 +4,8 @@
 #include "plan.cuh"
 
 constexpr int THREADS = 256;
-constexpr int64 SQUARED = 0, LOGISTIC = 1, SOFTMAX = 2;  // each loss's `cuda_number`
+constexpr int64 LOGISTIC = 1, SOFTMAX = 2, TWEEDIE = 3, PINBALL = 4;  // each loss's `cuda_number`
+constexpr double CORNER_WIDTH = 0.2, FAR_RESIDUAL = 2.0;
 constexpr int SHARED_SUMS = 4096;  // enough for the gradients and hessians of 256 cells and 8 bags
 
 __device__ inline double exp_series(double x) {
@@ -19,7 +20,7 @@ __device__ inline double exp_series(double x) {
 
 // Moves the changes into the scores, and writes the derivatives there.
 extern "C" __global__ void __launch_bounds__(THREADS)
-refresh(int64 family, double power, const double* __restrict__ targets,
+refresh(int64 family, double parameter, const double* __restrict__ targets,
         const double* __restrict__ weights, const byte* __restrict__ held_out_by, int64 n_outputs,
         int64 n_rows, int64 n_bags, double* __restrict__ scores, float* __restrict__ gradients,
         float* __restrict__ hessians, float* __restrict__ changes) {
@@ -49,11 +50,17 @@ refresh(int64 family, double power, const double* __restrict__ targets,
             const double probability = exp_series(score - top) / total;
             gradient = (target == double(output) ? 1.0 : 0.0) - probability;
             hessian = 2.0 * probability * (1.0 - probability);
-        } else if (family != SQUARED) {
-            const double observed = target * exp_series((1.0 - power) * score);
-            const double expected = exp_series((2.0 - power) * score);
+        } else if (family == TWEEDIE) {
+            const double observed = target * exp_series((1.0 - parameter) * score);
+            const double expected = exp_series((2.0 - parameter) * score);
             gradient = observed - expected;
-            hessian = (power - 1.0) * observed + (2.0 - power) * expected;
+            hessian = (parameter - 1.0) * observed + (2.0 - parameter) * expected;
+        } else if (family == PINBALL) {
+            const double slope = target < score ? 1.0 - parameter : parameter;
+            const double far = FAR_RESIDUAL * (1.0 + fabs(score));
+            const double residual = fmin(fmax(target - score, -far), far);
+            hessian = slope / (CORNER_WIDTH + fabs(residual));
+            gradient = hessian * residual;
         }
         gradients[i] = float(rint(fmin(fmax(gradient * weight, -0x1p46), 0x1p46)));
         hessians[i] = float(ceil(fmin(hessian * weight, 0x1p46)));

@@ -93,7 +93,7 @@ def read_known_classes(cells: Cells, notation: Notation, classes: NDArray[Any]) 
 
 def loss_of(regressor: AdditiveRegressor) -> Loss:
     """The loss that a regressor's parameters name."""
-    return Loss.for_numbers(regressor.loss, regressor.tweedie_power)
+    return Loss.for_numbers(regressor.loss, regressor.tweedie_power, regressor.quantile)
 
 
 def read_weights(cells: Cells, notation: Notation) -> Floats:
