@@ -60,7 +60,9 @@ class SmoothHalf:
         n_variances = math.ceil(math.log(_LARGEST_VARIANCE / smallest, _VARIANCE_RATIO))
         variances = smallest * _VARIANCE_RATIO ** np.arange(n_variances)
         self._curves = Family(2, variances)
-        self._categories, self._pairs = Family(1, variances), Family(1, variances)
+        self._pairs = Family(1, variances)
+        # Many categories leave little doubt of their variance, so the grid must have it closely.
+        self._categories = Family(1, np.geomspace(smallest, variances[-1], 2 * n_variances - 1))
 
         self._intercept = maker.constant(n_bags=1)
         self._terms: list[SmoothTerm] = []
