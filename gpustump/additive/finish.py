@@ -14,15 +14,22 @@ from gpustump.inputs.arrays import Floats, Integers
 from gpustump.model.term import Term
 
 _CENTRING_PASSES = 8
+_THIN_TAIL = 25.0  # in information, which for counts is the number of events
+_WIDEST_TAIL = 0.05  # as a share of the information
+_DOUBT_IN_TAILS = 2.0  # chosen so that two standard errors cover simulated tails
 
 
 @dataclass(frozen=True, eq=False)
 class Half:
-    """What one of the two fits has found. Only the smooth half knows its variances."""
+    """What one of the two fits has found. Only the smooth half has the last two tables.
+
+    Both are (outputs, cells). `information` is a curve's hessians over the noise.
+    """
 
     intercept: Grid
     grids: Sequence[Grid]
-    variances: Mapping[Grid, Floats] = field(default_factory=dict)  # (outputs, cells)
+    variances: Mapping[Grid, Floats] = field(default_factory=dict)
+    information: Mapping[Grid, Floats] = field(default_factory=dict)
 
 
 class Part(NamedTuple):
@@ -31,7 +38,8 @@ class Part(NamedTuple):
     axes: Sequence[Axis]
     share: float
     scores: Floats
-    variances: Floats | None
+    variances: Floats | None = None
+    information: Floats | None = None
 
     @classmethod
     def all_of(cls, half: Half, share: float) -> list["Part"]:
@@ -39,12 +47,14 @@ class Part(NamedTuple):
         parts = []
         for grid in dict.fromkeys([*half.grids, *half.variances]):
             shape = [axis.n_groups for axis in grid.axes]
-            scores, variances = grid.scores.mean(axis=2), half.variances.get(grid)
+            scores = grid.scores.mean(axis=2)
             if grid not in half.grids:
                 scores = np.zeros(scores.shape)
-            if variances is not None:
-                variances = variances.T.reshape(*shape, -1)
-            parts.append(cls(grid.axes, share, scores.T.reshape(*shape, -1), variances))
+            tables = [
+                scores,
+                *(own[grid] for own in (half.variances, half.information) if grid in own),
+            ]
+            parts.append(cls(grid.axes, share, *(own.T.reshape(*shape, -1) for own in tables)))
         return parts
 
     def grid(self) -> Grid:
@@ -94,6 +104,7 @@ class TermBuilder:
         features, bins = self._features, self._features.edges.bins(feature)
         every_bin = [np.arange(bins.stop - bins.start)]
         scores = np.zeros((len(every_bin[0]), self._maker.n_outputs))
+        parts = _with_quiet_tails(parts, self._maker)
         scores += sum(part.share * part.at(part.scores, every_bin) for part in parts)
         scores = self._exactly_monotone(feature, scores + self._from_pairs[feature])
 
@@ -142,6 +153,40 @@ class TermBuilder:
         in_order = ~self._features.bins_outside_order(feature) & ~is_empty
         scores[in_order] = direction * np.maximum.accumulate(direction * scores[in_order])
         return scores
+
+
+def _with_quiet_tails(parts: list[Part], maker: TermMaker) -> list[Part]:
+    """A curve's parts, with the stumps' steps giving way to the smooth half's in thin tails.
+
+    A few rows at the end of a column can earn a stump by chance. The smooth half follows its prior
+    there, which was learned from the rest of the curve. So its variance is raised.
+    """
+    if not parts or parts[0].information is None or parts[0].variances is None:
+        return parts
+    smooth, ordered = parts[0], slice(parts[0].axes[0].n_ordered)
+    shares = maker.shares(smooth.axes[0])[ordered]
+    thinness = _thinness(parts[0].information[ordered], shares)
+    variances = parts[0].variances.copy()
+    variances[ordered] *= 1 + _DOUBT_IN_TAILS * np.maximum(thinness[:-1], thinness[1:])
+
+    quiet = [smooth._replace(variances=variances)]
+    for stumps in parts[1:]:
+        steps = np.diff((smooth.scores - stumps.scores)[ordered], axis=0, prepend=0)
+        changes = (thinness[:-1] * steps).cumsum(axis=0)
+        scores = stumps.scores.copy()
+        scores[ordered] += changes - np.average(changes, axis=0, weights=shares)
+        quiet.append(stumps._replace(scores=scores))
+    return quiet
+
+
+def _thinness(information: Floats, shares: Floats) -> Floats:
+    """For each boundary of a curve's groups: near 1 if little information lies on one side."""
+    total = information.sum(axis=0)
+    # Rows that the model is sure of have no hessian, so each counts at least as an average row.
+    below = np.maximum(information, shares[:, None] * total).cumsum(axis=0)
+    beyond = np.minimum(below, below[-1] - below)[:-1]
+    thin = np.minimum(_THIN_TAIL, _WIDEST_TAIL * total)
+    return np.pad(thin**4 / (thin**4 + beyond**4), ((1, 1), (0, 0)))
 
 
 def _standard_errors(

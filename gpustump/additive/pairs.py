@@ -17,6 +17,7 @@ Pair = tuple[int, int]
 _SHORTLIST = 64  # columns, whose every pair is tried
 _RANKING_GROUPS = 15
 _PAIRS_PER_CLEAR_PAIR = 6
+_THINNEST_END = 0.001  # as a share of the rows. A thinner tail would earn stumps by chance.
 _FEWEST_CELLS, _MOST_CELLS = 16**2, 64**2
 
 
@@ -98,7 +99,10 @@ def _scores_by_bin(grid: Grid) -> Floats:
 
 def _axis(maker: TermMaker, columns: Mapping[int, Grid], feature: int, most: int) -> Axis:
     """Categories with no order are put in the order of their own scores."""
-    if not maker.is_nominal(feature) or feature not in columns:
+    if not maker.is_nominal(feature):
+        axis = maker.axis(feature, most)
+        return axis.with_joined_ends(maker.shares(axis), _THINNEST_END)
+    if feature not in columns:
         return maker.axis(feature, most)
     scores = _scores_by_bin(columns[feature])
     widest = scores[np.ptp(scores, axis=1).argmax()]

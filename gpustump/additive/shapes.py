@@ -16,7 +16,7 @@ from gpustump.inputs.arrays import Floats
 Shape: TypeAlias = Callable[[Floats], Prior]
 """Makes a prior from the hessians of a term's cells."""
 
-_CURVE_WAVES = 16
+_CURVE_WAVES = 24
 _PAIR_GROUPS = 24  # of each column
 _PAIR_PRODUCTS = 96
 
@@ -28,8 +28,11 @@ def independent(n_cells: int) -> list[Shape]:
 
 def walk_or_curve(axis: Axis, shares: Floats) -> list[Shape]:
     """For a column with an order: steps anywhere, or a gentle curve. The evidence decides."""
-    walk = partial(Chain, _positions(shares[: axis.n_ordered]), shares)
-    return [walk, partial(Basis, _waves(axis, shares, _CURVE_WAVES, smoothness=2))]
+    positions = _positions(shares[: axis.n_ordered])
+    # Cosines are flat at both ends, so the column takes up only the middle of theirs.
+    frequencies = np.arange(1, _CURVE_WAVES + 1)
+    waves = np.cos(np.pi * np.outer(1 / 6 + positions * 2 / 3, frequencies)) / frequencies**2
+    return [partial(Chain, positions, shares), partial(Basis, _with_other_groups(waves, shares))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +53,9 @@ class Side:
             n_groups = min(_PAIR_GROUPS, int(np.count_nonzero(counts)))
             axis = Axis(feature, np.minimum(ranks, n_groups - 1), 0, n_groups)
         shares = maker.shares(axis)
-        waves = _waves(axis, shares, _PAIR_GROUPS, smoothness=1)
+        frequencies = np.arange(1, axis.n_ordered)  # These waves add up to a random walk.
+        waves = np.cos(np.pi * np.outer(_positions(shares[: axis.n_ordered]), frequencies))
+        waves = _with_other_groups(waves / frequencies, shares)
         _, sizes, turn = np.linalg.svd(waves * np.sqrt(shares)[:, None], full_matrices=False)
         n_shapes, total = axis.n_groups - 1, math.hypot(*sizes)
         return cls(axis, waves @ turn[:n_shapes].T / total, sizes[:n_shapes] / total)
@@ -65,24 +70,22 @@ def products(down: Side, across: Side) -> list[Shape]:
     return [partial(Basis, shapes.reshape(-1, len(largest)))]
 
 
-def _waves(axis: Axis, shares: Floats, most: int, smoothness: int) -> Floats:
-    """(groups, shapes): cosines over the ordered groups, and a shape for each other group.
+def _with_other_groups(waves: Floats, shares: Floats) -> Floats:
+    """(groups, shapes): the ordered groups' waves, and a shape for each group outside the order.
 
-    A wave shrinks with its frequency, to the power `smoothness`. At 1 the sum is a random walk.
+    They are centred on the rows, and the waves are scaled to a mean variance of 1.
     """
-    n_ordered = axis.n_ordered
-    frequencies = np.arange(1, min(most, n_ordered - 1) + 1)
-    shapes = np.zeros((axis.n_groups, len(frequencies)))
-    if len(frequencies):
+    n_ordered = len(waves)
+    shapes = np.eye(len(shares))[:, n_ordered:]
+    if n_ordered > 1:
         own = shares[:n_ordered] / shares[:n_ordered].sum()
-        waves = np.cos(np.pi * np.outer(_positions(own), frequencies)) / frequencies**smoothness
-        waves -= own @ waves
-        shapes[:n_ordered] = waves / math.sqrt((own @ np.square(waves)).sum())
-    shapes = np.hstack([shapes, np.eye(axis.n_groups)[:, n_ordered:]])
+        waves = waves - own @ waves
+        waves /= math.sqrt((own @ np.square(waves)).sum())
+        shapes = np.hstack([np.pad(waves, ((0, len(shares) - n_ordered), (0, 0))), shapes])
     return shapes - shares @ shapes
 
 
 def _positions(shares: Floats) -> Floats:
     """Where ordered groups lie, from 0 to 1: halfway between rank by rows and number."""
-    widths = (shares / shares.sum() + 1 / len(shares)) / 2
+    widths = (shares / shares.sum() + 1 / max(len(shares), 1)) / 2
     return np.cumsum(widths) - widths / 2

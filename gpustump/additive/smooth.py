@@ -22,6 +22,7 @@ from gpustump.additive.shapes import Side, independent, products, walk_or_curve
 from gpustump.additive.smooth_terms import Family, SmoothTerm
 from gpustump.additive.stumps import Grid, cells_of
 from gpustump.backends.additive import Cells, Step
+from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Floats
 from gpustump.inputs.categories import FEW_CATEGORIES
 
@@ -36,8 +37,9 @@ _VARIANCE_RATIO = 3.0  # between neighbours on the grid
 _LARGEST_VARIANCE = 100.0
 
 _CLEAR_EVIDENCE = 5.0  # which a column of many categories needs, as it could be IDs or noise
-_EVIDENCE_FOR_PAIRS = 2.0  # which all the candidates need together
-_FAINT_SIGNAL = 0.25  # A term with less is not worth its lines.
+_EVIDENCE_FOR_PAIRS = 1.0  # which all the candidates need together
+_FAINT_SIGNAL = 0.05  # A term with less is not worth its lines.
+_DESIGN_GROUPS = 8  # so few that each has rows of several of the user's groups
 _RANKING_SHAPES = 4  # of each column
 _RANKING_STEPS = 20
 
@@ -98,7 +100,9 @@ class SmoothHalf:
         """The terms so far, with the variances of those that were dropped too."""
         terms = dict.fromkeys([*self._columns.values(), *self._terms])
         variances = {term.grid: term.variances() for term in terms}
-        return Half(self._intercept, [term.grid for term in self._terms], variances)
+        curves = [term for term in terms if term.family is self._curves]
+        information = {term.grid: term.hessians / self._noise for term in curves}
+        return Half(self._intercept, [term.grid for term in self._terms], variances, information)
 
     def unproven_columns(self) -> set[int]:
         """The columns of many categories that have shown no clear evidence."""
@@ -136,7 +140,11 @@ class SmoothHalf:
         self._noise = max(noise / max(1 - self.used_share(), 0.1), _LEAST_NOISE * self._first_noise)
 
     def _visit(self, term: SmoothTerm, renews: bool) -> Floats:
-        return term.visit(*self._sums(term.grid.cells), self._noise, renews)
+        return term.visit(*self._sums(term.grid.cells), self._noise_at(term.design_effect), renews)
+
+    def _noise_at(self, design_effect: float) -> float:
+        """What the rows of a group share stays noise, even when a term has learned it by heart."""
+        return self._noise + (design_effect - 1) * self._first_noise
 
     def _sums(self, cells: Cells) -> tuple[Floats, Floats]:
         """The gradients and the true hessians, (outputs, cells) both."""
@@ -181,10 +189,12 @@ class SmoothHalf:
         n_clear = np.flatnonzero(gains * self._loss.damping > by_chance).max(initial=-1) + 1
         return sorted(best[:n_clear].tolist())
 
-    def _column_grid(self, feature: int) -> Grid:
+    def _column_grid(self, feature: int, most: int = MAX_BINS) -> Grid:
+        """`most` limits the groups of a column with an order."""
         if feature in self._many.features:
             return self._many.grid(feature, self._maker.n_outputs)
-        return Grid([self._maker.axis(feature)], self._maker.n_outputs, n_bags=1)
+        most = MAX_BINS if self._maker.is_nominal(feature) else most
+        return Grid([self._maker.axis(feature, most)], self._maker.n_outputs, n_bags=1)
 
     def _add_columns(self, features: Iterable[int]) -> None:
         maker, usual_effect = self._maker, np.median([*self._design_effects.values()] or [1.0])
@@ -219,7 +229,7 @@ class SmoothHalf:
 
         The bags hold out whole groups, so that shows in how much their sums differ.
         """
-        all_cells = [self._column_grid(feature).cells for feature in features]
+        all_cells = [self._column_grid(feature, _DESIGN_GROUPS).cells for feature in features]
         whole = [self._rows.sum_derivatives(cells, self._outputs) for cells in all_cells]
         self._rows.restart(in_bags=True)
         self._rows.refresh()
@@ -270,7 +280,7 @@ class SmoothHalf:
         pulls, information = np.zeros(shape), np.zeros(shape)
         for place, (down, across) in enumerate(pairs):
             cells = cells_of([down.axis, across.axis])
-            noise = self._noise * self._design_effect_of(cells.features)
+            noise = self._noise_at(self._design_effect_of(cells.features))
             tables = (
                 own.reshape(-1, down.axis.n_groups, across.axis.n_groups) / noise
                 for own in self._sums(cells)

@@ -76,10 +76,9 @@ class SmoothTerm:
         Unless it `renews` them, it keeps its earlier hessians, and the work that was done on them.
         """
         if renews or not self._priors:
-            self._hessians = hessians + _LEAST_HESSIAN * hessians.mean()
-            self._priors = [[shape(own) for shape in self._shapes] for own in self._hessians]
-        hessians, noise = self._hessians, noise * self.design_effect
-        old = self.grid.scores[..., 0]
+            self.hessians = hessians + _LEAST_HESSIAN * hessians.mean()
+            self._priors = [[shape(own) for shape in self._shapes] for own in self.hessians]
+        hessians, old = self.hessians, self.grid.scores[..., 0]
         pulls = gradients + hessians * old
         constants = pulls.sum(axis=1, keepdims=True) / hessians.sum(axis=1, keepdims=True)
         pulls -= constants * hessians

@@ -53,6 +53,19 @@ class Axis:
         group_of_bin[standing] = n_ordered + np.arange(len(standing))
         return cls(feature, group_of_bin, n_ordered, n_ordered + len(standing))
 
+    def with_joined_ends(self, shares: Floats, least: float) -> "Axis":
+        """This axis with the ordered groups at each end joined, until they have the least share."""
+        ordered = shares[: self.n_ordered]
+        first = int(ordered.cumsum().searchsorted(least))
+        last = self.n_ordered - 1 - int(ordered[::-1].cumsum().searchsorted(least))
+        if first >= last:
+            return self
+        groups = np.arange(self.n_groups)
+        starts = np.flatnonzero((groups > first) & (groups <= last) | (groups >= self.n_ordered))
+        n_joined = self.n_groups - len(starts) - 1
+        joined = starts.searchsorted(self.group_of_bin, side="right")
+        return Axis(self.feature, joined, self.n_ordered - n_joined, self.n_groups - n_joined)
+
 
 def cells_of(axes: Sequence[Axis]) -> Cells:
     """The cells of a term with these axes, row by row."""
