@@ -1,4 +1,4 @@
-"""The boosters of a fit, as a stream of rounds.
+"""The boosters of a fit: the weights that they start from, and their stream of rounds.
 
 A group is the boosters that run every round together. The backend decides who they are: a GPU
 serves all the boosters with one launch, and a CPU may give each a thread of its own.
@@ -7,26 +7,34 @@ Rounds are run in batches, between which Python can stop, show progress or be in
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import zip_longest
 from time import perf_counter
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gpustump.adaboost.loop import (
     EXHAUSTED,
     NOT_ENDED,
+    Branches,
     Record,
+    Rule,
     State,
     run_rounds,
     take_stumps,
 )
 from gpustump.adaboost.monotone import MonotoneSteps
-from gpustump.adaboost.rules import Branches, Rule
-from gpustump.adaboost.weights import FirstWeights
-from gpustump.backends.rounds import WeightedRows, open_groups
-from gpustump.backends.splits import Branchings
+from gpustump.backends.adaboost import Span, StumpCriterion, WeightedRows, Weights, open_groups
+from gpustump.backends.backend import Bins
+from gpustump.backends.by_class import RowsByClass, bin_by_class, unit_for
+from gpustump.backends.numpy.adaboost import HostScanner
+from gpustump.backends.shard import Shard, Shards, ShardStates
+from gpustump.backends.splits import Branchings, Candidates
+from gpustump.binning.edges import Edges
 from gpustump.inputs.arrays import Flags, Floats, Integers
+from gpustump.inputs.labels import ClassTotals, scored_classes
 from gpustump.model.history import Stump
 
 _BATCH_BRANCHES = 1 << 14  # bounds the record's memory
@@ -37,6 +45,40 @@ Round: TypeAlias = Sequence[Stump | None]
 _BATCH_SECONDS = 0.05  # too short a wait for Ctrl-C to notice
 _FIRST_BATCH = 4  # rounds; the very first only scans, and so says little of how long one takes
 _BATCH_GROWTH = 16
+
+
+@dataclass(frozen=True, eq=False)
+class FirstWeights:
+    """The boosters' weights before their first round."""
+
+    weights: Weights
+    offsets: Integers
+    units: Floats  # (boosters, 2): the stored weight of a row whose sample weight is 1
+    histograms: Integers  # (boosters, 2, bins)
+
+    @classmethod
+    def against_rest(
+        cls, totals: ClassTotals, offsets: Integers, weigh: Callable[[Floats], Weights]
+    ) -> "FirstWeights":
+        """A booster for each scored class. `weigh` starts them, given their units."""
+        sums = totals.weights()
+        units = np.empty((len(totals.scored_classes), 2))
+        for booster, code in enumerate(totals.scored_classes):
+            units[booster] = unit_for(np.delete(sums, code).sum()), unit_for(sums[code])
+        weights = weigh(units)
+        return cls(weights, offsets, units, weights.histograms())
+
+    def counts(self) -> Floats:
+        """The sample weight of each class in each bin, (classes, bins)."""
+        if len(self.units) == 1:
+            return self.histograms[0] / self.units[0, :, None]
+        return self.histograms[:, 1] / self.units[:, 1:]
+
+    def scales(self) -> Floats:
+        """What makes each booster's stored weights sum to 1, (boosters, 2)."""
+        stored = self.histograms[:, :, : self.offsets[1]].sum(axis=2)
+        totals = (stored / self.units).sum(axis=1, keepdims=True)
+        return 1 / (self.units * totals)
 
 
 class Boosters:
@@ -150,3 +192,58 @@ class BoosterGroup:
     def has_ended(self) -> bool:
         """Whether no booster can go on."""
         return NOT_ENDED not in self.state.endings
+
+
+def weigh_shards(shards: Shards, edges: Edges, units: Floats) -> Weights:
+    """Bin each shard's rows, and start the boosters on them."""
+    weights = shards.start(partial(_weigh, edges=edges, units=units))
+    return ClusterWeights(weights) if weights.local is None else weights.local
+
+
+def weigh_against_rest(rows: RowsByClass, bins: Bins, units: Floats) -> Weights:
+    """Start a booster for each scored class, against the rest."""
+    bounds = rows.bounds.tolist()
+    codes = scored_classes(len(rows.classes))
+    spans = [Span(0, bounds[code], bounds[code + 1], bounds[-1]) for code in codes]
+    return bins.weigh(spans, rows.weights, units)
+
+
+class Update(NamedTuple):
+    """The arguments of `Weights.reweight`."""
+
+    booster: int
+    feature: int
+    factors: Floats
+
+
+class ClusterWeights:
+    """A round is one call to each shard: every booster's update goes out, and histograms return."""
+
+    def __init__(self, by_shard: ShardStates[Weights]) -> None:
+        self._by_shard = by_shard
+        self._updates: list[Update] = []
+
+    def reweight(self, booster: int, feature: int, factors: Floats) -> None:
+        self._updates.append(Update(booster, feature, factors))
+
+    def histograms(self) -> Integers:
+        if self._updates:
+            self._by_shard.tell(partial(_reweight, updates=self._updates))
+            self._updates = []
+        return reduce(np.add, self._by_shard.ask(_histograms))
+
+    def scanner(self, candidates: Candidates, criterion: StumpCriterion) -> HostScanner:
+        return HostScanner(self.histograms, candidates, criterion)
+
+
+def _weigh(shard: Shard, edges: Edges, units: Floats) -> Weights:
+    return weigh_against_rest(*bin_by_class(shard, edges), units)
+
+
+def _reweight(weights: Weights, updates: list[Update]) -> None:
+    for update in updates:
+        weights.reweight(*update)
+
+
+def _histograms(weights: Weights) -> Integers:
+    return weights.histograms()

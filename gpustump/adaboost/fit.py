@@ -5,18 +5,15 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gpustump.adaboost.boosters import Boosters
-from gpustump.adaboost.calibration import class_weight_shift
-from gpustump.adaboost.loop import EXHAUSTED, OVERSHOT
+from gpustump.adaboost.boosters import Boosters, FirstWeights, weigh_shards
+from gpustump.adaboost.calibration import Calibrator, class_weight_shift
+from gpustump.adaboost.loop import EXHAUSTED, OVERSHOT, Rule
 from gpustump.adaboost.monotone import exactly_monotone, threshold_directions
-from gpustump.adaboost.probabilities import Calibrator
 from gpustump.adaboost.progress import open_progress
-from gpustump.adaboost.rules import Rule
 from gpustump.adaboost.sample import ClassSample
 from gpustump.adaboost.staged import history_of
 from gpustump.adaboost.stopping import LossWatch, run_until_no_gain
 from gpustump.adaboost.warm_start import carry_on, check_warm_start
-from gpustump.adaboost.weights import FirstWeights, weigh_shards
 from gpustump.backends.splits import Branchings, admit
 from gpustump.inputs.arrays import Floats
 from gpustump.inputs.labels import ClassTotals

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpustump.backends.adaboost import Candidate, WeightedRows
 from gpustump.backends.portable import Numbers, portable
-from gpustump.backends.rounds import Candidate, WeightedRows
 from gpustump.backends.splits import WHOLE
 from gpustump.inputs.arrays import Integers
 from gpustump.model.term import Term

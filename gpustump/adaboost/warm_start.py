@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gpustump.adaboost.boosters import Boosters
-from gpustump.adaboost.loop import NOT_ENDED, State, is_kept, plan_reweighting
+from gpustump.adaboost.loop import NOT_ENDED, Branches, State, is_kept, normalise, plan_reweighting
 from gpustump.adaboost.monotone import add_step
-from gpustump.adaboost.rules import Branches, normalise
-from gpustump.backends.rounds import Candidate, WeightedRows
+from gpustump.backends.adaboost import Candidate, WeightedRows
 from gpustump.backends.splits import WHOLE, Branching
 from gpustump.inputs.labels import ClassTotals
 from gpustump.model.additive import AdditiveModel

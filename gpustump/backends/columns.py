@@ -1,4 +1,4 @@
-"""Binned columns, each in one piece of memory, as the loops of gradient boosting read them."""
+"""Binned columns, each in one piece of memory, as the backends' loops read them."""
 
 from collections.abc import Callable
 from functools import lru_cache

@@ -13,11 +13,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.binning.counts import ValueCounts, count_sparse, round_weights, weight_step
-from gpustump.binning.cuts import choose_cuts
-from gpustump.binning.distinct import lowest_values, sparse_distinct
+from gpustump.binning.cuts import ValueCounts, choose_cuts, count_sparse, round_weights, weight_step
 from gpustump.binning.edges import Edges
-from gpustump.binning.tails import Limits, Tails, find_tails
+from gpustump.binning.rare_values import Limits, Tails, find_tails, lowest_values, sparse_distinct
 from gpustump.inputs.arrays import Floats, Integers, ParallelMap, starts_of
 from gpustump.inputs.partition import Question
 from gpustump.inputs.sample import SAMPLE_ROWS, spread

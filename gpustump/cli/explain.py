@@ -15,7 +15,7 @@ from gpustump.estimators.boosted import BoostedEstimator
 from gpustump.estimators.loading import load
 from gpustump.export.migrations.upgrades import with_noted_exposure
 from gpustump.messages import printable
-from gpustump.model.splits import tree_rules
+from gpustump.model.words import tree_rules
 
 
 def run(options: Options) -> None:

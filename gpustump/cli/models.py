@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpustump.cli.arguments import PARAMETERS, PARAMETERS_BY_MODELS
-from gpustump.cli.names import find_class
-from gpustump.cli.options import Options, flag
+from gpustump.cli.options import Options, find_class, flag
 from gpustump.cli.tables.targets import TargetRule, loss_of
 from gpustump.cli.tables.training import TrainingTable
 from gpustump.estimators.adaboost import AdaBoostClassifier

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from gpustump.cli.names import Header, find_class, numbered_names
-from gpustump.cli.options import NamedList, Options, flag
+from gpustump.cli.options import Header, NamedList, Options, find_class, flag, numbered_names
 from gpustump.cli.terminal import listing
 from gpustump.estimators.base import Estimator
 from gpustump.estimators.boosted import BoostedEstimator

@@ -13,8 +13,7 @@ from tqdm import tqdm
 
 from gpustump.atomic import replacing
 from gpustump.cli.extras import pa, pc, pcsv
-from gpustump.cli.names import numbered_names
-from gpustump.cli.options import Options, check_destinations
+from gpustump.cli.options import Options, check_destinations, numbered_names
 from gpustump.cli.points import CardOptions
 from gpustump.cli.tables.cells import Cells
 from gpustump.cli.tables.files import open_table

@@ -36,7 +36,7 @@ from gpustump.inputs.labels import ClassTotals
 from gpustump.inputs.partition import Inputs
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.link import drop_single_output, likeliest
-from gpustump.model.splits import Split, describe_history
+from gpustump.model.words import Split, describe_history
 from gpustump.report.plots import draw_errors
 from gpustump.training import Training
 

@@ -14,9 +14,8 @@ from gpustump.additive.losses import Loss
 from gpustump.additive.pairs import default_pair_count
 from gpustump.binning.dataset import Dataset
 from gpustump.binning.own_bins import lists_by_feature
-from gpustump.estimators.base import Classifier
+from gpustump.estimators.base import Classifier, accuracy, r2
 from gpustump.estimators.boosted import BoostedEstimator
-from gpustump.estimators.metrics import accuracy, r2
 from gpustump.estimators.parameters import (
     check_parameters,
     resolve_class_weights,

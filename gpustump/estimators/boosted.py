@@ -19,11 +19,15 @@ from gpustump.inputs.labels import ClassTotals
 from gpustump.inputs.partition import Inputs
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.link import drop_single_output
-from gpustump.report.plots import check_plot_arguments, draw_calibration, find_outputs
+from gpustump.report.plots import (
+    check_plot_arguments,
+    draw_calibration,
+    draw_waterfall,
+    find_outputs,
+)
 from gpustump.report.terms import draw_steps
-from gpustump.report.waterfall import draw_waterfall
-from gpustump.scorecard.bins import bins_of
 from gpustump.scorecard.card import Scorecard
+from gpustump.scorecard.divisions import bins_of
 from gpustump.scorecard.editing import warn_of_broken_constraints
 from gpustump.scorecard.monitoring import NewRows
 from gpustump.scorecard.points import find_good, in_points, of_output, require_good

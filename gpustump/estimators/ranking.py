@@ -12,10 +12,9 @@ from gpustump.export.format.file import pack_model, unpack_model
 from gpustump.export.migrations.upgrades import upgrade_ranking
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.messages import printable
-from gpustump.model.splits import Split, describe_classes, describe_no_split
 from gpustump.model.tree import Tree
-from gpustump.trees.root import Root
-from gpustump.trees.search import Histograms, NodeSearch, SplitRules
+from gpustump.model.words import Split, describe_classes, describe_no_split
+from gpustump.trees.search import Histograms, NodeSearch, Root, SplitRules
 
 _MOST_ROWS_SHOWN = 50
 _WIDEST_RULE = 100

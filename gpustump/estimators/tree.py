@@ -20,14 +20,13 @@ from gpustump.inputs.partition import Inputs
 from gpustump.inputs.source import refuse_dask
 from gpustump.inputs.table import Table
 from gpustump.model.features import Features
-from gpustump.model.splits import Split, describe_no_split, tree_rules, tree_splits
 from gpustump.model.tree import Tree
+from gpustump.model.words import Split, describe_no_split, tree_rules, tree_splits
 from gpustump.scoring import warn_of_new_gaps
 from gpustump.training import Training
 from gpustump.trees.descent import descend, routes_of
 from gpustump.trees.growth import TreeTable, grow_tree, is_large, prune
-from gpustump.trees.root import Root, class_units, stored_weights
-from gpustump.trees.search import SplitRules
+from gpustump.trees.search import Root, SplitRules, class_units, stored_weights
 
 _ROUNDS_PER_LEVEL = 4  # of boosting, that take about as long as one level of a tree
 _USUAL_DEPTH = 20  # of a row in a tree that has no limit

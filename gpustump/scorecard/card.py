@@ -1,21 +1,26 @@
-"""The whole model as a table that a person can score a row with."""
+"""The whole model as a table that a person can score a row with, in text, HTML or a frame."""
 
+import html
+import math
 import os
+import textwrap
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain
+from itertools import accumulate, chain, groupby
 from pathlib import Path
 from typing import Any
 
 import narwhals.stable.v2 as nw
 
 from gpustump.atomic import replacing
+from gpustump.messages import printable
 from gpustump.model.additive import AdditiveModel
+from gpustump.model.words import figure_of
 from gpustump.scorecard.lines import Lines, Row, lines_of
 from gpustump.scorecard.monitoring import NewRows, observe, with_cut_bins_divided
 from gpustump.scorecard.points import Points, check_whole, find_good, in_points
-from gpustump.scorecard.printing import Scale, as_html, as_text
 from gpustump.scorecard.spreadsheet import as_csv, spellings
 
 _ALWAYS = "label", "feature", "condition", "count", "event_rate", "score"
@@ -26,6 +31,12 @@ _MONITORED = (
     "psi", "iv", "new_iv",
 )  # fmt: skip
 _FOR_NUMBERS = {"event_rate": "mean_outcome", "new_event_rate": "new_mean_outcome"}
+
+
+_LONGEST_WHOLE_TABLE = 200  # In a table with more lines, long pairs are cut short.
+_LONGEST_PAIR = 50
+_LINES_OF_A_LONG_PAIR = 5
+_WIDTH = 100
 
 
 class Scorecard(Sequence[Row]):
@@ -153,3 +164,216 @@ class Scorecard(Sequence[Row]):
             return None
         own = self._spellings.get(feature, {})
         return [own.get(label, str(label)) for label in labels]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a scorecard's scores stand for."""
+
+    classes: list[Any]  # empty for a model of numbers
+    link: str
+    log_odds_per_score: float
+    points: Points | None
+    good: Any = None  # of two classes, the one whose odds the points are about
+    whole: bool = False
+    exposure: str | int | None = None  # the column that multiplies each prediction
+    has_offset: bool = False
+
+    @property
+    def unit(self) -> str:
+        """The heading of the column of scores."""
+        return "points" if self.points is not None else "factor" if self.link == "log" else "score"
+
+    def meaning(self, label: Any) -> list[str]:
+        """The lines that say what the score for this class means."""
+        lines = self._prediction(label)
+        if self.has_offset:
+            lines.append("The model was fitted with an offset, which this card leaves out.")
+        return lines
+
+    def _prediction(self, label: Any) -> list[str]:
+        if self.link == "identity":
+            return ["The prediction is the score."]
+        if self.link == "log":
+            exposure = printable(f"column {self.exposure!r}")
+            exposure = "any exposure" if self.exposure is None else exposure
+            return [f"The prediction is the base times the factors, and times {exposure}."]
+        label = label if self.good is None else self.good
+        this, other = _class_name(label), "the other classes"
+        if len(self.classes) == 2:
+            other = _class_name(self.classes[1 - self.classes.index(label)])
+        is_reversed = self.points is not None and self.points.doubling < 0
+        high, low = (other, this) if is_reversed else (this, other)
+        return [f"A high score means {high}, and a low one {low}.", self._odds(this)]
+
+    def _odds(self, this: str) -> str:
+        points = self.points
+        if self.link == "softmax" and points is None:
+            return f"The log odds of {this} against another class are the difference in score."
+        if points is None and self.log_odds_per_score == 1:
+            return f"The score is the log odds of {this}."
+        if points is None:
+            return f"The log odds of {this} are {self.log_odds_per_score:.4g} times the score."
+        if self.link == "softmax":
+            return (
+                f"The odds of {this} against another class are even at equal points, and double "
+                f"with every {points.doubling:+g}."
+            )
+        return (
+            f"The odds of {this} are {points.odds:g} to 1 at {points.base:g} points, and "
+            f"double with every {points.doubling:+g}."
+        )
+
+    def usage(self, has_pairs: bool, has_rare: bool, has_special: bool) -> list[str]:
+        """The lines that say how to score a row by hand."""
+        one_line = f"one line of each feature{' and pair' if has_pairs else ''}"
+        text, nothing = f"Add {one_line} to the base.", "adds 0"
+        if self.link == "log":
+            text, nothing = f"Multiply the base by {one_line}.", "has the factor 1"
+        if has_rare:
+            text += " A category that is not listed is rare if its feature has that line."
+        text += f" {'Anything else' if has_rare else 'What is not listed'} {nothing}."
+        special = "A value that has a line of its own is in no range."
+        return [text, special] if has_special else [text]
+
+
+def _class_name(label: Any) -> str:
+    """A bare number would read as a score."""
+    return printable(repr(label) if isinstance(label, str) else f"class {label!r}")
+
+
+@dataclass(frozen=True)
+class _Group:
+    """One term's lines."""
+
+    cells: list[list[str]]
+    notes: list[str]  # printed under them
+
+
+@dataclass(frozen=True)
+class _Table:
+    """One class's part of the card."""
+
+    caption: list[str]
+    heading: list[str]
+    groups: list[_Group]
+
+
+def as_text(scale: Scale, terms: Sequence[Lines]) -> str:
+    """Each class's caption and table, in columns of spaces."""
+    parts = []
+    for table in _tables(scale, terms):
+        lines = [table.heading, *(line for group in table.groups for line in group.cells)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        parts.append("\n".join(table.caption))
+        table.groups[0].cells.insert(0, table.heading)
+        for group in table.groups:
+            parts.append("\n".join([_padded(line, widths) for line in group.cells] + group.notes))
+    return "\n\n".join(parts)
+
+
+def as_html(scale: Scale, terms: Sequence[Lines]) -> str:
+    """The same for a notebook."""
+    parts = []
+    for table in _tables(scale, terms):
+        parts += [f"<p>{'<br/>'.join(map(_escape, table.caption))}</p>", "<table>"]
+        parts.append(f"<thead>{_html_line('th', table.heading)}</thead>")
+        wide_cell = f'<td colspan="{len(table.heading)}" style="text-align: left">'
+        for group in table.groups:
+            lines = [_html_line("td", line) for line in group.cells]
+            lines += [f"<tr>{wide_cell}<em>{_escape(note)}</em></td></tr>" for note in group.notes]
+            parts.append(
+                '<tbody style="border-top: 1px solid #999">{}</tbody>'.format("\n".join(lines))
+            )
+        parts.append("</table>")
+    # The classes tell MathJax 2 and 3 that dollar signs are not mathematics.
+    return '<div class="tex2jax_ignore mathjax_ignore">\n{}\n</div>'.format("\n".join(parts))
+
+
+def _tables(scale: Scale, terms: Sequence[Lines]) -> Iterator[_Table]:
+    for label, of_label in groupby(terms, lambda lines: lines.label):
+        own_terms = list(of_label)
+        is_long = sum(map(len, own_terms)) > _LONGEST_WHOLE_TABLE
+        groups, rows = [], []
+        for lines in own_terms:
+            shown = _shown(lines) if is_long else list(lines)
+            groups.append(_Group([_cells(scale, row) for row in shown], _notes(shown, lines)))
+            rows += shown
+        usage = scale.usage(
+            has_pairs=any(row.feature_2 is not None for row in rows),
+            has_rare=any(() in (row.categories, row.categories_2) and row.count for row in rows),
+            has_special=any(row.low is not None and row.low == row.high for row in rows),
+        )
+        yield _Table(scale.meaning(label) + usage, _heading(scale, rows[0]), groups)
+
+
+def _shown(lines: Lines) -> list[Row]:
+    if len(lines.axes) == 2 and len(lines) > _LONGEST_PAIR:
+        return lines.weightiest(_LINES_OF_A_LONG_PAIR)
+    return list(lines)
+
+
+def _heading(scale: Scale, base: Row) -> list[str]:
+    outcome = f"share {printable(repr(base.label))}" if scale.classes else "mean outcome"
+    outcomes = [outcome] if base.exposure is None else ["exposure", "outcome per unit"]
+    heading = ["", "rows", *outcomes, scale.unit]
+    if base.new_share is not None:
+        heading += ["of training", "of new", "predicted"]
+    return heading if base.new_event_rate is None else [*heading, "actual"]
+
+
+def _cells(scale: Scale, row: Row) -> list[str]:
+    outcome = _percent if scale.classes else figure_of
+    sizes = [_size(size) for size in (row.count, row.exposure) if size is not None]
+    cells = [printable(row.condition), *sizes, outcome(row.event_rate), _score(scale, row)]
+    if row.new_share is not None:
+        cells += [_percent(row.share), _percent(row.new_share), outcome(row.predicted)]
+    return cells if row.new_event_rate is None else [*cells, outcome(row.new_event_rate)]
+
+
+def _size(size: float) -> str:
+    return f"{size:,.0f}" if 1 <= size < 1e15 else f"{size:.2g}"
+
+
+def _score(scale: Scale, row: Row) -> str:
+    if row.factor is not None:
+        return figure_of(row.factor)
+    if not scale.classes:
+        return figure_of(row.score, sign="+")
+    digits = 4 if scale.points is None else 0 if scale.whole else 1
+    return f"{round(row.score, digits) + 0.0:+.{digits}f}"
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None or math.isnan(share) else f"{share:.1%}"
+
+
+def _notes(shown: list[Row], lines: Lines) -> list[str]:
+    notes, row = [], shown[0]
+    if n_hidden := len(lines) - len(shown):
+        notes.append(f"and {n_hidden:,} more lines that matter less; to_frame() has them all")
+    else:
+        for group in lines.groups_in_full:
+            notes += textwrap.wrap(f"in full: {printable(group)}", _WIDTH, subsequent_indent="  ")
+        notes += [f"{printable(code)} had no rows, and scores 0" for code in lines.unlisted_codes]
+    figures = {"PSI": row.psi, "IV in training": row.iv, "IV on the new rows": row.new_iv}
+    known = [
+        f"{name} {x:.3f}" for name, x in figures.items() if x is not None and not math.isnan(x)
+    ]
+    return [*notes, ", ".join(known)] if known else notes
+
+
+def _padded(cells: list[str], widths: list[int]) -> str:
+    rest = (cell.rjust(width) for cell, width in zip(cells[1:], widths[1:], strict=True))
+    return "  ".join([cells[0].ljust(widths[0]), *rest]).rstrip()
+
+
+def _escape(text: str) -> str:
+    # JupyterLab pairs dollar signs whatever the class, but never across elements.
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
+def _html_line(tag: str, cells: list[str]) -> str:
+    first = f'<{tag} style="text-align: left">{_escape(cells[0])}</{tag}>'
+    rest = (f'<{tag} style="text-align: right">{_escape(cell)}</{tag}>' for cell in cells[1:])
+    return f"<tr>{first}{''.join(rest)}</tr>"

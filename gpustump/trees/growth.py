@@ -11,8 +11,7 @@ from scipy.special import gammaln
 from gpustump.backends.trees import Runs, TreeRows
 from gpustump.inputs.arrays import Flags, Floats, Integers, starts_of
 from gpustump.model.tree import Fork, Tree
-from gpustump.trees.root import Root
-from gpustump.trees.search import BestSplits, Histograms, NodeSearch, SplitRules
+from gpustump.trees.search import BestSplits, Histograms, NodeSearch, Root, SplitRules
 
 _FEWEST_LEAVES = 9
 

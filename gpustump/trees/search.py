@@ -1,4 +1,4 @@
-"""Choosing the best split of many nodes at once. It runs on the host, whatever the backend.
+"""Choosing the best split of the root, or of many nodes at once. This always runs on the host.
 
 A candidate is numbered `2 * cell + side`: the threshold above that cell, with missing values sent
 right (side 0) or left (side 1). A nominal feature's one candidate has its first cell's number.
@@ -6,15 +6,18 @@ right (side 0) or left (side 1). A nominal feature's one candidate has its first
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gpustump.backends.by_class import RowsByClass, unit_for
 from gpustump.backends.splits import TOLERANCE, admit
 from gpustump.backends.trees import Runs
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Bytes, Flags, Floats, Integers, starts_of
+from gpustump.model.features import Features
 from gpustump.model.history import NO_BRANCH
-from gpustump.trees.root import Root
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +70,23 @@ def _where(flags: Flags) -> tuple[Integers, Integers]:
     places = np.flatnonzero(flags)
     rows = places // flags.shape[1]
     return rows, places - rows * flags.shape[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """Weights are stored as integers, so that their sums are the same on every backend."""
+
+    classes: NDArray[Any]
+    features: Features
+    units: Floats  # (classes,), the stored weight of a row whose sample weight is 1
+    sums: Integers  # (classes, bins), of stored weights
+
+    @classmethod
+    def from_counts(cls, classes: NDArray[Any], features: Features) -> "Root":
+        """The root whose rows `features` has counted."""
+        units = class_units(features.class_sizes)
+        sums = np.ceil(features.counts * units[:, None]).astype(np.int64)
+        return cls(classes, features, units, sums)
 
 
 class SplitRules:
@@ -269,3 +289,16 @@ def _tie_for_lowest(costs: Floats, groups: Integers) -> Flags:
     starts = _group_starts(groups)
     lowest = np.minimum.reduceat(costs, starts)
     return costs <= (lowest + TOLERANCE).repeat(np.diff(np.append(starts, len(costs))))
+
+
+def class_units(class_weights: Floats) -> Floats:
+    """For each class, the unit that makes the most of an int64."""
+    return np.array([unit_for(total) for total in class_weights])
+
+
+def stored_weights(rows: RowsByClass, units: Floats) -> Integers:
+    """Each row's weight in its class's unit. It is rounded up, so no row is too light to count."""
+    class_sizes = np.diff(rows.bounds)
+    if rows.weights is None:
+        return units.astype(np.int64).repeat(class_sizes)
+    return np.maximum(1, np.ceil(rows.weights * units.repeat(class_sizes)).astype(np.int64))

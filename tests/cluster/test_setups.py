@@ -92,14 +92,14 @@ def test_a_fit_says_why_it_waits_when_every_worker_is_paused(in_this_process, mo
 
 def test_a_client_that_closes_in_the_middle_of_a_fit(in_this_process, monkeypatch):
     with in_this_process(1) as client:
-        closing = "gpustump.adaboost.weights.ClusterWeights.reweight"
+        closing = "gpustump.adaboost.boosters.ClusterWeights.reweight"
         monkeypatch.setattr(closing, lambda *update: client.close())
         with pytest.raises(RuntimeError, match="Client has closed"):
             AdaBoostClassifier().fit(divided(X, [40]), Y)
 
 
 def test_a_fit_outlasts_the_schedulers_idle_timeout(in_this_process, monkeypatch):
-    from gpustump.adaboost.weights import ClusterWeights
+    from gpustump.adaboost.boosters import ClusterWeights
 
     reweight = ClusterWeights.reweight
     with in_this_process(1) as client:

@@ -18,6 +18,7 @@ from gpustump.backends.adaboost import (
     Profile,
     Span,
     StumpCriterion,
+    WeightedRows,
     is_exponential,
     lay_out_weights,
     loss_tables,
@@ -25,8 +26,9 @@ from gpustump.backends.adaboost import (
 from gpustump.backends.backend import ValidationSet
 from gpustump.backends.bins import with_zero_bins
 from gpustump.backends.choice import compiles_gpu_rounds
-from gpustump.backends.cupy.bins import CupyBins, CupySparseBins
 from gpustump.backends.cupy.device import (
+    CupyBins,
+    CupySparseBins,
     address,
     device_attribute,
     kernel,
@@ -42,7 +44,6 @@ from gpustump.backends.cupy.kernels import (
     WARP,
     update_shape,
 )
-from gpustump.backends.rounds import WeightedRows
 from gpustump.backends.splits import Candidates
 from gpustump.backends.threads import no_fork
 from gpustump.inputs.arrays import Array, Floats, Integers

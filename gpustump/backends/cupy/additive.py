@@ -9,8 +9,13 @@ from numpy.typing import NDArray
 from gpustump.backends.additive import Cells, Derivatives, Step, Targets
 from gpustump.backends.backend import Bins
 from gpustump.backends.columns import cached_columns
-from gpustump.backends.cupy.bins import CupyBins
-from gpustump.backends.cupy.device import device_attribute, kernel, to_device, upload_together
+from gpustump.backends.cupy.device import (
+    CupyBins,
+    device_attribute,
+    kernel,
+    to_device,
+    upload_together,
+)
 from gpustump.backends.cupy.kernels import ADDITIVE
 from gpustump.backends.threads import Threads
 from gpustump.binning.edges import MAX_BINS

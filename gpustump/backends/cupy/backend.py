@@ -16,8 +16,15 @@ from gpustump.backends.bins import SparseBins
 from gpustump.backends.choice import host_backend_name, open_backend
 from gpustump.backends.cupy.adaboost import CupyValidationLoss, CupyWeights, Updater
 from gpustump.backends.cupy.additive import Loops
-from gpustump.backends.cupy.bins import BYTES_PER_ENTRY, CupyBins, CupySparseBins, bin_entries
-from gpustump.backends.cupy.device import for_each_block, kernel, to_device
+from gpustump.backends.cupy.device import (
+    BYTES_PER_ENTRY,
+    CupyBins,
+    CupySparseBins,
+    bin_entries,
+    for_each_block,
+    kernel,
+    to_device,
+)
 from gpustump.backends.cupy.kernels import SCAN, SCORE_GROUPS, locate_source, sort_keys
 from gpustump.backends.cupy.trees import DenseTreeRows, SparseTreeRows
 from gpustump.backends.threads import Threads

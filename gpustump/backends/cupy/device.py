@@ -1,22 +1,42 @@
-"""Compiling kernels for the current device, and sending arrays and tables to it."""
+"""What lives on the current device: compiled kernels, arrays, and binned tables."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from queue import SimpleQueue
 from typing import Any
+from weakref import WeakSet
 
 import cupy
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from scipy import sparse
 
-from gpustump.backends.cupy.kernels import OPTIONS, KernelSource
+from gpustump.backends.adaboost import Span, Weights
+from gpustump.backends.bins import Entries, SparseBins, Weigh, sum_dense_rows, zero_bins_of
+from gpustump.backends.cupy.kernels import (
+    OPTIONS,
+    SCORE_GROUPS,
+    KernelSource,
+    locate_source,
+    sort_keys,
+)
 from gpustump.backends.threads import Threads
-from gpustump.inputs.arrays import Array
-from gpustump.inputs.table import Table
+from gpustump.backends.trees import Runs
+from gpustump.binning.edges import Edges
+from gpustump.inputs.arrays import Array, Bytes, Floats, Integers, starts_of
+from gpustump.inputs.table import SparseTable, Table, row_slices
 
 _HOST_BLOCK_BYTES = 4 << 20
 _DEVICE_BLOCK_BYTES = 512 << 20
 _MOST_PINNED_BYTES = 32 << 20
+
+
+BYTES_PER_ENTRY = 40
+"""Roughly the most that a fit holds, which is while it reorders the entries. The rounds need 9."""
+
+_THREADS = 128  # ROWS in locate.cu
+_BLOCK_ENTRIES = 1 << 22
 
 
 def kernel(source: KernelSource, name: str) -> Any:
@@ -117,3 +137,100 @@ def for_each_block(table: Table, threads: Threads, launch: Callable[[slice, Arra
             idle.put(lane)
 
     threads.map(send, slices, n_lanes)
+
+
+@dataclass(frozen=True, eq=False)
+class CupyBins:
+    """A dense table's bins on the device."""
+
+    by_row: Array  # (rows, features padded to whole tiles)
+    offsets: Integers
+    make_weights: Callable[["CupyBins", Sequence[Span], Floats | None, Floats], Weights]
+    holders: WeakSet[object]  # whose memory the backend frees when it is left
+
+    def __post_init__(self) -> None:
+        self.holders.add(self)
+
+    def take(self, rows: Integers) -> "CupyBins":
+        # Moving sixteen bytes at a time, as one complex number, is several times quicker.
+        taken = self.by_row.view(np.complex128).take(to_device(rows), axis=0)
+        cupy.cuda.get_current_stream().synchronize()
+        return replace(self, by_row=taken.view(np.uint8))
+
+    def column(self, feature: int) -> Bytes:
+        return self.by_row[:, feature].get()
+
+    def device_column(self, feature: int) -> Array:
+        """Every row's bin of one feature, on the device."""
+        return cupy.ascontiguousarray(self.by_row[:, feature])
+
+    def sum_by_row(self, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        by_row = self.by_row.get()[:, : len(self.offsets) - 1]
+        return sum_dense_rows(by_row, self.offsets, values)
+
+    def weigh(self, spans: Sequence[Span], weights: Floats | None, units: Floats) -> Weights:
+        return self.make_weights(self, spans, weights, units)
+
+
+@dataclass(frozen=True, eq=False)
+class CupySparseBins(SparseBins):
+    """The stored entries on the device, row by row. They come to the host only if it asks."""
+
+    row_starts: Integers  # (rows + 1,), on the host
+    features: Array  # int32, of each entry
+    bins: Array  # uint8, of each entry
+    holders: WeakSet[object]  # whose memory the backend frees when it is left
+
+    def __post_init__(self) -> None:
+        self.holders.add(self)
+
+    @cached_property
+    def by_row(self) -> Any:
+        shape = len(self.row_starts) - 1, len(self.zero_bins)
+        return sparse.csr_array((self.bins.get(), self.features.get(), self.row_starts), shape)
+
+    def take(self, rows: Integers) -> "CupySparseBins":
+        sizes = np.diff(self.row_starts)[rows]
+        _, entries = Runs(self.row_starts[rows], sizes).places(cupy)
+        features, bins = self.features.take(entries), self.bins.take(entries)
+        return replace(self, row_starts=starts_of(sizes), features=features, bins=bins)
+
+    def device_cells(self) -> Array:
+        """`cells`, on the device."""
+        return to_device(self.offsets.astype(np.uint32)).take(self.features) + self.bins
+
+    def device_entries(self) -> Entries:
+        """`entries`, on the device."""
+        if len(self.bins) == 0:  # There is nothing to sort.
+            return Entries(*(to_device(array) for array in self.entries()))
+        row_starts = to_device(self.row_starts)
+        by_feature = cupy.argsort(self.features, kind="stable")  # So each feature's rows rise.
+        numbers = cupy.arange(len(self.offsets), dtype=np.int32)
+        return Entries(
+            row_starts=row_starts,
+            cells=self.device_cells(),
+            feature_starts=cupy.searchsorted(self.features.take(by_feature), numbers),
+            rows=cupy.searchsorted(row_starts[1:], by_feature, side="right").astype(np.uint32),
+            bins=self.bins.take(by_feature),
+            zero_bins=to_device(self.zero_bins),
+        )
+
+
+def bin_entries(
+    table: SparseTable, edges: Edges, threads: Threads, weigh: Weigh, holders: WeakSet[object]
+) -> CupySparseBins:
+    """Bin the table's stored entries. Their floats go to the device a block at a time."""
+    matrix, width = table.matrix, table.dtype.itemsize
+    launch = kernel(locate_source(width, SCORE_GROUPS[0]), "bin_entries")
+    keys, starts = to_device(sort_keys(edges, table.dtype)), to_device(edges.starts)
+    features = to_device(matrix.indices[: matrix.nnz].astype(np.int32, copy=False))
+    bins = cupy.empty(matrix.nnz, np.uint8)
+    for block in row_slices(matrix.nnz, 1, _BLOCK_ENTRIES):
+        values = to_device(matrix.data[block].astype(table.dtype, copy=False).view(f"i{width}"))
+        arguments = values, features[block], np.int64(len(values)), keys, starts, bins[block]
+        launch((-(-len(values) // _THREADS),), (_THREADS,), arguments)
+    cupy.cuda.get_current_stream().synchronize()
+    row_starts = matrix.indptr.astype(np.int64)
+    return CupySparseBins(
+        zero_bins_of(edges), edges.offsets, threads, weigh, row_starts, features, bins, holders
+    )

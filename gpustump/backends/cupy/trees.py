@@ -4,8 +4,7 @@ import cupy
 import numpy as np
 
 from gpustump.backends.bins import with_zero_bins
-from gpustump.backends.cupy.bins import CupySparseBins
-from gpustump.backends.cupy.device import kernel, to_device
+from gpustump.backends.cupy.device import CupySparseBins, kernel, to_device
 from gpustump.backends.cupy.kernels import TREES
 from gpustump.backends.trees import Runs, TreeRows, dense_bins_at, sparse_bins_at
 from gpustump.inputs.arrays import Array, Integers

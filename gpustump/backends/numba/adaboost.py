@@ -14,6 +14,7 @@ from gpustump.backends.adaboost import (
     Span,
     StumpCriterion,
     Tables,
+    WeightedRows,
     interpolate,
     lay_out_weights,
     logarithm,
@@ -24,8 +25,7 @@ from gpustump.backends.backend import ValidationSet
 from gpustump.backends.bins import DenseBins, SparseBins, with_zero_bins
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.numba.compiler import inlined, run_compiled
-from gpustump.backends.numba.lanes import padded_zeros
-from gpustump.backends.numba.layout import laid_out, transposed, uncommon_entries
+from gpustump.backends.numba.intrinsics import padded_zeros
 from gpustump.backends.numba.rounds import CpuRows
 from gpustump.backends.numba.scan import Search, make_search
 from gpustump.backends.numba.tasks import TaskRunner, Workspace, describe
@@ -35,9 +35,11 @@ from gpustump.backends.numba.update import (
     NOT_SPARSE,
     Dense,
     Packing,
+    laid_out,
     make_scratch,
+    transposed,
+    uncommon_entries,
 )
-from gpustump.backends.rounds import WeightedRows
 from gpustump.backends.splits import Candidates
 from gpustump.backends.threads import Threads
 from gpustump.binning.edges import MAX_BINS

@@ -18,7 +18,16 @@ from gpustump.backends.additive import Cells, Derivatives, Regions, Step, StumpR
 from gpustump.backends.backend import Bins
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.numba.compiler import compiled, inlined
-from gpustump.backends.numba.lanes import Bags, aligned_zeros, full, load, rint, store, where, widen
+from gpustump.backends.numba.intrinsics import (
+    Bags,
+    aligned_zeros,
+    full,
+    load,
+    rint,
+    store,
+    where,
+    widen,
+)
 from gpustump.backends.threads import Threads
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Bytes, Floats, Integers

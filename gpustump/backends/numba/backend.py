@@ -15,8 +15,7 @@ from gpustump.backends.host import BLOCK_CELLS, HostBackend
 from gpustump.backends.numba.adaboost import NumbaValidationLoss, NumbaWeights
 from gpustump.backends.numba.additive import Loops, fit_stumps
 from gpustump.backends.numba.compiler import called, compiled, inlined, readable
-from gpustump.backends.numba.intrinsics import LANES, count_below
-from gpustump.backends.numba.lanes import CACHE_LINE
+from gpustump.backends.numba.intrinsics import CACHE_LINE, LANES, count_below
 from gpustump.backends.numba.trees import DenseTreeRows, NumbaDescent, SparseTreeRows
 from gpustump.backends.trees import Descent, Routes, TreeRows
 from gpustump.binning.edges import MAX_BINS, Edges

@@ -13,7 +13,7 @@ import numpy as np
 from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
-from gpustump.backends.adaboost import Scanner
+from gpustump.backends.adaboost import Candidate, Result, Scanner, WeightedRows
 from gpustump.backends.numba.compiler import (
     INLINE_OPTIONS,
     add_methods,
@@ -25,7 +25,6 @@ from gpustump.backends.numba.compiler import (
 from gpustump.backends.numba.intrinsics import bits_of, call_kernel, call_python, float_of
 from gpustump.backends.numba.tasks import TaskRunner, Workspace, describe, work
 from gpustump.backends.portable import PORTABLE_FUNCTIONS, Numbers, commonest
-from gpustump.backends.rounds import Candidate, Result, WeightedRows
 from gpustump.backends.splits import WHOLE
 from gpustump.backends.threads import no_fork
 from gpustump.binning.edges import MAX_BINS

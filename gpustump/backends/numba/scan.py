@@ -13,10 +13,11 @@ from numba import int64, uint64
 
 from gpustump.backends.adaboost import CLEAR_MARGIN, StumpCriterion, is_exponential
 from gpustump.backends.numba.compiler import called, inlined
-from gpustump.backends.numba.intrinsics import bits_of, float_of
-from gpustump.backends.numba.lanes import (
+from gpustump.backends.numba.intrinsics import (
     EVERY_LANE,
     WIDTH,
+    bits_of,
+    float_of,
     full,
     highest_lane,
     last_lane,

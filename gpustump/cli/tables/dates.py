@@ -10,7 +10,7 @@ import numpy as np
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables import notation as written
 from gpustump.cli.tables.cells import Cells
-from gpustump.cli.tables.database import evaluate
+from gpustump.cli.tables.files import evaluate
 from gpustump.cli.tables.notation import Notation, count, matches
 from gpustump.inputs.arrays import Floats
 

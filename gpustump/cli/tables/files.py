@@ -1,4 +1,4 @@
-"""Text and Parquet files, as columns that are still as the file has them.
+"""Text and Parquet files, read by DuckDB as columns that are still as the file has them.
 
 DuckDB splits the rows, but does not detect the layout: it would silently take a title for the
 header, and read a file that has one short row as a single column. Python decodes and decompresses,
@@ -23,9 +23,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from gpustump.cli.extras import duckdb, pa, pc
-from gpustump.cli.names import Header
+from gpustump.cli.options import Header
 from gpustump.cli.tables.cells import Cells
-from gpustump.cli.tables.database import connect, literal
 from gpustump.cli.tables.layout import (
     NAMES_BETWEEN_SPACES,
     SEPARATORS,
@@ -62,27 +61,12 @@ _CAUSES = {
 }
 
 
-@contextmanager
-def open_table(path: Path, encoding: str, wanted: Collection[str]) -> Iterator[TableFile]:
-    """Open a file. In a text file, the header is the row that names the wanted columns."""
-    check_is_table(path)
-    with path.open("rb") as file:
-        signature = file.read(4)
-    if signature == b"PAR1" and path.suffix.lower() not in (".csv", ".tsv"):
-        with closing(_Database(path, path)) as database:
-            yield _ParquetFile(database)
-    else:
-        with _as_plain_utf8(path, encoding) as text, closing(_Database(path, text)) as database:
-            yield _TextFile(database, wanted)
-
-
-def check_is_table(path: Path) -> None:
-    """Refuse a path that cannot be a table, without reading it."""
-    if not path.is_file():
-        problem = "is not a regular file" if path.exists() else "does not exist"
-        raise ValueError(f"{path} {problem}; give the path of one local CSV, TSV or Parquet file")
-    if path.suffix.lower() in _SPREADSHEETS:
-        raise ValueError(f"{path} is a spreadsheet; save the sheet as CSV")
+_SETTINGS = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "temp_directory": "",
+    "enable_external_file_cache": False,  # It would keep a streamed file in memory.
+}
 
 
 class TableFile(ABC):
@@ -113,6 +97,74 @@ class TableFile(ABC):
     @abstractmethod
     def _read(self, positions: Sequence[int], whole: bool) -> Iterator[pa.RecordBatch]:
         """These columns, in this order. `whole` says that all the batches will be joined."""
+
+
+@contextmanager
+def open_table(path: Path, encoding: str, wanted: Collection[str]) -> Iterator[TableFile]:
+    """Open a file. In a text file, the header is the row that names the wanted columns."""
+    check_is_table(path)
+    with path.open("rb") as file:
+        signature = file.read(4)
+    if signature == b"PAR1" and path.suffix.lower() not in (".csv", ".tsv"):
+        with closing(_Database(path, path)) as database:
+            yield _ParquetFile(database)
+    else:
+        with _as_plain_utf8(path, encoding) as text, closing(_Database(path, text)) as database:
+            yield _TextFile(database, wanted)
+
+
+def check_is_table(path: Path) -> None:
+    """Refuse a path that cannot be a table, without reading it."""
+    if not path.is_file():
+        problem = "is not a regular file" if path.exists() else "does not exist"
+        raise ValueError(f"{path} {problem}; give the path of one local CSV, TSV or Parquet file")
+    if path.suffix.lower() in _SPREADSHEETS:
+        raise ValueError(f"{path} is a spreadsheet; save the sheet as CSV")
+
+
+class _Database:
+    """Runs queries on one file, which they refer to by `pattern`.
+
+    Messages name `path`, which the user gave. `source` is that file, or a plain copy of its text.
+    """
+
+    def __init__(self, path: Path, source: Path) -> None:
+        self.path, self.source = path, source
+        try:
+            exact = os.fsencode(source.absolute()).decode()  # The same in every locale.
+        except UnicodeDecodeError:
+            raise ValueError(
+                f"the path {source} is not UTF-8, as DuckDB needs; rename it"
+            ) from None
+        # An absolute path is never a URL, and an escaped one matches only itself.
+        self.pattern = literal(glob.escape(exact))
+        self._connection = connect(exact, glob.escape(exact))
+
+    def close(self) -> None:
+        """Let go of the file, which Windows cannot remove while it is open."""
+        self._connection.close()
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        """The whole result of a small query."""
+        try:
+            return self._connection.execute(query).fetchall()
+        except duckdb.Error as error:
+            raise self._unreadable(error) from error
+
+    def batches(self, query: str, n_rows: int) -> Iterator[pa.RecordBatch]:
+        """The result in file order, this many rows at a time."""
+        try:
+            yield from self._connection.sql(query).to_arrow_reader(max(1, n_rows))
+        except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's errors on as OSError.
+            raise self._unreadable(error) from error
+
+    def _unreadable(self, error: Exception) -> ValueError:
+        message = str(error)
+        causes = (cause for sign, cause in _CAUSES.items() if sign in message)
+        cause = next(causes, "") or message.partition("\n")[0]
+        line = re.search(r"CSV Error on Line: (\d+)", message)
+        place = f"{self.path} at line {line[1]}" if line else self.path
+        return ValueError(f"cannot read {place}: {cause}")
 
 
 class _TextFile(TableFile):
@@ -260,51 +312,6 @@ class _ParquetFile(TableFile):
         )
 
 
-class _Database:
-    """Runs queries on one file, which they refer to by `pattern`.
-
-    Messages name `path`, which the user gave. `source` is that file, or a plain copy of its text.
-    """
-
-    def __init__(self, path: Path, source: Path) -> None:
-        self.path, self.source = path, source
-        try:
-            exact = os.fsencode(source.absolute()).decode()  # The same in every locale.
-        except UnicodeDecodeError:
-            raise ValueError(
-                f"the path {source} is not UTF-8, as DuckDB needs; rename it"
-            ) from None
-        # An absolute path is never a URL, and an escaped one matches only itself.
-        self.pattern = literal(glob.escape(exact))
-        self._connection = connect(exact, glob.escape(exact))
-
-    def close(self) -> None:
-        """Let go of the file, which Windows cannot remove while it is open."""
-        self._connection.close()
-
-    def rows(self, query: str) -> list[tuple[Any, ...]]:
-        """The whole result of a small query."""
-        try:
-            return self._connection.execute(query).fetchall()
-        except duckdb.Error as error:
-            raise self._unreadable(error) from error
-
-    def batches(self, query: str, n_rows: int) -> Iterator[pa.RecordBatch]:
-        """The result in file order, this many rows at a time."""
-        try:
-            yield from self._connection.sql(query).to_arrow_reader(max(1, n_rows))
-        except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's errors on as OSError.
-            raise self._unreadable(error) from error
-
-    def _unreadable(self, error: Exception) -> ValueError:
-        message = str(error)
-        causes = (cause for sign, cause in _CAUSES.items() if sign in message)
-        cause = next(causes, "") or message.partition("\n")[0]
-        line = re.search(r"CSV Error on Line: (\d+)", message)
-        place = f"{self.path} at line {line[1]}" if line else self.path
-        return ValueError(f"cannot read {place}: {cause}")
-
-
 @contextmanager
 def _as_plain_utf8(path: Path, encoding: str) -> Iterator[Path]:
     """The file itself if it will do, else a private copy that lasts as long as the block.
@@ -393,3 +400,26 @@ def _trimmed(row: Iterable[str | None]) -> Row:
 
 def _joined(pieces: pa.ChunkedArray) -> pa.Array:
     return pieces.chunk(0) if pieces.num_chunks == 1 else pieces.combine_chunks()
+
+
+def connect(*readable: str) -> duckdb.DuckDBPyConnection:
+    """A database in memory that can read these paths, and no other file or address."""
+    connection = duckdb.connect(config=dict(_SETTINGS))
+    paths = ", ".join(map(literal, readable))
+    connection.execute(
+        f"SET allowed_paths = [{paths}]; SET enable_external_access = false;"
+        "SET enable_progress_bar = false; SET TimeZone = 'UTC'"
+    )
+    return connection
+
+
+def evaluate(expression: str, cells: pa.Array) -> pa.Array:
+    """The value of an SQL expression for each `cell`."""
+    with connect() as database:
+        rows = database.from_arrow(pa.table({"cell": cells}))
+        return rows.select(expression).to_arrow_table().column(0).combine_chunks()
+
+
+def literal(text: str) -> str:
+    """The text as an SQL string. Binding it instead would make DuckDB import pandas."""
+    return "'" + text.replace("'", "''") + "'"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from gpustump.cli.names import fold, numbered_names
+from gpustump.cli.options import fold, numbered_names
 from gpustump.cli.tables.notation import LIKE_A_NUMBER, MISSING_LABELS
 
 Row: TypeAlias = list[str]

@@ -12,8 +12,7 @@ from typing import Any
 from sklearn.base import is_classifier
 
 from gpustump.cli.extras import pa
-from gpustump.cli.names import numbered_names
-from gpustump.cli.options import Options
+from gpustump.cli.options import Options, numbered_names
 from gpustump.cli.tables.cells import Cells, collecting_cell_errors
 from gpustump.cli.tables.files import TableFile, open_table
 from gpustump.cli.tables.formats import Notes

@@ -12,8 +12,7 @@ from scipy.stats import rankdata
 from gpustump.additive.losses import Loss
 from gpustump.cli.extras import pa, pc
 from gpustump.cli.tables.cells import CellError, Cells, as_floats, plain_label
-from gpustump.cli.tables.formats import ColumnFormat
-from gpustump.cli.tables.kinds import Kind, are_codes, find_lookalikes
+from gpustump.cli.tables.formats import ColumnFormat, Kind, are_codes, find_lookalikes
 from gpustump.cli.tables.notation import Notation
 from gpustump.cli.terminal import listing
 from gpustump.estimators.additive import AdditiveRegressor

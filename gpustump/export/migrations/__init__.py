@@ -30,7 +30,7 @@ _NEW_HOMES = {
     "inputs.categories": ["Categories", "Pool", "Vocabulary"],
     "inputs.schema": ["Schema"],
     "binning.edges": ["Edges"],
-    "model.splits": ["Branch", "Split"],
+    "model.words": ["Branch", "Split"],
     "export.migrations.upgrades": ["Scorecard"],
     "scorecard.lines": ["Row"],
     "scorecard.points": ["Points"],

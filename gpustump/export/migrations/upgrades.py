@@ -8,8 +8,7 @@ import numpy as np
 
 from gpustump.binning.edges import Edges
 from gpustump.binning.special import bounds
-from gpustump.export.format.features import read_features
-from gpustump.export.format.models import read_history, write_model
+from gpustump.export.format.models import read_features, read_history, write_model
 from gpustump.export.format.values import read_value
 from gpustump.export.migrations import OldObject
 from gpustump.inputs.labels import scored_classes
@@ -23,7 +22,7 @@ from gpustump.model.tree import Tree
 from gpustump.scorecard import card
 from gpustump.scorecard.divisions import Division
 from gpustump.scorecard.lines import Lines, Row
-from gpustump.trees.root import Root
+from gpustump.trees.search import Root
 
 _NEW_IN_FEATURES: dict[str, Any] = {
     "local_times": [],
