@@ -56,11 +56,7 @@ def fit_adaboost(training: Training, settings: Settings) -> AdditiveModel:
     first = FirstWeights.against_rest(dataset.totals, dataset.edges.offsets, weigh)
     features = Features(dataset.schema, dataset.edges, first.counts())
     branchings, rule = _branchings_and_rule(features, settings)
-    can_split = bool(branchings.candidates.allowed.any())
-    n_rounds = settings.n_rounds if can_split else 1
-    with closing(Boosters(first, branchings, rule, n_rounds)) as boosters:
-        stumps = _boost(boosters, training, features, settings)
-    _warn_of_early_ends(boosters, can_split, settings.learning_rate)
+    stumps = _boost(training, first, features, branchings, rule, settings)
 
     model = _sum_of(stumps, features, dataset.totals, settings.directions)
     calibrator = Calibrator(training, features, branchings, rule)
@@ -73,13 +69,15 @@ def fit_adaboost(training: Training, settings: Settings) -> AdditiveModel:
 
 
 def _boost(
-    boosters: Boosters, training: Training, features: Features, settings: Settings
+    training: Training, first: FirstWeights, features: Features, branchings: Branchings, rule: Rule, settings: Settings
 ) -> list[list[Stump]]:
     """Run the rounds, which loop.py spells out, and return each booster's stumps."""
-    if settings.earlier is not None:
-        check_warm_start(settings.earlier, features, training.dataset.totals, settings.directions)
-        carry_on(boosters, history_of(settings.earlier).stumps)
-    with ExitStack() as exits:
+    can_split = bool(branchings.candidates.allowed.any())
+    boosters = Boosters(first, branchings, rule, settings.n_rounds if can_split else 1)
+    with closing(boosters), ExitStack() as exits:
+        if (earlier := settings.earlier) is not None:
+            check_warm_start(earlier, features, training.dataset.totals, settings.directions)
+            carry_on(boosters, history_of(earlier).stumps)
         if settings.verbose:
             progress = open_progress(training, features, settings.n_rounds)
             boosters.on_rounds = exits.enter_context(progress)
@@ -88,6 +86,7 @@ def _boost(
         else:
             losses = LossWatch(training.backend, features, settings.validation.sample)
             n_kept = run_until_no_gain(boosters, losses, settings.validation.patience)
+    _warn_of_early_ends(boosters, can_split, settings.learning_rate)
     return [stumps[:n_kept] for stumps in boosters.stumps]
 
 

@@ -168,7 +168,7 @@ def test_a_wide_matrix_is_never_made_dense(backend):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < 20_000**2 / 5  # a fifth of a byte a cell
+    assert peak < 20_000**2 / 10  # a tenth of a byte a cell
 
 
 def test_after_a_one_hot_column_transformer(backend):
