@@ -123,11 +123,11 @@ class Boosters:
     def run_all(self) -> int:
         """Run every round, and count them."""
         n_run = 0
-        while rounds := self.run(self.n_rounds):
+        while rounds := self.next_rounds(self.n_rounds):
             n_run += len(rounds)
         return n_run
 
-    def run(self, most: int) -> list[Round]:
+    def next_rounds(self, most: int) -> list[Round]:
         """The next rounds: at least one and at most `most`, or none if the fit is over."""
         start = self._n_run
         stop = min(start + most, self.n_rounds)
@@ -150,7 +150,8 @@ class Boosters:
     def _run_batch(self, groups: Sequence["BoosterGroup"], start: int, stop: int) -> None:
         """Run these rounds, and size the next batch by how long they took."""
         began = perf_counter()
-        for made in groups[0].rows.side_by_side(lambda group: group.run(start, stop), groups):
+        side_by_side = groups[0].rows.side_by_side
+        for made in side_by_side(lambda group: group.new_stumps(start, stop), groups):
             for booster, stump in made:
                 self.stumps[booster].append(stump)
         seconds_per_round = max(perf_counter() - began, 1e-9) / (stop - start)
@@ -159,7 +160,7 @@ class Boosters:
 
 
 class BoosterGroup:
-    """Some boosters' rows, and the state of their rounds. Close it afterwards."""
+    """Some boosters' rows, and the state of their rounds."""
 
     def __init__(
         self, rows: WeightedRows, scales: Floats, endings: Integers, rule: Rule, n_rounds: int
@@ -178,10 +179,10 @@ class BoosterGroup:
             record=Record.empty(rows, self.largest_batch * n_boosters, most_branches),
         )
 
-    def run(self, start: int, stop: int) -> list[tuple[int, Stump]]:
+    def new_stumps(self, start: int, stop: int) -> list[tuple[int, Stump]]:
         """Run those of these rounds that are new. Returns each stump after its booster."""
         start = max(start, self.first_new_round())
-        self.rows.run(run_rounds, self.state, start, stop)
+        self.rows.call(run_rounds, self.state, start, stop)
         stumps = take_stumps(self.state.record, self.rows.branchings)
         return [(self.rows.boosters[place], stump) for place, stump in stumps]
 

@@ -69,7 +69,12 @@ def fit_adaboost(training: Training, settings: Settings) -> AdditiveModel:
 
 
 def _boost(
-    training: Training, first: FirstWeights, features: Features, branchings: Branchings, rule: Rule, settings: Settings
+    training: Training,
+    first: FirstWeights,
+    features: Features,
+    branchings: Branchings,
+    rule: Rule,
+    settings: Settings,
 ) -> list[list[Stump]]:
     """Run the rounds, which loop.py spells out, and return each booster's stumps."""
     can_split = bool(branchings.candidates.allowed.any())

@@ -84,7 +84,7 @@ def run_until_no_gain(boosters: Boosters, watch: "LossWatch", patience: int) -> 
     lowest, n_best, n_seen = np.inf, 0, 0
     while n_seen < n_best + patience:
         # These rounds must be run whatever their losses, so running them together wastes none.
-        rounds = boosters.run(n_best + patience - n_seen)
+        rounds = boosters.next_rounds(n_best + patience - n_seen)
         if not rounds:
             break
         for loss in watch.log_losses(rounds):

@@ -247,7 +247,7 @@ class WeightedRows:
         """A copy of the array that portable functions can read and write."""
         return array.tolist()
 
-    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call a portable function with these rows and the arguments."""
         return function(self, *arguments)
 

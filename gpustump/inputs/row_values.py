@@ -28,13 +28,13 @@ class FittedWith:
         return self.offset or self.exposure is not None
 
 
-def read_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> Floats | None:
+def read_weights(sample_weight: Any, n_rows: int) -> Floats | None:
     """Check the weights of a whole table, and return them as float64."""
     if sample_weight is None:
         return None
-    weights = read_partition_weights(sample_weight, n_rows, name)
+    weights = read_partition_weights(sample_weight, n_rows, "sample_weight")
     with np.errstate(over="ignore"):
-        check_total_weight(weights.sum(), name)
+        check_total_weight(weights.sum(), "sample_weight")
     return weights
 
 

@@ -309,6 +309,6 @@ def _rows(
     first_scores = scaling.first_scores(len(counter.weights), offset)
     weights = counter.weights if tamed.weights is None else tamed.in_training(tamed.weights)
     # Capping a weight must not make the other rows count as fewer.
-    weights = weights / weights.mean() * min(counter.weights.mean(), _MOST_REPEATS)
+    weights = weights * (min(counter.weights.mean(), _MOST_REPEATS) / weights.mean())
     counts = np.maximum(counter.weights * weight_unit, 1)
     return RefitRows(counter.columns, loss, targets, weights, first_scores, counts)

@@ -33,7 +33,7 @@ def test_the_bar_is_closed_by_early_stopping(noisy, capsys):
 def ctrl_c(monkeypatch):
     """Arranges Ctrl-C after two rounds, and lists what `observe` saw just before."""
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    run, seen = Boosters.run, []
+    run, seen = Boosters.next_rounds, []
 
     def arrange(observe):
         def interrupted(boosters, most):
@@ -42,7 +42,7 @@ def ctrl_c(monkeypatch):
                 signal.raise_signal(signal.SIGINT)
             return run(boosters, most)
 
-        monkeypatch.setattr(Boosters, "run", interrupted)
+        monkeypatch.setattr(Boosters, "next_rounds", interrupted)
         return seen
 
     yield arrange

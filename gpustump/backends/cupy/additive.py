@@ -17,7 +17,6 @@ from gpustump.backends.cupy.device import (
     upload_together,
 )
 from gpustump.backends.cupy.kernels import ADDITIVE
-from gpustump.backends.threads import Threads
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Array, Floats, Integers, to_host
 
@@ -30,7 +29,7 @@ _NULL = np.uint64(0)
 class Loops:
     """`RowLoops`. A pass is one upload, one launch and one download."""
 
-    def __init__(self, bins: Bins, threads: Threads) -> None:
+    def __init__(self, bins: Bins) -> None:
         def read(feature: int) -> Array:
             if isinstance(bins, CupyBins):
                 return bins.device_column(feature)

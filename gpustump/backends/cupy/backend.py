@@ -148,7 +148,7 @@ class CupyBackend:
         return on_device
 
     def row_loops(self, bins: Bins) -> RowLoops:
-        return Loops(bins, self.threads)
+        return Loops(bins)
 
     def stump_fitter(self) -> FitStumps:
         with open_backend(host_backend_name(self.name), n_jobs=1) as host:

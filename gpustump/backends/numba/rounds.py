@@ -60,7 +60,7 @@ class CompiledRows(WeightedRows):
     def to_numbers(self, array: NDArray[Any]) -> Numbers:
         return array.copy()
 
-    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         return run_compiled(function, self._compiled, *arguments, form=type(self))
 
 
@@ -249,9 +249,9 @@ class CpuRows(CompiledRows):
         self.side_by_side = partial(runner.threads.map, most=groups_at_once)
         self._runner = runner
 
-    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         self._runner.call_helpers()
-        return super().run(function, *arguments)
+        return super().call(function, *arguments)
 
 
 class ReportingScanner(Scanner, Protocol):
