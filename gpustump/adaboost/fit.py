@@ -5,18 +5,15 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gpustump.adaboost.boosters import Boosters
-from gpustump.adaboost.calibration import class_weight_shift
-from gpustump.adaboost.loop import EXHAUSTED, OVERSHOT
+from gpustump.adaboost.boosters import Boosters, FirstWeights, weigh_shards
+from gpustump.adaboost.calibration import Calibrator, class_weight_shift
+from gpustump.adaboost.loop import EXHAUSTED, OVERSHOT, Rule
 from gpustump.adaboost.monotone import exactly_monotone, threshold_directions
-from gpustump.adaboost.probabilities import Calibrator
 from gpustump.adaboost.progress import open_progress
-from gpustump.adaboost.rules import Rule
 from gpustump.adaboost.sample import ClassSample
 from gpustump.adaboost.staged import history_of
 from gpustump.adaboost.stopping import LossWatch, run_until_no_gain
 from gpustump.adaboost.warm_start import carry_on, check_warm_start
-from gpustump.adaboost.weights import FirstWeights, weigh_shards
 from gpustump.backends.splits import Branchings, admit
 from gpustump.inputs.arrays import Floats
 from gpustump.inputs.labels import ClassTotals
@@ -59,11 +56,7 @@ def fit_adaboost(training: Training, settings: Settings) -> AdditiveModel:
     first = FirstWeights.against_rest(dataset.totals, dataset.edges.offsets, weigh)
     features = Features(dataset.schema, dataset.edges, first.counts())
     branchings, rule = _branchings_and_rule(features, settings)
-    can_split = bool(branchings.candidates.allowed.any())
-    n_rounds = settings.n_rounds if can_split else 1
-    with closing(Boosters(first, branchings, rule, n_rounds)) as boosters:
-        stumps = _boost(boosters, training, features, settings)
-    _warn_of_early_ends(boosters, can_split, settings.learning_rate)
+    stumps = _boost(training, first, features, branchings, rule, settings)
 
     model = _sum_of(stumps, features, dataset.totals, settings.directions)
     calibrator = Calibrator(training, features, branchings, rule)
@@ -76,13 +69,20 @@ def fit_adaboost(training: Training, settings: Settings) -> AdditiveModel:
 
 
 def _boost(
-    boosters: Boosters, training: Training, features: Features, settings: Settings
+    training: Training,
+    first: FirstWeights,
+    features: Features,
+    branchings: Branchings,
+    rule: Rule,
+    settings: Settings,
 ) -> list[list[Stump]]:
     """Run the rounds, which loop.py spells out, and return each booster's stumps."""
-    if settings.earlier is not None:
-        check_warm_start(settings.earlier, features, training.dataset.totals, settings.directions)
-        carry_on(boosters, history_of(settings.earlier).stumps)
-    with ExitStack() as exits:
+    can_split = bool(branchings.candidates.allowed.any())
+    boosters = Boosters(first, branchings, rule, settings.n_rounds if can_split else 1)
+    with closing(boosters), ExitStack() as exits:
+        if (earlier := settings.earlier) is not None:
+            check_warm_start(earlier, features, training.dataset.totals, settings.directions)
+            carry_on(boosters, history_of(earlier).stumps)
         if settings.verbose:
             progress = open_progress(training, features, settings.n_rounds)
             boosters.on_rounds = exits.enter_context(progress)
@@ -91,6 +91,7 @@ def _boost(
         else:
             losses = LossWatch(training.backend, features, settings.validation.sample)
             n_kept = run_until_no_gain(boosters, losses, settings.validation.patience)
+    _warn_of_early_ends(boosters, can_split, settings.learning_rate)
     return [stumps[:n_kept] for stumps in boosters.stumps]
 
 

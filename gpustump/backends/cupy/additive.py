@@ -9,10 +9,14 @@ from numpy.typing import NDArray
 from gpustump.backends.additive import Cells, Derivatives, Step, Targets
 from gpustump.backends.backend import Bins
 from gpustump.backends.columns import cached_columns
-from gpustump.backends.cupy.bins import CupyBins
-from gpustump.backends.cupy.device import device_attribute, kernel, to_device, upload_together
+from gpustump.backends.cupy.device import (
+    CupyBins,
+    device_attribute,
+    kernel,
+    to_device,
+    upload_together,
+)
 from gpustump.backends.cupy.kernels import ADDITIVE
-from gpustump.backends.threads import Threads
 from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Array, Floats, Integers, to_host
 
@@ -25,7 +29,7 @@ _NULL = np.uint64(0)
 class Loops:
     """`RowLoops`. A pass is one upload, one launch and one download."""
 
-    def __init__(self, bins: Bins, threads: Threads) -> None:
+    def __init__(self, bins: Bins) -> None:
         def read(feature: int) -> Array:
             if isinstance(bins, CupyBins):
                 return bins.device_column(feature)

@@ -13,7 +13,7 @@ import numpy as np
 from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
-from gpustump.backends.adaboost import Scanner
+from gpustump.backends.adaboost import Candidate, Result, Scanner, WeightedRows
 from gpustump.backends.numba.compiler import (
     INLINE_OPTIONS,
     add_methods,
@@ -25,7 +25,6 @@ from gpustump.backends.numba.compiler import (
 from gpustump.backends.numba.intrinsics import bits_of, call_kernel, call_python, float_of
 from gpustump.backends.numba.tasks import TaskRunner, Workspace, describe, work
 from gpustump.backends.portable import PORTABLE_FUNCTIONS, Numbers, commonest
-from gpustump.backends.rounds import Candidate, Result, WeightedRows
 from gpustump.backends.splits import WHOLE
 from gpustump.backends.threads import no_fork
 from gpustump.binning.edges import MAX_BINS
@@ -61,7 +60,7 @@ class CompiledRows(WeightedRows):
     def to_numbers(self, array: NDArray[Any]) -> Numbers:
         return array.copy()
 
-    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         return run_compiled(function, self._compiled, *arguments, form=type(self))
 
 
@@ -250,9 +249,9 @@ class CpuRows(CompiledRows):
         self.side_by_side = partial(runner.threads.map, most=groups_at_once)
         self._runner = runner
 
-    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         self._runner.call_helpers()
-        return super().run(function, *arguments)
+        return super().call(function, *arguments)
 
 
 class ReportingScanner(Scanner, Protocol):
