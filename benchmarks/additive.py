@@ -1,12 +1,13 @@
-"""The additive estimators at their defaults beside EBM and XGBoost, on real tables.
+"""The additive estimators at their defaults beside EBM, CatBoost and LightGBM, on real tables.
 
 Run as `python -m benchmarks.additive --data FOLDER [--cache FOLDER] [--chart FILE]`. Every fit has
-one thread and is timed in CPU seconds. EBM takes about an hour in all, so the peers' results are
+one thread and is timed in CPU seconds. The peers take over an hour in all, so their results are
 kept in the cache folder.
 """
 
 import argparse
 import json
+import signal
 import warnings
 from pathlib import Path
 from time import process_time
@@ -14,8 +15,9 @@ from time import process_time
 import numpy as np
 import pandas as pd
 from scipy.stats import gmean
+from sklearn.model_selection import KFold
 
-from benchmarks.tables import LOSSES, UNTUNED_TABLES, problems
+from benchmarks.tables import LOSSES, TUNED_TABLES, TWEEDIE_POWERS, UNTUNED_TABLES, problems
 from benchmarks.timing import print_header, print_row, processor
 from gpustump import AdditiveClassifier, AdditiveRegressor
 
@@ -39,61 +41,72 @@ def ebm(problem):
     if problem.loss == "log_loss":
         model = ExplainableBoostingClassifier(n_jobs=1).fit(train.X, train.y)
         return lambda: model.predict_proba(test.X)
-    objective = "poisson_deviance" if problem.loss == "poisson" else "rmse"
+    objective = "rmse" if problem.loss == "squared_error" else f"{problem.loss}_deviance"
     model = ExplainableBoostingRegressor(objective=objective, n_jobs=1)
     model.fit(train.X, train.y, init_score=train.offset)
     return lambda: model.predict(test.X, init_score=test.offset)
 
 
-def _xgboost(problem, **parameters):
-    from xgboost import XGBClassifier, XGBRegressor
-
-    if problem.loss == "log_loss":
-        return XGBClassifier(enable_categorical=True, n_jobs=1, **parameters)
-    objective = "count:poisson" if problem.loss == "poisson" else "reg:squarederror"
-    return XGBRegressor(objective=objective, enable_categorical=True, n_jobs=1, **parameters)
-
-
-def _margin(problem, rows):
-    """A margin replaces XGBoost's own intercept, so it carries the mean rate as well."""
-    if rows.offset is None:
+def first_scores(problem, rows):
+    """A log link's best constant, with any offset. The peers need it as their starting point."""
+    if problem.loss not in TWEEDIE_POWERS:
         return None
-    return rows.offset + np.log(problem.train.y.sum() / np.exp(problem.train.offset).sum())
-
-
-def _xgboost_predictions(problem, model):
-    predict = model.predict_proba if problem.loss == "log_loss" else model.predict
-    return lambda: predict(problem.test.X, base_margin=_margin(problem, problem.test))
-
-
-def default_xgboost(problem):
     train = problem.train
-    model = _xgboost(problem).fit(train.X, train.y, base_margin=_margin(problem, train))
-    return _xgboost_predictions(problem, model)
+    exposure = len(train.y) if train.offset is None else np.exp(train.offset).sum()
+    offset = np.zeros(len(rows.y)) if rows.offset is None else rows.offset
+    return offset + np.log(train.y.sum() / exposure)
 
 
-def tuned_xgboost(problem):
-    """Depth 2. A fifth of the rows choose the rate and the rounds, and then all rows are fitted."""
-    train = problem.train
-    n_held = len(train.y) // 5
-    held, rest = train.take(slice(n_held)), train.take(slice(n_held, None))
-    watched = {"eval_set": [(held.X, held.y)], "verbose": False}
-    if train.offset is not None:
-        watched["base_margin_eval_set"] = [_margin(problem, held)]
-    trials = []
-    for rate in (0.1, 0.3):
-        model = _xgboost(
-            problem, max_depth=2, learning_rate=rate, n_estimators=5000, early_stopping_rounds=50
-        )
-        model.fit(rest.X, rest.y, base_margin=_margin(problem, rest), **watched)
-        trials.append((model.best_score, rate, model.best_iteration + 1))
-    _, rate, n_rounds = min(trials)
-    model = _xgboost(problem, max_depth=2, learning_rate=rate, n_estimators=n_rounds)
-    model.fit(train.X, train.y, base_margin=_margin(problem, train))
-    return _xgboost_predictions(problem, model)
+def catboost(problem):
+    """CatBoost at its defaults."""
+    from catboost import CatBoostClassifier, CatBoostRegressor, Pool
+
+    def pool(rows):
+        names = list(rows.X.select_dtypes("category"))
+        X = rows.X.assign(**{name: rows.X[name].cat.codes for name in names})
+        return Pool(X, rows.y, cat_features=names, baseline=first_scores(problem, rows))
+
+    settings = {"thread_count": 1, "verbose": False, "allow_writing_files": False}
+    if problem.loss == "log_loss":
+        model = CatBoostClassifier(**settings).fit(pool(problem.train))
+        return lambda: model.predict_proba(pool(problem.test))
+    losses = {
+        "squared_error": "RMSE",
+        "poisson": "Poisson",
+        "tweedie": "Tweedie:variance_power=1.5",
+        "gamma": "Tweedie:variance_power=1.99",  # CatBoost has no gamma loss.
+    }
+    model = CatBoostRegressor(loss_function=losses[problem.loss], **settings)
+    model.fit(pool(problem.train))
+    return lambda: model.predict(pool(problem.test))
 
 
-PEERS = {"EBM": ebm, "XGBoost": default_xgboost, "XGBoost, depth 2": tuned_xgboost}
+def bagged_lightgbm(problem):
+    """The mean of five models. Each is stopped early by a different fifth of the rows."""
+    import lightgbm
+
+    train, test = problem.train, problem.test
+    objective = {"squared_error": "l2", "log_loss": "binary"}.get(problem.loss, problem.loss)
+    settings = {"objective": objective, "learning_rate": 0.05, "num_threads": 1, "verbose": -1}
+    if problem.loss == "log_loss" and (n_classes := len(np.unique(train.y))) > 2:
+        settings |= {"objective": "multiclass", "num_class": n_classes}
+
+    def dataset(rows):
+        return lightgbm.Dataset(rows.X, rows.y, init_score=first_scores(problem, rows))
+
+    def fit(fold):
+        fitted, held_out = (dataset(train.take(rows)) for rows in fold)
+        stop = lightgbm.early_stopping(50, verbose=False)
+        return lightgbm.train(settings, fitted, 2000, [held_out], callbacks=[stop])
+
+    models = list(map(fit, KFold(5, shuffle=True, random_state=0).split(train.X)))
+    start = first_scores(problem, test)
+    factors = 1 if start is None else np.exp(start)
+    return lambda: factors * np.mean([model.predict(test.X) for model in models], axis=0)
+
+
+PEERS = {"EBM": ebm, "CatBoost": catboost, "bagged LightGBM": bagged_lightgbm}
+MOST_EBM_SECONDS = 120
 
 
 def measure(fit, problem):
@@ -105,11 +118,22 @@ def measure(fit, problem):
         return {"loss": problem.test_loss(predict()), "seconds": seconds}
 
 
+def time_out(*_):
+    raise TimeoutError
+
+
 def measure_peer(name, problem, cache):
-    """As `measure`, unless the folder `cache` has the result."""
+    """As `measure`, unless the folder `cache` has the result. An EBM that times out has none."""
     path = cache / f"{problem.table}-{problem.split}-{PEERS[name].__name__}.json"
     if not path.exists():
-        path.write_text(json.dumps(measure(PEERS[name], problem)))
+        signal.signal(signal.SIGPROF, time_out)
+        signal.setitimer(signal.ITIMER_PROF, MOST_EBM_SECONDS if name == "EBM" else 0)
+        try:
+            result = measure(PEERS[name], problem)
+        except TimeoutError:
+            result = {"loss": np.nan, "seconds": np.nan}
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        path.write_text(json.dumps(result))
     return json.loads(path.read_text())
 
 
@@ -124,35 +148,32 @@ def measure_table(folder, table, cache):
 
 
 def percent_above(ratio):
-    return f"{100 * (ratio - 1):+.1f}%"
+    return "" if np.isnan(ratio) else f"{100 * (ratio - 1):+.1f}%"
 
 
 def print_results(losses, seconds):
     """Both frames have a row for each table and a column for each contender."""
-    loss_ratios = losses[list(PEERS)].rdiv(losses["gpustump"], axis=0)
-    speedups = seconds["EBM"] / seconds["gpustump"]
+    ratios = losses[list(PEERS)].rdiv(losses["gpustump"], axis=0)
     against = [f"against {name}" for name in PEERS]
-    print_header("table", "test loss", *against, "seconds", "EBM, seconds", "times as fast")
+    print_header("table", "test loss", "seconds", *against)
     for table in losses.index:
-        times = [f"{seconds.loc[table, name]:.3g}" for name in ("gpustump", "EBM")]
-        above = map(percent_above, loss_ratios.loc[table])
-        loss = f"{losses.loc[table, 'gpustump']:.4g}"
-        print_row(table, loss, *above, *times, f"{speedups[table]:.0f}")
+        loss, time = losses.loc[table, "gpustump"], seconds.loc[table, "gpustump"]
+        print_row(table, f"{loss:.4g}", f"{time:.2f}", *map(percent_above, ratios.loc[table]))
 
-    untuned = losses.index.intersection(UNTUNED_TABLES)
-    summaries = {
-        "median": (loss_ratios.median(), speedups.median()),
-        "mean": (loss_ratios.mean(), gmean(speedups)),
-        "mean of the untuned tables": (loss_ratios.loc[untuned].mean(), gmean(speedups[untuned])),
-    }
-    for title, (ratios, speedup) in summaries.items():
-        print_row(title, "", *map(percent_above, ratios), "", "", f"{speedup:.0f}")
+    print_header("", *against)
+    for title, tables in {"all": LOSSES, "tuned": TUNED_TABLES, "untuned": UNTUNED_TABLES}.items():
+        own = ratios[ratios.index.isin(tables)]
+        print_row(f"median of {title} tables", *map(percent_above, own.median()))
+        print_row(f"mean of {title} tables", *map(percent_above, own.mean()))
+    speedups = seconds[list(PEERS)].div(seconds["gpustump"], axis=0)
+    print_row("times as fast", *(f"{gmean(speedups[name].dropna()):.0f}" for name in PEERS))
 
 
 def draw(losses, seconds, path):
     """Each contender's median loss and typical time, with the quartiles of its loss."""
     from matplotlib.figure import Figure
 
+    losses, seconds = losses.dropna(), seconds.dropna()
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
     above_ebm = 100 * (losses.div(losses["EBM"], axis=0) - 1)

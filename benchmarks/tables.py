@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from scipy import sparse
-from sklearn.metrics import log_loss, mean_poisson_deviance, mean_squared_error
+from sklearn.metrics import log_loss, mean_tweedie_deviance, root_mean_squared_error
 
 BLOCK_ROWS = 100_000
 MOST_TRAINING_ROWS = 20_000  # EBM is too slow for more.
 SMALL_TABLE_ROWS = 2000
 
-LOSSES = {
+TUNED_TABLES = {
     "german_credit": "log_loss",
     "concrete": "squared_error",
     "mammography": "log_loss",
@@ -28,14 +28,39 @@ LOSSES = {
     "protein": "squared_error",
     "electricity": "log_loss",
     "letter": "log_loss",
+    "amazon_access": "log_loss",
+    "hmeq": "log_loss",
+    "splice": "log_loss",
+    "swedish_motorcycle": "tweedie",
+    "qsar_biodeg": "log_loss",
+}
+"""Each table's loss. The method's constants were chosen on these tables."""
+
+UNTUNED_TABLES = {
     "higgs_sample": "log_loss",
     "give_me_some_credit": "log_loss",
     "skin": "log_loss",
     "ames": "squared_error",
+    "abalone": "squared_error",
+    "auscar_freq": "poisson",
+    "bemtpl97_severity": "gamma",
+    "bike_hourly": "squared_error",
+    "chicago_taxi_tip": "log_loss",
+    "eu_lapse": "log_loss",
+    "hotel_rates": "squared_error",
+    "king_county_houses": "squared_error",
+    "lending_course_partial": "log_loss",
+    "mushroom": "log_loss",
+    "online_shoppers": "log_loss",
+    "phoneme": "log_loss",
+    "pima_diabetes": "log_loss",
+    "power_plant": "squared_error",
+    "sonar": "log_loss",
+    "telco_churn": "log_loss",
+    "uk_used_cars": "squared_error",
 }
-
-UNTUNED_TABLES = ["higgs_sample", "give_me_some_credit", "skin", "ames"]
-"""The method's constants were chosen on the other tables."""
+LOSSES = TUNED_TABLES | UNTUNED_TABLES
+TWEEDIE_POWERS = {"poisson": 1, "tweedie": 1.5, "gamma": 2}  # of the losses with a log link
 
 
 def dense(n_rows, n_features, seed=0, regression=False):
@@ -93,12 +118,10 @@ class Problem:
 
     def test_loss(self, predicted):
         """From class probabilities, or from predicted values."""
-        measures = {
-            "log_loss": log_loss,
-            "squared_error": mean_squared_error,
-            "poisson": mean_poisson_deviance,
-        }
-        return float(measures[self.loss](self.test.y, predicted))
+        if self.loss in TWEEDIE_POWERS:
+            return mean_tweedie_deviance(self.test.y, predicted, power=TWEEDIE_POWERS[self.loss])
+        measure = log_loss if self.loss == "log_loss" else root_mean_squared_error
+        return measure(self.test.y, predicted)
 
 
 def read_rows(folder, table):
@@ -109,6 +132,8 @@ def read_rows(folder, table):
     else:
         y = target.to_numpy(float)
     offset = np.log(X.pop("exposure").to_numpy(float)) if "exposure" in X else None
+    if LOSSES.get(table) == "gamma":  # A mean cost per claim does not grow with the claims.
+        offset = None
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude=["number", "bool"]), "category"))
     return Rows(X, y, offset)
 
