@@ -32,6 +32,7 @@ MOST_REPEATS = 10_000  # of one row, which keeps a class's total within what Num
 _STUDIED_ROWS = 2**13  # of a large table. Copies of more rows than this would hardly be overfitted.
 _CLEAR_SHARE = 0.25
 _FEWEST_COPIES = 10
+_FEWEST_ORIGINALS = 10  # A class of fewer different rows may be a few codes, each its own rule.
 _FEW_PATTERNS = 32
 _MOST_ROWS_PER_GROUP = 1.1  # Pooling rare categories makes a few lines of counts equal.
 
@@ -107,6 +108,7 @@ def find_repeats(sample: ClassSample, dataset: Dataset) -> Repeats:
     # Part of a class shows most of its different rows only once it shows them twice on average.
     enough = np.where(is_whole, _CLEAR_SHARE, 1) * n_different
     is_copied = n_rows - n_different >= np.maximum(enough, _FEWEST_COPIES)
+    is_copied &= n_different >= _FEWEST_ORIGINALS
     if meet_by_chance or _is_lookup_table(dataset, len(n_classes_of_pattern)):
         is_copied[:] = False
     is_grouped = len(codes) <= _MOST_ROWS_PER_GROUP * len(different_rows)
