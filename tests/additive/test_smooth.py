@@ -1,4 +1,4 @@
-"""The smooth half: its solves, credibility for categories, and gentle curves."""
+"""The smooth half: its solves, credibility for categories, gentle curves and standard errors."""
 
 import pickle
 import sqlite3
@@ -111,6 +111,30 @@ def test_a_balanced_design_gets_buhlmanns_credibility(n_shops, n_rows_each):
     assert slope == pytest.approx(credibility, abs=0.07)  # The variance lies on a grid.
 
 
+def test_600_postcodes_recover_nine_tenths_of_what_buhlmann_does_with_the_true_variance():
+    random, n_rows, spread = np.random.default_rng(0), 100_000, 0.25
+    effects, shares = random.normal(scale=spread, size=600), random.dirichlet(np.full(600, 2))
+    postcode = random.choice(600, n_rows, p=shares)
+    age, years = random.integers(18, 80, n_rows), random.uniform(0.1, 1, n_rows)
+    usual_claims = years * 0.1 * np.exp(np.square((age - 50) / 35))
+    claims = random.poisson(usual_claims * np.exp(effects[postcode]))
+
+    X = pd.DataFrame({"postcode": postcode, "age": age, "years": years})
+    model = AdditiveRegressor(loss="poisson", exposure="years", categorical_features=["postcode"])
+    rates = model.fit(X, claims).predict(X[:600].assign(postcode=range(600), age=50, years=1))
+
+    actual = np.bincount(postcode, claims, 600)
+    expected = np.bincount(postcode, usual_claims, 600) * np.exp(spread**2 / 2)
+    prior_claims = 1 / np.expm1(spread**2)
+    buhlmann = (actual + prior_claims) / (expected + prior_claims)
+
+    def recovered(factors):
+        errors = np.log(factors) - effects
+        return 1 - np.cov(errors, aweights=shares) / np.cov(effects, aweights=shares)
+
+    assert recovered(rates) > 0.9 * recovered(buhlmann) > 0.3
+
+
 @pytest.mark.parametrize("smoothness", [0, 0.5, 1])
 @pytest.mark.parametrize(("parameters", "fewest"), [({}, 5), ({"min_frequency": 12}, 12)])
 def test_a_label_with_too_few_rows_is_not_saved(parameters, fewest, smoothness, tmp_path):
@@ -187,6 +211,57 @@ def test_no_end_of_a_curve_rests_on_less_than_min_samples_leaf():
     predicted = AdditiveRegressor(smoothness=1, min_samples_leaf=30).fit(x, y).predict(x)
     steps = np.flatnonzero(np.abs(np.diff(predicted)) > 1e-3) + 1
     assert [steps.min(), steps.max()] == [30, 170]
+
+
+def test_an_age_with_few_policies_has_about_the_factor_of_the_nearest_usual_age(real_table):
+    X = real_table("fremtpl2_freq")
+    model = AdditiveRegressor(loss="poisson", exposure="exposure")
+    model.fit(X.drop(columns="target"), X["target"])
+    for column in ("VehAge", "DrivAge"):
+        ages, n_policies = np.unique(X[column], return_counts=True)
+        scores = model.contributions(X[: len(ages)].assign(**{column: ages}), features=[column])
+        is_thin = n_policies < 30
+        nearest = np.abs(ages[is_thin, None] - ages[~is_thin]).argmin(axis=1)
+        ratios = np.exp(scores[is_thin] - scores[~is_thin][nearest])
+        assert 2 / 3 < ratios.min() <= ratios.max() < 1.5, column
+
+
+def coverage(loss, seed):
+    """The shares of the rows whose true score is within two standard errors of their line's."""
+    random, n_rows = np.random.default_rng(seed), 5000
+    size = random.lognormal(0, 0.6, n_rows).round(1)
+    shop = np.minimum(random.geometric(0.15, n_rows), 30) - 1
+    curve = 0.8 * np.log1p(size) if seed % 2 else 0.5 * np.sin(1.5 * size)
+    effects = random.normal(scale=0.3, size=30)[shop]
+    scores = curve + effects
+    y = random.poisson(np.exp(scores - 1.5)) if loss == "poisson" else random.normal(scores)
+    X = pd.DataFrame({"size": size, "shop": shop})
+    model = AdditiveRegressor(loss=loss, categorical_features=["shop"], interactions=0).fit(X, y)
+
+    on_curve, in_shop = np.zeros((2, n_rows), bool)
+    for line in model.scorecard():
+        if line.feature == "size":
+            rows, truth, is_covered = (line.low < size) & (size <= line.high), curve, on_curve
+        elif line.feature == "shop":
+            rows, truth, is_covered = np.isin(shop, line.categories), effects, in_shop
+        else:
+            continue
+        errors = line.score - (truth[rows] - truth.mean())
+        is_covered[rows] = np.abs(errors) <= 2 * line.standard_error
+    in_tail, in_small_shop = size > np.quantile(size, 0.995), np.bincount(shop)[shop] < 30
+    return {
+        "curve": on_curve.mean(),
+        "tail": on_curve[in_tail].mean(),
+        "shops": in_shop.mean(),
+        "small shops": in_shop[in_small_shop].mean(),
+    }
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+def test_two_standard_errors_cover_the_truth(loss):
+    shares = pd.DataFrame([coverage(loss, seed) for seed in range(12)]).mean()
+    assert shares.min() > 0.9, shares
+    assert shares[["curve", "shops"]].max() < 0.995, shares
 
 
 @pytest.mark.parametrize("smoothness", [0.5, 1])
