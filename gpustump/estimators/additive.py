@@ -1,4 +1,4 @@
-"""The additive estimators: gradient-boosted stumps over columns and pairs of columns."""
+"""The additive estimators: boosted stumps and a smooth half, over columns and pairs of columns."""
 
 from dataclasses import replace
 from functools import partial
@@ -66,7 +66,7 @@ class AdditiveEstimator(BoostedEstimator):
         sample_weight_val: Any = None,
         offset_val: Any = None,
     ) -> Self:
-        """Boost stumps on a table. If the fit fails, the estimator stays as it was.
+        """Fit the model to a table. If the fit fails, the estimator stays as it was.
 
         Parameters
         ----------
@@ -78,9 +78,11 @@ class AdditiveEstimator(BoostedEstimator):
         offset : numbers of shape (rows,), default=None
             Added to each row's score, such as another model's. Pass it again to predict.
         groups : labels of shape (rows,), default=None
-            Rows with the same label, such as one customer's, are held out together.
+            Rows with the same label, such as one customer's, are held out together, and do not
+            count as independent evidence.
         X_val, y_val, sample_weight_val, offset_val : default=None
-            The rows whose loss ends the fit, in place of those that the bags hold out.
+            The rows whose loss ends the boosting of stumps, in place of those that the bags hold
+            out. The smooth half does not use them.
         """
         self._check_parameters()
         inputs = Inputs(X, y, sample_weight, offset, groups)
@@ -166,25 +168,28 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
     Parameters
     ----------
     smoothness : float, default=0.5
-        The share of the smooth half, from 0 to 1. The rest is stumps. 1 gives gentle curves.
+        The model is the mean of boosted stumps and a smooth half, and this is the smooth half's
+        share. 1 gives gentle curves. 0 gives stumps only, with no standard errors.
     min_frequency : int, default=5
         The fewest rows for which a category gets a score of its own, and its label is saved.
     interactions : "auto", int or list of pairs, default="auto"
-        The most pairs of columns to look for, or the pairs to use. 0 gives one step function for
-        each column. "auto" is three for each column, but from 45 to 100.
+        The most pairs of columns for each half to look for, or the pairs to use. 0 gives one step
+        function for each column. "auto" is three for each column, but from 45 to 100.
     n_bags : "auto" or int, default="auto"
-        How many models to average, up to 64. "auto" is 8, or 1 above 250,000 rows.
+        How many models of stumps to average, up to 64. "auto" is 8, or 1 above 250,000 rows.
     learning_rate : float, default=0.3
         Multiplies each stump's outputs.
     max_rounds : int, default=50_000
         The most stumps for the columns, and then again with the pairs. A fit usually stops sooner.
+        It does not limit the smooth half.
     max_bins : int, default=255
         The most bins for a feature's values, from 2 to 255. Missing values have one more.
     min_samples_leaf : int, default=4
-        The fewest rows in a branch. A row that is a count is that many.
+        The fewest rows in a stump's branch, and in each level end of a smooth curve. A row that is
+        a count is that many. It does not limit the smooth half's pairs or categories.
     categorical_features : "auto" or list, default="auto"
-        Text and categorical columns always have a branch per category. A list of names, indices
-        or flags names other columns that should.
+        Text and categorical columns are always categories. A list of names, indices or flags adds
+        other columns.
     bins : dict, default=None
         Fixes some columns' cut points or groups of categories, as in
         `{"age": [25, 40], "home": [["own", "mortgage"], ["rent"]]}`. A value equal to a cut point
