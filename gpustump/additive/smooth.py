@@ -247,10 +247,10 @@ class SmoothHalf:
 
     def _find_pairs(self, most: int) -> Iterator[None]:
         """Pairs join in two batches, since the first may explain what others seemed to."""
-        barred = self._many.features | self.unproven_columns()
-        grids = {f: term.grid for f, term in self._columns.items() if f not in barred}
+        grids = {f: term.grid for f, term in self._columns.items() if f not in self._many.features}
         sides = {f: Side.of(self._maker, f) for f in shortlist(self._maker, grids) if most}
-        candidates = list(combinations(sorted(sides), 2))
+        self._admit_columns_that_interact(sides)
+        candidates = list(combinations(sorted(sides.keys() - self.unproven_columns()), 2))
         for batch_size in (most - most // 2, most // 2):
             if not candidates or batch_size == 0:
                 return
@@ -261,6 +261,15 @@ class SmoothHalf:
             self._add_pairs(ranked[:batch_size], sides)
             candidates = ranked[batch_size : batch_size + 3 * most]
             yield from self._sweeps(_SWEEPS)
+
+    def _admit_columns_that_interact(self, sides: dict[int, Side]) -> None:
+        """A column of many categories may show its clear evidence only in a pair."""
+        for feature in sorted(sides.keys() & self.unproven_columns()):
+            pairs = [(sides[feature], side) for other, side in sides.items() if other != feature]
+            by_chance = 2 * math.log(len(sides))
+            if pairs and self._evidence_for_pairs(pairs).max() > _CLEAR_EVIDENCE + by_chance:
+                self._doubted.remove(self._columns[feature])
+                self._terms.append(self._columns[feature])
 
     def _add_pairs(self, pairs: Iterable[Pair], sides: dict[int, Side] | None = None) -> None:
         for pair in pairs:

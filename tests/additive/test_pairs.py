@@ -98,3 +98,14 @@ def test_a_column_with_more_categories_than_bins_takes_part_in_pairs(interaction
     assert model.score(X[6000:], y[6000:]) > 0.83  # 0.89 at best, and 0.44 with no pair
     with pytest.raises(ValueError, match="pairs column 'shop', which has too many categories"):
         AdditiveRegressor(interactions=[("shop", "price")], smoothness=1).fit(X, y)
+
+
+def test_a_column_of_many_categories_that_matters_only_in_a_pair_is_found():
+    shop, (price, errors) = np.arange(6000) % 20, noise(6000, 2).T
+    X = pd.DataFrame({"shop": pd.Categorical(shop), "price": price})
+    X["till"] = pd.Categorical(np.random.default_rng(1).integers(30, size=6000))
+    y = np.where(shop % 2, 1, -1) * price + errors / 2
+    model = AdditiveRegressor().fit(X[:4000], y[:4000])
+    assert pairs_of(model) == [{"shop", "price"}]
+    assert (2,) not in [term.features for term in model.model_.terms]
+    assert model.score(X[4000:], y[4000:]) > 0.6  # 0.8 at best, and 0 with no pair
