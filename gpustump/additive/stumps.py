@@ -177,9 +177,6 @@ def _quadrants(n_rows: int, n_columns: int) -> Integers:
     return bounds.reshape(-1, 4)
 
 
-_CATEGORY_SMOOTHING = 1.5  # times that of a threshold's branch
-
-
 class Learner(Protocol):
     """Takes the stumps of one term."""
 
@@ -238,8 +235,6 @@ class CategoryLearner:
     def __init__(self, grid: Grid, counts: Floats, min_leaf: int) -> None:
         self.grid = grid
         self._is_large = (counts >= min_leaf)[:, None]
-        # Many branches gain much from noise alone.
-        self._priority = 1 / np.sqrt(self._is_large.sum())
 
     def learn(self, sums: Floats, outputs: Integers, rule: StumpRule) -> list[Stumps]:
         return [self._learn_output(gradients, hessians, rule) for gradients, hessians in sums]
@@ -251,8 +246,8 @@ class CategoryLearner:
         values, gradients = np.zeros(gradients.shape), gradients * self._is_large
         n_rounds, next_gain = 0, 0.0
         while n_rounds < rule.most_stumps:
-            best = newton_step(gradients, hessians, _CATEGORY_SMOOTHING * rule.smoothing)
-            gains = (gradients * best).sum(axis=0) * self._priority
+            best = newton_step(gradients, hessians, rule.smoothing)
+            gains = (gradients * best).sum(axis=0)
             next_gain = float(gains.max())
             if next_gain <= rule.least_gain:
                 break
