@@ -17,7 +17,7 @@ REGRESSION_LOSSES = ("squared_error", "poisson", "gamma", "tweedie", "quantile")
 
 _LEAST_TARGET = 1e-6  # as a share of the mean
 
-# For quantiles, in units of the targets' usual distance from their quantile:
+# For quantiles, in units of the targets' usual distance from their quantile, or less with ties:
 _CORNER_WIDTH = 0.2
 _FAR_RESIDUAL = 2.0
 _FAR_TARGET = 10.0

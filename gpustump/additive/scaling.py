@@ -11,12 +11,15 @@ from gpustump.additive.losses import Loss, Pinball
 from gpustump.additive.quantiles import find_quantile, weigh_next_byte
 from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Floats
+from gpustump.inputs.hashing import hash_values, mix
 from gpustump.inputs.labels import exact_sum, rounded
 from gpustump.inputs.partition import Partition
 from gpustump.inputs.summary import NumberRange
 
 _TOTAL_WEIGHT_BITS = 42  # This leaves sums of derivatives room below 2^53.
 _LARGEST_VALUE = 1e150  # Squares and sums of targets and offsets must stay finite.
+_NARROWEST = 0.02  # With a narrower corner, scores are too slow to leave a tie.
+_TIE_BUCKETS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +74,8 @@ def find_scaling(dataset: Dataset, loss: Loss) -> Scaling:
         range_of(dataset, values_less_offsets, "y")
         centre = _quantile_of(dataset, values_less_offsets, loss.quantile)
         scale = _quantile_of(dataset, partial(_distances, centre=centre), 0.5)
-        return Scaling(np.zeros(1), centre, 1.0 if math.isnan(scale) else scale, is_linear=True)
+        scale = 1.0 if math.isnan(scale) else scale * _narrowing(dataset)
+        return Scaling(np.zeros(1), centre, scale, is_linear=True)
 
     if loss.link.name == "identity":
         low, high = range_of(dataset, values_less_offsets, "y")
@@ -119,6 +123,27 @@ def _weigh_partition(
     values, given = read(partition), partition.in_training(partition.weights)
     weights = np.ones(len(values)) if given is None else given
     return weigh_next_byte(values, weights * unit, prefix)
+
+
+def _narrowing(dataset: Dataset) -> float:
+    """What a quantile's scale, and so the loss's rounded corner, is multiplied by.
+
+    A quantile that lies at a tie is missed by about the corner's width. But a narrow corner slows
+    the fit, so it narrows only with each whole tenth of the weight that the commonest target has.
+    """
+    question = partial(_weigh_buckets, unit=weight_unit(dataset))
+    weights = np.sum(dataset.partitions.ask_partitions(question), axis=0)
+    tied_share = math.floor(10 * weights.max() / weights.sum()) / 10
+    return max((1 - tied_share) ** 4, _NARROWEST)
+
+
+def _weigh_buckets(partition: Partition, unit: float) -> Floats:
+    """Equal targets fall in one bucket, and the rest spread thinly over all."""
+    buckets = mix(hash_values(values_less_offsets(partition))) % _TIE_BUCKETS
+    given = partition.in_training(partition.weights)
+    weights = np.ones(len(buckets)) if given is None else given
+    sums = np.bincount(buckets.astype(np.intp), np.ceil(weights * unit), _TIE_BUCKETS)
+    return sums.astype(np.float64)
 
 
 def range_of(dataset: Dataset, read: Callable[[Partition], Floats], name: str) -> NumberRange:

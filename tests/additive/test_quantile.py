@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import norm
+from scipy.stats import gamma, norm
 
 from gpustump import AdditiveRegressor
 
@@ -65,6 +65,20 @@ def test_a_group_that_is_far_from_the_rest_is_no_outlier(smoothness):
     X, y = is_far[:, None], 1000 * is_far + np.random.default_rng(0).normal(size=2000)
     model = regressor(smoothness=smoothness).fit(X, y)
     assert_allclose(model.predict([[False], [True]]), [0, 1000], atol=1)
+
+
+@pytest.mark.parametrize("smoothness", [0, 0.5, 1])
+@pytest.mark.parametrize(
+    ("quantile", "claim_rates"),
+    [(0.5, [0.1, 0.2, 0.3]), (0.5, [0.1, 0.3, 0.7]), (0.9, [0.02, 0.05, 0.6])],
+)
+def test_a_quantile_that_lies_among_zeros_is_zero(quantile, claim_rates, smoothness):
+    random, rates, sizes = np.random.default_rng(0), np.array(claim_rates), gamma(2, scale=500)
+    groups = random.integers(3, size=5000)
+    y = (random.random(5000) < rates[groups]) * sizes.rvs(5000, random_state=random)
+    model = regressor(quantile, smoothness=smoothness).fit(groups[:, None], y)
+    expected = sizes.isf(np.minimum((1 - quantile) / rates, 1))
+    assert_allclose(model.predict([[0], [1], [2]]), expected, rtol=0.15, atol=5)
 
 
 @pytest.mark.parametrize("quantile", [0.01, 0.3, 0.5, 0.9])
