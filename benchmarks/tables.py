@@ -50,7 +50,6 @@ UNTUNED_TABLES = {
     "hotel_rates": "squared_error",
     "king_county_houses": "squared_error",
     "lending_course_partial": "log_loss",
-    "mushroom": "log_loss",
     "online_shoppers": "log_loss",
     "phoneme": "log_loss",
     "pima_diabetes": "log_loss",

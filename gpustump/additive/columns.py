@@ -18,7 +18,7 @@ from gpustump.additive.stumps import (
 from gpustump.backends.additive import FitStumps
 from gpustump.backends.formulas import split_gain
 from gpustump.binning.edges import MAX_BINS
-from gpustump.inputs.arrays import Floats, Integers
+from gpustump.inputs.arrays import Flags, Floats, Integers
 from gpustump.model.features import Features
 
 _MOST_SCREENED = 1000  # columns of a sparse table in one sweep
@@ -42,15 +42,25 @@ class TermMaker:
         counts = self.counts[self.features.edges.bins(feature)]
         return Axis.of(feature, counts, self.features.bins_outside_order(feature), most, order)
 
+    def group_counts(self, axis: Axis) -> Floats:
+        """The training rows in each of an axis's groups."""
+        counts = self.counts[self.features.edges.bins(axis.feature)]
+        return np.bincount(axis.group_of_bin, counts).astype(np.float64)
+
     def shares(self, axis: Axis) -> Floats:
         """The share of the training rows in each of an axis's groups."""
-        counts = np.bincount(axis.group_of_bin, self.counts[self.features.edges.bins(axis.feature)])
+        counts = self.group_counts(axis)
         return counts / counts.sum()
+
+    def may_have_scores(self, axis: Axis) -> Flags:
+        """Not groups that stand alone with few rows, whose score would be their own outcome."""
+        may = self.group_counts(axis) >= self.min_leaf
+        may[: axis.n_ordered] |= not self.is_nominal(axis.feature)
+        return may
 
     def undivided_ends(self, axis: Axis) -> list[slice]:
         """The ordered groups at either end that are too small for a branch of their own."""
-        counts = np.bincount(axis.group_of_bin, self.counts[self.features.edges.bins(axis.feature)])
-        below = counts[: axis.n_ordered].cumsum()
+        below = self.group_counts(axis)[: axis.n_ordered].cumsum()
         cuts = 1 + np.flatnonzero(np.minimum(below, below[-1:] - below) >= self.min_leaf)
         if len(cuts) == 0:
             return [slice(axis.n_ordered)] if axis.n_ordered else []
@@ -70,8 +80,7 @@ class TermMaker:
         """What learns one column, or None if the column allows no stump."""
         axis = self.axis(feature)
         grid = Grid([axis], self.n_outputs, self.n_bags)
-        by_bin = self.counts[self.features.edges.bins(feature)]
-        counts = np.bincount(axis.group_of_bin, by_bin).astype(np.float64)
+        counts = self.group_counts(axis)
         if self.is_nominal(feature):
             can_split = len(counts) > 1 and counts.max() >= self.min_leaf
             return CategoryLearner(grid, counts, self.min_leaf) if can_split else None

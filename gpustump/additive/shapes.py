@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -19,6 +19,7 @@ Shape: TypeAlias = Callable[[Floats], Prior]
 _CURVE_WAVES = 24
 _PAIR_GROUPS = 24  # of each column
 _PAIR_PRODUCTS = 96
+_LEADING_SHAPES = 4  # of each column
 
 
 def independent(n_cells: int) -> list[Shape]:
@@ -57,8 +58,16 @@ class Side:
         waves = np.cos(np.pi * np.outer(_positions(shares[: axis.n_ordered]), frequencies))
         waves = _with_other_groups(waves / frequencies, shares)
         _, sizes, turn = np.linalg.svd(waves * np.sqrt(shares)[:, None], full_matrices=False)
-        n_shapes, total = axis.n_groups - 1, math.hypot(*sizes)
+        # Scaled by the rows alone, a rare group's shape would be huge, and its products more so.
+        weights = (shares + 1 / len(shares)) / 2
+        n_shapes, total = axis.n_groups - 1, math.sqrt((weights @ np.square(waves)).sum())
         return cls(axis, waves @ turn[:n_shapes].T / total, sizes[:n_shapes] / total)
+
+    @cached_property
+    def leading(self) -> tuple[Floats, Floats]:
+        """The leading shapes, filled up with zeros, and the product of every two of them."""
+        shapes = np.pad(self.shapes, ((0, 0), (0, _LEADING_SHAPES)))[:, :_LEADING_SHAPES]
+        return shapes, (shapes[:, :, None] * shapes[:, None, :]).reshape(len(shapes), -1)
 
 
 def products(down: Side, across: Side) -> list[Shape]:
@@ -68,6 +77,22 @@ def products(down: Side, across: Side) -> list[Shape]:
     first, second = np.unravel_index(largest, sizes.shape)
     shapes = down.shapes[:, None, first] * across.shapes[None, :, second]
     return [partial(Basis, shapes.reshape(-1, len(largest)))]
+
+
+def leading_products(
+    down: Side, across: Side, gradients: Floats, hessians: Floats
+) -> tuple[Floats, Floats]:
+    """From a pair's sums by cell, those along the products of its columns' leading shapes.
+
+    They are (outputs, products) and (outputs, products, products).
+    """
+    n = _LEADING_SHAPES
+    (left, left_squares), (right, right_squares) = down.leading, across.leading
+    table = -1, len(left), len(right)
+    pulls = left.T @ gradients.reshape(table) @ right
+    information = left_squares.T @ hessians.reshape(table) @ right_squares
+    information = information.reshape(-1, n, n, n, n).swapaxes(2, 3)
+    return pulls.reshape(-1, n * n), information.reshape(-1, n * n, n * n)
 
 
 def _with_other_groups(waves: Floats, shares: Floats) -> Floats:

@@ -18,7 +18,7 @@ from gpustump.additive.many_categories import ManyCategories
 from gpustump.additive.pairs import Pair, shortlist
 from gpustump.additive.priors import shrink
 from gpustump.additive.rows import TrainingRows
-from gpustump.additive.shapes import Side, independent, products, walk_or_curve
+from gpustump.additive.shapes import Side, independent, leading_products, products, walk_or_curve
 from gpustump.additive.smooth_terms import Family, SmoothTerm
 from gpustump.additive.stumps import Grid, cells_of
 from gpustump.backends.additive import Cells, Step
@@ -30,7 +30,10 @@ _SWEEPS = 3  # of each stage
 _LAST_SWEEPS = 6
 _OVERSHOOT = 1.5  # Columns that are alike settle sooner if each visit goes this far.
 _LARGEST_LOG_STEP = 2.0  # The parabola stands in for a loss on a log scale only so far.
+_LARGE_LOG_STEP = 0.5  # After one, the derivatives are taken anew.
 _INTERCEPT_STEPS = 6
+_FARTHEST = 3.5  # in standard errors, that a small cell counts for at one visit
+_SMALL_CELL = 10  # rows
 _LEAST_NOISE = 1e-6  # as a share of the first
 
 _VARIANCE_RATIO = 3.0  # between neighbours on the grid
@@ -40,7 +43,6 @@ _CLEAR_EVIDENCE = 5.0  # which a column of many categories needs, as it could be
 _EVIDENCE_FOR_PAIRS = 1.0  # which all the candidates need together
 _FAINT_SIGNAL = 0.05  # A term with less is not worth its lines.
 _DESIGN_GROUPS = 8  # so few that each has rows of several of the user's groups
-_RANKING_SHAPES = 4  # of each column
 _RANKING_STEPS = 20
 
 
@@ -140,7 +142,8 @@ class SmoothHalf:
         self._noise = max(noise / max(1 - self.used_share(), 0.1), _LEAST_NOISE * self._first_noise)
 
     def _visit(self, term: SmoothTerm, renews: bool) -> Floats:
-        return term.visit(*self._sums(term.grid.cells), self._noise_at(term.design_effect), renews)
+        gradients, hessians = self._sums_without_outliers(term.grid.cells)
+        return term.visit(gradients, hessians, self._noise_at(term.design_effect), renews)
 
     def _noise_at(self, design_effect: float) -> float:
         """What the rows of a group share stays noise, even when a term has learned it by heart."""
@@ -151,10 +154,23 @@ class SmoothHalf:
         sums = self._rows.sum_derivatives(cells, self._outputs)[..., 0]
         return sums[:, 0], sums[:, 1] / self._loss.damping
 
+    def _sums_without_outliers(self, cells: Cells) -> tuple[Floats, Floats]:
+        """The evidence assumes normal noise, so one far row in a small cell would seem a signal."""
+        gradients, hessians = self._sums(cells)
+        if self._loss.name != "squared_error":
+            return gradients, hessians
+        counts = self._n_observations * hessians / hessians.sum()
+        most = _FARTHEST * (1 + np.square(counts / _SMALL_CELL)) * np.sqrt(self._noise * hessians)
+        return gradients.clip(-most, most), hessians
+
     def _take(self, grid: Grid, step: Floats) -> None:
-        if self._loss.link.name != "identity":
+        is_curved = self._loss.link.name != "identity"
+        if is_curved:
             step = step.clip(-_LARGEST_LOG_STEP, _LARGEST_LOG_STEP)
         self._change(grid, step[..., None] / self._loss.damping)
+        # Otherwise the next terms would push the same rows again, and the fit could diverge.
+        if is_curved and np.abs(step).max() > _LARGE_LOG_STEP * self._loss.damping:
+            self._rows.refresh()
 
     def _change(self, grid: Grid, values: Floats) -> None:
         rounded = values.astype(np.float32)
@@ -208,9 +224,14 @@ class SmoothHalf:
                 shapes, family = independent(grid.cells.n_cells), self._categories
             effect = self._design_effects.get(feature, float(usual_effect))
             ends = maker.undivided_ends(axis) if has_order else []
-            term = SmoothTerm(grid, shapes, family, maker.directions.get(feature, 0), effect, ends)
-            self._columns[feature] = term
             is_doubted = not has_order and grid.cells.n_cells > FEW_CATEGORIES
+            # Of many categories, `min_frequency` has already pooled the rare ones.
+            is_heard = is_doubted or maker.may_have_scores(axis)
+            if not np.any(is_heard):
+                continue
+            direction = maker.directions.get(feature, 0)
+            term = SmoothTerm(grid, shapes, family, direction, effect, ends, is_heard)
+            self._columns[feature] = term
             (self._doubted if is_doubted else self._terms).append(term)
         self._admit_doubted_columns()
 
@@ -285,24 +306,20 @@ class SmoothHalf:
     def _evidence_for_pairs(self, pairs: list[tuple[Side, Side]]) -> Floats:
         """For each, that of its columns' leading shapes, under the prior that suits them all."""
         self._refresh()
-        shape = len(pairs), len(self._outputs), _RANKING_SHAPES, _RANKING_SHAPES
-        pulls, information = np.zeros(shape), np.zeros(shape)
-        for place, (down, across) in enumerate(pairs):
+        pulls, information = [], []
+        for down, across in pairs:
             cells = cells_of([down.axis, across.axis])
             noise = self._noise_at(self._design_effect_of(cells.features))
-            tables = (
-                own.reshape(-1, down.axis.n_groups, across.axis.n_groups) / noise
-                for own in self._sums(cells)
-            )
-            gradients, hessians = tables
-            left, right = down.shapes[:, :_RANKING_SHAPES].T, across.shapes[:, :_RANKING_SHAPES]
-            used = np.s_[place, :, : len(left), : right.shape[1]]
-            pulls[used] = left @ gradients @ right
-            information[used] = np.square(left) @ hessians @ np.square(right)
+            gradients, hessians = self._sums_without_outliers(cells)
+            own = leading_products(down, across, gradients / noise, hessians / noise)
+            pulls.append(own[0])
+            information.append(own[1])
 
+        # One row can lie behind many products, so they are turned to be independent.
+        sizes, turns = np.linalg.eigh(np.array(information))
+        turned = np.einsum("...pq,...p->...q", turns, np.array(pulls))
         family = Family(1, self._pairs.variances)
-        flat = (*shape[:2], -1)
-        _, evidence = shrink(pulls.reshape(flat), information.reshape(flat), family.variances)
+        _, evidence = shrink(turned, np.maximum(sizes, 0), family.variances)
         evidence = evidence.sum(axis=1)
         for _ in range(_RANKING_STEPS):
             family.learn(family.weigh(evidence))
@@ -316,8 +333,12 @@ def _design_effect(gradients: Floats, hessians: Floats, noise: float) -> float:
     by_cell = hessians.sum(axis=2, keepdims=True) + 1
     residuals = gradients - hessians * gradients.sum(axis=2, keepdims=True) / by_cell
     by_fold = hessians.sum(axis=1, keepdims=True) + 1
-    residuals -= hessians * residuals.sum(axis=1, keepdims=True) / by_fold
-    expected = (hessians * (1 - hessians / by_cell) * (1 - hessians / by_fold) / by_cell).sum()
+    by_chance = hessians * (1 - hessians / by_cell) / by_cell
+    # What a whole fold shares is no noise to this column, unless each fold lies in one cell.
+    if (expected := (by_chance * (1 - hessians / by_fold)).sum()) >= 0.01:
+        residuals -= hessians * residuals.sum(axis=1, keepdims=True) / by_fold
+    else:
+        expected = by_chance.sum()
     # If each cell lies in one fold, the column only names the groups, and says nothing of new ones.
     if expected < 0.01:
         return 1e12

@@ -8,7 +8,7 @@ from scipy.optimize import isotonic_regression
 from gpustump.additive.priors import Posterior, Prior
 from gpustump.additive.shapes import Shape
 from gpustump.additive.stumps import Grid
-from gpustump.inputs.arrays import Floats
+from gpustump.inputs.arrays import Flags, Floats
 
 _FIRST_CHANCE_OF_NOTHING = 0.25
 _LEAST_HESSIAN = 1e-9  # as a share of the mean
@@ -61,8 +61,10 @@ class SmoothTerm:
         direction: int = 0,
         design_effect: float = 1.0,
         level_runs: Sequence[slice] = (),
+        is_heard: Flags | bool = True,
     ) -> None:
-        """The cells in each of `level_runs` share one score."""
+        """The cells in each of `level_runs` share one score. Only cells that are heard count."""
+        self._is_heard = is_heard
         self.grid, self.family, self.design_effect = grid, family, design_effect
         self._shapes, self._direction, self._level_runs = shapes, direction, level_runs
         self.chances = np.tile(family.chances, (len(grid.scores), 1))
@@ -75,10 +77,11 @@ class SmoothTerm:
 
         Unless it `renews` them, it keeps its earlier hessians, and the work that was done on them.
         """
+        gradients, hessians = gradients * self._is_heard, hessians * self._is_heard
         if renews or not self._priors:
             self.hessians = hessians + _LEAST_HESSIAN * hessians.mean()
             self._priors = [[shape(own) for shape in self._shapes] for own in self.hessians]
-        hessians, old = self.hessians, self.grid.scores[..., 0]
+        present, hessians, old = hessians, self.hessians, self.grid.scores[..., 0]
         pulls = gradients + hessians * old
         constants = pulls.sum(axis=1, keepdims=True) / hessians.sum(axis=1, keepdims=True)
         pulls -= constants * hessians
@@ -102,7 +105,9 @@ class SmoothTerm:
         self.evidence = float(evidence.sum(axis=0).max())
         self.signal = float((hessians * np.square(scores)).sum()) / noise
         self.freedom = max(0.0, float((scores * pulls).sum()) / noise - self.signal)
-        return scores + constants - old
+        step = scores + constants - old
+        # Where the hessians have grown since they were kept, the whole step would go too far.
+        return step * hessians / np.maximum(present, hessians)
 
     def variances(self) -> Floats:
         """The posterior variance of each score, (outputs, cells)."""

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.metrics import log_loss
 
 from gpustump import AdditiveClassifier, AdditiveRegressor, load
 from gpustump.additive.priors import Basis, Chain
@@ -291,3 +293,49 @@ def test_constraints_hold_against_the_data(loss, smoothness):
 def test_a_bad_parameter_is_refused(estimator, name, value):
     with pytest.raises(ValueError, match=f"{name} must be"):
         estimator(**{name: value}).fit([[0], [1]], [0, 1])
+
+
+def test_columns_that_share_a_code_do_not_make_the_fit_diverge(real_table):
+    """Three columns of this table hold 96 or 98 in the same few rows, which mostly default."""
+    table = real_table("give_me_some_credit").drop(columns="split", errors="ignore")
+    table = table.iloc[np.random.default_rng(0).permutation(len(table))[:40_000]]
+    X, y = table.drop(columns="target"), table["target"]
+    model = AdditiveClassifier(smoothness=1).fit(X[:20_000], y[:20_000])
+    assert log_loss(y[20_000:], model.predict_proba(X[20_000:])) < 0.19
+
+
+@pytest.mark.parametrize("noise", ["normal", "lognormal"])
+def test_rare_values_do_not_learn_single_rows_of_noise(noise):
+    X = sparse.random(3000, 30, density=0.01, random_state=0, format="csr")
+    y = getattr(np.random.default_rng(1), noise)(0, 1.5, 3000)
+    model = AdditiveRegressor().fit(X, y)
+    assert not model.model_.pairs
+    assert np.abs(model.predict(X) - y.mean()).max() < y.std()
+
+
+def test_a_category_of_one_row_does_not_keep_its_outcome():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"kind": ["only", *random.choice(list("abc"), 1999)]})
+    y = 2.0 * (X["kind"] == "a") + random.normal(size=2000)
+    y[0] = 20
+    assert AdditiveRegressor().fit(X, y).predict(X[:1])[0] < 2.5
+
+
+def test_the_standard_error_of_one_missing_value_does_not_tell_its_outcome():
+    random = np.random.default_rng(0)
+    x = random.normal(size=2000)
+    y = 2 * x + random.normal(size=2000)
+    x[0], errors = np.nan, []
+    for y[0] in (5.0, 10.0):
+        card = AdditiveRegressor().fit(x[:, None], y).scorecard()
+        errors.append(card.to_frame()["standard_error"].iloc[-1])
+    assert errors[0] == pytest.approx(errors[1], rel=0.1)
+
+
+def test_an_effect_that_is_constant_within_a_few_groups_is_learned_whole():
+    random = np.random.default_rng(0)
+    groups = random.integers(8, size=2000)
+    X = np.column_stack([random.normal(size=2000), groups % 2])
+    truth = X[:, 0] + 3 * X[:, 1]
+    model = AdditiveRegressor().fit(X, truth + random.normal(0, 0.5, 2000), groups=groups)
+    assert np.std(model.predict(X) - truth) < 0.15
