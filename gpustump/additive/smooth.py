@@ -32,9 +32,11 @@ _OVERSHOOT = 1.5  # Columns that are alike settle sooner if each visit goes this
 _LARGEST_LOG_STEP = 2.0  # The parabola stands in for a loss on a log scale only so far.
 _LARGE_LOG_STEP = 0.5  # After one, the derivatives are taken anew.
 _INTERCEPT_STEPS = 6
+_LEAST_NOISE = 1e-6  # as a share of the first
+
+_LOSSES_OF_AMOUNTS = "squared_error", "gamma", "tweedie"
 _FARTHEST = 3.5  # in standard errors, that a small cell counts for at one visit
 _SMALL_CELL = 10  # rows
-_LEAST_NOISE = 1e-6  # as a share of the first
 
 _VARIANCE_RATIO = 3.0  # between neighbours on the grid
 _LARGEST_VARIANCE = 100.0
@@ -72,6 +74,7 @@ class SmoothHalf:
         self._terms: list[SmoothTerm] = []
         self._columns: dict[int, SmoothTerm] = {}  # all that were made, in use or not
         self._doubted: list[SmoothTerm] = []  # columns that are waiting for clear evidence
+        self._counts: dict[SmoothTerm, Floats] = {}  # of the rows in each cell
         self._design_effects: dict[int, float] = {}
         self._first_noise = self._noise = 0.0
 
@@ -142,7 +145,11 @@ class SmoothHalf:
         self._noise = max(noise / max(1 - self.used_share(), 0.1), _LEAST_NOISE * self._first_noise)
 
     def _visit(self, term: SmoothTerm, renews: bool) -> Floats:
-        gradients, hessians = self._sums_without_outliers(term.grid.cells)
+        gradients, hessians = self._sums(term.grid.cells)
+        if self._loss.name in _LOSSES_OF_AMOUNTS:
+            if term not in self._counts:
+                self._counts[term] = self._rows.count([term.grid.cells])[0].n_observations
+            gradients, hessians = self._without_outliers(gradients, hessians, self._counts[term])
         return term.visit(gradients, hessians, self._noise_at(term.design_effect), renews)
 
     def _noise_at(self, design_effect: float) -> float:
@@ -154,14 +161,16 @@ class SmoothHalf:
         sums = self._rows.sum_derivatives(cells, self._outputs)[..., 0]
         return sums[:, 0], sums[:, 1] / self._loss.damping
 
-    def _sums_without_outliers(self, cells: Cells) -> tuple[Floats, Floats]:
-        """The evidence assumes normal noise, so one far row in a small cell would seem a signal."""
-        gradients, hessians = self._sums(cells)
-        if self._loss.name != "squared_error":
-            return gradients, hessians
-        counts = self._n_observations * hessians / hessians.sum()
-        most = _FARTHEST * (1 + np.square(counts / _SMALL_CELL)) * np.sqrt(self._noise * hessians)
-        return gradients.clip(-most, most), hessians
+    def _without_outliers(
+        self, gradients: Floats, hessians: Floats, sizes: Floats
+    ) -> tuple[Floats, Floats]:
+        """The evidence assumes light tails, so one far row in a small cell would seem a signal."""
+        shares = sizes / sizes.sum()
+        usual, counts = shares * hessians.sum(), shares * self._n_observations
+        most = _FARTHEST * (1 + np.square(counts / _SMALL_CELL)) * np.sqrt(self._noise * usual)
+        # With a log link, a far row's hessian is as large as its gradient.
+        is_far = np.abs(gradients) > most
+        return gradients.clip(-most, most), np.where(is_far, np.minimum(hessians, usual), hessians)
 
     def _take(self, grid: Grid, step: Floats) -> None:
         is_curved = self._loss.link.name != "identity"
@@ -310,7 +319,9 @@ class SmoothHalf:
         for down, across in pairs:
             cells = cells_of([down.axis, across.axis])
             noise = self._noise_at(self._design_effect_of(cells.features))
-            gradients, hessians = self._sums_without_outliers(cells)
+            gradients, hessians = self._sums(cells)
+            if self._loss.name in _LOSSES_OF_AMOUNTS:
+                gradients, hessians = self._without_outliers(gradients, hessians, sizes=hessians)
             own = leading_products(down, across, gradients / noise, hessians / noise)
             pulls.append(own[0])
             information.append(own[1])

@@ -304,11 +304,14 @@ def test_columns_that_share_a_code_do_not_make_the_fit_diverge(real_table):
     assert log_loss(y[20_000:], model.predict_proba(X[20_000:])) < 0.19
 
 
-@pytest.mark.parametrize("noise", ["normal", "lognormal"])
-def test_rare_values_do_not_learn_single_rows_of_noise(noise):
+@pytest.mark.parametrize(
+    ("noise", "loss"),
+    [("normal", "squared_error"), ("lognormal", "squared_error"), ("lognormal", "tweedie")],
+)
+def test_rare_values_do_not_learn_single_rows_of_noise(noise, loss):
     X = sparse.random(3000, 30, density=0.01, random_state=0, format="csr")
     y = getattr(np.random.default_rng(1), noise)(0, 1.5, 3000)
-    model = AdditiveRegressor().fit(X, y)
+    model = AdditiveRegressor(loss=loss).fit(X, y)
     assert not model.model_.pairs
     assert np.abs(model.predict(X) - y.mean()).max() < y.std()
 
