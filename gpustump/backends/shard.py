@@ -42,6 +42,7 @@ class Shard:
         self._threads.close()
         self.backend = self.exits.enter_context(open_backend(name, self._n_jobs, device))
         self._threads = self.backend.threads
+        self.exits.callback(self.forget)  # The rows must go before the backend empties its pool.
 
     def backend_name(self) -> str:
         """The name of the backend that was opened."""

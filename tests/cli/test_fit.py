@@ -127,7 +127,7 @@ def test_options_decide_what_columns_are(cli, write):
     write(
         "t.csv", ["id,month,grade,size,note,y", "7,01,1,1,p,a", "8,02,2.0,3+,q,b", "9,12,?,2,r,b"]
     )
-    cli(f"{FIT_ALL} t.csv --drop id,5 --numeric month --categorical GRADE size")
+    cli(f"{FIT_ALL} t.csv --drop id,5 --numeric month --categorical GRADE size --min-frequency 1")
     schema = load("model.json").model_.features.schema
     assert schema.names == ("month", "grade", "size")
     assert {feature: found.n_bins for feature, found in schema.categories.items()} == {1: 2, 2: 3}
