@@ -180,13 +180,13 @@ def draw(losses, seconds, path):
     for name in losses:
         low, middle, high = above_ebm[name].quantile([0.25, 0.5, 0.75])
         point = gmean(seconds[name]), middle
-        colour, label_shift = ("tab:blue", (6, -12)) if name == "gpustump" else ("dimgray", (6, 4))
+        colour, label_shift = ("tab:blue", (-56, -4)) if name == "gpustump" else ("dimgray", (6, 4))
         axes.errorbar(*point, yerr=[[middle - low], [high - middle]], fmt="o", color=colour)
         axes.annotate(name, point, xytext=label_shift, textcoords="offset points", color=colour)
     axes.axhline(0, color="lightgray", linewidth=0.8, zorder=0)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.margins(x=0.12)
+    axes.margins(x=0.2)
     axes.set_title(f"{len(losses)} real tables: lower and further left is better")
     axes.set_xlabel("seconds to fit on one core (geometric mean)")
     axes.set_ylabel("test loss above EBM's, %\n(median and quartiles)")

@@ -23,7 +23,7 @@ from gpustump.additive.smooth_terms import Family, SmoothTerm
 from gpustump.additive.stumps import Grid, cells_of
 from gpustump.backends.additive import Cells, Step
 from gpustump.binning.edges import MAX_BINS
-from gpustump.inputs.arrays import Floats
+from gpustump.inputs.arrays import Flags, Floats
 from gpustump.inputs.categories import FEW_CATEGORIES
 
 _SWEEPS = 3  # of each stage
@@ -234,8 +234,9 @@ class SmoothHalf:
             effect = self._design_effects.get(feature, float(usual_effect))
             ends = maker.undivided_ends(axis) if has_order else []
             is_doubted = not has_order and grid.cells.n_cells > FEW_CATEGORIES
-            # Of many categories, `min_frequency` has already pooled the rare ones.
-            is_heard = is_doubted or maker.may_have_scores(axis)
+            is_heard = (
+                self._heard_categories(feature, grid) if is_doubted else maker.may_have_scores(axis)
+            )
             if not np.any(is_heard):
                 continue
             direction = maker.directions.get(feature, 0)
@@ -243,6 +244,13 @@ class SmoothHalf:
             self._columns[feature] = term
             (self._doubted if is_doubted else self._terms).append(term)
         self._admit_doubted_columns()
+
+    def _heard_categories(self, feature: int, grid: Grid) -> Flags:
+        """Those that `min_frequency` kept, and the pool or missing values if they have the rows."""
+        categories = self._maker.features.schema.categories[feature]
+        n_kept = categories.n_bins - (categories.pool is not None)
+        counts = self._rows.count([grid.cells])[0].n_observations
+        return (np.arange(len(counts)) < n_kept) | (counts >= self._maker.min_leaf)
 
     def _admit_doubted_columns(self) -> None:
         if self._doubted:

@@ -316,12 +316,14 @@ def test_rare_values_do_not_learn_single_rows_of_noise(noise, loss):
     assert np.abs(model.predict(X) - y.mean()).max() < y.std()
 
 
-def test_a_category_of_one_row_does_not_keep_its_outcome():
+@pytest.mark.parametrize("n_levels", [3, 30, 300])
+def test_a_category_of_one_row_does_not_keep_its_outcome(n_levels):
     random = np.random.default_rng(0)
-    X = pd.DataFrame({"kind": ["only", *random.choice(list("abc"), 1999)]})
-    y = 2.0 * (X["kind"] == "a") + random.normal(size=2000)
-    y[0] = 20
-    assert AdditiveRegressor().fit(X, y).predict(X[:1])[0] < 2.5
+    levels = random.integers(n_levels, size=5000)
+    X = pd.DataFrame({"kind": ["only", *(f"k{level}" for level in levels[1:])]})
+    y = levels % 2 + random.normal(0, 0.3, 5000)
+    y[0] = 3
+    assert AdditiveRegressor().fit(X, y).predict(X[:1])[0] < 0.8
 
 
 def test_the_standard_error_of_one_missing_value_does_not_tell_its_outcome():
