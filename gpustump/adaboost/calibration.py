@@ -177,8 +177,12 @@ def deal(
     folds = np.empty((N_FOLDS, len(keys)))
     for code, (start, stop) in enumerate(pairwise(sample.bounds.tolist())):
         weights = sample.weights[start:stop]
-        _, group_of_row = np.unique(keys[start:stop], return_inverse=True)
-        most = 1 if is_copied[code] else MOST_REPEATS
+        own_keys, group_of_row = np.unique(keys[start:stop], return_inverse=True)
+        most = np.full(len(own_keys), MOST_REPEATS)
+        if is_copied[code]:
+            # Rows that another class also has are equal by chance. If they were held out
+            # together, they would be judged by that class alone.
+            most[~np.isin(own_keys, np.delete(keys, slice(start, stop)))] = 1
         group_sizes = np.bincount(group_of_row, repeats[start:stop]).clip(max=most).astype(np.int64)
         shares = _deal_groups(group_sizes) / group_sizes
         folds[:, start:stop] = shares[:, group_of_row] * weights

@@ -60,8 +60,8 @@ class HeldOut:
         return draw_from(self._dataset, self._held)
 
     def _shares_of_copies(self) -> Floats:
-        """1 for each row that is held out, as all its copies are, and 0 for the others."""
-        keys = hash_rows(self._partition.table)[self._rows.rows] + self._rows.codes().astype("u8")
+        """1 for each row that is held out, as all equal rows are, and 0 for the others."""
+        keys = hash_rows(self._partition.table)[self._rows.rows]
         _, firsts = np.unique(keys, return_index=True)
         by_place = replace(self._rows, rows=np.arange(len(keys)))
         held = by_place.select(np.sort(firsts)).hold_out(self._fraction, self._random)

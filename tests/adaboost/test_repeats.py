@@ -53,3 +53,15 @@ def test_categories_that_decide_the_class_are_not_taken_for_copies():
     X, y = np.c_[shops, shops // 10], shops * 7 % 3 == 0
     model = AdaBoostClassifier(categorical_features=[0, 1]).fit(X, y)
     assert log_loss(y, model.predict_proba(X)) < 0.05
+
+
+@pytest.mark.parametrize("options", [{}, STOPPING], ids=["calibration", "stopping"])
+@pytest.mark.parametrize("seed", range(8))
+def test_blank_records_of_both_classes_in_a_bootstrap_keep_the_probabilities(options, seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(4000, 4))
+    X[random.random(4000) < 0.08] = np.nan
+    y = 1.5 * np.nan_to_num(X[:, 0]) + random.logistic(size=4000) > 0
+    drawn = random.integers(2000, size=2000)
+    model = AdaBoostClassifier(random_state=seed, **options).fit(X[drawn], y[drawn])
+    assert log_loss(y[2000:], model.predict_proba(X[2000:])) < 0.62
