@@ -55,7 +55,10 @@ def measure(fit, regression, train, test):
 
 def compare_fits(n_rows):
     cases = {
-        "one bag, no pairs; depth 1": ({"n_bags": 1, "interactions": 0}, 1),
+        "one bag of stumps, no pairs; depth 1": (
+            {"n_bags": 1, "interactions": 0, "smoothness": 0},
+            1,
+        ),
         "defaults; depth 2": ({}, 2),
     }
     columns = "seconds", "XGBoost", "times as fast", "test loss", "XGBoost", "memory / input"
