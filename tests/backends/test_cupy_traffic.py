@@ -93,6 +93,17 @@ def test_an_additive_pass_is_one_launch_and_returns_only_its_sums(emulated):
         assert traffic(emulated) == (1, 0, 0)
 
 
+@pytest.mark.parametrize("n_held", [3, 6])
+def test_an_additive_pass_launches_the_blocks_that_the_card_holds(emulated, monkeypatch, n_held):
+    monkeypatch.setattr(emulated, "blocks_per_multiprocessor", n_held)
+    cells = Cells((0,), np.arange(MAX_BINS, dtype=np.uint16)[None], 6)
+    with open_backend("cupy", 1) as backend:
+        loops = backend.row_loops(backend.bin(ArrayTable(np.tile(X, (32, 1))), EDGES))
+        derivatives = Derivatives(*(loops.zeros((1, 16_000, 8), np.float32) for _ in range(3)))
+        loops.add_and_sum(derivatives, None, cells, np.arange(1))
+    assert emulated.launches[-1].grid[0] == n_held * emulated.multiprocessors
+
+
 def test_an_additive_fit_leaves_a_device_table_on_the_device(emulated, cupy):
     def bytes_to_host(n_rows):
         table = np.random.default_rng(0).normal(size=(n_rows, 12))

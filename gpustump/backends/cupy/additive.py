@@ -11,8 +11,8 @@ from gpustump.backends.backend import Bins
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.cupy.device import (
     CupyBins,
-    device_attribute,
     kernel,
+    resident_blocks,
     to_device,
     upload_together,
 )
@@ -21,7 +21,6 @@ from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Array, Floats, Integers, to_host
 
 _THREADS = 256  # THREADS in additive.cu
-_BLOCKS_PER_MULTIPROCESSOR = 4
 _ROWS_PER_THREAD = 16  # at least, to repay clearing and flushing a block's sums
 _NULL = np.uint64(0)
 
@@ -36,6 +35,7 @@ class Loops:
             return to_device(bins.column(feature))  # The host fills in a sparse column.
 
         self._column = cached_columns(bins, read)
+        self._most_blocks = resident_blocks(kernel(ADDITIVE, "add_and_sum"), _THREADS)
 
     def upload(self, array: NDArray[Any]) -> Array:
         return to_device(array)
@@ -71,8 +71,7 @@ class Loops:
         rows = (*arrays, np.int64(n_rows), np.int32(n_bags), places_there)
         to_add = (*self._cells(step_cells, step_maps), values_there)
         to_sum = (*self._cells(cells, maps), sums)
-        most_blocks = _BLOCKS_PER_MULTIPROCESSOR * device_attribute("MultiProcessorCount")
-        n_blocks = min(most_blocks, -(-n_rows * n_bags // (_THREADS * _ROWS_PER_THREAD)))
+        n_blocks = min(self._most_blocks, -(-n_rows * n_bags // (_THREADS * _ROWS_PER_THREAD)))
         launch = kernel(ADDITIVE, "add_and_sum")
         launch((n_blocks, n_outputs), (_THREADS,), (*rows, *to_add, *to_sum))
         return np.zeros(shape) if cells is None else to_host(sums).astype(np.float64)

@@ -59,6 +59,12 @@ def _attributes(device_id: int) -> dict[str, int]:
     return cupy.cuda.Device(device_id).attributes
 
 
+def resident_blocks(compiled: Any, threads: int) -> int:
+    """How many blocks of a kernel the current device can run at once."""
+    ask = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
+    return ask(compiled.kernel.ptr, threads, 0) * device_attribute("MultiProcessorCount")
+
+
 def pinned(count: int, dtype: DTypeLike) -> NDArray[Any]:
     """A host array that the device can copy from, or write to, on its own."""
     memory = cupy.cuda.alloc_pinned_memory(count * np.dtype(dtype).itemsize)

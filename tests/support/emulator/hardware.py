@@ -39,6 +39,7 @@ class Card:
         """Restore the default limits, and zero the counters."""
         self.shared_limit = 227 << 10
         self.multiprocessors = 4
+        self.blocks_per_multiprocessor = 4
         self.memory_limit = DEFAULT_MEMORY
         self.seed = 0  # of the next launch's order of blocks and threads
         self.reset_counters()

@@ -4,6 +4,7 @@ import ctypes
 import math
 import operator
 import threading
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class RawModule:
 class RawKernel:
     def __init__(self, library: ctypes.CDLL, name: str) -> None:
         self.name = name
+        self.kernel = SimpleNamespace(ptr=id(self))  # the driver's handle
         self._device_id = current_device()
         self._shared_limit = _SHARED_BYTES_WITHOUT_OPT_IN
         self._launch, signature = library[f"launch_{name}"], library[f"signature_{name}"]
