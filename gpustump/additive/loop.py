@@ -6,7 +6,7 @@ bar falls with each sweep, so the stumps still come about in order of their gain
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -27,7 +27,7 @@ _LEAST_IMPROVEMENT = 1e-5  # as a share of the loss
 _NO_LOSS = 1e-9  # as a share of the first loss
 _RESOLUTION = 2.0**-30  # Steps are multiples of it, so they add up, and are taken back, exactly.
 
-Schedule: TypeAlias = Callable[[float], Iterable[Learner]]
+Schedule: TypeAlias = Callable[[float], Sequence[Learner]]
 """The terms that a sweep should consider, given its bar."""
 
 
@@ -39,9 +39,10 @@ class Pace:
     smoothing: float  # added to each branch's hessian
     largest_step: float  # of one visit, in any cell
     max_rounds: int
-    bar_decay: float = 0.8  # in each sweep
-    lowest_bar: float = 0.6  # of the best gain left, so that weak terms wait for strong ones
-    patience: int = 20  # sweeps
+    bar_decay: float = 0.5  # in each sweep
+    lowest_bar: float = 0.3  # of the best gain left, so that weak terms wait for strong ones
+    patience: int = 4  # sweeps
+    batch_size: int = 4
 
 
 class Booster:
@@ -103,23 +104,31 @@ class Booster:
         """This share of the lowest loss, which for a quantile may be negative."""
         return share * abs(self._best_loss) + self._negligible
 
-    def _sweep(self, learners: Iterable[Learner], bar: float, last_round: int) -> float:
+    def _sweep(self, learners: Sequence[Learner], bar: float, last_round: int) -> float:
         """Visit the terms that may clear the bar, and return the best gain that is left."""
         self._n_sweeps += 1
         self.fit_intercept()
-        top_gain = 0.0
+        visits = []
         for learner in learners:
-            grid, rounds_left = learner.grid, last_round - self.n_rounds
+            grid = learner.grid
             is_due = self._n_sweeps - grid.last_sweeps >= _MOST_SWEEPS_AWAY
-            outputs = np.flatnonzero((grid.gains >= _NEAR_THE_BAR * bar) | is_due)
-            if len(outputs) and rounds_left > 0:
-                self._visit(learner, outputs, bar, min(_STUMPS_PER_VISIT, rounds_left))
-            top_gain = max(top_gain, grid.gains.max())
-        return top_gain
+            if len(outputs := np.flatnonzero((grid.gains >= _NEAR_THE_BAR * bar) | is_due)):
+                visits.append((learner, outputs))
 
-    def _visit(self, learner: Learner, outputs: Integers, bar: float, most_stumps: int) -> None:
+        # Neighbouring terms are often alike, so a batch takes terms that lie far apart.
+        n_batches = 1 if bar == math.inf else math.ceil(len(visits) / self._pace.batch_size)
+        for batch in (visits[first::n_batches] for first in range(n_batches)):
+            wanted = [(learner.grid.cells, outputs) for learner, outputs in batch]
+            for (learner, outputs), sums in zip(batch, self._rows.sum_each(wanted), strict=True):
+                if self.n_rounds < last_round:
+                    most_stumps = min(_STUMPS_PER_VISIT, last_round - self.n_rounds)
+                    self._visit(learner, outputs, sums, bar, most_stumps)
+        return max((learner.grid.gains.max() for learner in learners), default=0.0)
+
+    def _visit(
+        self, learner: Learner, outputs: Integers, sums: Floats, bar: float, most_stumps: int
+    ) -> None:
         grid, pace = learner.grid, self._pace
-        sums = self._rows.sum_derivatives(grid.cells, outputs)
         rule = StumpRule(bar, pace.learning_rate, pace.smoothing, pace.largest_step, most_stumps)
         results = learner.learn(sums, outputs, rule)
         grid.gains[outputs] = [result.next_gain for result in results]

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpustump.backends.formulas import LARGEST_EXPONENT, exp
-from gpustump.inputs.arrays import Floats
+from gpustump.inputs.arrays import Array, Floats, namespace
 from gpustump.model.link import Link, log_sigmoid
 
 REGRESSION_LOSSES = ("squared_error", "poisson", "gamma", "tweedie", "quantile")
@@ -58,7 +58,7 @@ class Loss:
         """The gradient of the loss's negative, which points the way to go, and the hessian."""
         raise NotImplementedError
 
-    def of_rows(self, targets: Floats, scores: Floats) -> Floats:
+    def of_rows(self, targets: Array, scores: Array) -> Array:
         """Each row's loss, from its (outputs, rows) scores. It is 0 for a perfect prediction."""
         raise NotImplementedError
 
@@ -80,7 +80,7 @@ class SquaredError(Loss):
     def derivatives(target: Any, score: Any, parameter: float) -> tuple[Any, Any]:
         return target - score, 1.0
 
-    def of_rows(self, targets: Floats, scores: Floats) -> Floats:
+    def of_rows(self, targets: Array, scores: Array) -> Array:
         return np.square(targets - scores[0]) / 2
 
 
@@ -95,7 +95,7 @@ class Logistic(Loss):
         probability = 1.0 / (1.0 + exp(-score))
         return target - probability, probability * (1.0 - probability)
 
-    def of_rows(self, targets: Floats, scores: Floats) -> Floats:
+    def of_rows(self, targets: Array, scores: Array) -> Array:
         return -log_sigmoid((2 * targets - 1) * scores[0])
 
 
@@ -114,9 +114,9 @@ class Softmax(Loss):
         """
         return target - score, 2.0 * score * (1.0 - score)
 
-    def of_rows(self, targets: Floats, scores: Floats) -> Floats:
+    def of_rows(self, targets: Array, scores: Array) -> Array:
         below_top = scores - scores.max(axis=0)
-        own = below_top[targets.astype(np.intp), np.arange(len(targets))]
+        own = below_top[targets.astype(np.intp), namespace(targets).arange(len(targets))]
         # Unlike `sum`, this adds the classes in one order however many rows there are.
         return np.log(np.exp(below_top).cumsum(axis=0)[-1]) - own
 
@@ -133,10 +133,10 @@ class Tweedie(Loss):
         expected = exp((2.0 - parameter) * score)
         return observed - expected, (parameter - 1.0) * observed + (2.0 - parameter) * expected
 
-    def of_rows(self, targets: Floats, scores: Floats) -> Floats:
+    def of_rows(self, targets: Array, scores: Array) -> Array:
         logs = scores[0].clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)
         if self.power == 1:
-            log_targets = np.log(np.where(targets > 0, targets, 1.0))
+            log_targets = np.log(targets + (targets == 0))
             return np.exp(logs) - targets + targets * (log_targets - logs)
         if self.power == 2:
             return targets * np.exp(-logs) - 1 + logs - np.log(targets)
@@ -193,7 +193,7 @@ class Pinball(Loss):
         hessian = slope / (_CORNER_WIDTH + np.abs(residual))
         return hessian * residual, hessian
 
-    def of_rows(self, targets: Floats, scores: Floats) -> Floats:
+    def of_rows(self, targets: Array, scores: Array) -> Array:
         """A far target's loss is lowered by a constant, or it would drown out the other rows'.
 
         So it is negative if the score is far too.
@@ -203,5 +203,5 @@ class Pinball(Loss):
         excess = targets - targets.clip(-_FAR_TARGET, _FAR_TARGET)
         return self._of_residuals(targets - scores[0]) - self._of_residuals(excess)
 
-    def _of_residuals(self, residuals: Floats) -> Floats:
+    def _of_residuals(self, residuals: Array) -> Array:
         return residuals * (self.quantile - (residuals < 0))

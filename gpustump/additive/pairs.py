@@ -46,7 +46,10 @@ def choose_pairs(
     pairs = list(combinations(sorted(axes), 2))
     if not pairs:
         return []
-    gains = np.array([_best_cross(rows, [axes[a], axes[b]], maker, smoothing) for a, b in pairs])
+    outputs = np.arange(maker.n_outputs)
+    all_sums = rows.sum_each((cells_of([axes[a], axes[b]]), outputs) for a, b in pairs)
+    by_pair = zip(pairs, all_sums, strict=True)
+    gains = np.array([_best_cross(sums, axes[a].n_groups, smoothing) for (a, _), sums in by_pair])
     n_crosses = gains.size * _RANKING_GROUPS**2
     n_bins = {f: columns[f].cells.n_cells if f in grouped else 0 for f in axes}
     freedom = np.array([n_bins[a] + n_bins[b] for a, b in pairs])
@@ -109,12 +112,11 @@ def _axis(maker: TermMaker, columns: Mapping[int, Grid], feature: int, most: int
     return maker.axis(feature, most, widest.argsort(kind="stable"))
 
 
-def _best_cross(rows: TrainingRows, axes: list[Axis], maker: TermMaker, smoothing: float) -> Floats:
+def _best_cross(sums: Floats, height: int, smoothing: float) -> Floats:
     """For each output, the highest gain of four quadrants that meet at one corner."""
-    sums = rows.sum_derivatives(cells_of(axes), np.arange(maker.n_outputs))
     # A row is in all the bags but one.
-    tables = sums.sum(axis=3) / max(1, maker.n_bags - 1)
-    tables = tables.reshape(-1, 2, axes[0].n_groups, axes[1].n_groups)
+    tables = sums.sum(axis=3) / max(1, sums.shape[3] - 1)
+    tables = tables.reshape(len(tables), 2, height, -1)
     top_left = tables.cumsum(axis=2).cumsum(axis=3)
     top, left, whole = top_left[..., -1:], top_left[..., -1:, :], top_left[..., -1:, -1:]
 

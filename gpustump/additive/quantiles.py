@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpustump.inputs.arrays import Floats
+from gpustump.inputs.arrays import Floats, to_host
 
 _SIGN = 1 << 63
 _ALL_BITS = (1 << 64) - 1
@@ -41,4 +41,4 @@ def weigh_next_byte(values: Floats, weights: Floats, prefix: bytes) -> Floats:
     starts = keys >> np.uint64(56 - 8 * len(prefix))
     matches = (starts >> np.uint64(8) == int.from_bytes(prefix, "big")) & ~np.isnan(values)
     next_bytes = starts[matches].astype(np.uint8)
-    return np.bincount(next_bytes, np.ceil(weights[matches]), 256).astype(np.float64)
+    return to_host(np.bincount(next_bytes, np.ceil(weights[matches]), 256)).astype(np.float64)

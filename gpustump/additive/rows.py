@@ -2,7 +2,7 @@
 
 import pickle
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
@@ -36,6 +36,8 @@ Total = TypeVar("Total", int, NDArray[Any])
 
 MOST_GATHERED_ROWS = SAMPLE_ROWS
 """A cluster's client boosts so few rows itself, since messages would take nearly all the time."""
+
+_MOST_CELLS_TOGETHER = 2**16
 
 
 class Counted(NamedTuple):
@@ -104,7 +106,19 @@ class TrainingRows:
 
     def sum_derivatives(self, cells: Cells, outputs: Integers) -> Floats:
         """The gradients and hessians in each cell, (outputs, 2, cells, bags)."""
-        return self._total(partial(ShardRows.sum_derivatives, cells=cells, outputs=outputs))
+        return self._sum_together([(cells, outputs)])[0]
+
+    def sum_each(self, terms: Iterable[tuple[Cells, Integers]]) -> Iterator[Floats]:
+        """`sum_derivatives` of several terms, with one wait for as many as fit in the cache."""
+        batch, size = [], 0
+        for cells, outputs in terms:
+            batch.append((cells, outputs))
+            size += cells.n_cells * len(outputs)
+            if size >= _MOST_CELLS_TOGETHER:
+                yield from self._sum_together(batch)
+                batch, size = [], 0
+        if batch:
+            yield from self._sum_together(batch)
 
     def sum_sparse_derivatives(self) -> Floats:
         """(2, outputs, bins of all features) for a sparse table, with the bags added together."""
@@ -149,6 +163,12 @@ class TrainingRows:
 
     def _counted(self, sums: Floats) -> Counted:
         return Counted(sums[0], self._outcomes.in_users_units(sums[1:]))
+
+    def _sum_together(self, terms: Sequence[tuple[Cells, Integers]]) -> list[Floats]:
+        if self._shards.local is not None:
+            return self._shards.local.sum_derivatives(terms)
+        by_shard = self._shards.ask(partial(ShardRows.sum_derivatives, terms=terms))
+        return [np.sum(own, axis=0) for own in zip(*by_shard, strict=True)]
 
     def _total(self, question: Callable[[ShardRows], Total]) -> Total:
         if self._shards.local is not None:

@@ -158,8 +158,11 @@ class SmoothHalf:
 
     def _sums(self, cells: Cells) -> tuple[Floats, Floats]:
         """The gradients and the true hessians, (outputs, cells) both."""
-        sums = self._rows.sum_derivatives(cells, self._outputs)[..., 0]
-        return sums[:, 0], sums[:, 1] / self._loss.damping
+        return next(self._sums_of_each([cells]))
+
+    def _sums_of_each(self, all_cells: Iterable[Cells]) -> Iterator[tuple[Floats, Floats]]:
+        for sums in self._rows.sum_each((cells, self._outputs) for cells in all_cells):
+            yield sums[:, 0, :, 0], sums[:, 1, :, 0] / self._loss.damping
 
     def _without_outliers(
         self, gradients: Floats, hessians: Floats, sizes: Floats
@@ -267,12 +270,12 @@ class SmoothHalf:
 
         The bags hold out whole groups, so that shows in how much their sums differ.
         """
-        all_cells = [self._column_grid(feature, _DESIGN_GROUPS).cells for feature in features]
-        whole = [self._rows.sum_derivatives(cells, self._outputs) for cells in all_cells]
+        terms = [(self._column_grid(f, _DESIGN_GROUPS).cells, self._outputs) for f in features]
+        whole = list(self._rows.sum_each(terms))
         self._rows.restart(in_bags=True)
         self._rows.refresh()
-        for feature, cells, sums in zip(features, all_cells, whole, strict=True):
-            held_out = sums - self._rows.sum_derivatives(cells, self._outputs)
+        for feature, sums, in_bags in zip(features, whole, self._rows.sum_each(terms), strict=True):
+            held_out = sums - in_bags
             never_held_out = sums - held_out.sum(axis=-1, keepdims=True)
             folds = np.concatenate([held_out, never_held_out], axis=-1)
             noise = self._noise / self._loss.damping
@@ -324,10 +327,11 @@ class SmoothHalf:
         """For each, that of its columns' leading shapes, under the prior that suits them all."""
         self._refresh()
         pulls, information = [], []
-        for down, across in pairs:
-            cells = cells_of([down.axis, across.axis])
+        all_cells = [cells_of([down.axis, across.axis]) for down, across in pairs]
+        all_sums = self._sums_of_each(all_cells)
+        for (down, across), cells, sums in zip(pairs, all_cells, all_sums, strict=True):
             noise = self._noise_at(self._design_effect_of(cells.features))
-            gradients, hessians = self._sums(cells)
+            gradients, hessians = sums
             if self._loss.name in _LOSSES_OF_AMOUNTS:
                 gradients, hessians = self._without_outliers(gradients, hessians, sizes=hessians)
             own = leading_products(down, across, gradients / noise, hessians / noise)

@@ -4,7 +4,7 @@ Every array of rows has the shape (outputs, rows, bags). Gradients and hessians 
 and their sums stay below 2^53. So float64 adds them exactly, in any order.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
@@ -47,6 +47,18 @@ class Step(NamedTuple):
     values: NDArray[np.float32]  # (outputs, cells, bags)
 
 
+class Pass(NamedTuple):
+    """One pass over the rows: add a step to the changes, then add up some outputs by cell."""
+
+    step: Step | None
+    cells: Cells | None = None
+    outputs: Integers = np.empty(0, np.int64)
+
+    def shape_of_sums(self, n_bags: int) -> tuple[int, ...]:
+        """(outputs, 2, cells, bags): first the gradients, and then the hessians."""
+        return len(self.outputs), 2, 0 if self.cells is None else self.cells.n_cells, n_bags
+
+
 @dataclass(frozen=True, eq=False)
 class Derivatives:
     """The rows' loss as a parabola around their scores at the last refresh."""
@@ -78,13 +90,10 @@ class RowLoops(Protocol):
     def refresh(self, targets: Targets, scores: Array, derivatives: Derivatives) -> None:
         """Move the changes into the float64 scores, and take the derivatives there."""
 
-    def add_and_sum(
-        self, derivatives: Derivatives, step: Step | None, cells: Cells | None, outputs: Integers
-    ) -> Floats:
-        """Add a step to the changes, then add up the derivatives of some outputs by cell.
+    def add_and_sum(self, derivatives: Derivatives, passes: Sequence[Pass]) -> list[Floats]:
+        """Make the passes in order, and return the sums of each, on the host.
 
-        The result is (outputs, 2, cells, bags), on the host: first the gradients as they are after
-        the changes, each rounded to a whole number, and then the hessians.
+        A row's gradient is taken as it is after the changes, and rounded to a whole number.
         """
 
 

@@ -8,6 +8,7 @@ from gpustump.additive.losses import REGRESSION_LOSSES, Loss
 from gpustump.backends.additive import (
     Cells,
     Derivatives,
+    Pass,
     Regions,
     Step,
     StumpRule,
@@ -78,8 +79,7 @@ def test_a_pass_adds_a_step_and_sums_what_is_then_left(loops, n_bags, stepped, s
 
     changes = np.zeros(shape, np.float32)
     derivatives = Derivatives(*map(loops.upload, (gradients, hessians, changes.copy())))
-    loops.add_and_sum(derivatives, step, None, outputs[:0])
-    sums = loops.add_and_sum(derivatives, step, cells, outputs)
+    _, sums = loops.add_and_sum(derivatives, [Pass(step), Pass(step, cells, outputs)])
 
     changes[step.outputs] = 2 * values[:, step_cell]
     assert_array_equal(on_host(derivatives.changes), changes)

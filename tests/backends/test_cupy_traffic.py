@@ -8,7 +8,7 @@ from scipy import sparse
 
 from gpustump import AdaBoostClassifier, AdditiveClassifier
 from gpustump.backends.adaboost import Span
-from gpustump.backends.additive import Cells, Derivatives, Step
+from gpustump.backends.additive import Cells, Derivatives, Pass, Step
 from gpustump.backends.backend import ValidationSet
 from gpustump.backends.choice import open_backend
 from gpustump.backends.cupy.kernels import all_sources
@@ -79,7 +79,7 @@ def test_early_stopping_brings_one_number_a_round_to_the_host(emulated):
     assert bytes_to_host(X_val=X, y_val=Y) - bytes_to_host() == 6 * 8
 
 
-def test_an_additive_pass_is_one_launch_and_returns_only_its_sums(emulated):
+def test_additive_passes_share_one_wait_and_return_only_their_sums(emulated):
     cells = Cells((0,), np.arange(MAX_BINS, dtype=np.uint16)[None], 6)
     outputs, n_bags = np.arange(2), 3
     step = Step(cells, outputs, np.ones((2, 6, n_bags), np.float32))
@@ -87,9 +87,9 @@ def test_an_additive_pass_is_one_launch_and_returns_only_its_sums(emulated):
         loops = backend.row_loops(backend.bin(ArrayTable(X), EDGES))
         derivatives = Derivatives(*(loops.zeros((2, 500, n_bags), np.float32) for _ in range(3)))
         traffic(emulated)
-        sums = loops.add_and_sum(derivatives, step, cells, outputs)
-        assert traffic(emulated) == (1, 1, sums.nbytes)
-        loops.add_and_sum(derivatives, step, None, outputs[:0])
+        sums = loops.add_and_sum(derivatives, [Pass(step, cells, outputs)] * 3)
+        assert traffic(emulated) == (3, 1, 3 * sums[0].nbytes)
+        loops.add_and_sum(derivatives, [Pass(step)])
         assert traffic(emulated) == (1, 0, 0)
 
 
@@ -100,7 +100,7 @@ def test_an_additive_pass_launches_the_blocks_that_the_card_holds(emulated, monk
     with open_backend("cupy", 1) as backend:
         loops = backend.row_loops(backend.bin(ArrayTable(np.tile(X, (32, 1))), EDGES))
         derivatives = Derivatives(*(loops.zeros((1, 16_000, 8), np.float32) for _ in range(3)))
-        loops.add_and_sum(derivatives, None, cells, np.arange(1))
+        loops.add_and_sum(derivatives, [Pass(None, cells, np.arange(1))])
     assert emulated.launches[-1].grid[0] == n_held * emulated.multiprocessors
 
 

@@ -3,7 +3,7 @@
 Arrays of rows are (outputs, rows, bags). Each bag is a lane of the kernels' vectors.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,7 +14,7 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from gpustump.backends import formulas
-from gpustump.backends.additive import Cells, Derivatives, Regions, Step, StumpRule, Stumps, Targets
+from gpustump.backends.additive import Cells, Derivatives, Pass, Regions, StumpRule, Stumps, Targets
 from gpustump.backends.backend import Bins
 from gpustump.backends.columns import cached_columns
 from gpustump.backends.numba.compiler import compiled, inlined
@@ -88,30 +88,35 @@ class Loops:
         stretches = self._stretches(n_rows, n_outputs * n_bags)
         self._threads.map(lambda rows: kernel(loss.parameter, *by_row, *arrays, *rows), stretches)
 
-    def add_and_sum(
-        self, derivatives: Derivatives, step: Step | None, cells: Cells | None, outputs: Integers
-    ) -> Floats:
+    def add_and_sum(self, derivatives: Derivatives, passes: Sequence[Pass]) -> list[Floats]:
         _, n_rows, n_bags = derivatives.changes.shape
         kernel, bags = _sum_kernel(n_bags), (0,) * n_bags
         arrays = derivatives.gradients, derivatives.hessians, derivatives.changes
-        to_add: tuple[Any, ...] = (*_NO_CELLS, _NO_OUTPUTS, _NO_VALUES)
-        if step is not None:
-            values = np.ascontiguousarray(step.values, np.float32)
-            to_add = (*self._read(step.cells), step.outputs, values)
-        to_sum = _NO_CELLS if cells is None else self._read(cells)
-        shape = len(outputs), 2, 0 if cells is None else cells.n_cells, n_bags
+        arguments = [self._arguments(each) for each in passes]
 
-        def work(rows: tuple[int, int]) -> Floats:
-            sums = aligned_zeros(shape)
-            kernel(*arrays, *to_add, *to_sum, outputs, sums, *rows, bags)
-            return sums
+        def work(rows: tuple[int, int]) -> list[Floats]:
+            all_sums = [aligned_zeros(each.shape_of_sums(n_bags)) for each in passes]
+            for own, sums in zip(arguments, all_sums, strict=True):
+                kernel(*arrays, *own, sums, *rows, bags)
+            return all_sums
 
-        first, *others = self._threads.map(work, self._stretches(n_rows, max(1, len(outputs))))
+        n_outputs = sum(max(1, len(each.outputs)) for each in passes)
+        totals, *others = self._threads.map(work, self._stretches(n_rows, n_outputs))
         for other in others:
-            first += other
-        return first
+            for total, sums in zip(totals, other, strict=True):
+                total += sums
+        return totals
 
-    def _read(self, cells: Cells) -> tuple[Any, ...]:
+    def _arguments(self, each: Pass) -> tuple[Any, ...]:
+        step, cells, outputs = each
+        if step is None:
+            return *_NO_CELLS, _NO_OUTPUTS, _NO_VALUES, *self._read(cells), outputs
+        values = np.ascontiguousarray(step.values, np.float32)
+        return *self._read(step.cells), step.outputs, values, *self._read(cells), outputs
+
+    def _read(self, cells: Cells | None) -> tuple[Any, ...]:
+        if cells is None:
+            return _NO_CELLS
         return self._column(cells.features[0]), self._column(cells.features[-1]), cells.maps
 
     def _stretches(self, n_rows: int, values_per_row: int) -> list[tuple[int, int]]:

@@ -1,5 +1,6 @@
 """The additive fit in NumPy: its passes over the rows, and the stumps on one term's sums."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from gpustump.backends.additive import (
     Cells,
     Derivable,
     Derivatives,
+    Pass,
     Regions,
-    Step,
     StumpRule,
     Stumps,
     Targets,
@@ -55,11 +56,13 @@ class Loops:
 
         self._threads.map(refresh_block, row_slices(n_rows, n_outputs * n_bags, _BLOCK_VALUES))
 
-    def add_and_sum(
-        self, derivatives: Derivatives, step: Step | None, cells: Cells | None, outputs: Integers
-    ) -> Floats:
+    def add_and_sum(self, derivatives: Derivatives, passes: Sequence[Pass]) -> list[Floats]:
+        return [self._make_pass(derivatives, each) for each in passes]
+
+    def _make_pass(self, derivatives: Derivatives, each: Pass) -> Floats:
         _, n_rows, n_bags = derivatives.changes.shape
-        sums = np.zeros((len(outputs), 2, 0 if cells is None else cells.n_cells, n_bags))
+        step, cells, outputs = each
+        sums = np.zeros(each.shape_of_sums(n_bags))
         for rows in row_slices(n_rows, n_bags, _BLOCK_VALUES):
             if step is not None:
                 cell_of_row = self._cell_of_row(step.cells, rows)
