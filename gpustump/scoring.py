@@ -109,7 +109,7 @@ def add_offset(scores: Array, offset: Any) -> None:
     if scores.shape[1] > 1:
         raise ValueError("offset needs a model with one score: of numbers, or of two classes")
     with device_of(scores):
-        scores[:, 0] += namespace(scores).asarray(read_numbers(offset, len(scores), "offset"))
+        scores[:, 0] += read_numbers(offset, len(scores), "offset", namespace(scores))
 
 
 def warn_of_new_gaps(

@@ -9,7 +9,7 @@ from gpustump.backends.backend import Backend
 from gpustump.backends.choice import host_backend_name, open_backend
 from gpustump.backends.shard import LocalShards, Shard, Shards
 from gpustump.binning.dataset import Binning, Dataset
-from gpustump.inputs.arrays import is_dask
+from gpustump.inputs.arrays import as_array, device_of, is_dask, on_gpu
 from gpustump.inputs.partition import Inputs
 from gpustump.model.features import Features
 
@@ -23,8 +23,12 @@ def open_shards(inputs: Inputs, n_jobs: int | None, suffix: str = "") -> Iterato
         with open_cluster_shards(inputs, n_jobs, suffix) as shards:
             yield shards
     else:
+        device: AbstractContextManager[object] = nullcontext()
+        if on_gpu(inputs.X):  # What comes with the rows goes to the same GPU.
+            inputs = inputs._replace(X=as_array(inputs.X))
+            device = device_of(inputs.X)
         shard = Shard({0: inputs}, n_jobs)
-        with shard.exits:
+        with device, shard.exits:
             yield LocalShards(shard)
 
 
@@ -90,11 +94,13 @@ class Training:
         """Decide what each column is, convert the rows to numbers, and choose the bin edges."""
         self.dataset.encode(self.dataset.learn_schema(binning), estimator)
         self.dataset.learn_edges(binning, self.backend.threads.map)
+        self.shards.tell(Shard.move_to_backend)
 
     def use_bins(self, features: Features, estimator: str) -> None:
         """Convert the rows to numbers, with an earlier model's columns and bin edges."""
         self.dataset.encode(features.schema, estimator)
         self.dataset.edges = features.edges
+        self.shards.tell(Shard.move_to_backend)
 
     @contextmanager
     def open_validation(self, inputs: Inputs, estimator: str) -> Iterator[Dataset]:

@@ -139,7 +139,7 @@ def _strata(rows: RowsByClass, totals: ClassTotals) -> Strata:
     if rows.weights is not None:
         by_class = zip(totals.sizes.tolist(), totals.weights().tolist(), strict=True)
         limits = [portion_limit(n, weight, class_sample_size(totals)) for n, weight in by_class]
-        portions = Portions(rows.weights, np.repeat(limits, np.diff(rows.bounds)))
+        portions = Portions(rows.weights, rows.by_row(np.array(limits)))
     return Strata(rows.rows, rows.bounds, portions)
 
 

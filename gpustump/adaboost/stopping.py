@@ -12,7 +12,7 @@ from gpustump.backends.adaboost import TOTAL_WEIGHT
 from gpustump.backends.backend import Backend, ValidationSet
 from gpustump.backends.by_class import sort_partition
 from gpustump.binning.edges import MAX_BINS
-from gpustump.inputs.arrays import Floats
+from gpustump.inputs.arrays import Floats, moved, namespace, to_host
 from gpustump.inputs.hashing import hash_rows
 from gpustump.inputs.labels import scored_classes
 from gpustump.model.features import Features
@@ -49,7 +49,7 @@ class HeldOut:
             return False
         weights = 1.0 if self._rows.weights is None else self._rows.weights
         self._held = replace(self._rows, weights=weights * shares).select(np.flatnonzero(shares))
-        kept = np.zeros(self._partition.table.n_rows)
+        kept = namespace(shares).zeros(self._partition.table.n_rows)
         kept[self._rows.rows] = weights * (1 - shares)
         self._partition.use_weights(kept)
         self._dataset.count()
@@ -61,9 +61,10 @@ class HeldOut:
 
     def _shares_of_copies(self) -> Floats:
         """1 for each row that is held out, as all equal rows are, and 0 for the others."""
-        keys = hash_rows(self._partition.table)[self._rows.rows]
+        xp = namespace(self._rows.rows)
+        keys = moved(hash_rows(self._partition.table), xp)[self._rows.rows]
         _, firsts = np.unique(keys, return_index=True)
-        by_place = replace(self._rows, rows=np.arange(len(keys)))
+        by_place = replace(self._rows, rows=xp.arange(len(keys)))
         held = by_place.select(np.sort(firsts)).hold_out(self._fraction, self._random)
         return np.isin(keys, keys[held.rows]).astype(np.float64)
 
@@ -71,12 +72,13 @@ class HeldOut:
         """The share of each row's weight that is held out, if each unit of it is drawn alone."""
         assert self._rows.weights is not None
         most = _MOST_UNITS // len(self._rows.rows)
-        counts = np.rint(self._rows.weights).clip(1, most).astype(np.int64)
+        counts = np.rint(to_host(self._rows.weights)).clip(1, most).astype(np.int64)
         spare = counts.copy()
         spare[self._rows.bounds[:-1]] -= 1  # Each class keeps a unit to train on.
         n_held = max(1, round(self._fraction * spare.sum()))
         generator = np.random.default_rng(self._random.randint(2**31))
-        return generator.multivariate_hypergeometric(spare, n_held) / counts
+        shares = generator.multivariate_hypergeometric(spare, n_held) / counts
+        return moved(shares, namespace(self._rows.rows))
 
 
 def run_until_no_gain(boosters: Boosters, watch: "LossWatch", patience: int) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 from gpustump.additive.observations import Observations, count_strata, strata_of
 from gpustump.backends.additive import NEVER_HELD_OUT
 from gpustump.binning.dataset import Dataset
-from gpustump.inputs.arrays import Bytes, Floats, Integers
+from gpustump.inputs.arrays import Bytes, Floats, Integers, moved, to_host
 from gpustump.inputs.hashing import Hashes, hash_values, mix
 from gpustump.inputs.partition import Partition
 
@@ -63,7 +63,8 @@ class Deal:
         if self.by_groups:
             return Pieces(None, counts, self._held_out_by_group(partition))
         if self.observations.has_counts:
-            return self._divide(counts, int(self.rows_before[partition.number].sum()))
+            pieces = self._divide(to_host(counts), int(self.rows_before[partition.number].sum()))
+            return Pieces(*(moved(array, partition.xp) for array in pieces))
         return Pieces(None, counts, self._held_out_by_place(partition))
 
     def _divide(self, counts: Floats, first_row: int) -> Pieces:
@@ -84,7 +85,7 @@ class Deal:
     def _held_out_by_group(self, partition: Partition) -> Bytes:
         keys = _group_keys(partition, self.seed)
         if self.few_groups is not None:
-            keys = self.few_groups.searchsorted(keys).astype(np.uint64)
+            keys = np.searchsorted(moved(self.few_groups, partition.xp), keys).astype(np.uint64)
         return self._bags_of(keys % np.uint64(self.n_folds))
 
     def _bags_of(self, folds: Integers | Hashes) -> Bytes:
@@ -92,16 +93,17 @@ class Deal:
 
     def _held_out_by_place(self, partition: Partition) -> Bytes:
         """Each run of `n_folds` rows in a stratum gives one to every fold, from a random start."""
-        strata, n_folds = strata_of(partition), self.n_folds
-        held_out_by = np.full(len(strata), NEVER_HELD_OUT, np.uint8)
+        xp, strata, n_folds = partition.xp, strata_of(partition), self.n_folds
+        bags = xp.arange(self.n_bags)
+        held_out_by = xp.full(len(strata), NEVER_HELD_OUT, np.uint8)
         for stratum, n_before in enumerate(self.rows_before[partition.number].tolist()):
             rows = np.flatnonzero(strata == stratum)
-            runs = np.arange(n_before // n_folds, (n_before + len(rows)) // n_folds + 1)
-            salt = mix(np.array([self.seed << 16 | stratum], np.uint64))
+            runs = xp.arange(n_before // n_folds, (n_before + len(rows)) // n_folds + 1)
+            salt = mix(np.array([self.seed << 16 | stratum], np.uint64))[0]
             first_folds = (mix(runs.astype(np.uint64) ^ salt) % np.uint64(n_folds)).astype(np.int64)
-            for bag in range(self.n_bags):
-                places = runs * n_folds + (bag - first_folds) % n_folds - n_before
-                held_out_by[rows[places[(places >= 0) & (places < len(rows))]]] = bag
+            places = runs * n_folds + (bags[:, None] - first_folds) % n_folds - n_before
+            is_here = (places >= 0) & (places < len(rows))  # (bags, runs)
+            held_out_by[rows[places[is_here]]] = np.nonzero(is_here)[0].astype(np.uint8)
         return held_out_by
 
 
@@ -133,8 +135,8 @@ def _group_keys(partition: Partition, seed: int) -> Hashes:
     hashes, n_rows = hash_values(partition.inputs.groups), partition.source.n_rows
     if len(hashes) != n_rows:
         raise ValueError(f"groups has {len(hashes):,} values; expected one per row, {n_rows:,}")
-    return mix(mix(partition.in_training(hashes)) ^ np.uint64(seed))
+    return mix(mix(partition.in_training(moved(hashes, partition.xp))) ^ np.uint64(seed))
 
 
 def _some_groups(partition: Partition, seed: int) -> Hashes:
-    return np.unique(_group_keys(partition, seed))[: _FEW_GROUPS + 1]
+    return to_host(np.unique(_group_keys(partition, seed))[: _FEW_GROUPS + 1])

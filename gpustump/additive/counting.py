@@ -10,7 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.additive.losses import Loss
-from gpustump.additive.scaling import offsets_of, range_of, values_of, weight_unit, weighted_mean
+from gpustump.additive.scaling import (
+    offsets_of,
+    range_of,
+    relative_exposures,
+    values_of,
+    weight_unit,
+    weighted_mean,
+)
 from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Floats
 from gpustump.inputs.partition import Partition
@@ -26,7 +33,8 @@ class Outcomes:
     weight_unit: float
     centre: float = 0.0  # y is counted as (y - centre) / scale
     scale: float = 1.0
-    mean_exposure: float | None = None  # for a model of rates
+    mean_exposure: float | None = None  # for a model of rates, as a share of the largest
+    top_offset: float = 0.0
 
     @classmethod
     def of(cls, dataset: Dataset, loss: Loss) -> "Outcomes":
@@ -34,26 +42,28 @@ class Outcomes:
         n_classes, unit = len(dataset.totals.classes), weight_unit(dataset)
         if dataset.has_classes:
             return cls(n_classes, unit)
-        range_of(dataset, offsets_of, "offset")
+        top = range_of(dataset, offsets_of, "offset").high
         low, high = range_of(dataset, values_of, "y")
         centre = min(max(0.0, low), high)
         scale = weighted_mean(dataset, partial(_distances, centre=centre)) or 1.0
         if loss.link.name == "log" and dataset.fitted_with.has_any_offset:
-            return cls(n_classes, unit, centre, scale, weighted_mean(dataset, _exposures))
+            mean_exposure = weighted_mean(dataset, partial(relative_exposures, top=top))
+            return cls(n_classes, unit, centre, scale, mean_exposure, top)
         return cls(n_classes, unit, centre, scale)
 
     def of_rows(self, partition: Partition) -> NDArray[np.float32]:
         """(outcomes, training rows): 1, each class's weight, and that times y and the exposure."""
         given = partition.in_training(partition.weights)
-        ones = np.ones(partition.n_training_rows, np.float32)
+        ones = partition.xp.ones(partition.n_training_rows, np.float32)
         weights = np.ceil(self.weight_unit * (ones if given is None else given))
         codes = partition.in_training(partition.labels.codes)
         outcomes = [ones, *((codes == code) * weights for code in range(self.n_classes))]
         if partition.values is not None:
             outcomes.append(np.rint(weights * ((values_of(partition) - self.centre) / self.scale)))
         if self.mean_exposure is not None:
-            outcomes.append(np.rint(weights * (_exposures(partition) / self.mean_exposure)))
-        return np.array(outcomes, np.float32)
+            exposures = relative_exposures(partition, self.top_offset)
+            outcomes.append(np.rint(weights * (exposures / self.mean_exposure)))
+        return np.vstack(outcomes, dtype=np.float32)
 
     def in_users_units(self, sums: Floats) -> Sums:
         """From the (outcomes, cells) sums of what `of_rows` gave."""
@@ -61,13 +71,11 @@ class Outcomes:
         if self.n_classes > 1:
             return Sums(n_rows, weighted, None, None)
         target_sums = weighted[1] * self.scale + weighted[0] * self.centre
-        exposures = None if self.mean_exposure is None else weighted[2] * self.mean_exposure
+        exposures = None
+        if self.mean_exposure is not None:
+            exposures = weighted[2] * self.mean_exposure * exposures_of(np.array(self.top_offset))
         return Sums(n_rows, weighted[:1], target_sums, exposures)
 
 
 def _distances(partition: Partition, centre: float) -> Floats:
     return np.abs(values_of(partition) - centre)
-
-
-def _exposures(partition: Partition) -> Floats:
-    return exposures_of(offsets_of(partition))

@@ -150,8 +150,8 @@ class Tweedie(Loss):
             row = int(wrong.argmax())
             needs = "above 0" if self.power == 2 else "of at least 0"
             raise ValueError(
-                f"{name} is {values[row]:g} at row {row}, and loss={self.name!r} needs numbers "
-                f"{needs}; correct such rows, or choose another loss"
+                f"{name} is {float(values[row]):g} at row {row}, and loss={self.name!r} needs "
+                f"numbers {needs}; correct such rows, or choose another loss"
             )
 
     def reachable(self, targets: Floats) -> Floats:

@@ -20,12 +20,13 @@ from numpy.typing import NDArray
 
 from gpustump.additive.losses import Loss
 from gpustump.binning.dataset import Dataset
-from gpustump.inputs.arrays import Floats, Integers
+from gpustump.inputs.arrays import Floats, Integers, moved, namespace, to_host
 from gpustump.inputs.hashing import Hashes, hash_rows, hash_values, mix
 from gpustump.inputs.labels import count_classes, exact_sum, rounded
 from gpustump.inputs.partition import Partition
 from gpustump.inputs.row_values import read_partition_weights
 from gpustump.inputs.sample import SAMPLE_ROWS, Portions, Strata, draw_rows
+from gpustump.inputs.summary import NumberRange
 
 _MOST_STUDIED_ROWS = 2**17
 _CLEAR_SHARE = 0.25  # of a stratum's different rows; a bootstrap repeats 42%
@@ -58,9 +59,9 @@ class Observations:
     def counts(self, partition: Partition) -> Floats:
         """The observations in each training row: a whole number, or for copies a fraction."""
         if self.share_of_row is not None:
-            return self.share_of_row[strata_of(partition)]
+            return moved(self.share_of_row, partition.xp)[strata_of(partition)]
         if self.weight_of_one is None:
-            return np.ones(partition.n_training_rows)
+            return partition.xp.ones(partition.n_training_rows)
         weights = np.minimum(_users_weights(partition), _LARGEST_COUNT * self.weight_of_one)
         counts = weights / self.weight_of_one
         if self.counts_events:
@@ -129,19 +130,22 @@ class _Rows(NamedTuple):
         outcomes = mix(hash_values(codes if values is None else values))
         if offset is not None:
             outcomes = mix(outcomes ^ hash_values(offset))
-        ones = np.ones(len(codes), np.int64)
+        ones = namespace(codes).ones(len(codes), np.int64)
         return cls(patterns, outcomes, _strata(codes, values).astype(np.int64), ones, ones)
 
     def merged(self) -> "_Rows":
-        """Join equal rows, and keep those with the lowest hashes: all the rows of some patterns."""
+        """Join equal rows, and keep those with the lowest hashes: all the rows of some patterns.
+
+        The result is on the host.
+        """
         keys = self.patterns ^ self.outcomes
         _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
         repeats = np.bincount(places, self.repeats).astype(np.int64)
         weights = np.bincount(places, self.weights).astype(np.int64)
-        kept = self.patterns[firsts].argsort(kind="stable")[:_MOST_STUDIED_ROWS]
+        kept = np.argsort(self.patterns[firsts], kind="stable")[:_MOST_STUDIED_ROWS]
         rows = firsts[kept]
         patterns, outcomes, strata = self.patterns[rows], self.outcomes[rows], self.strata[rows]
-        return _Rows(patterns, outcomes, strata, repeats[kept], weights[kept])
+        return _Rows(*map(to_host, (patterns, outcomes, strata, repeats[kept], weights[kept])))
 
     def outcomes_of_pattern(self) -> Integers:
         """For each merged row, how many different outcomes its pattern has."""
@@ -255,7 +259,8 @@ def _count_strata(partition: Partition, n_strata: int) -> tuple[int, Integers]:
 
 def _rows_of(partition: Partition) -> _Rows:
     own = partition.in_training
-    patterns = own(hash_rows(partition.table)) if partition.n_training_rows else np.empty(0, "u8")
+    hashes = hash_rows(partition.table) if partition.n_training_rows else np.empty(0, np.uint64)
+    patterns = own(moved(hashes, partition.xp))
     outcomes = partition.labels.codes, partition.values, partition.offset
     return _Rows.of(patterns, *map(own, outcomes))
 
@@ -282,14 +287,14 @@ def _has_offset(partition: Partition) -> bool:
 
 
 def _users_weights(partition: Partition) -> Floats:
-    if partition.inputs.sample_weight is None or partition.n_training_rows == 0:
-        return np.ones(partition.n_training_rows)
-    given, n_rows = partition.inputs.sample_weight, partition.source.n_rows
-    return partition.in_training(read_partition_weights(given, n_rows, "sample_weight"))
+    given, n_rows, xp = partition.inputs.sample_weight, partition.source.n_rows, partition.xp
+    if given is None or partition.n_training_rows == 0:
+        return xp.ones(partition.n_training_rows)
+    return partition.in_training(read_partition_weights(given, n_rows, "sample_weight", xp))
 
 
 def _lightest_weight(partition: Partition) -> float:
-    return float(_users_weights(partition).min(initial=np.inf))
+    return NumberRange.of(_users_weights(partition)).low
 
 
 def _sum_counts(partition: Partition, observations: Observations) -> int:

@@ -23,7 +23,7 @@ from gpustump.backends.additive import NEVER_HELD_OUT, Cells, Step
 from gpustump.backends.backend import Backend, Bins
 from gpustump.backends.shard import LocalShards, Shard, ShardStates
 from gpustump.binning.edges import Edges
-from gpustump.inputs.arrays import Floats, Integers, starts_of
+from gpustump.inputs.arrays import Floats, Integers, starts_of, to_host
 from gpustump.inputs.labels import rounded
 from gpustump.inputs.partition import Partition
 from gpustump.inputs.sample import SAMPLE_ROWS, DrawnRows
@@ -217,7 +217,7 @@ class _Reader:
         if any(partition.rows is not None for partition in partitions):
             starts = starts_of([partition.table.n_rows for partition in partitions])
             rows = [
-                start + partition.in_training(np.arange(partition.table.n_rows))
+                start + partition.in_training(partition.xp.arange(partition.table.n_rows))
                 for partition, start in zip(partitions, starts[:-1], strict=True)
             ]
             bins = bins.take(np.concatenate(rows))
@@ -231,16 +231,18 @@ class _Reader:
         return ShardRows(backend, bins, values, self.loss, self.deal.n_bags)
 
     def _read_if_any(self, partition: Partition) -> RowValues | None:
-        return self._read(partition) if partition.n_training_rows else None
+        """On the host, since a client may have no GPU."""
+        if partition.n_training_rows == 0:
+            return None
+        return RowValues(*map(to_host, vars(self._read(partition)).values()))
 
     def _read(self, partition: Partition) -> RowValues:
         tamed, own = self.taming.partition(partition), partition.in_training
         offset = own(tamed.offset)
         targets = self.scaling.targets(own(tamed.values), own(tamed.labels.codes), offset)
         targets = self.loss.reachable(targets)
-        given = np.ones(len(targets)) if tamed.weights is None else own(tamed.weights)
-        weights = given * self.weight_unit
-        scores = self.scaling.first_scores(len(targets), offset)
+        weights = tamed.training_weights() * self.weight_unit
+        scores = self.scaling.first_scores(len(targets), offset, partition.xp)
         outcomes = self.outcomes.of_rows(partition)
 
         rows, counts, held_out_by = self.deal.pieces(partition)

@@ -4,22 +4,26 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gpustump.additive.losses import Loss, Pinball
 from gpustump.additive.quantiles import find_quantile, weigh_next_byte
+from gpustump.backends import formulas
 from gpustump.binning.dataset import Dataset
-from gpustump.inputs.arrays import Floats
+from gpustump.inputs.arrays import Floats, moved, to_host
 from gpustump.inputs.hashing import hash_values, mix
 from gpustump.inputs.labels import exact_sum, rounded
 from gpustump.inputs.partition import Partition
 from gpustump.inputs.summary import NumberRange
+from gpustump.inputs.table import row_slices
 
 _TOTAL_WEIGHT_BITS = 42  # This leaves sums of derivatives room below 2^53.
 _LARGEST_VALUE = 1e150  # Squares and sums of targets and offsets must stay finite.
 _NARROWEST = 0.02  # With a narrower corner, scores are too slow to leave a tie.
 _TIE_BUCKETS = 4096
+_CACHED_ROWS = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +43,11 @@ class Scaling:
             values = values - offset
         return (values - self.centre) / self.scale
 
-    def first_scores(self, n_rows: int, offset: Floats | None) -> Floats:
-        """(outputs, rows)."""
+    def first_scores(self, n_rows: int, offset: Floats | None, xp: Any = np) -> Floats:
+        """(outputs, rows), as an array of `xp`."""
         if offset is None or self.is_linear:
-            return self.intercept[:, None].repeat(n_rows, axis=1)
-        return self.intercept[:, None] + offset
+            offset = xp.zeros(n_rows)
+        return moved(self.intercept, xp)[:, None] + offset
 
     @property
     def score_unit(self) -> float:
@@ -89,7 +93,7 @@ def find_scaling(dataset: Dataset, loss: Loss) -> Scaling:
     mean = weighted_mean(dataset, values_of)
     if mean == 0:
         raise ValueError(f"y is 0 in every row, and loss={loss.name!r} needs some that is above 0")
-    exposure = weighted_mean(dataset, partial(_exposures, top=offsets.high))
+    exposure = weighted_mean(dataset, partial(relative_exposures, top=offsets.high))
     return Scaling(np.array([-math.log(exposure) - offsets.high]), 0.0, mean)
 
 
@@ -120,9 +124,7 @@ def _quantile_of(dataset: Dataset, read: Callable[[Partition], Floats], share: f
 def _weigh_partition(
     partition: Partition, read: Callable[[Partition], Floats], unit: float, prefix: bytes
 ) -> Floats:
-    values, given = read(partition), partition.in_training(partition.weights)
-    weights = np.ones(len(values)) if given is None else given
-    return weigh_next_byte(values, weights * unit, prefix)
+    return weigh_next_byte(read(partition), partition.training_weights() * unit, prefix)
 
 
 def _narrowing(dataset: Dataset) -> float:
@@ -140,10 +142,8 @@ def _narrowing(dataset: Dataset) -> float:
 def _weigh_buckets(partition: Partition, unit: float) -> Floats:
     """Equal targets fall in one bucket, and the rest spread thinly over all."""
     buckets = mix(hash_values(values_less_offsets(partition))) % _TIE_BUCKETS
-    given = partition.in_training(partition.weights)
-    weights = np.ones(len(buckets)) if given is None else given
-    sums = np.bincount(buckets.astype(np.intp), np.ceil(weights * unit), _TIE_BUCKETS)
-    return sums.astype(np.float64)
+    weights = np.ceil(partition.training_weights() * unit)
+    return to_host(np.bincount(buckets.astype(np.intp), weights, _TIE_BUCKETS)).astype(np.float64)
 
 
 def range_of(dataset: Dataset, read: Callable[[Partition], Floats], name: str) -> NumberRange:
@@ -167,13 +167,21 @@ def values_of(partition: Partition) -> Floats:
 def offsets_of(partition: Partition) -> Floats:
     """The training rows' offsets."""
     if partition.offset is None:
-        return np.zeros(partition.n_training_rows)
+        return partition.xp.zeros(partition.n_training_rows)
     return partition.in_training(partition.offset)
 
 
 def values_less_offsets(partition: Partition) -> Floats:
     """What a linear model has left to fit."""
     return values_of(partition) - offsets_of(partition)
+
+
+def relative_exposures(partition: Partition, top: float) -> Floats:
+    """The training rows' exposures, as shares of the one whose offset is `top`."""
+    logs = offsets_of(partition) - top
+    for block in row_slices(len(logs), 1, _CACHED_ROWS if partition.xp is np else len(logs)):
+        logs[block] = formulas.exp(logs[block])  # A GPU's own `exp` would round otherwise.
+    return logs
 
 
 def _squared_deviations(partition: Partition, centre: float, unit: float) -> Floats:
@@ -184,7 +192,3 @@ def _distances(partition: Partition, centre: float) -> Floats:
     """Rows at the centre are left out, as NaN, since they may be the most."""
     distances = np.abs(values_less_offsets(partition) - centre)
     return np.where(distances > 0, distances, np.nan)
-
-
-def _exposures(partition: Partition, top: float) -> Floats:
-    return np.exp(offsets_of(partition) - top)

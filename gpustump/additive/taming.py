@@ -16,8 +16,8 @@ from gpustump.additive.losses import Loss, Pinball
 from gpustump.additive.observations import Observations, count_strata, strata_of
 from gpustump.additive.scaling import values_less_offsets
 from gpustump.binning.dataset import Dataset
-from gpustump.inputs.arrays import Flags, Floats, Integers, starts_of
-from gpustump.inputs.labels import exact_sum, exact_sums, rounded
+from gpustump.inputs.arrays import Flags, Floats, Integers, moved, starts_of, to_host
+from gpustump.inputs.labels import count_classes, exact_sum, exact_sums, rounded
 from gpustump.inputs.partition import Answer, Partition, Partitions
 from gpustump.messages import warn
 
@@ -49,9 +49,9 @@ class TargetLimit:
         return self._distances(partition) * (1.0 if weights is None else weights)
 
     def log_levels(self, partition: Partition) -> Floats:
-        """Those of the training rows."""
+        """Those of the training rows. A GPU's logarithm would round otherwise than the host's."""
         with np.errstate(divide="ignore"):
-            logs = np.log(self._distances(partition))
+            logs = moved(np.log(to_host(self._distances(partition))), partition.xp)
         if self.is_linear or partition.offset is None:
             return logs
         return logs - partition.in_training(partition.offset)
@@ -63,7 +63,7 @@ class TargetLimit:
 
     def enormous_rows(self, partition: Partition) -> Integers:
         """Their places among all the partition's rows."""
-        places = partition.in_training(np.arange(partition.source.n_rows))
+        places = partition.in_training(partition.xp.arange(partition.source.n_rows))
         return places[self.is_enormous(partition)]
 
     def _distances(self, partition: Partition) -> Floats:
@@ -87,11 +87,12 @@ class Taming:
         tamed = copy(partition)
         given = partition.weights
         tamed.weights = weights = (
-            np.ones(partition.source.n_rows) if given is None else given.copy()
+            partition.xp.ones(partition.source.n_rows) if given is None else given.copy()
         )
         if self.heaviest is not None:
             rows = slice(None) if partition.rows is None else partition.rows
-            weights[rows] = np.minimum(weights[rows], self.heaviest[strata_of(partition)])
+            caps = moved(self.heaviest, partition.xp)[strata_of(partition)]
+            weights[rows] = np.minimum(weights[rows], caps)
         if self.limit is not None and partition.values is not None:
             enormous = self.limit.enormous_rows(tamed)
             weights[enormous] = 0
@@ -174,8 +175,8 @@ def _heaviest_weights(dataset: Dataset) -> Floats | None:
 def _sum_below_caps(partition: Partition, caps: Floats) -> Any:
     """For each stratum, the exact sum of the weights within its cap, and how many are above."""
     strata, weights = strata_of(partition), partition.in_training(partition.weights)
-    is_capped = weights > caps[strata]
-    n_capped = np.bincount(strata[is_capped], minlength=len(caps))
+    is_capped = weights > moved(caps, partition.xp)[strata]
+    n_capped = count_classes(strata[is_capped], len(caps))
     return np.array([exact_sums(weights * ~is_capped, strata, len(caps)), n_capped], object)
 
 
@@ -207,7 +208,9 @@ def _highest(
     partition: Partition, values_of: Callable[[Partition], Floats], how_many: int
 ) -> Floats:
     values = values_of(partition)
-    return values if len(values) <= how_many else np.partition(values, -how_many)[-how_many:]
+    if len(values) > how_many:
+        values = np.partition(values, -how_many)[-how_many:]
+    return to_host(values)
 
 
 def _amount_of_each(partition: Partition, limit: TargetLimit, observations: Observations) -> Floats:
@@ -216,7 +219,7 @@ def _amount_of_each(partition: Partition, limit: TargetLimit, observations: Obse
         return limit.amounts(partition)
     counts = observations.counts(partition)
     repeats = np.minimum(counts, _MOST_ENORMOUS + 1).astype(np.int64)
-    return (limit.amounts(partition) / counts).repeat(repeats)
+    return to_host(limit.amounts(partition) / counts).repeat(to_host(repeats))
 
 
 def _negated(partition: Partition) -> Floats:
@@ -232,7 +235,8 @@ def _enormous_rows(dataset: Dataset, limit: TargetLimit) -> list[tuple[int, floa
 
 def _enormous_targets(partition: Partition, limit: TargetLimit) -> list[tuple[int, float]]:
     assert partition.values is not None
-    return [(row, partition.values[row]) for row in limit.enormous_rows(partition).tolist()]
+    rows = limit.enormous_rows(partition)
+    return list(zip(rows.tolist(), partition.values[rows].tolist(), strict=True))
 
 
 @dataclass(frozen=True)

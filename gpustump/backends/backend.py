@@ -64,6 +64,7 @@ class Backend(Protocol):
     """A backend for the length of one call. Leaving it frees its threads and device memory."""
 
     name: str
+    xp: Any  # the module, numpy or cupy, of the arrays that it works on
     threads: Threads
 
     def __init__(self, threads: Threads, device: Any = None) -> None: ...

@@ -13,7 +13,18 @@ from gpustump.backends.backend import Bins, RowOrder
 from gpustump.backends.portable import portable
 from gpustump.backends.shard import Shard
 from gpustump.binning.edges import Edges
-from gpustump.inputs.arrays import Floats, Integers, ParallelMap, in_turn, starts_of
+from gpustump.inputs.arrays import (
+    Array,
+    Floats,
+    Integers,
+    ParallelMap,
+    in_turn,
+    moved,
+    namespace,
+    starts_of,
+    to_host,
+)
+from gpustump.inputs.hashing import mix
 from gpustump.inputs.labels import ClassTotals, Labels, count_classes
 from gpustump.inputs.partition import Partition
 from gpustump.inputs.table import row_slices
@@ -27,7 +38,10 @@ _USUAL_EXPONENT = 58
 
 @dataclass(frozen=True, eq=False)
 class RowsByClass:
-    """Rows of a table, sorted by class: class c has `rows[bounds[c]:bounds[c + 1]]`."""
+    """Rows of a table, sorted by class: class c has `rows[bounds[c]:bounds[c + 1]]`.
+
+    The rows and weights may be on a GPU. The bounds are always on the host.
+    """
 
     classes: NDArray[Any]
     rows: Integers
@@ -48,30 +62,40 @@ class RowsByClass:
     def select(self, places: Integers) -> "RowsByClass":
         """The rows at these rising places."""
         weights = None if self.weights is None else self.weights[places]
-        bounds = places.searchsorted(self.bounds)
+        bounds = to_host(np.searchsorted(places, moved(self.bounds, namespace(places))))
         return RowsByClass(self.classes, self.rows[places], bounds, weights)
 
     def codes(self) -> Integers:
         """Each row's class."""
-        return np.repeat(np.arange(len(self.classes)), np.diff(self.bounds))
+        return self.by_row(np.arange(len(self.classes)))
+
+    def by_row(self, by_class: NDArray[Any]) -> Array:
+        """For each row, the value of its class."""
+        values = namespace(self.rows).empty(len(self.rows), by_class.dtype)
+        for value, (start, stop) in zip(by_class, pairwise(self.bounds.tolist()), strict=True):
+            values[start:stop] = value
+        return values
 
     def totals(self) -> ClassTotals:
         """The rows and the weight of each class."""
         return ClassTotals.of(Labels(self.classes, self.codes()), self.weights)
 
     def hold_out(self, fraction: float, random: np.random.RandomState) -> "RowsByClass":
-        """A share of every class, as validation rows. Each class keeps a row to train on."""
-        places = []
-        generator = np.random.default_rng(random.randint(2**31))
+        """A share of every class, as validation rows. Each class keeps a row to train on.
+
+        A class is cut into equal stretches, and a hash picks one row of each.
+        """
+        xp, places = namespace(self.rows), []
+        salt = mix(np.array([random.randint(2**31)], np.uint64))[0]
         for start, stop in pairwise(self.bounds.tolist()):
             size = min(max(1, round(fraction * (stop - start))), stop - start - 1)
-            places.append(
-                start + generator.choice(stop - start, size, replace=False, shuffle=False)
-            )
-        held = np.sort(np.concatenate(places))
-        if len(held) == 0:
+            if size > 0:
+                ends = start + xp.arange(size + 1, dtype=np.uint64) * (stop - start) // size
+                firsts, lengths = ends[:-1], ends[1:] - ends[:-1]
+                places.append((firsts + mix(firsts ^ salt) % lengths).astype(np.int64))
+        if not places:
             raise ValueError("there are too few rows to hold any out; set early_stopping=False")
-        return self.select(held)
+        return self.select(np.concatenate(places))
 
 
 def sort_partition(partition: Partition) -> RowsByClass:
@@ -129,9 +153,9 @@ def _stacked(parts: Sequence[RowsByClass], starts: Integers) -> RowsByClass:
 def _sort_by_class(
     codes: NDArray[Any], n_classes: int, parallel: ParallelMap
 ) -> tuple[Integers, Integers]:
-    """The rows in a stable order of class, a block at a time, and where each class starts."""
-    if len(codes) == 0:
-        return np.empty(0, np.int64), np.zeros(n_classes + 1, np.int64)
+    """The rows in a stable order of class, and where each class starts. Threads share blocks."""
+    if len(codes) == 0 or namespace(codes) is not np:
+        return np.argsort(codes, kind="stable"), starts_of(count_classes(codes, n_classes))
     blocks = row_slices(len(codes), 1, _BLOCK_ROWS)
     sizes = parallel(lambda block: count_classes(codes[block], n_classes), blocks)
     starts = starts_of(np.transpose(sizes).ravel())

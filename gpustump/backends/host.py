@@ -21,6 +21,8 @@ BLOCK_CELLS = 1 << 19
 class HostBackend(ABC):
     """A table on a GPU is copied to the host a block at a time, with its device current."""
 
+    xp: Any = np
+
     def __init__(self, threads: Threads, device: Any = None) -> None:
         self.threads = threads
         self._device = nullcontext() if device is None else device

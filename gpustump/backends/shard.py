@@ -10,7 +10,7 @@ from gpustump.backends.choice import fitting_backend, open_backend
 from gpustump.backends.threads import Threads
 from gpustump.binning.edges import Edges
 from gpustump.inputs.partition import Inputs, Partition, Partitions
-from gpustump.inputs.table import StackedTable
+from gpustump.inputs.table import SparseTable, StackedTable
 
 Answer = TypeVar("Answer")
 State = TypeVar("State")
@@ -43,6 +43,12 @@ class Shard:
         self.backend = self.exits.enter_context(open_backend(name, self._n_jobs, device))
         self._threads = self.backend.threads
         self.exits.callback(self.forget)  # The rows must go before the backend empties its pool.
+
+    def move_to_backend(self) -> None:
+        """Put the labels and weights where the backend works. A sparse table's stay on the host."""
+        for partition in self.partitions:
+            if not isinstance(partition.table, SparseTable):
+                partition.move_to(self.backend.xp)
 
     def backend_name(self) -> str:
         """The name of the backend that was opened."""

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gpustump.binning.cuts import ValueCounts, choose_cuts, count_sparse, round_weights, weight_step
 from gpustump.binning.edges import Edges
-from gpustump.binning.rare_values import Limits, Tails, find_tails, lowest_values, sparse_distinct
+from gpustump.binning.rare_values import Limits, Tails, distinct_values, find_tails, sparse_distinct
 from gpustump.inputs.arrays import Floats, Integers, ParallelMap, starts_of
 from gpustump.inputs.partition import Question
 from gpustump.inputs.sample import SAMPLE_ROWS, spread
@@ -68,8 +68,8 @@ def dense_edges(
 
     # A feature with bins to spare may have one for every value, so look for rare ones in all rows.
     if unfilled := [place for place, own in enumerate(edges) if len(own) + 1 < max_bins]:
-        lowest = ask(partial(lowest_values, features[unfilled], max_bins + 1))
-        for place, *parts in zip(unfilled, *lowest, strict=True):
+        by_partition = ask(partial(distinct_values, features[unfilled], max_bins + 1))
+        for place, *parts in zip(unfilled, *by_partition, strict=True):
             values = np.unique(np.concatenate(parts))
             if len(values) <= max_bins:
                 edges[place] = _between(values[:-1], values[1:])

@@ -18,6 +18,7 @@ from gpustump.inputs.arrays import (
     Floats,
     Integers,
     ParallelMap,
+    moved,
     namespace,
     starts_of,
     to_host,
@@ -43,7 +44,7 @@ class Distinct(NamedTuple):
     starts: Integers  # (features + 1,)
 
 
-def lowest_values(
+def distinct_values(
     features: Integers,
     most: int,
     table: Table,
@@ -51,10 +52,14 @@ def lowest_values(
     weights: Floats | None,
     parallel: ParallelMap,
 ) -> list[NDArray[Any]]:
-    """A `Question` for the `most` lowest distinct values of some features of a dense table."""
+    """A `Question` for the distinct values of some features of a dense table, or `most` of them."""
+    rows = moved(rows, table.xp)
 
     def within(span: slice) -> slice | Integers:
-        return span if rows is None else rows[slice(*rows.searchsorted((span.start, span.stop)))]
+        if rows is None:
+            return span
+        ends = np.searchsorted(rows, table.xp.array([span.start, span.stop]))
+        return rows[slice(*ends.tolist())]
 
     def on_host(task: tuple[slice, slice]) -> list[NDArray[Any]]:
         span, group = task
@@ -69,7 +74,8 @@ def lowest_values(
         narrow, places = table.narrow(features)
         blocks = (narrow.block(within(span)) for span in narrow.slices(_DEVICE_BLOCK_CELLS))
         with table.on_device():
-            parts = [_on_device(block[:, place]) for block in blocks for place in places.tolist()]
+            columns = (block[:, place] for block in blocks for place in places.tolist())
+            parts = [_on_device(column, most) for column in columns]
     by_feature = (parts[place :: len(features)] for place in range(len(features)))
     return [_sorted_set(np.concatenate(own))[:most] for own in by_feature]
 
@@ -85,9 +91,10 @@ def _sorted_set(values: NDArray[Any]) -> NDArray[Any]:
     return values[starts_run(values)]
 
 
-def _on_device(column: Array) -> NDArray[Any]:
+def _on_device(column: Array, most: int) -> NDArray[Any]:
     bits = np.sort(column.view(f"i{column.itemsize}"))  # CuPy would flush subnormals to zero.
-    return to_host(bits[starts_run(bits)]).view(column.dtype)
+    bits = bits[starts_run(bits) & ~np.isnan(bits.view(column.dtype))]
+    return to_host(bits[: most + 1]).view(column.dtype)  # Two of them may be 0 and -0.
 
 
 def _small_counts(table: SparseTable, rows: Integers | None) -> Distinct | None:
@@ -230,16 +237,20 @@ def find_tails(
     """A `Question` for the tails of a dense table's features. Weights are rounded up to `step`."""
     narrow, places = table.narrow(limits.features)
     cell_rows, columns, values = _cells_outside(narrow, places, limits, parallel)
+    rows, weights = moved(rows, table.xp), moved(weights, table.xp)
     if rows is not None:
-        among_rows = rows.searchsorted(cell_rows).clip(max=len(rows) - 1)
+        among_rows = np.searchsorted(rows[:-1], cell_rows)
         kept = rows[among_rows] == cell_rows
         cell_rows, columns, values = among_rows[kept], columns[kept], values[kept]
+    cell_weights = None if weights is None else round_weights(weights[cell_rows], step)
+    if table.device is not None:
+        columns, values, cell_weights = _fetch_outermost(columns, values, cell_weights)
 
     # NumPy sorts narrow integers by counting, which is far quicker.
     order = columns.astype(np.min_scalar_type(narrow.n_features)).argsort(kind="stable")
     spans = list(pairwise(starts_of(np.bincount(columns, minlength=narrow.n_features)).tolist()))
     values = values[order]
-    cell_weights = None if weights is None else round_weights(weights[cell_rows[order]], step)
+    cell_weights = None if cell_weights is None else cell_weights[order]
 
     by_feature = []
     for place, lower, upper in zip(places.tolist(), limits.lower, limits.upper, strict=True):
@@ -247,6 +258,29 @@ def find_tails(
         counts = ValueCounts.of(values[own], None if cell_weights is None else cell_weights[own])
         by_feature.append(Tails.of(counts, lower, upper))
     return by_feature
+
+
+def _fetch_outermost(
+    columns: Array, values: Array, weights: Array | None
+) -> tuple[Integers, NDArray[Any], Floats | None]:
+    """Join equal cells on their GPU, and bring the host only those that a tail has room for."""
+    if len(values) == 0:
+        return to_host(columns), to_host(values), None
+    xp, keys = namespace(values), _as_ordered_integers(values)
+    order = np.argsort(keys)
+    order = order[np.argsort(columns[order], kind="stable")]
+    is_first = starts_run(keys[order]) | starts_run(columns[order])
+    # Without weights, CuPy's `bincount` would give every block of threads a copy of the totals.
+    weights = xp.ones(len(order)) if weights is None else weights[order]
+    totals = np.bincount(is_first.cumsum() - 1, weights)
+    firsts = order[is_first]
+    columns, values = columns[firsts], values[firsts]
+
+    places = xp.arange(len(columns))
+    n_below = places - np.searchsorted(columns, columns)
+    n_above = np.searchsorted(columns, columns, "right") - 1 - places
+    kept = np.flatnonzero(np.minimum(n_below, n_above) < _TAIL_VALUES)
+    return to_host(columns[kept]), to_host(values[kept]), to_host(totals[kept])
 
 
 def _cells_outside(
@@ -262,7 +296,7 @@ def _cells_outside(
         with table.on_device():
             block = table.block(span)
             rows, columns = _places_of(flag(block, lower, upper))
-            return to_host(rows) + span.start, to_host(columns), to_host(block[rows, columns])
+            return rows + span.start, columns, block[rows, columns]
 
     if table.device is None:
         found = parallel(search, table.slices(_BLOCK_CELLS))

@@ -307,7 +307,7 @@ def checksum(partition: Partition) -> int:
     rows = getattr(X, "iloc", X)[spread(len(X), _CHECKED_ROWS)]
     total = zlib.crc32(repr(to_host(as_array(rows)).tolist()).encode())
     for given in others:
-        total = zlib.crc32(hash_values(given).tobytes(), total)
+        total = zlib.crc32(to_host(hash_values(given)).tobytes(), total)
     return total
 
 

@@ -195,6 +195,7 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
                 self._bin(training)
 
             watched = None if held_out is None else held_out.sample()
+            del held_out  # Its rows may be on the GPU, whose memory is freed as this block ends.
             if given:
                 validation_inputs = Inputs(X_val, y_val, sample_weight_val)
                 with training.open_validation(validation_inputs, name) as validation:

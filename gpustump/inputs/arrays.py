@@ -101,9 +101,33 @@ def to_host(array: Array) -> NDArray[Any]:
     return array if isinstance(array, np.ndarray) else array.get()
 
 
+def moved(array: Array, xp: Any) -> Array:
+    """The array on the host if `xp` is numpy, or else on the current GPU. None stays None."""
+    if array is None:
+        return None
+    if xp is np:
+        return to_host(array)
+    if not isinstance(array, np.ndarray):
+        return xp.asarray(array, order="C")
+    copy = xp.empty(array.shape, array.dtype)  # `asarray` would keep a pinned copy in its pool.
+    if array.size:
+        copy.set(np.asarray(array, order="C"))
+    return copy
+
+
+def as_float64(array: Array) -> Array:
+    """The same numbers as float64. CuPy's own cast flushes float32's subnormals to zero."""
+    if isinstance(array, np.ndarray) or array.dtype != np.float32:
+        return array.astype(np.float64, copy=False)
+    bits = array.view(np.int32)
+    subnormal = (bits & 0x007FFFFF).astype(np.float64) * np.where(bits < 0, -(2.0**-149), 2.0**-149)
+    return np.where(bits & 0x7F800000 == 0, subnormal, array.astype(np.float64))
+
+
 def starts_of(lengths: Any) -> Integers:
     """Where each of some consecutive runs starts, followed by where the last one stops."""
-    return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
+    stops = np.cumsum(lengths, dtype=np.int64)
+    return np.concatenate((namespace(stops).zeros(1, np.int64), stops))
 
 
 def in_turn(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:

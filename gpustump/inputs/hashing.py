@@ -7,38 +7,41 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.inputs.arrays import Array, as_array, namespace, to_host
+from gpustump.inputs.arrays import Array, as_array, as_float64, device_of, moved
 from gpustump.inputs.columns import Labelled, as_labelled, factorize_objects
 from gpustump.inputs.source import is_labelled, labels_of
 from gpustump.inputs.table import SparseTable, Table
 
 Hashes: TypeAlias = NDArray[np.uint64]
 
-_BLOCK_CELLS = 1 << 16
+_BLOCK_CELLS, _DEVICE_BLOCK_CELLS = 1 << 16, 1 << 24
 
 
 def hash_values(given: Any) -> Hashes:
-    """Equal values get equal hashes, and so do all missing values."""
+    """Equal values get equal hashes, and so do all missing values. Those on a GPU stay there."""
     series = nw.from_native(given, series_only=True, pass_through=True)
     if isinstance(series, nw.Series) and is_labelled(series):
         return _hash_labels(labels_of(series))
-    values = np.ravel(to_host(as_array(given)))
-    if values.dtype.kind in "biuf":
-        return _hash_numbers(values)
-    return _hash_labels(factorize_objects(values.astype(object)))
+    values = as_array(given)
+    with device_of(values):
+        if values.dtype.kind in "biuf":
+            return _hash_numbers(values.ravel())
+        return _hash_labels(factorize_objects(moved(values, np).ravel().astype(object)))
 
 
 def hash_rows(table: Table) -> Hashes:
-    """Rows with equal values get equal hashes."""
+    """Rows with equal values get equal hashes, which are where the table is."""
     salts = mix(np.arange(table.n_features, dtype=np.uint64))
     if isinstance(table, SparseTable):
         matrix = table.matrix
         entries = mix(hash_values(matrix.data) ^ salts[matrix.indices]) * (matrix.data != 0)
         running = np.concatenate([np.zeros(1, np.uint64), entries.cumsum()])
         return np.diff(running[matrix.indptr])
+    slices = table.slices(_BLOCK_CELLS if table.device is None else _DEVICE_BLOCK_CELLS)
     with table.on_device():
-        blocks = [_hash_block(table.block(rows), salts) for rows in table.slices(_BLOCK_CELLS)]
-    return np.concatenate(blocks)
+        salts = moved(salts, table.xp)
+        blocks = [mix(_hash_numbers(table.block(rows)) ^ salts).sum(axis=1) for rows in slices]
+        return np.concatenate(blocks)
 
 
 def mix(keys: Hashes) -> Hashes:
@@ -49,16 +52,9 @@ def mix(keys: Hashes) -> Hashes:
     return keys ^ (keys >> np.uint64(31))
 
 
-def _hash_block(block: Array, salts: Hashes) -> Hashes:
-    """A block on a GPU stays there."""
-    xp = namespace(block)
-    return to_host(mix(_hash_numbers(block) ^ xp.asarray(salts)).sum(axis=1))
-
-
 def _hash_numbers(values: Array) -> Hashes:
-    floats = values.astype(np.float64) + 0.0  # This makes -0.0 into 0.0.
-    xp = namespace(floats)
-    return xp.where(xp.isnan(floats), np.nan, floats).view(np.uint64)
+    floats = as_float64(values) + 0.0  # This makes -0.0 into 0.0.
+    return np.where(np.isnan(floats), np.nan, floats).view(np.uint64)
 
 
 def _hash_labels(column: Labelled) -> Hashes:

@@ -13,7 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 
-from gpustump.inputs.arrays import Array, Floats, Integers, as_array, device_of, namespace, to_host
+from gpustump.inputs.arrays import (
+    Array,
+    Floats,
+    Integers,
+    as_array,
+    device_of,
+    moved,
+    namespace,
+    to_host,
+)
 from gpustump.inputs.columns import Labelled, factorize_objects, is_number
 from gpustump.inputs.source import is_labelled, labels_of
 from gpustump.inputs.table import row_slices
@@ -43,7 +52,11 @@ class Labels:
                 f"{name} has labels that were not in the training rows: {unknown[:10]}"
             )
         codes = np.array([code_of[label] for label in self.classes.tolist()], np.uint16)
-        return Labels(classes, codes[self.codes])
+        return self.renumbered(classes, codes)
+
+    def renumbered(self, classes: NDArray[Any], new_codes: NDArray[np.uint16]) -> "Labels":
+        """The labels once class c has become `classes[new_codes[c]]`."""
+        return Labels(classes, moved(new_codes, namespace(self.codes))[self.codes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +77,7 @@ class ClassTotals:
             return cls(classes, sizes, [size << -_FINEST_EXPONENT for size in sizes.tolist()], 1.0)
         sizes = count_classes(codes if weights.all() else codes[weights > 0], len(classes))
         sums = exact_sums(weights, codes, len(classes))
-        return cls(classes, sizes, sums, float(weights.max(initial=0)))
+        return cls(classes, sizes, sums, float(weights.max()) if len(weights) else 0.0)
 
     @classmethod
     def merge(cls, parts: Sequence["ClassTotals"]) -> "ClassTotals":
@@ -100,27 +113,10 @@ class ClassTotals:
         return np.array([rounded(exact) for exact in self.sums])
 
 
-def read_labels(y: Any, n_rows: int, name: str = "y") -> Labels:
-    """Read labels of any hashable kind from any container."""
-    if y is None:
-        raise ValueError(f"this requires {name} to be passed, but the target {name} is None")
-    series = (
-        None if type(y) is np.ndarray else nw.from_native(y, series_only=True, pass_through=True)
-    )
-    if isinstance(series, nw.Series) and is_labelled(series):
-        _check_length((len(series),), n_rows, name)
-        return _from_labelled(labels_of(series), name)
-    values = series.to_numpy() if isinstance(series, nw.Series) else _to_array(y)
-    if values.shape[1:] == (1,):
-        warn(
-            f"A column-vector y was passed when a 1d array was expected; use {name}.ravel()",
-            DataConversionWarning,
-        )
-        values = values[:, 0]
-    _check_length(values.shape, n_rows, name)
-    if values.dtype.kind in "OT":
-        return _from_labelled(factorize_objects(values.astype(object, copy=False)), name)
-    return _from_sortable(values, name)
+def read_labels(y: Any, n_rows: int, name: str = "y", xp: Any = np) -> Labels:
+    """Read labels of any hashable kind from any container. The codes are an array of `xp`."""
+    labels = _labels_where_given(y, n_rows, name)
+    return Labels(labels.classes, moved(labels.codes, xp))
 
 
 def scored_classes(n_classes: int) -> range:
@@ -142,7 +138,7 @@ def exact_sums(values: Floats, codes: NDArray[Any], n_codes: int) -> list[int]:
     """The sum of the finite values that have each code, as a multiple of the smallest float64."""
     sums = [0] * n_codes
     for block, digits, shift in _digits(values):
-        for code, total in enumerate(np.bincount(codes[block], digits).tolist()):
+        for code, total in enumerate(_sum_by_code(digits, codes[block], n_codes)):
             sums[code] += int(total) << shift
     return sums
 
@@ -163,9 +159,38 @@ def rounded(exact: int) -> float:
 def count_classes(codes: NDArray[Any], n_classes: int) -> Integers:
     """The rows of each class."""
     if n_classes > 2:
-        return np.bincount(codes, minlength=n_classes)
-    n_second = np.count_nonzero(codes)  # This is many times as fast.
+        return to_host(np.bincount(codes, minlength=n_classes))
+    n_second = int(np.count_nonzero(codes))  # This is many times as fast.
     return np.array([len(codes) - n_second, n_second][:n_classes])
+
+
+def _sum_by_code(digits: Array, codes: Array, n_codes: int) -> list[float]:
+    if n_codes > 2:
+        return np.bincount(codes, digits).tolist()
+    second = float((digits * codes).sum())  # A GPU's threads would queue to add to just two sums.
+    return [float(digits.sum()) - second, second][:n_codes]
+
+
+def _labels_where_given(y: Any, n_rows: int, name: str) -> Labels:
+    if y is None:
+        raise ValueError(f"this requires {name} to be passed, but the target {name} is None")
+    series = (
+        None if type(y) is np.ndarray else nw.from_native(y, series_only=True, pass_through=True)
+    )
+    if isinstance(series, nw.Series) and is_labelled(series):
+        _check_length((len(series),), n_rows, name)
+        return _from_labelled(labels_of(series), name)
+    values = series.to_numpy() if isinstance(series, nw.Series) else _to_array(y)
+    if values.shape[1:] == (1,):
+        warn(
+            f"A column-vector y was passed when a 1d array was expected; use {name}.ravel()",
+            DataConversionWarning,
+        )
+        values = values[:, 0]
+    _check_length(values.shape, n_rows, name)
+    if values.dtype.kind in "OT":
+        return _from_labelled(factorize_objects(values.astype(object, copy=False)), name)
+    return _from_sortable(values, name)
 
 
 def _to_array(y: Any) -> Array:
@@ -194,18 +219,18 @@ def _from_sortable(values: Array, name: str) -> Labels:
     """A sample usually shows every class, so the rows need no sorting."""
     with device_of(values):
         classes = np.unique(to_host(values[:: 1 + len(values) // _SAMPLE_ROWS]))
-        if len(classes) == 2:  # From a GPU, only a byte per row then comes to the host.
+        if len(classes) == 2:
             second = values == classes[1]
             if ((values != classes[0]) == second).all():
                 _check_classes(classes, values, name)
-                return Labels(classes, to_host(second).view(np.uint8))
-        values = to_host(values)
-    while True:
-        _check_classes(classes, values, name)
-        codes = np.asarray(classes.searchsorted(values), np.uint16)
-        if not (missed := classes.take(codes, mode="clip") != values).any():
-            return Labels(classes, codes)
-        classes = np.union1d(classes, values[missed])
+                return Labels(classes, second.view(np.uint8))
+        while True:
+            _check_classes(classes, values, name)
+            known = moved(classes, namespace(values))
+            codes: Array = np.searchsorted(known[:-1], values).astype(np.uint16)
+            if not (missed := known.take(codes) != values).any():
+                return Labels(classes, codes)
+            classes = np.union1d(classes, to_host(np.unique(values[missed])))
 
 
 def _from_labelled(column: Labelled, name: str) -> Labels:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from gpustump.inputs.arrays import Floats, as_array, to_host
+from gpustump.inputs.arrays import Floats, as_array, as_float64, device_of, moved, namespace
 from gpustump.messages import warn
 
 _LARGEST_LOG_EXPOSURE = 300.0  # Sums of exposures must stay finite, and above 0.
@@ -38,9 +38,9 @@ def read_weights(sample_weight: Any, n_rows: int) -> Floats | None:
     return weights
 
 
-def read_partition_weights(sample_weight: Any, n_rows: int, name: str) -> Floats:
-    """`read_weights` for a part of a table, whose weights may all be zero."""
-    weights = _one_per_row(_as_floats(sample_weight, name), n_rows, name, "weight")
+def read_partition_weights(sample_weight: Any, n_rows: int, name: str, xp: Any = np) -> Floats:
+    """`read_weights` for a part of a table, whose weights may all be zero. An array of `xp`."""
+    weights = _one_per_row(_as_floats(sample_weight, name, xp), n_rows, name, "weight")
     if not (weights.min() >= 0 and weights.max() < np.inf):
         row = int(np.argmin((weights >= 0) & (weights < np.inf)))
         fault = "NaN" if np.isnan(weights[row]) else "negative" if weights[row] < 0 else "infinite"
@@ -56,11 +56,11 @@ def check_total_weight(total: float, name: str) -> None:
         raise ValueError(f"the sum of {name} overflows; divide all the weights by a constant")
 
 
-def read_numbers(given: Any, n_rows: int, name: str) -> Floats:
-    """A finite number for each row."""
+def read_numbers(given: Any, n_rows: int, name: str, xp: Any = np) -> Floats:
+    """A finite number for each row, as an array of `xp`."""
     if given is None:
         raise ValueError(f"this requires {name} to be passed, but the target {name} is None")
-    values = _as_floats(given, name)
+    values = _as_floats(given, name, xp)
     if values.shape[1:] == (1,):
         warn(
             f"A column-vector y was passed when a 1d array was expected; use {name}.ravel()",
@@ -92,19 +92,21 @@ def exposures_of(offset: Floats) -> Floats:
     return np.exp(offset.clip(-_LARGEST_LOG_EXPOSURE, _LARGEST_LOG_EXPOSURE))
 
 
-def _as_floats(given: Any, name: str) -> Floats:
+def _as_floats(given: Any, name: str, xp: Any) -> Floats:
     try:
-        values = to_host(as_array(given))
+        values = as_array(given)
         if values.dtype.kind in "cMm":
             raise TypeError(f"it holds {values.dtype}")
-        return values.astype(np.float64, copy=False)
+        with device_of(values):
+            floats = as_float64(values)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers: {error}") from error
+    return moved(floats, xp)
 
 
 def _one_per_row(values: Floats, n_rows: int, name: str, noun: str) -> Floats:
     if values.ndim == 0:
-        return np.full(n_rows, values)
+        return namespace(values).full(n_rows, float(values))
     if values.shape != (n_rows,):
         raise ValueError(
             f"{name} has shape {values.shape}; expected one {noun} per row, ({n_rows},)"

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.inputs.arrays import Floats, Integers, starts_of
+from gpustump.inputs.arrays import Array, Floats, Integers, moved, namespace, starts_of, to_host
 from gpustump.inputs.partition import Partition
 from gpustump.inputs.table import ArrayTable, Table
 
@@ -34,7 +34,7 @@ class Portions:
 
     def before(self, places: Integers) -> Integers:
         """How many portions the rows before each of these places have."""
-        return places if self._starts is None else self._starts[places]
+        return places if self._starts is None else to_host(self._starts[places])
 
     def locate(self, portions: Integers) -> tuple[Integers, Floats | None]:
         """The place of each portion's row, and the portion's weight."""
@@ -42,7 +42,8 @@ class Portions:
             return portions, None
         if self._starts is None:
             return portions, self.weights[portions]
-        places = self._starts.searchsorted(portions, "right") - 1
+        portions = moved(portions, namespace(self._starts))
+        places: Array = np.searchsorted(self._starts, portions, "right") - 1
         return places, self.weights[places] / (self._starts[places + 1] - self._starts[places])
 
 
@@ -127,11 +128,13 @@ def _fetch(
         return None
     strata = stratify(partition)
     places, weights = strata.portions.locate(wanted[partition.number])
-    rows = places if strata.rows is None else strata.rows[places]
-    values = None if partition.values is None else partition.values[rows]
-    offset = None if partition.offset is None else partition.offset[rows]
-    codes = partition.labels.codes[rows]
-    return DrawnRows(partition.table.excerpt(rows), weights, codes, values, offset)
+    rows = to_host(places if strata.rows is None else strata.rows[places])
+
+    def fetch(by_row: Any) -> Any:
+        return None if by_row is None else to_host(by_row[rows])
+
+    outcomes = map(fetch, (partition.labels.codes, partition.values, partition.offset))
+    return DrawnRows(partition.table.excerpt(rows), moved(weights, np), *outcomes)
 
 
 def _joined(parts: list[DrawnRows], order: Integers) -> DrawnRows:

@@ -80,7 +80,9 @@ class NumberRange(NamedTuple):
     @classmethod
     def of(cls, values: Floats) -> "NumberRange":
         """The range of an array, which may be empty."""
-        return cls(float(values.min(initial=math.inf)), float(values.max(initial=-math.inf)))
+        if len(values) == 0:
+            return cls(math.inf, -math.inf)
+        return cls(float(values.min()), float(values.max()))
 
     @classmethod
     def merge(cls, parts: Sequence["NumberRange"]) -> "NumberRange":

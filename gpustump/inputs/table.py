@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.inputs.arrays import Array, Integers, namespace, starts_of, to_host
+from gpustump.inputs.arrays import Array, Integers, as_float64, namespace, starts_of, to_host
 
 _TILE_BYTES = 1 << 15  # of rows that are transposed at a time, to stay in the first-level cache
 
@@ -30,6 +30,11 @@ class Table(ABC):
     def n_cells(self) -> int:
         """How many values the table stores."""
         return self.n_rows * self.n_features
+
+    @property
+    def xp(self) -> Any:
+        """The module, numpy or cupy, of the arrays that `block` gives."""
+        return np if self.device is None else sys.modules["cupy"]
 
     @abstractmethod
     def block(self, rows: slice | Integers) -> Array:
@@ -112,11 +117,10 @@ class ColumnTable(Table):
 
     def block(self, rows: slice | Integers) -> Array:
         height = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
-        xp = np if self.device is None else sys.modules["cupy"]
-        block = xp.empty((self.n_features, height), self.dtype)
+        block = self.xp.empty((self.n_features, height), self.dtype)
         for feature, column in enumerate(self._columns):
-            widens = xp is not np and column.dtype == np.float32 != self.dtype
-            block[feature] = _widened(column[rows]) if widens else column[rows]
+            widens = self.device is not None and column.dtype == np.float32 != self.dtype
+            block[feature] = as_float64(column[rows]) if widens else column[rows]
         return block.T
 
     def columns(self, features: Integers, rows: slice | Integers) -> Sequence[NDArray[Any]]:
@@ -228,10 +232,3 @@ class _Excerpt(Table):
 
     def slices(self, cells: int) -> list[slice]:
         return row_slices(self.n_rows, 1, self._whole.slices(cells)[0].stop)
-
-
-def _widened(floats: Array) -> Array:
-    """float32 on a GPU as float64. CuPy's own cast flushes subnormal numbers to zero."""
-    bits = floats.view(np.int32)
-    subnormal = (bits & 0x007FFFFF).astype(np.float64) * np.where(bits < 0, -(2.0**-149), 2.0**-149)
-    return np.where(bits & 0x7F800000 == 0, subnormal, floats.astype(np.float64))

@@ -66,6 +66,7 @@ def read_rows(
         assert shards.local is not None
         [partition] = shards.local.partitions
         dataset = Dataset(shards, has_classes=model.classes is not None)
+        partition.move_to(np)
         columns = _read_columns(model, scorer, partition, terms)
         _read_target(model, dataset, weights_are_repeats)
         loss = reading.loss(dataset)

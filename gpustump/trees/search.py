@@ -298,7 +298,6 @@ def class_units(class_weights: Floats) -> Floats:
 
 def stored_weights(rows: RowsByClass, units: Floats) -> Integers:
     """Each row's weight in its class's unit. It is rounded up, so no row is too light to count."""
-    class_sizes = np.diff(rows.bounds)
     if rows.weights is None:
-        return units.astype(np.int64).repeat(class_sizes)
-    return np.maximum(1, np.ceil(rows.weights * units.repeat(class_sizes)).astype(np.int64))
+        return rows.by_row(units.astype(np.int64))
+    return np.maximum(1, np.ceil(rows.weights * rows.by_row(units)).astype(np.int64))

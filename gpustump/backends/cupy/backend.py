@@ -45,6 +45,7 @@ class CupyBackend:
     """Runs on the given device, or else the current one, and on its current stream."""
 
     name = "cupy"
+    xp: Any = cupy
 
     def __init__(self, threads: Threads, device: Any = None) -> None:
         self.threads = threads

@@ -24,7 +24,7 @@ from gpustump.backends.cupy.kernels import (
 from gpustump.backends.threads import Threads
 from gpustump.backends.trees import Runs
 from gpustump.binning.edges import Edges
-from gpustump.inputs.arrays import Array, Bytes, Floats, Integers, starts_of
+from gpustump.inputs.arrays import Array, Bytes, Floats, Integers, moved, starts_of
 from gpustump.inputs.table import SparseTable, Table, row_slices
 
 _HOST_BLOCK_BYTES = 4 << 20
@@ -71,12 +71,9 @@ def pinned(count: int, dtype: DTypeLike) -> NDArray[Any]:
     return np.frombuffer(memory, dtype, count)
 
 
-def to_device(array: NDArray[Any]) -> Array:
-    """A C-ordered copy on the device. `cupy.asarray` would also keep a pinned copy in its pool."""
-    copy = cupy.empty(array.shape, array.dtype)
-    if array.size:
-        copy.set(np.ascontiguousarray(array))
-    return copy
+def to_device(array: Array) -> Array:
+    """The array in C order on the device, copied only if it is not there."""
+    return moved(array, cupy)
 
 
 def upload_together(*arrays: NDArray[Any]) -> list[Array]:

@@ -51,6 +51,7 @@ class Card:
         self.allocations = 0
         self.synchronisations = 0
         self.bytes_to_host = 0
+        self.bytes_to_device = 0
 
     @property
     def kernel_launches(self) -> int:

@@ -75,6 +75,7 @@ class ndarray(NDArrayOperatorsMixin):
 
     def take(self, indices: Any, axis: int | None = None) -> "ndarray":
         if isinstance(indices, np.ndarray):
+            card.count("bytes_to_device", indices.nbytes)
             indices = ndarray(indices.copy())
         return compute(np.take, self, indices, axis)
 
@@ -90,6 +91,7 @@ class ndarray(NDArrayOperatorsMixin):
         if (source.shape, source.dtype) != (self.shape, self.dtype) or not self.flags.forc:
             raise ValueError("set needs a contiguous array, and a source of its shape and type")
         _note_operation([self])
+        card.count("bytes_to_device", self.nbytes)
         self._values[...] = source
 
     def item(self) -> Any:
@@ -160,6 +162,8 @@ def call_function(name: str, *arguments: Any, **options: Any) -> Any:
 
 def compute(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """Apply a NumPy function to device arrays. Even a scalar result stays on the device."""
+    if unknown := options.keys() & supported.NUMPY_ONLY_OPTIONS:
+        raise TypeError(f"CuPy has no argument {unknown}")
     inputs: list[ndarray] = []
     keywords = {name: _unwrap(value, inputs) for name, value in options.items()}
     result = function(*_unwrap(arguments, inputs), **keywords)
@@ -204,6 +208,8 @@ def _index_parts(index: Any) -> tuple[Any, ...]:
     for part in parts:
         if isinstance(part, np.ndarray) and part.dtype.kind not in "iu":
             raise TypeError(f"a host array of {part.dtype} cannot index a device array")
+        if isinstance(part, np.ndarray):
+            card.count("bytes_to_device", part.nbytes)
         if isinstance(part, ndarray) and part.dtype == np.bool_:
             wait()
     # With an ellipsis, NumPy gives a single element as a view, as CuPy always does.

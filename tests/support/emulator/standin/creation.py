@@ -40,6 +40,8 @@ def arange(*bounds: Any, dtype: Any = None) -> ndarray:
 
 def array(data: Any, dtype: Any = None, order: str | None = "K") -> ndarray:
     values = data._values if isinstance(data, ndarray) else data
+    if not isinstance(data, ndarray):
+        card.count("bytes_to_device", np.asarray(values, dtype).nbytes)
     if order in (None, "K", "A"):
         order = "F" if isinstance(values, np.ndarray) and values.flags.fnc else "C"
     return _filled(np.array(values, dtype, order=order))

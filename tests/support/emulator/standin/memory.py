@@ -115,6 +115,7 @@ def copy_to_device(destination: int, source: int, size: int, stream: Stream) -> 
 
     def copy(_: Stream) -> None:
         _held = hold((device, host))
+        card.count("bytes_to_device", size)
         ctypes.memmove(destination, source, size)
 
     submit(copy, stream)

@@ -19,9 +19,9 @@ FUNCTIONS = SYNCHRONISING | {
     "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "argsort", "array_equal",
     "ascontiguousarray", "average", "broadcast_to", "clip", "column_stack",
     "concatenate", "copy", "count_nonzero", "cumsum", "diff", "expand_dims", "full_like",
-    "hstack", "isin", "max", "mean", "min", "moveaxis", "nanmax", "nanmin", "ones_like", "ravel",
-    "reshape", "searchsorted", "sort", "squeeze", "stack", "sum", "take", "take_along_axis",
-    "transpose", "vstack", "where", "zeros_like",
+    "hstack", "isin", "max", "mean", "min", "moveaxis", "nanmax", "nanmin", "ones_like",
+    "partition", "ravel", "reshape", "searchsorted", "sort", "split", "squeeze", "stack", "sum",
+    "take", "take_along_axis", "transpose", "vstack", "where", "zeros_like",
 }  # fmt: skip
 
 METHODS = frozenset({
@@ -31,6 +31,8 @@ METHODS = frozenset({
 
 TWO_ARRAYS = frozenset({"array_equal", "isin", "searchsorted", "take_along_axis"})
 """Functions whose second argument must be on the device, as the first always must."""
+
+NUMPY_ONLY_OPTIONS = frozenset({"initial", "mode", "where"})
 
 CONSTANTS = frozenset({
     "bool_", "float16", "float32", "float64", "inf", "int8", "int16", "int32", "int64", "intp",
