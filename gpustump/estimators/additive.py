@@ -426,4 +426,7 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         dataset.use_exposure(dataset.schema, feature, name)
 
     def _loss(self, dataset: Dataset) -> Loss:
+        return self._loss_of_numbers()
+
+    def _loss_of_numbers(self) -> Loss:
         return Loss.for_numbers(self.loss, self.tweedie_power, self.quantile)

@@ -19,12 +19,15 @@ from gpustump.inputs.labels import ClassTotals
 from gpustump.inputs.partition import Inputs
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.link import drop_single_output
+from gpustump.report.groups import read_segments
+from gpustump.report.page import Report, Settings
 from gpustump.report.plots import (
     check_plot_arguments,
     draw_calibration,
     draw_waterfall,
     find_outputs,
 )
+from gpustump.report.tables import Subject
 from gpustump.report.terms import draw_steps
 from gpustump.scorecard.card import Scorecard
 from gpustump.scorecard.divisions import bins_of
@@ -228,6 +231,40 @@ class BoostedEstimator(Estimator):
             return draw_calibration(model, rows, find_outputs(model, classes))
         return self._plot_errors(X, y, find_outputs(model, classes))
 
+    def report(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        segments: Any = (),
+        points: Sequence[float] | None = None,
+        good: Any = None,
+    ) -> Report:
+        """What the model is, and how it ranks and fits these rows: figures, tables and one page.
+
+        Parameters
+        ----------
+        segments : list of names or indices, data frame or dict, default=()
+            Columns to compare outcomes and approvals by. The model need not use them. A list names
+            columns of X; a data frame or a dict holds its own, with a value for each row.
+        points : (base points, base odds, points to double the odds), default=None
+            Gives the card and the cut-offs in points, as `scorecard` does.
+        good : label, default=None
+            Of two classes, the one to approve. None means that of the card that this model was
+            made from, or else the commoner class in training. The page says which it is.
+        """
+        model = self._model()
+        model.require_offset(offset, "a report")
+        if y is None:
+            raise ValueError("a report compares predictions with outcomes; pass y")
+        subject = Subject.of(model, self._loss_of_numbers(), points, good)
+        kind = self._stored_kind()
+        settings = Settings.of(kind.__name__, self.get_params(deep=False), kind().get_params())
+        rows = NewRows.read(model, self._scorer(), X, y, sample_weight, offset)
+        return Report(subject, settings, rows, read_segments(segments, X, rows.table.n_rows))
+
     def to_sql(
         self,
         table: str | Sequence[str],
@@ -360,6 +397,10 @@ class BoostedEstimator(Estimator):
     def _loss(self, dataset: Dataset) -> Loss:
         """What `simplify` refits the scores to. Each estimator has its own."""
         raise NotImplementedError
+
+    def _loss_of_numbers(self) -> Loss | None:
+        """A regressor's loss."""
+        return None
 
     def _class_weight_shift(self, totals: ClassTotals) -> Floats | float:
         """What `class_weight` adds to the log odds."""

@@ -15,6 +15,7 @@ from gpustump.inputs.row_values import FittedWith
 from gpustump.model.features import Features
 from gpustump.model.history import History
 from gpustump.model.link import Link
+from gpustump.model.score_bands import ScoreBands
 from gpustump.model.term import Term
 
 
@@ -65,6 +66,7 @@ class AdditiveModel:
     history: History | None = None
     fitted_with: FittedWith = field(default_factory=FittedWith)
     good: int | None = None  # of two classes, the one that a card of points said is good
+    score_bands: ScoreBands | None = None  # if the training rows' scores are known
 
     @property
     def n_outputs(self) -> int:

@@ -1,1 +1,1 @@
-"""Pictures of a model."""
+"""Pictures of a model, and the page that reports on it."""

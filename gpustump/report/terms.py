@@ -69,29 +69,44 @@ def draw_steps(model: AdditiveModel, numbers: list[int] | None, outputs: list[in
         figure.text(0.5, 0.5, "No feature changes the score.", ha="center")
         return figure
 
-    importances, has_factors = model.term_importances(outputs), model.link.name == "log"
-    terms = [model.term(number).for_outputs(outputs) for number in numbers]
-    score_name = _SCORE_NAMES.get(model.link.name, "score")
+    all_axes = [figure.add_subplot(n_rows, n_columns, place + 1) for place in range(len(numbers))]
+    draw_each_term(model, numbers, outputs, all_axes)
+    importances, terms = model.term_importances(outputs), list(map(model.term, numbers))
+    for axes, number, term in zip(all_axes, numbers, terms, strict=True):
+        name = short(term_name(model.features.schema, term.features), 30 if term.is_pair else 26)
+        axes.set_title(f"{name} (importance {importances[number]:.0%})", size="medium", **PLAIN)
+    if not all(term.is_pair for term in terms):
+        one_name = "factor" if model.link.name == "log" else "added to the score"
+        has_bands = any(term.standard_errors is not None for term in terms)
+        _add_key(figure, labels if len(labels) > 1 else [one_name], has_bands)
+    return figure
+
+
+def draw_each_term(
+    model: AdditiveModel,
+    numbers: list[int],
+    outputs: list[int],
+    all_axes: list[Any],
+    unit: str | None = None,
+) -> None:
+    """Draw each term on its axes, which may be in one figure or in several."""
+    has_factors, unit = model.link.name == "log", unit or _SCORE_NAMES.get(model.link.name, "score")
     panels: list[_Panel] = []
-    for place, (number, term) in enumerate(zip(numbers, terms, strict=True)):
-        axes = figure.add_subplot(n_rows, n_columns, place + 1)
+    for number, axes in zip(numbers, all_axes, strict=True):
+        term = model.term(number).for_outputs(outputs)
         if term.is_pair:
             output = int(term.mean_sizes.argmax())
-            name = score_name if len(labels) == 1 else f"score of {labels[output]}"
+            label = short(repr(model.output_labels[outputs[output]]))
+            name = unit if len(outputs) == 1 else f"{unit} of {label}"
             key = _draw_pair(axes, model.features.schema, term.for_outputs([output]))
             key.set_label(name, size="small", **PLAIN)
             if has_factors:
                 label_with_factors(key.ax.yaxis)
         else:
-            axes.set_ylabel(score_name if not panels or place % n_columns == 0 else None)
+            axes.set_ylabel(unit if not panels or axes.get_subplotspec().is_first_col() else None)
             panels.append(_draw_feature(axes, model.features, term))
-        name = short(term_name(model.features.schema, term.features), 30 if term.is_pair else 26)
-        axes.set_title(f"{name} (importance {importances[number]:.0%})", size="medium", **PLAIN)
     if panels:
         _set_score_axes(panels, has_factors)
-        names = labels if len(labels) > 1 else ["factor" if has_factors else "added to the score"]
-        _add_key(figure, names, any(term.standard_errors is not None for term in terms))
-    return figure
 
 
 def _set_score_axes(panels: list[_Panel], has_factors: bool) -> None:

@@ -32,6 +32,8 @@ class NewRows:
     columns: dict[int, int]  # where each used feature is in the table
     weights: Floats  # (rows,)
     exposures: Floats | None  # (rows,), under a log link: from the column, the offset or both
+    scores: Floats  # (rows, outputs), the model's own
+    scores_with_offset: Floats  # the same, plus any offset that is not in `exposures`
     predicted: Floats  # (rows, outputs): a probability, or a number for each unit of exposure
     actual: Floats | None  # (rows, outputs): 1 for the row's class, or the row's number
 
@@ -45,17 +47,21 @@ class NewRows:
         weights = read_weights(sample_weight, table.n_rows)
         with scorer.open_backend(table, columns) as backend:
             scores = to_host(backend.predict(table, columns, steps)[0])
+        with_offset = scores
         if offset is not None and model.link.name == "log":
             of_offset = exposures_of(read_numbers(offset, table.n_rows, "offset"))
             exposures = of_offset if exposures is None else of_offset * exposures
         elif offset is not None:
-            add_offset(scores, offset)
+            with_offset = scores.copy()
+            add_offset(with_offset, offset)
         return cls(
             table,
             dict(zip(steps.all_features.tolist(), columns.tolist(), strict=True)),
             np.ones(table.n_rows) if weights is None else weights,
             exposures,
-            _predicted(model, scores),
+            scores,
+            with_offset,
+            _predicted(model, with_offset),
             None if y is None else _actual(model, y, table.n_rows),
         )
 

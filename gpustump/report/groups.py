@@ -1,0 +1,201 @@
+"""Dividing a report's rows into groups, none of which gives away the outcome of a few rows."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from gpustump.inputs.arrays import Floats, Integers, as_array, to_host
+from gpustump.inputs.columns import Column, Labelled, Numbers, as_labelled, from_array
+from gpustump.inputs.schema import find_column
+from gpustump.inputs.source import open_source
+from gpustump.model.score_bands import round_cuts
+from gpustump.model.term import FEWEST_ROWS
+from gpustump.scorecard.divisions import Division
+
+_MOST_LINES = 25  # A column with more has them joined.
+_RANGES = 10
+_MOST_SEGMENTS = 60
+_MOST_VALUES = 12  # A segment with more numbers is cut into ranges.
+_MOST_NAMED = 3
+_DAY = 86400
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The group of each row, and each group's name."""
+
+    codes: Integers
+    names: list[str]
+
+    def merged(self, into: Integers) -> "Groups":
+        """The groups once group i has joined `into[i]`. One that joins -1 has no rows."""
+        names = []
+        for own in range(into.max() + 1):
+            members = [self.names[group] for group in np.flatnonzero(into == own)]
+            if len(members) > _MOST_NAMED:
+                members = [members[0], f"{len(members) - 1:,} others"]
+            names.append(" or ".join(members))
+        return Groups(into.take(self.codes), names)
+
+
+class Screen:
+    """Joins groups until none has under five rows, or differs by so few from one already shown.
+
+    Without the second rule, subtracting a line of one table from a line of another could leave
+    the outcome of one row.
+    """
+
+    def __init__(self, repeats: Floats | None) -> None:
+        """In a table of counts, `repeats` says how many rows each one stands for."""
+        self._repeats = repeats
+        self._shown: list[Groups] = []
+
+    def show(self, groups: Groups) -> None:
+        """Have later groups screened against these."""
+        self._shown.append(Groups(groups.codes.astype(np.uint16), groups.names))
+
+    def joining_thin(self, codes: Integers, n_groups: int) -> Integers:
+        """For `Groups.merged`: each thin group joins the one before it, or else the next."""
+        n_rows = np.bincount(codes, self._repeats, n_groups)
+        starts = n_rows >= FEWEST_ROWS
+        return np.where(n_rows > 0, np.maximum(starts.cumsum() - 1, 0), -1)
+
+    def without_thin(self, groups: Groups) -> Groups:
+        """The groups that have rows, with the thin ones joined to their neighbours."""
+        return groups.merged(self.joining_thin(groups.codes, len(groups.names)))
+
+    def screened(self, groups: Groups) -> Groups:
+        """Groups that may be shown, as from now on they are taken to be."""
+        groups = self.without_thin(groups)
+        while (two := self._two_to_join(groups)) is not None:
+            into = np.arange(len(groups.names))
+            into[max(two)] = min(two)
+            groups = groups.merged(np.unique(into, return_inverse=True)[1])
+        self.show(groups)
+        return groups
+
+    def _two_to_join(self, groups: Groups) -> tuple[int, int] | None:
+        codes, n_groups = groups.codes.astype(np.uint16), len(groups.names)
+        for other in self._shown:
+            shape = n_groups, len(other.names)
+            cells = np.bincount(codes * shape[1] + other.codes, self._repeats, math.prod(shape))
+            if (two := _sharing_a_sliver(cells.reshape(shape))) is not None:
+                return two
+        return None
+
+
+def _sharing_a_sliver(n_rows: Any) -> tuple[int, int] | None:
+    """Two rows of a cross table that a few cases keep from matching some of its columns.
+
+    Well-filled cells link its rows and columns into blocks. A block's rows and its columns have
+    the same cases, apart from those in the thin cells that lead out of it.
+    """
+    n_groups, is_filled = len(n_rows), n_rows >= FEWEST_ROWS
+    links = np.pad(is_filled, ((0, n_rows.shape[1]), (n_groups, 0)))
+    n_blocks, blocks = connected_components(links, directed=False)
+    rows, columns = np.nonzero((n_rows > 0) & (blocks[:n_groups, None] != blocks[n_groups:]))
+    ends = blocks[rows], blocks[n_groups + columns]
+    leaving = sum(np.bincount(end, n_rows[rows, columns], n_blocks) for end in ends)
+    for cell in np.flatnonzero(np.minimum(*(np.take(leaving, end) for end in ends)) < FEWEST_ROWS):
+        others = np.where(np.arange(n_groups) == rows[cell], 0, n_rows[:, columns[cell]])
+        return int(rows[cell]), int(others.argmax())
+    return None
+
+
+def number_in_full(number: float) -> str:
+    """All the digits of a round number."""
+    return f"{number:,.15g}"
+
+
+def range_names(
+    name: str, cuts: Floats, spell: Callable[[float], str] = number_in_full
+) -> list[str]:
+    """The ranges that these cuts make."""
+    if len(cuts) == 0:
+        return [f"any {name}"]
+    ends = list(map(spell, cuts.tolist()))
+    between = [f"{low} <= {name} < {high}" for low, high in pairwise(ends)]
+    return [f"{name} < {ends[0]}", *between, f"{name} >= {ends[-1]}"]
+
+
+def in_few_lines(division: Division, sizes: Floats) -> Division:
+    """A column's lines if they are few. Else about its tenths, or its largest categories."""
+    sizes = sizes[: division.n_ordinary]
+    if len(sizes) <= _MOST_LINES:
+        return division
+    if division.is_ordered:
+        groups = ((sizes.cumsum() - sizes / 2) / sizes.sum() * _RANGES).astype(np.int64)
+        groups = np.minimum(groups, _RANGES - 1)
+    else:
+        groups = np.full(len(sizes), len(sizes))
+        largest = np.argsort(-sizes, kind="stable")[: _MOST_LINES - 1]
+        groups[largest] = largest
+    return division.merged(np.unique(groups, return_inverse=True)[1])
+
+
+def read_segments(segments: Any, X: Any, n_rows: int) -> dict[str, Column]:
+    """The columns of X that `segments` lists, or those of its own if it is a table or a dict."""
+    if isinstance(segments, dict):
+        arrays = {str(name): to_host(as_array(values)) for name, values in segments.items()}
+    elif isinstance(nw.from_native(segments, pass_through=True), nw.DataFrame):
+        arrays = dict.fromkeys(open_source(segments).names or (), segments)
+    else:
+        source = open_source(X)
+        listed = segments if np.iterable(segments) and not isinstance(segments, str) else [segments]
+        places = [find_column(source.names, source.n_features, own, "segments") for own in listed]
+        return {source.names[p] if source.names else f"x[{p}]": source.column(p) for p in places}
+    for name, values in arrays.items():
+        if len(values) != n_rows:
+            raise ValueError(
+                f"segments has {len(values):,} values of {name!r}; give one for each of the "
+                f"{n_rows:,} rows"
+            )
+    if isinstance(segments, dict):
+        return {name: from_array(values) for name, values in arrays.items()}
+    return read_segments(list(arrays), segments, n_rows)
+
+
+def segment_groups(
+    name: str, column: Column, rows: Integers, weights: Floats, repeats: Floats | None
+) -> Groups:
+    """A group for each value of a column in these rows, or if it has many numbers, each tenth."""
+    if isinstance(column, Numbers):
+        values = to_host(column.values)[rows].astype(np.float64)
+        is_present = ~np.isnan(values)
+        if len(np.unique(values[is_present])) > _MOST_VALUES:
+            values = values if column.unit == "number" else values / _DAY
+            cuts = round_cuts(values[is_present], weights[is_present], _RANGES)
+            spell = {"number": number_in_full, "date": _date, "duration": _days}[column.unit]
+            codes = np.where(is_present, cuts.searchsorted(values, "right"), len(cuts) + 1)
+            return Groups(codes, [*range_names(name, cuts, spell), f"{name} is missing"])
+    return _by_label(name, as_labelled(column), rows, repeats)
+
+
+def _date(days: float) -> str:
+    moment = np.datetime64(round(days * _DAY), "s")
+    return str(np.datetime_as_string(moment, "auto")).replace("T", " ")
+
+
+def _days(days: float) -> str:
+    return f"{number_in_full(days)} days"
+
+
+def _by_label(name: str, column: Labelled, rows: Integers, repeats: Floats | None) -> Groups:
+    """A rare label could itself be one person's, so it is never named."""
+    labels: Sequence[Any] = column.labels
+    codes = column.codes[rows].astype(np.int64) % (len(labels) + 1)  # Missing values come last.
+    n_rows = np.bincount(codes, repeats, len(labels) + 1)[:-1]
+    largest = np.argsort(-n_rows, kind="stable")[:_MOST_SEGMENTS]
+    named = sorted(largest[n_rows[largest] >= FEWEST_ROWS].tolist())
+    if not column.ordered:
+        named.sort(key=lambda code: (isinstance(labels[code], str), labels[code]))
+    into = np.full(len(labels) + 1, len(named))
+    into[named], into[-1] = np.arange(len(named)), len(named) + 1
+    names = [f"{name} = {labels[code]}" for code in named]
+    return Groups(into.take(codes), [*names, f"{name} is rare", f"{name} is missing"])

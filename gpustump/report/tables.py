@@ -1,0 +1,383 @@
+"""A report's tables. Each is a list of lines, and each line a dict."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from gpustump.additive.losses import Loss, Pinball
+from gpustump.binning.edges import bins_within
+from gpustump.inputs.arrays import Floats, Integers
+from gpustump.inputs.columns import Column
+from gpustump.model.additive import AdditiveModel
+from gpustump.model.score_bands import round_cuts
+from gpustump.model.term import FEWEST_ROWS, Term
+from gpustump.model.words import feature_name, term_name
+from gpustump.report.groups import (
+    Groups,
+    Screen,
+    in_few_lines,
+    range_names,
+    segment_groups,
+)
+from gpustump.report.metrics import Outcomes, measure_classes, measure_numbers
+from gpustump.report.plots import find_outputs
+from gpustump.scorecard.divisions import Division, add_up, cells_of, shape_of
+from gpustump.scorecard.monitoring import NewRows, stability_index
+from gpustump.scorecard.points import Points, find_good, in_points
+from gpustump.scorecard.recounting import bins_of_values, edges_by_feature, shared_out_like
+
+Table: TypeAlias = list[dict[str, Any]]
+
+MOST_TERMS_SHOWN = 24
+_CUT_OFF_BANDS = 20  # Two of them make a band of the calibration table.
+_PAIR_GROUPS = 5
+_MOST_PAIR_LINES = 12
+_POINTS_DIGITS = 8  # Whole points must not fall short of a cut-off by a rounding error.
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """The model, and the way in which a report speaks of it."""
+
+    model: AdditiveModel
+    loss: Loss | None  # None for classes
+    points: Points | None
+    good: Any  # a class, or None
+
+    @classmethod
+    def of(cls, model: AdditiveModel, loss: Loss | None, points: Any, good: Any) -> "Subject":
+        """Of two classes, the good one is by default the recorded one, or else the commoner."""
+        find_good(model, good)  # Raises for an unknown class.
+        if len(model.labels) == 2 and good is None:
+            first, second = model.features.class_sizes
+            good = model.labels[int(second >= first) if model.good is None else model.good]
+        return cls(model, loss, None if points is None else Points.read(points), good)
+
+    @property
+    def has_two_classes(self) -> bool:
+        """Whether rows can be approved and declined."""
+        return len(self.model.labels) == 2
+
+    @cached_property
+    def labels(self) -> list[Any]:
+        """The class that each output's outcomes are about. Of two, that is the bad one."""
+        if self.has_two_classes:
+            return [label for label in self.model.labels if label != self.good]
+        return self.model.output_labels
+
+    @cached_property
+    def outputs(self) -> list[int]:
+        """Those that are shown: of many classes the largest, and the good one."""
+        outputs, good = find_outputs(self.model, None), find_good(self.model, self.good).output
+        return outputs if good is None or good in outputs else sorted([*outputs[:-1], good])
+
+    @cached_property
+    def shown(self) -> AdditiveModel:
+        """The model, in points if those were asked for."""
+        if self.points is None:
+            return self.model
+        return in_points(self.model, self.points, self.good, whole=False)
+
+    @property
+    def unit(self) -> str:
+        """What a term's figures are called."""
+        if self.points is not None:
+            return "points"
+        return "factor" if self.model.link.name == "log" else "score"
+
+    def in_unit(self, scores: Floats) -> Floats:
+        """Some scores of `shown`, as a card gives them."""
+        return np.exp(scores) if self.unit == "factor" else scores
+
+
+class Tabulator:
+    """Works out the tables for some rows. Those of weight 0 are left out."""
+
+    def __init__(self, subject: Subject, rows: NewRows) -> None:
+        model = subject.model
+        self._subject, self._model, self._rows = subject, model, rows
+        self._kept = np.flatnonzero(rows.weights)
+        self.outcomes = outcomes = _outcomes(subject, rows, self._kept)
+        n_rows = len(self._kept) if outcomes.repeats is None else outcomes.repeats.sum()
+        if n_rows < FEWEST_ROWS:
+            raise ValueError(
+                f"X has {n_rows:g} rows with a weight above 0, and a report shows no outcome of "
+                f"fewer than {FEWEST_ROWS}; pass more rows"
+            )
+        self._screen = Screen(outcomes.repeats)
+        self._edges = edges_by_feature(model.terms)
+        self._bins = {
+            feature: bins_of_values(edges, self._values(feature)).astype(np.uint16)
+            for feature, edges in self._edges.items()
+        }
+
+    def tables(self, segments: Mapping[str, Column]) -> dict[str, Table]:
+        """All of them. Of two groupings that nearly coincide, the later has its groups joined."""
+        tables = self._metrics()
+        tables["calibration"] = []
+        for output in self._subject.outputs:
+            cuts, bands = self._bands(output)
+            tables["calibration"] += self._calibration(output, cuts, bands)
+        if self._subject.has_two_classes:
+            tables["cut_offs"] = self._cut_offs(cuts, bands)
+
+        weights, repeats = self.outcomes.weights, self.outcomes.repeats
+        for name, column in segments.items():
+            groups = segment_groups(name, column, self._kept, weights, repeats)
+            groups = self._screen.screened(groups)
+            tables.setdefault("segments", []).extend(self._compare(groups, segment=name))
+            if self._subject.has_two_classes:
+                approvals = self._approvals(name, groups, cuts, bands)
+                tables.setdefault("approvals", []).extend(approvals)
+        return tables | self._terms() | self._stability()
+
+    def totals(self) -> dict[str, Any]:
+        """The line of `_compare` for all the rows, and how many there are."""
+        [line, *_] = self._compare(Groups(np.zeros(len(self._kept), np.int64), ["all"]))
+        has_ratios = self.outcomes.y.min() >= 0 and not isinstance(self._subject.loss, Pinball)
+        return line | {"n_rows": len(self._kept), "weight": line["count"], "has_ratios": has_ratios}
+
+    def _values(self, feature: int) -> Floats:
+        place, table = np.array([self._rows.columns[feature]]), self._rows.table
+        return table.columns(place, slice(0, table.n_rows))[0][self._kept]
+
+    def _metrics(self) -> dict[str, Table]:
+        outcomes, tables = self.outcomes, {}
+        if self._subject.loss is not None:
+            figures = measure_numbers(outcomes)
+        else:
+            figures, aucs = measure_classes(outcomes)
+        if self._model.n_outputs > 1:
+            shares = outcomes.weights / outcomes.weights.sum()
+            by_class = self._subject.labels, shares @ outcomes.y, shares @ outcomes.predicted, aucs
+            tables["classes"] = [
+                {"label": label, "actual": actual, "expected": expected}
+                | {"auc": auc["value"], "low": auc["low"], "high": auc["high"]}
+                for label, actual, expected, auc in zip(*by_class, strict=True)
+            ]
+        lines = [{"metric": name} | own.interval(outcomes.repeats) for name, own in figures.items()]
+        return {"metrics": lines} | tables
+
+    @cached_property
+    def _addends(self) -> Floats:
+        """(rows, sums): weight, exposure, and the three of `comparison` for each shown output."""
+        outcomes, weights = self.outcomes, self.outcomes.weights
+        squares = weights if outcomes.repeats is not None else np.square(weights)
+        addends = [weights, outcomes.sizes]
+        for output in self._subject.outputs:
+            actual, expected, variances = outcomes.comparison(output)
+            addends += [weights * actual, weights * expected, squares * variances]
+        return np.column_stack(addends)
+
+    def _compare(self, groups: Groups, **heading: Any) -> Table:
+        """Actual against expected: a line for each shown output and each group."""
+        n_rows, subject = len(groups.codes), self._subject
+        entries = np.ones(n_rows), groups.codes, np.arange(n_rows + 1)
+        sums = sparse.csc_array(entries, (len(groups.names), n_rows)) @ self._addends
+        counts, sizes = sums[:, 0], sums[:, 1]
+        table = []
+        for place, output in enumerate(subject.outputs):
+            actual, expected, variances = sums[:, 2 + 3 * place : 5 + 3 * place].T
+            columns = {"group": groups.names, "count": counts}
+            if self._rows.exposures is not None:
+                columns["exposure"] = sizes
+            columns |= {
+                "share": counts / counts.sum(),
+                "actual": actual / sizes,
+                "expected": expected / sizes,
+                "standard_error": np.sqrt(variances) / sizes,
+            }
+            label = {} if subject.loss is not None else {"label": subject.labels[output]}
+            table += [heading | label | line for line in _lines(columns)]
+        return table
+
+    def _band_values(self, output: int) -> Floats:
+        """What the rows are ranked by: the prediction, or of two classes the points if given."""
+        subject, points = self._subject, self._subject.points
+        if points is None or not subject.has_two_classes:
+            return self.outcomes.predicted[:, output]
+        per_score = points.per_score(self._model, find_good(self._model, subject.good).sign)
+        scores = self._rows.scores_with_offset[self._kept, 0]
+        return (scores * per_score + points.at_zero).round(_POINTS_DIGITS)
+
+    def _bands(self, output: int) -> tuple[Floats, Integers]:
+        """The cuts between about twenty bands of the rows, and each row's band."""
+        values = self._band_values(output)
+        cuts = round_cuts(values, self.outcomes.sizes, _CUT_OFF_BANDS)
+        into = self._screen.joining_thin(cuts.searchsorted(values, "right"), len(cuts) + 1)
+        cuts = cuts[np.diff(np.maximum.accumulate(into.clip(0))) > 0]
+        bands = cuts.searchsorted(values, "right")
+        self._screen.show(Groups(bands, range_names("", cuts)))
+        return cuts, bands
+
+    def _calibration(self, output: int, cuts: Floats, bands: Integers) -> Table:
+        """About tenths of the rows, with their lift and their share of all the outcomes."""
+        subject, outcomes = self._subject, self.outcomes
+        if len(cuts) >= _CUT_OFF_BANDS // 2:
+            cuts, bands = cuts[1::2], bands // 2
+        name = "prediction" if subject.loss is not None else "probability"
+        if subject.has_two_classes and subject.points is not None:
+            name = "points"
+        compared, n_bands = self._compare(Groups(bands, range_names(name, cuts))), len(cuts) + 1
+        start = subject.outputs.index(output) * n_bands
+        y, sizes = outcomes.y[:, output], np.bincount(bands, outcomes.sizes)
+        totals = np.bincount(bands, outcomes.weights * y)
+        shares = totals / totals.sum() if y.min() >= 0 and y.any() else totals * math.nan
+        more = {"low": np.r_[-math.inf, cuts], "high": np.r_[cuts, math.inf]}
+        more |= {"outcome_share": shares, "lift": shares / (sizes / sizes.sum())}
+        own = compared[start : start + n_bands]
+        return [line | extra for line, extra in zip(own, _lines(more), strict=True)]
+
+    def _approved(self, by_band: Floats) -> Floats:
+        """Sums by band along the last axis, as sums over the rows that each cut-off approves."""
+        points = self._subject.points
+        if points is not None and points.doubling > 0:
+            return by_band[..., ::-1].cumsum(axis=-1)[..., -2::-1]
+        return by_band.cumsum(axis=-1)[..., :-1]
+
+    def _cut_offs(self, cuts: Floats, bands: Integers) -> Table:
+        weights, outcomes = self.outcomes.weights, self.outcomes
+        addends = weights, weights * outcomes.y[:, 0], weights * outcomes.predicted[:, 0]
+        by_band = np.array([np.bincount(bands, own) for own in addends])
+        (all_rows, all_bad, _), (approved, bad, expected) = by_band.sum(1), self._approved(by_band)
+        columns = {
+            "cut_off": cuts,
+            "approved": approved / all_rows,
+            "bad_rate": bad / approved,
+            "expected_bad_rate": expected / approved,
+            "declined_bad_rate": (all_bad - bad) / (all_rows - approved),
+            "bad_declined": 1 - bad / (all_bad or math.nan),
+        }
+        return sorted(_lines(columns), key=lambda line: line["approved"])
+
+    def _approvals(self, segment: str, groups: Groups, cuts: Floats, bands: Integers) -> Table:
+        """Each group's share approved at each cut-off."""
+        shape = len(groups.names), len(cuts) + 1
+        cells = cells_of([groups.codes, bands], shape)
+        sizes = np.bincount(cells, self.outcomes.weights, math.prod(shape)).reshape(shape)
+        shares = self._approved(sizes) / sizes.sum(axis=1, keepdims=True)
+        table = []
+        for name, own in zip(groups.names, shares, strict=True):
+            columns = {"cut_off": cuts, "approved": own, "ratio": own / shares.max(axis=0)}
+            table += [{"segment": segment, "group": name} | line for line in _lines(columns)]
+        return table
+
+    def _terms(self) -> dict[str, Table]:
+        """Each term's importance, and its groups. The page shows those of the first few."""
+        model, outputs = self._model, self._subject.outputs
+        importances, terms, by_term = model.term_importances(outputs), [], []
+        for place, number in enumerate(model.ranked_terms(outputs)):
+            term = self._subject.shown.term(number)
+            groups = self._pair_groups(term) if term.is_pair else self._column_groups(term)
+            screen = (
+                self._screen.screened if place < MOST_TERMS_SHOWN else self._screen.without_thin
+            )
+            name = term_name(model.features.schema, term.features)
+            terms.append({"term": name, "importance": float(importances[number])})
+            by_term += self._compare(screen(groups), term=name)
+        return {"importances": terms, "terms": by_term}
+
+    def _lines_of_rows(self, division: Division) -> Integers:
+        own_bins = bins_within(division.edges, self._edges[division.feature])
+        return division.line_of_bin[own_bins].take(self._bins[division.feature])
+
+    def _column_groups(self, term: Term) -> Groups:
+        division, _ = self._training_lines(term, axis=0)
+        return Groups(self._lines_of_rows(division), _names(division))
+
+    def _pair_groups(self, term: Term) -> Groups:
+        """A pair's lines if they are few, and otherwise fifths of the rows by its score."""
+        schema, subject = self._model.features.schema, self._subject
+        divisions = [Division.of_term(schema, term, axis) for axis in range(2)]
+        shape = shape_of(divisions)
+        cells = cells_of(list(map(self._lines_of_rows, divisions)), shape)
+        sizes = np.bincount(cells, self.outcomes.weights, math.prod(shape))
+        if len(filled := np.flatnonzero(sizes)) <= _MOST_PAIR_LINES:
+            first, second = map(_names, divisions)
+            names = [f"{first[cell // shape[1]]} & {second[cell % shape[1]]}" for cell in filled]
+            return Groups(filled.searchsorted(cells), names)
+        output = subject.outputs[term.mean_sizes[subject.outputs].argmax()]  # as in its heat map
+        lines = np.ix_(*([bins[0] for bins in division.bins] for division in divisions))
+        values = subject.in_unit(term.scores[lines][..., output].ravel())
+        cuts = round_cuts(values[filled], sizes[filled], _PAIR_GROUPS)
+        names = range_names(f"its {subject.unit}", cuts)
+        return Groups(cuts.searchsorted(values, "right").take(cells), names)
+
+    def _training_lines(self, term: Term, axis: int) -> tuple[Division, Floats]:
+        """A few lines for one of a term's columns, and the training rows in each."""
+        features, feature = self._model.features, term.features[axis]
+        if not np.isin(term.edges[axis], features.edges[feature]).all():  # It has been edited.
+            values, weights = self._values(feature), self.outcomes.weights
+            term = shared_out_like(features, term, axis, values, weights)
+        sizes = term.sizes.sum(axis=1 - axis) if term.is_pair else term.sizes
+        division = Division.of_term(features.schema, term, axis)
+        division = in_few_lines(division, add_up(sizes, [division]))
+        return division, add_up(sizes, [division])
+
+    def _stability(self) -> dict[str, Table]:
+        """The PSI of the score and of each used column, and the shares that they come from."""
+        indices, shares = [], []
+        for column, groups, sizes in [*self._score_bands(), *self._columns()]:
+            new_sizes = np.bincount(groups.codes, self.outcomes.weights, len(sizes))
+            before, now = sizes / sizes.sum(), new_sizes / new_sizes.sum()
+            columns = {"group": groups.names, "training_share": before, "share": now}
+            lines = [{"column": column} | line for line in _lines(columns)]
+            shares += [line for line in lines if line["training_share"] or line["share"]]
+            moved_most = lines[np.abs(now - before).argmax()]
+            indices.append(
+                {"column": column, "psi": stability_index(sizes, new_sizes)} | moved_most
+            )
+        indices.sort(key=lambda line: (line["column"] is not None, -line["psi"]))
+        return {"stability": indices, "shares": shares}
+
+    def _score_bands(self) -> Iterator[tuple[None, Groups, Floats]]:
+        """For each output: the rows by the bands of the training scores, and those bands' sizes."""
+        model, bands = self._model, self._model.score_bands
+        if bands is None:
+            return
+        for output, label in enumerate(model.output_labels):
+            cuts = bands.cuts[output][np.isfinite(bands.cuts[output])]
+            name = "score" if model.n_outputs == 1 else f"score of {label}"
+            codes = cuts.searchsorted(self._rows.scores[self._kept, output], "right")
+            yield (
+                None,
+                Groups(codes, range_names(name, cuts)),
+                bands.shares[output, : len(cuts) + 1],
+            )
+
+    def _columns(self) -> Iterator[tuple[str, Groups, Floats]]:
+        """For each used column: its name, the rows by its lines, and the training rows in each."""
+        model = self._model
+        for feature in model.used_features.tolist():
+            term = next(term for term in model.terms if feature in term.features)
+            division, sizes = self._training_lines(term, term.features.index(feature))
+            groups = Groups(self._lines_of_rows(division), _names(division))
+            yield feature_name(model.features.schema, feature), groups, sizes
+
+
+def _names(division: Division) -> list[str]:
+    return [division.words.range(bins) for bins in division.bins]
+
+
+def _outcomes(subject: Subject, rows: NewRows, kept: Integers) -> Outcomes:
+    assert rows.actual is not None
+    model, y, predicted = subject.model, rows.actual, rows.predicted
+    if subject.loss is not None:
+        subject.loss.check_target(y[:, 0], "y")
+    elif subject.has_two_classes and subject.good == model.labels[1]:
+        y, predicted = 1 - y, model.link.probabilities(rows.scores_with_offset)[:, :1]
+    weights = rows.weights[kept]
+    exposures = np.ones(len(kept)) if rows.exposures is None else rows.exposures[kept]
+    are_counts = model.fitted_with.counts and (weights == weights.round()).all()
+    repeats = weights if are_counts else None
+    return Outcomes(subject.loss, y[kept], predicted[kept], weights, exposures, repeats)
+
+
+def _lines(columns: Mapping[str, Any]) -> Table:
+    lists = [own if isinstance(own, list) else own.tolist() for own in columns.values()]
+    return [dict(zip(columns, values, strict=True)) for values in zip(*lists, strict=True)]
