@@ -8,6 +8,7 @@ from typing import Any, Self
 from numpy.typing import NDArray
 from sklearn.base import clone
 
+from gpustump import __version__
 from gpustump.additive.losses import Loss
 from gpustump.binning.dataset import Binning, Dataset
 from gpustump.estimators.base import Estimator
@@ -260,8 +261,8 @@ class BoostedEstimator(Estimator):
         if y is None:
             raise ValueError("a report compares predictions with outcomes; pass y")
         subject = Subject.of(model, self._loss_of_numbers(), points, good)
-        kind = self._stored_kind()
-        settings = Settings.of(kind.__name__, self.get_params(deep=False), kind().get_params())
+        given, defaults = self.get_params(deep=False), self._stored_kind()().get_params()
+        settings = Settings.of(type(self).__name__, __version__, given, defaults)
         rows = NewRows.read(model, self._scorer(), X, y, sample_weight, offset)
         return Report(subject, settings, rows, read_segments(segments, X, rows.table.n_rows))
 

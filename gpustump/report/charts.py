@@ -77,11 +77,7 @@ def _draw_ranking(axes: Any, subject: Subject, bands: dict[str, Any], colour: st
     else:
         across, up = sizes, bands["outcome_share"]
         whole = "exposure" if "exposure" in bands else "rows"
-        names = (
-            "Lorenz curve",
-            f"share of the {whole}, lowest prediction first",
-            "share of outcomes",
-        )
+        names = "Lorenz curve", f"{whole}, lowest prediction first", "share of the outcomes"
     across = across / (across.sum() or np.nan)
     axes.plot(np.r_[0, across.cumsum()], np.r_[0, up.cumsum()], color=colour, **_DOTS)
     axes.plot([0, 1], [0, 1], **_GUIDE)

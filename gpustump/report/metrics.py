@@ -45,7 +45,8 @@ class Outcomes:
         """
         actual, expected = self.y[:, output], self.predicted[:, output] * self.exposures
         if isinstance(self.loss, Pinball):
-            actual, expected = 1.0 * (actual <= expected), np.full(len(actual), self.loss.quantile)
+            actual = (actual <= expected).astype(np.float64)
+            expected = np.full(len(actual), self.loss.quantile)
         elif self.loss is not None:
             variances = np.square(actual - expected)
             if self.loss.power > 0:  # A group with no claims has little residual, but much doubt.
@@ -80,9 +81,8 @@ def measure_classes(rows: Outcomes) -> tuple[dict[str, Estimate], list[dict[str,
     for y, predicted in zip(rows.y.T, rows.predicted.T, strict=True):
         auc, ks = _ranking(predicted, rows.weights * y, rows.weights * (1 - y))
         if auc is not _UNKNOWN:
-            auc = auc._replace(
-                value=metrics.roc_auc_score(y, predicted, sample_weight=rows.weights)
-            )
+            value = metrics.roc_auc_score(y, predicted, sample_weight=rows.weights)
+            auc = auc._replace(value=value)
             auc_influence, ks_influence = auc_influence + auc.influence, ks_influence + ks.influence
             all_ks.append(ks.value)
         aucs.append(auc.interval(rows.repeats))

@@ -15,7 +15,6 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpustump import __version__
 from gpustump.additive.losses import Pinball
 from gpustump.atomic import replacing
 from gpustump.inputs.columns import Column
@@ -39,15 +38,19 @@ class Settings:
     """An estimator's name and parameters, each as Python would spell it."""
 
     estimator: str
+    version: str  # of gpustump
     chosen: dict[str, str]
     defaults: dict[str, str]
 
     @classmethod
-    def of(cls, name: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> "Settings":
+    def of(
+        cls, name: str, version: str, given: Mapping[str, Any], defaults: Mapping[str, Any]
+    ) -> "Settings":
         """Those that differ from their default are the chosen ones."""
         texts = {key: repr(value) for key, value in given.items()}
         same = {key: text for key, text in texts.items() if text == repr(defaults.get(key))}
-        return cls(name, {key: text for key, text in texts.items() if key not in same}, same)
+        chosen = {key: text for key, text in texts.items() if key not in same}
+        return cls(name, version, chosen, same)
 
 
 class Report:
@@ -96,11 +99,8 @@ class Report:
 
     def _repr_html_(self) -> str:
         """In a frame of its own, the page and the notebook cannot restyle each other."""
-        style = "width: 100%; height: 48rem; border: 1px solid #ccc"
-        page = html.escape(self._page)
-        return (
-            f'<div><iframe sandbox title="Report" style="{style}" srcdoc="{page}"></iframe></div>'
-        )
+        style, page = "width: 100%; height: 48rem; border: 1px solid #ccc", html.escape(self._page)
+        return f'<iframe sandbox title="Report" style="{style}" srcdoc="{page}"></iframe>'
 
     def _card(self) -> Scorecard:
         return Scorecard(self._subject.model, self._subject.points, self._subject.good)
@@ -114,7 +114,6 @@ class Report:
             plots = term_charts(subject, model.ranked_terms(subject.outputs)[:MOST_TERMS_SHOWN])
         is_short = sum(len(np.unique(term.scores)) for term in model.terms) <= _MOST_CARD_LINES
         return template.render(
-            version=__version__,
             fingerprint=_fingerprint(model),
             settings=self._settings,
             subject=subject,
@@ -170,7 +169,7 @@ def _percent(share: float) -> str:
 
 
 def _runs(lines: Any, *fields: str) -> list[list[Any]]:
-    """The runs of lines that agree in these fields. Unlike Jinja's `groupby`, it keeps the order."""
+    """The runs of lines that agree in these fields. Jinja's `groupby` would sort them."""
 
     def key(line: Any) -> list[Any]:
         values = line if isinstance(line, dict) else vars(line)

@@ -233,7 +233,7 @@ class Tabulator:
         own = compared[start : start + n_bands]
         return [line | extra for line, extra in zip(own, _lines(more), strict=True)]
 
-    def _approved(self, by_band: Floats) -> Floats:
+    def _approved(self, by_band: Any) -> Floats:
         """Sums by band along the last axis, as sums over the rows that each cut-off approves."""
         points = self._subject.points
         if points is not None and points.doubling > 0:
@@ -274,12 +274,11 @@ class Tabulator:
         for place, number in enumerate(model.ranked_terms(outputs)):
             term = self._subject.shown.term(number)
             groups = self._pair_groups(term) if term.is_pair else self._column_groups(term)
-            screen = (
-                self._screen.screened if place < MOST_TERMS_SHOWN else self._screen.without_thin
-            )
+            is_shown = place < MOST_TERMS_SHOWN
+            groups = (self._screen.screened if is_shown else self._screen.without_thin)(groups)
             name = term_name(model.features.schema, term.features)
             terms.append({"term": name, "importance": float(importances[number])})
-            by_term += self._compare(screen(groups), term=name)
+            by_term += self._compare(groups, term=name)
         return {"importances": terms, "terms": by_term}
 
     def _lines_of_rows(self, division: Division) -> Integers:
@@ -296,7 +295,7 @@ class Tabulator:
         divisions = [Division.of_term(schema, term, axis) for axis in range(2)]
         shape = shape_of(divisions)
         cells = cells_of(list(map(self._lines_of_rows, divisions)), shape)
-        sizes = np.bincount(cells, self.outcomes.weights, math.prod(shape))
+        sizes: Any = np.bincount(cells, self.outcomes.weights, math.prod(shape))
         if len(filled := np.flatnonzero(sizes)) <= _MOST_PAIR_LINES:
             first, second = map(_names, divisions)
             names = [f"{first[cell // shape[1]]} & {second[cell % shape[1]]}" for cell in filled]
@@ -323,15 +322,13 @@ class Tabulator:
         """The PSI of the score and of each used column, and the shares that they come from."""
         indices, shares = [], []
         for column, groups, sizes in [*self._score_bands(), *self._columns()]:
-            new_sizes = np.bincount(groups.codes, self.outcomes.weights, len(sizes))
+            new_sizes: Any = np.bincount(groups.codes, self.outcomes.weights, len(sizes))
             before, now = sizes / sizes.sum(), new_sizes / new_sizes.sum()
             columns = {"group": groups.names, "training_share": before, "share": now}
             lines = [{"column": column} | line for line in _lines(columns)]
             shares += [line for line in lines if line["training_share"] or line["share"]]
             moved_most = lines[np.abs(now - before).argmax()]
-            indices.append(
-                {"column": column, "psi": stability_index(sizes, new_sizes)} | moved_most
-            )
+            indices.append({"column": column, "psi": stability_index(before, now)} | moved_most)
         indices.sort(key=lambda line: (line["column"] is not None, -line["psi"]))
         return {"stability": indices, "shares": shares}
 
@@ -344,11 +341,8 @@ class Tabulator:
             cuts = bands.cuts[output][np.isfinite(bands.cuts[output])]
             name = "score" if model.n_outputs == 1 else f"score of {label}"
             codes = cuts.searchsorted(self._rows.scores[self._kept, output], "right")
-            yield (
-                None,
-                Groups(codes, range_names(name, cuts)),
-                bands.shares[output, : len(cuts) + 1],
-            )
+            sizes = bands.shares[output, : len(cuts) + 1]
+            yield None, Groups(codes, range_names(name, cuts)), sizes
 
     def _columns(self) -> Iterator[tuple[str, Groups, Floats]]:
         """For each used column: its name, the rows by its lines, and the training rows in each."""

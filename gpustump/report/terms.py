@@ -274,6 +274,7 @@ def _draw_pair(axes: Any, schema: Schema, term: Term) -> Any:
     largest = np.abs(scores).max() or 1.0
     limit = min(largest, 2 * np.abs(_usual_range(scores, sizes)).max() or largest)
     mesh = axes.pcolormesh(across, up, scores.T, cmap="RdBu", vmin=-limit, vmax=limit)
+    mesh.set_rasterized(True)  # As shapes in SVG, a smooth pair would take megabytes.
 
     slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(*_ticks(first, lines[0], across), size="x-small", **slanted, **PLAIN)
