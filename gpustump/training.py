@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -9,9 +10,12 @@ from gpustump.backends.backend import Backend
 from gpustump.backends.choice import host_backend_name, open_backend
 from gpustump.backends.shard import LocalShards, Shard, Shards
 from gpustump.binning.dataset import Binning, Dataset
-from gpustump.inputs.arrays import as_array, device_of, is_dask, on_gpu
+from gpustump.inputs.arrays import as_array, device_of, is_dask, on_gpu, to_host
 from gpustump.inputs.partition import Inputs
+from gpustump.inputs.sample import spread
+from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
+from gpustump.model.score_bands import BANDED_ROWS, ScoreBands
 
 
 @contextmanager
@@ -101,6 +105,16 @@ class Training:
         self.dataset.encode(features.schema, estimator)
         self.dataset.edges = features.edges
         self.shards.tell(Shard.move_to_backend)
+
+    def with_score_bands(self, model: AdditiveModel) -> AdditiveModel:
+        """The fitted model, with a record of how it scores the sample that binning took."""
+        if (sample := self.dataset.sample) is None:
+            return model
+        rows = spread(sample.table.n_rows, BANDED_ROWS)
+        table, columns = sample.table.narrow(model.steps.all_features)
+        scores = self.backend.predict(table.excerpt(rows), columns, model.steps).values
+        weights = None if sample.weights is None else sample.weights[rows]
+        return replace(model, score_bands=ScoreBands.of(to_host(scores), weights))
 
     @contextmanager
     def open_validation(self, inputs: Inputs, estimator: str) -> Iterator[Dataset]:

@@ -144,6 +144,7 @@ def _convert(
     """Convert the training rows, and return the validation rows converted alike."""
     dataset.convert_tables(convert)
     dataset.edges = edges
+    dataset.sample = dataset.sample and dataset.sample._replace(table=convert(dataset.sample.table))
     return validation and validation._replace(table=convert(validation.table))
 
 

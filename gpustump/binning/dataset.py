@@ -71,6 +71,7 @@ class Dataset:
     totals: ClassTotals
     schema: Schema
     edges: Edges
+    sample: Sample | None = None  # the rows that the edges were chosen from
 
     def __init__(self, partitions: Partitions, has_classes: bool, suffix: str = "") -> None:
         """Read the inputs. `suffix` ends their names in messages, as in "y_val"."""
@@ -174,7 +175,7 @@ class Dataset:
         schema, max_bins = self.schema, binning.max_bins
         own_bins = self._lists(binning.bins, "bins")
         drawn = self.draw(draw_for_edges)
-        sample = Sample(drawn.table, drawn.weights, self.totals.n_rows)
+        self.sample = sample = Sample(drawn.table, drawn.weights, self.totals.n_rows)
 
         edges = {feature: categories.edges() for feature, categories in schema.categories.items()}
         for feature, own in edges.items():

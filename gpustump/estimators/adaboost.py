@@ -205,6 +205,7 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
                 model = fit_adaboost(training, settings)
             else:
                 model = fit_with_special_values(training, settings)
+            model = training.with_score_bands(model)
         self._finish_boosting(model, training)
         return self
 

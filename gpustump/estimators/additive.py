@@ -107,7 +107,8 @@ class AdditiveEstimator(BoostedEstimator):
                     watched = rows.draw(partial(spread, size=SAMPLE_ROWS))
             shift = self._class_weight_shift(dataset.totals)
             model = fit_gradient(training, self._settings(dataset, loss, inputs, watched))
-        self._finish_boosting(replace(model, intercept=model.intercept + shift), training)
+            model = training.with_score_bands(replace(model, intercept=model.intercept + shift))
+        self._finish_boosting(model, training)
         return self
 
     def _check_parameters(self) -> None:

@@ -1,5 +1,6 @@
 """A fitted additive model: an intercept, some terms, and a link."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -140,6 +141,15 @@ class AdditiveModel:
     def steps(self) -> Steps:
         """The model in the form that backends score."""
         return self.steps_of(list(self.numbered_terms))
+
+    @property
+    def digest(self) -> str:
+        """A short name for the model's cut points and scores. Any change to them changes it."""
+        digest = hashlib.sha256(np.append(self.intercept, self.link.scale).astype("<f8").tobytes())
+        for term in map(Term.joined, self.terms):
+            for numbers in (term.features, *term.edges, term.scores + 0.0):
+                digest.update(np.asarray(numbers, "<f8").tobytes())
+        return digest.hexdigest()[:12]
 
     def steps_of(self, numbers: Sequence[int]) -> Steps:
         """The part of `steps` that some used terms make. A pair's slot is its term's number."""

@@ -52,7 +52,9 @@ def round_cuts(values: Floats, weights: Floats, n_groups: int) -> Floats:
             high = values[values.searchsorted(low, "right")]
         if -math.inf < low < high < math.inf:
             cuts.append(_roundest(float(low), float(high)))
-    return np.unique(cuts)
+    # Both sides of a large tie may have been cut, which can leave a sliver beside it.
+    shares_below = np.r_[0, shares[values.searchsorted(np.unique(cuts)) - 1]]
+    return np.unique(cuts)[np.diff(shares_below) > 2 * _SLACK / max(n_groups, 1)]
 
 
 def _roundest(low: float, high: float) -> float:

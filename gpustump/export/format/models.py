@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import compress, pairwise, starmap
 from typing import Any, NamedTuple
 
@@ -34,6 +34,7 @@ from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
 from gpustump.model.history import MAX_ROUNDS, NO_BRANCH, History, Stump
 from gpustump.model.link import Link
+from gpustump.model.score_bands import N_BANDS, ScoreBands
 from gpustump.model.term import LARGEST_SCORE, Term
 from gpustump.model.tree import Fork, Tree
 
@@ -75,6 +76,7 @@ def _write_additive(model: AdditiveModel) -> dict[str, Any]:
         "history": None if model.history is None else _write_history(model.history),
         "fitted_with": asdict(model.fitted_with),
         "good": model.good,
+        "score_bands": _write_score_bands(model.score_bands),
     }
 
 
@@ -102,7 +104,23 @@ def _read_additive(
     fitted_with = FittedWith(**record["fitted_with"])
     model = AdditiveModel(features, classes, terms, intercept, link, history, fitted_with, good)
     _check_fitted_with(model)
-    return model
+    return replace(model, score_bands=_read_score_bands(record["score_bands"], n_outputs))
+
+
+def _write_score_bands(bands: ScoreBands | None) -> dict[str, Any] | None:
+    if bands is None:
+        return None
+    return {"cuts": write_numbers(bands.cuts, FLOAT), "shares": write_numbers(bands.shares, FLOAT)}
+
+
+def _read_score_bands(record: Mapping[str, Any] | None, n_outputs: int) -> ScoreBands | None:
+    if record is None:
+        return None
+    cuts = read_numbers(record, "cuts", FLOAT, (n_outputs, N_BANDS - 1), high=math.inf)
+    require((cuts[:, 1:] >= cuts[:, :-1]).all(), "the cuts of the score's bands do not rise")
+    shares = read_numbers(record, "shares", FLOAT, (n_outputs, N_BANDS), 0, 1)
+    require(shares[:, 0].all(), "the score's first band has no rows")
+    return ScoreBands(cuts, shares)
 
 
 def _check_fitted_with(model: AdditiveModel) -> None:

@@ -33,7 +33,7 @@ _NEW_IN_FEATURES: dict[str, Any] = {
     "exposures": None,
 }
 _NEW_IN_CATEGORIES = {"pool": None, "n_hidden_bins": 0, "blank_is_missing": False}
-_NEW_IN_ADDITIVE = {"fitted_with": asdict(FittedWith()), "good": None}
+_NEW_IN_ADDITIVE = {"fitted_with": asdict(FittedWith()), "good": None, "score_bands": None}
 _NEW_IN_TERMS = {"has_standard_errors": None}  # Version 2's "spread" over the bags is not one.
 
 
