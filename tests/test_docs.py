@@ -16,8 +16,8 @@ ALL_PAGES = sorted(
     {*PAGES, *ROOT.glob("*.md"), ROOT / "benchmarks/README.md", ROOT / "examples/README.md"}
 )
 OPTIONAL = {
-    "dask", "distributed", "duckdb", "jax", "matplotlib", "onnx", "onnxruntime", "pandas", "polars",
-    "pyarrow", "shap", "torch", "xgboost",
+    "dask", "distributed", "duckdb", "jax", "jinja2", "matplotlib", "onnx", "onnxruntime", "pandas",
+    "polars", "pyarrow", "shap", "torch", "xgboost",
 }  # fmt: skip
 BLOCK = re.compile(
     r"(?P<skip><!-- not run -->\s*?)?^(?P<indent> *)```python\n(?P<code>.*?)^ *```"

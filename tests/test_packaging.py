@@ -41,7 +41,8 @@ def test_the_wheel_holds_the_kernels_and_works(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     kernels = {str(path.relative_to(ROOT)) for path in ROOT.glob("gpustump/backends/cupy/*.cu*")}
     assert kernels
-    assert kernels | {"gpustump/py.typed"} <= set(zipfile.ZipFile(wheel).namelist())
+    others = {"gpustump/py.typed", "gpustump/report/page.html"}
+    assert kernels | others <= set(zipfile.ZipFile(wheel).namelist())
     install_and_fit(wheel, tmp_path)
 
 

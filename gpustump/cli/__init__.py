@@ -55,6 +55,8 @@ def _run(options: Options) -> None:
         from gpustump.cli.predict import run
     elif options.command == "explain":
         from gpustump.cli.explain import run
+    elif options.command == "report":
+        from gpustump.cli.report import run
     else:
         from gpustump.cli.compare import run
     run(options)

@@ -28,6 +28,12 @@ _NAMED_LISTS: dict[str, Any] = {**_SEVERAL, "type": named_list}
 _FILE: dict[str, Any] = {"type": Path, "metavar": "FILE"}
 _TABLE: dict[str, Any] = {"type": Path, "metavar": "TABLE"}
 _MODEL: dict[str, Any] = {"type": Path, "metavar": "MODEL"}
+_POINTS: dict[str, Any] = {
+    "nargs": 3,
+    "type": float,
+    "metavar": ("BASE", "ODDS", "DOUBLE"),
+    "help": "give points: BASE at odds of ODDS to 1, and DOUBLE more each time the odds double",
+}
 _ABOUT_TARGET = "the column to predict: its name, or its number counting from 1"
 
 # Each option sets the estimator's parameter of that name. One that is not given keeps its default.
@@ -142,6 +148,8 @@ def build_parser() -> ArgumentParser:
     _add_fit(add_command("fit", "TABLE --target COLUMN", "fit a model, and say how good it is"))
     _add_predict(add_command("predict", "MODEL TABLE", "write each row's prediction as CSV"))
     _add_explain(add_command("explain", "MODEL", "print, check, edit or export a scorecard"))
+    summary = "write one page about a model and a table, for a reviewer"
+    _add_report(add_command("report", "MODEL TABLE --target COLUMN --out FILE", summary))
     _add_compare(add_command("compare", "[TABLE --target COLUMN]", "time a fit on each backend"))
     return parser
 
@@ -232,6 +240,20 @@ def _add_explain(parser: ArgumentParser) -> None:
     _add_reading(parser)
 
 
+def _add_report(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", **_MODEL, help="a saved model")
+    add("table", **_TABLE, help="a CSV, TSV or Parquet file")
+    add("--target", required=True, metavar="COLUMN", help="the outcome of its rows")
+    add("--out", required=True, **_FILE, help="write the page to this HTML file")
+    add("--weight", metavar="COLUMN", help="how much each row counts")
+    add("--offset", metavar="COLUMN", help="what is added to each row's score")
+    add("--segments", **_COLUMNS, help="compare the groups of these; the model need not use them")
+    add("--points", **_POINTS)
+    add("--good", metavar="LABEL", help="the class to approve (default: the commoner in training)")
+    _add_reading(parser)
+
+
 def _add_compare(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("table", nargs="?", **_TABLE, help="a CSV, TSV or Parquet file (default: synthetic rows)")
@@ -283,13 +305,7 @@ def _add_training(parser: ArgumentParser) -> None:
 
 def _add_points_and_reasons(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("points and reasons").add_argument
-    add(
-        "--points",
-        nargs=3,
-        type=float,
-        metavar=("BASE", "ODDS", "DOUBLE"),
-        help="give points: BASE at odds of ODDS to 1, and DOUBLE more each time the odds double",
-    )
+    add("--points", **_POINTS)
     add("--whole", action="store_true", help="round each line's points to a whole number")
     add(
         "--good",

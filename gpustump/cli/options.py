@@ -78,6 +78,9 @@ class Options:
     sql: str | None
     data: Path | None
     edited: Path | None
+    # report
+    offset: str | None = None
+    segments: Sequence[str] = ()
     # Points and reasons
     points: list[float] | None
     whole: bool

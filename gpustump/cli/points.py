@@ -30,14 +30,8 @@ class CardOptions:
         require_boosted(estimator, options, _CARD_OPTIONS)
         options.require_one_of("whole", "points")
         options.require_one_of("group", "reasons")
-        model, good = estimator.model_, None
-        if options.points and model.classes is None:
-            raise ValueError(
-                f"--points stand for the odds of a class, and {options.model} predicts a number"
-            )
-        if options.good is not None:
-            outcomes = model.labels or ["low", "high"]
-            good = outcomes[find_class(options.good, outcomes, "--good")]
+        model = estimator.model_
+        good = read_good(options, model)
         groups = _find_groups(options.group, model.features.schema)
         return cls(options.points, options.whole, good, options.reasons or 0, groups)
 
@@ -51,6 +45,18 @@ class CardOptions:
                 f"{'--reasons' if self.reasons else '--points'} needs --good and one of "
                 f"{listing(model.labels or ['low', 'high'])}, to say which outcome is the good one"
             )
+
+
+def read_good(options: Options, model: Any) -> Any:
+    """The outcome that --good names. Raise if --points has no classes to be about."""
+    if options.points and model.classes is None:
+        raise ValueError(
+            f"--points stand for the odds of a class, and {options.model} predicts a number"
+        )
+    if options.good is None:
+        return None
+    outcomes = model.labels or ["low", "high"]
+    return outcomes[find_class(options.good, outcomes, "--good")]
 
 
 def require_boosted(estimator: Estimator, options: Options, names: tuple[str, ...]) -> None:

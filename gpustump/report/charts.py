@@ -13,7 +13,7 @@ import numpy as np
 from gpustump.additive.losses import Pinball
 from gpustump.report.canvas import COLOURS, PLAIN, tidy
 from gpustump.report.tables import Subject, Table
-from gpustump.report.terms import draw_each_term
+from gpustump.report.terms import draw_terms, room_for_names
 
 _STYLE = {
     "font.size": 8.5,
@@ -38,12 +38,15 @@ def page_style() -> Iterator[None]:
         yield
 
 
-def term_charts(subject: Subject, numbers: list[int]) -> list[str]:
-    """A picture of each of these terms."""
-    panels = [_new_axes(3.7, 2.5) for _ in numbers]
+def term_chart(subject: Subject, number: int) -> str:
+    """A picture of one term, on a scale of its own."""
+    model, term = subject.shown, subject.shown.term(number)
+    wider, taller = room_for_names(model.features, term)
+    has_names = term.is_pair or term.features[0] in model.features.schema.categories
+    axes = _new_axes(3.8 + wider, (2.6 if has_names else 2.1) + taller)
     unit = None if subject.points is None else "points"
-    draw_each_term(subject.shown, numbers, subject.outputs, panels, unit)
-    return [_as_svg(axes) for axes in panels]
+    draw_terms(model, [number], subject.outputs, [axes], unit)
+    return _as_svg(axes)
 
 
 def performance_charts(subject: Subject, calibration: Table) -> list[str]:
@@ -137,4 +140,5 @@ def _as_svg(axes: Any) -> str:
     # Inside a page, SVG needs neither its prologue nor its namespaces, which look like links.
     size = re.search(r'<svg [^>]*(viewBox="[^"]*")[^>]*>', text.getvalue())
     assert size is not None
-    return f"<svg {size[1]}>{text.getvalue()[size.end() :]}"
+    width = f'style="flex-basis: {axes.figure.get_figwidth():.2f}in"'
+    return f"<svg {size[1]} {width}>{text.getvalue()[size.end() :]}"

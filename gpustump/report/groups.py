@@ -130,6 +130,7 @@ def in_few_lines(division: Division, sizes: Floats) -> Division:
     if len(sizes) <= _MOST_LINES:
         return division
     if division.is_ordered:
+        sizes = np.minimum(sizes, sizes.sum() / _RANGES)  # A common value leaves room for others.
         groups = ((sizes.cumsum() - sizes / 2) / sizes.sum() * _RANGES).astype(np.int64)
         groups = np.minimum(groups, _RANGES - 1)
     else:

@@ -1,6 +1,5 @@
 """One page about a model and some rows, for a reviewer to read and sign."""
 
-import hashlib
 import html
 import math
 import os
@@ -18,11 +17,9 @@ import numpy as np
 from gpustump.additive.losses import Pinball
 from gpustump.atomic import replacing
 from gpustump.inputs.columns import Column
-from gpustump.messages import printable
-from gpustump.model.additive import AdditiveModel
 from gpustump.model.words import figure_of
 from gpustump.report.canvas import COLOURS, short
-from gpustump.report.charts import page_style, performance_charts, term_charts
+from gpustump.report.charts import page_style, performance_charts, term_chart
 from gpustump.report.groups import number_in_full
 from gpustump.report.tables import MOST_TERMS_SHOWN, Subject, Table, Tabulator
 from gpustump.scorecard.card import Scale, Scorecard
@@ -111,10 +108,11 @@ class Report:
         model = subject.model
         with page_style():
             charts = performance_charts(subject, tables["calibration"])
-            plots = term_charts(subject, model.ranked_terms(subject.outputs)[:MOST_TERMS_SHOWN])
+            main_terms = model.ranked_terms(subject.outputs)[:MOST_TERMS_SHOWN]
+            plots = [term_chart(subject, number) for number in main_terms]
         is_short = sum(len(np.unique(term.scores)) for term in model.terms) <= _MOST_CARD_LINES
         return template.render(
-            fingerprint=_fingerprint(model),
+            digest=model.digest,
             settings=self._settings,
             subject=subject,
             model=model,
@@ -150,7 +148,8 @@ def _template() -> Any:
         "percent": _percent,
         "count": lambda size: f"{size:,.0f}" if size >= 10 else f"{size:.2g}",
         "in_full": number_in_full,
-        "text": lambda text, length=300: short(printable(text), length),
+        "text": lambda text, length=300: short(text, length),
+        "as_class": lambda label: short(label if isinstance(label, str) else f"class {label}"),
         "runs": _runs,
     }
     environment.tests["known"] = lambda number: number is not None and not math.isnan(number)
@@ -192,15 +191,6 @@ def _usage(scale: Scale, rows: list[Row]) -> list[str]:
         has_rare=any(() in (row.categories, row.categories_2) and row.count for row in rows),
         has_special=any(row.low is not None and row.low == row.high for row in rows),
     )
-
-
-def _fingerprint(model: AdditiveModel) -> str:
-    """A digest of the model's cut points and scores, by which a signed page names one model."""
-    digest = hashlib.sha256(repr((model.link, model.intercept.tolist())).encode())
-    for term in model.terms:
-        for numbers in (term.features, *term.edges, term.scores):
-            digest.update(np.asarray(numbers, "<f8").tobytes())
-    return digest.hexdigest()[:12]
 
 
 def _usual_cut_offs(cut_offs: Table) -> Table:

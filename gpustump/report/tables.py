@@ -34,9 +34,12 @@ from gpustump.scorecard.recounting import bins_of_values, edges_by_feature, shar
 Table: TypeAlias = list[dict[str, Any]]
 
 MOST_TERMS_SHOWN = 24
-_CUT_OFF_BANDS = 20  # Two of them make a band of the calibration table.
+_CUT_OFF_BANDS = 20
+_CALIBRATION_BANDS = 10  # Each joins some of those, so that subtracting gives nothing away.
 _PAIR_GROUPS = 5
 _MOST_PAIR_LINES = 12
+_MANY_POINTS = 10  # With so many to double the odds, cut-offs are whole points.
+_SMALL_GROUP = 0.02  # of the rows; its share approved is too uncertain to measure others by
 _POINTS_DIGITS = 8  # Whole points must not fall short of a cut-off by a rounding error.
 
 
@@ -62,6 +65,11 @@ class Subject:
     def has_two_classes(self) -> bool:
         """Whether rows can be approved and declined."""
         return len(self.model.labels) == 2
+
+    @property
+    def cut_off_points(self) -> Points | None:
+        """The scale on which rows are ranked, unless they are ranked by their prediction."""
+        return self.points if self.has_two_classes else None
 
     @cached_property
     def labels(self) -> list[Any]:
@@ -198,8 +206,8 @@ class Tabulator:
 
     def _band_values(self, output: int) -> Floats:
         """What the rows are ranked by: the prediction, or of two classes the points if given."""
-        subject, points = self._subject, self._subject.points
-        if points is None or not subject.has_two_classes:
+        subject, points = self._subject, self._subject.cut_off_points
+        if points is None:
             return self.outcomes.predicted[:, output]
         per_score = points.per_score(self._model, find_good(self._model, subject.good).sign)
         scores = self._rows.scores_with_offset[self._kept, 0]
@@ -209,6 +217,10 @@ class Tabulator:
         """The cuts between about twenty bands of the rows, and each row's band."""
         values = self._band_values(output)
         cuts = round_cuts(values, self.outcomes.sizes, _CUT_OFF_BANDS)
+        if (points := self._subject.cut_off_points) is not None and abs(
+            points.doubling
+        ) >= _MANY_POINTS:
+            cuts = np.unique(cuts.round())
         into = self._screen.joining_thin(cuts.searchsorted(values, "right"), len(cuts) + 1)
         cuts = cuts[np.diff(np.maximum.accumulate(into.clip(0))) > 0]
         bands = cuts.searchsorted(values, "right")
@@ -218,11 +230,14 @@ class Tabulator:
     def _calibration(self, output: int, cuts: Floats, bands: Integers) -> Table:
         """About tenths of the rows, with their lift and their share of all the outcomes."""
         subject, outcomes = self._subject, self.outcomes
-        if len(cuts) >= _CUT_OFF_BANDS // 2:
-            cuts, bands = cuts[1::2], bands // 2
-        name = "prediction" if subject.loss is not None else "probability"
-        if subject.has_two_classes and subject.points is not None:
-            name = "points"
+        if len(cuts) >= _CALIBRATION_BANDS:
+            below = np.bincount(bands, outcomes.sizes).cumsum()[:-1] / outcomes.sizes.sum()
+            tenths = np.arange(1, _CALIBRATION_BANDS) / _CALIBRATION_BANDS
+            nearest = np.unique(np.abs(below[:, None] - tenths).argmin(axis=0))
+            cuts, bands = cuts[nearest], nearest.searchsorted(bands)
+        name = "prediction" if self._rows.exposures is None else "predicted rate"
+        if subject.loss is None:
+            name = "probability" if subject.cut_off_points is None else "points"
         compared, n_bands = self._compare(Groups(bands, range_names(name, cuts))), len(cuts) + 1
         start = subject.outputs.index(output) * n_bands
         y, sizes = outcomes.y[:, output], np.bincount(bands, outcomes.sizes)
@@ -261,9 +276,11 @@ class Tabulator:
         cells = cells_of([groups.codes, bands], shape)
         sizes = np.bincount(cells, self.outcomes.weights, math.prod(shape)).reshape(shape)
         shares = self._approved(sizes) / sizes.sum(axis=1, keepdims=True)
-        table = []
+        totals = sizes.sum(axis=1)
+        highest = shares[totals >= min(_SMALL_GROUP * totals.sum(), totals.max())].max(axis=0)
+        highest, table = np.where(highest > 0, highest, math.nan), []
         for name, own in zip(groups.names, shares, strict=True):
-            columns = {"cut_off": cuts, "approved": own, "ratio": own / shares.max(axis=0)}
+            columns = {"cut_off": cuts, "approved": own, "ratio": own / highest}
             table += [{"segment": segment, "group": name} | line for line in _lines(columns)]
         return table
 
@@ -304,7 +321,7 @@ class Tabulator:
         lines = np.ix_(*([bins[0] for bins in division.bins] for division in divisions))
         values = subject.in_unit(term.scores[lines][..., output].ravel())
         cuts = round_cuts(values[filled], sizes[filled], _PAIR_GROUPS)
-        names = range_names(f"its {subject.unit}", cuts)
+        names = range_names(f"pair's {subject.unit}", cuts)
         return Groups(cuts.searchsorted(values, "right").take(cells), names)
 
     def _training_lines(self, term: Term, axis: int) -> tuple[Division, Floats]:

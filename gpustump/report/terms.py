@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gpustump.inputs.arrays import Floats, Integers
-from gpustump.inputs.schema import Schema
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
 from gpustump.model.term import Term
@@ -37,6 +36,10 @@ _BAND: dict[str, Any] = {"alpha": 0.25, "linewidth": 0}
 _SCORE_NAMES = {"identity": "added to the prediction", "log": "factor"}
 _EVEN_PART = 0.3  # of a pair's axis is shared equally, so that a line with few rows can be seen
 _TICK_GAP = 0.075  # of a pair's axis, at least, between two ticks
+_FEW_NAMES = 9  # fit along a heat map of the usual size
+_MOST_NAMES = 64
+_NAME_INCHES = 0.17
+_LABEL_INCHES = 0.4
 _TAIL = 0.01  # of the rows, at each end of a term's scores, do not set the scale
 _ROOM_FOR_TAILS = 0.2  # The shared axis may grow by this much at each end, to hold them.
 
@@ -64,14 +67,17 @@ def draw_steps(model: AdditiveModel, numbers: list[int] | None, outputs: list[in
     n_columns = max(1, min(3, len(numbers)))
     n_rows = max(1, math.ceil(len(numbers) / n_columns))
     labels = [short(repr(model.output_labels[output])) for output in outputs]
-    figure = new_figure(max(6.4, 4.0 * n_columns), 0.8 + 2.9 * n_rows, _title(model, labels))
+    terms = list(map(model.term, numbers))
+    room = [room_for_names(model.features, term) for term in terms]
+    width, height = np.max([(0.0, 0.0), *room], axis=0) + np.array([4.0, 2.9])
+    figure = new_figure(max(6.4, width * n_columns), 0.8 + height * n_rows, _title(model, labels))
     if not numbers:
         figure.text(0.5, 0.5, "No feature changes the score.", ha="center")
         return figure
 
     all_axes = [figure.add_subplot(n_rows, n_columns, place + 1) for place in range(len(numbers))]
-    draw_each_term(model, numbers, outputs, all_axes)
-    importances, terms = model.term_importances(outputs), list(map(model.term, numbers))
+    draw_terms(model, numbers, outputs, all_axes)
+    importances = model.term_importances(outputs)
     for axes, number, term in zip(all_axes, numbers, terms, strict=True):
         name = short(term_name(model.features.schema, term.features), 30 if term.is_pair else 26)
         axes.set_title(f"{name} (importance {importances[number]:.0%})", size="medium", **PLAIN)
@@ -82,14 +88,14 @@ def draw_steps(model: AdditiveModel, numbers: list[int] | None, outputs: list[in
     return figure
 
 
-def draw_each_term(
+def draw_terms(
     model: AdditiveModel,
     numbers: list[int],
     outputs: list[int],
     all_axes: list[Any],
     unit: str | None = None,
 ) -> None:
-    """Draw each term on its axes, which may be in one figure or in several."""
+    """Draw each term on its axes. Those of one column share a scale, where that suits them."""
     has_factors, unit = model.link.name == "log", unit or _SCORE_NAMES.get(model.link.name, "score")
     panels: list[_Panel] = []
     for number, axes in zip(numbers, all_axes, strict=True):
@@ -98,7 +104,7 @@ def draw_each_term(
             output = int(term.mean_sizes.argmax())
             label = short(repr(model.output_labels[outputs[output]]))
             name = unit if len(outputs) == 1 else f"{unit} of {label}"
-            key = _draw_pair(axes, model.features.schema, term.for_outputs([output]))
+            key = _draw_pair(axes, model.features, term.for_outputs([output]))
             key.set_label(name, size="small", **PLAIN)
             if has_factors:
                 label_with_factors(key.ax.yaxis)
@@ -264,47 +270,93 @@ def _draw_categories(axes: Any, term: Term, division: Division, lines: Integers)
     return _Panel.of(axes, term, division, shown)
 
 
-def _draw_pair(axes: Any, schema: Schema, term: Term) -> Any:
+def _draw_pair(axes: Any, features: Features, term: Term) -> Any:
     """Draw a pair of one output, and return its colour bar. A line with more rows is wider."""
-    first, second = divisions = [Division.of_term(schema, term, axis) for axis in range(2)]
-    lines = [_lines_drawn(term, division, axis) for axis, division in enumerate(divisions)]
-    scores = pick(term.scores[..., 0], divisions)[np.ix_(*lines)]
-    sizes = add_up(term.sizes, divisions)[np.ix_(*lines)]
-    across, up = _borders(sizes.sum(axis=1)), _borders(sizes.sum(axis=0))
+    first, second = sides = [_Side.of(features, term, axis) for axis in range(2)]
+    divisions, cells = [side.division for side in sides], np.ix_(first.lines, second.lines)
+    scores, sizes = (
+        pick(term.scores[..., 0], divisions)[cells],
+        add_up(term.sizes, divisions)[cells],
+    )
+    across, up = first.borders(sizes.sum(axis=1)), second.borders(sizes.sum(axis=0))
     largest = np.abs(scores).max() or 1.0
     limit = min(largest, 2 * np.abs(_usual_range(scores, sizes)).max() or largest)
     mesh = axes.pcolormesh(across, up, scores.T, cmap="RdBu", vmin=-limit, vmax=limit)
     mesh.set_rasterized(True)  # As shapes in SVG, a smooth pair would take megabytes.
 
-    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(*_ticks(first, lines[0], across), size="x-small", **slanted, **PLAIN)
-    axes.set_yticks(*_ticks(second, lines[1], up), size="x-small", **PLAIN)
-    axes.set_xlabel(short(first.words.name), size="small", **PLAIN)
-    axes.set_ylabel(short(second.words.name), size="small", **PLAIN)
+    slant = 90 if first.n_named > _FEW_NAMES else 45
+    slanted = {"rotation": slant, "ha": "right", "va": "center_baseline", "rotation_mode": "anchor"}
+    axes.set_xticks(*first.ticks(across), size="x-small", **slanted, **PLAIN)
+    axes.set_yticks(*second.ticks(up), size="x-small", **PLAIN)
+    axes.set_xlabel(first.title, size="small", **PLAIN)
+    axes.set_ylabel(second.title, size="small", **PLAIN)
     return axes.figure.colorbar(mesh, ax=axes, extend="both" if limit < largest else "neither")
 
 
-def _borders(sizes: Floats) -> Floats:
-    """Where each line starts on an axis from 0 to 1, and where the last one ends."""
-    widths = (1 - _EVEN_PART) * sizes / sizes.sum() + _EVEN_PART / len(sizes)
-    return np.r_[0, widths.cumsum()]
+def room_for_names(features: Features, term: Term) -> tuple[float, float]:
+    """The inches of width and of height that a heat map needs beyond the usual, for its labels."""
+    if not term.is_pair:
+        return 0.0, 0.0
+    first, second = (_Side.of(features, term, axis).n_named for axis in range(2))
+    wider, taller = (_NAME_INCHES * max(n - _FEW_NAMES, 0) for n in (first, second))
+    return wider + _LABEL_INCHES * (second > 2), taller + _LABEL_INCHES * (first > 2)
 
 
-def _ticks(division: Division, lines: Integers, borders: Floats) -> tuple[list[float], list[str]]:
-    """As many as fit. Numbers are marked between their ranges, and the rest in the middle."""
-    centres = (borders[:-1] + borders[1:]) / 2
-    n_ranges = 0 if division.cuts is None else np.count_nonzero(lines < division.n_ordinary)
-    widest_first = np.argsort(-np.diff(borders), kind="stable")
-    wanted = [(centres[i], _tick_name(division, lines[i])) for i in widest_first if i >= n_ranges]
-    for i in range(1, n_ranges):
-        wanted.append((borders[i], division.words.bound(division.bins[lines[i]][0])))
-    if n_ranges == 1:
-        wanted.append((centres[0], "(any)"))
-    ticks: dict[float, str] = {}
-    for place, name in wanted:
-        if all(abs(place - other) >= _TICK_GAP for other in ticks):
-            ticks[place] = name
-    return sorted(ticks), [ticks[place] for place in sorted(ticks)]
+@dataclass(frozen=True, eq=False)
+class _Side:
+    """One axis of a heat map. Each line has its name, unless it is one of many ranges."""
+
+    division: Division
+    lines: Integers  # those that are drawn; any ranges come first
+    title: str
+    has_one_edge: bool  # whether the column had only two values in training
+
+    @classmethod
+    def of(cls, features: Features, term: Term, axis: int) -> "_Side":
+        division = Division.of_term(features.schema, term, axis, join_categories=False)
+        lines, title = _lines_drawn(term, division, axis), short(division.words.name)
+        if division.cuts is None and len(lines) > _MOST_NAMES:
+            title += f" (the {_MOST_NAMES} largest of {len(lines)})"
+            sizes = add_up(term.sizes.sum(axis=1 - axis), [division])[lines]
+            lines = lines[np.sort(np.argsort(-sizes, kind="stable")[:_MOST_NAMES])]
+        return cls(division, lines, title, len(features.edges[division.feature]) == 1)
+
+    @property
+    def n_unnamed(self) -> int:
+        """The ranges that are marked only by some of the numbers between them."""
+        n_ranges = np.count_nonzero(self.lines < self.division.n_ordinary)
+        return 0 if self.division.cuts is None or n_ranges <= 2 else int(n_ranges)
+
+    @property
+    def n_named(self) -> int:
+        return len(self.lines) - self.n_unnamed
+
+    def borders(self, sizes: Floats) -> Floats:
+        """Where each line starts on an axis from 0 to 1, and where the last one ends."""
+        least = np.full(len(sizes), _EVEN_PART / len(sizes))
+        least[self.n_unnamed :] = min(_TICK_GAP, (1 - _EVEN_PART) / max(self.n_named, 1))
+        widths = least + (1 - least.sum()) * sizes / (sizes.sum() or 1.0)
+        return np.r_[0, widths.cumsum()]
+
+    def ticks(self, borders: Floats) -> tuple[list[float], list[str]]:
+        """Each name in the middle of its line, and as many numbers as fit."""
+        centres = (borders[:-1] + borders[1:]) / 2
+        ticks = {centres[i]: self._name(self.lines[i]) for i in range(self.n_unnamed, len(centres))}
+        for i in range(1, self.n_unnamed):
+            if all(abs(borders[i] - other) >= _TICK_GAP for other in ticks):
+                ticks[borders[i]] = self.division.words.bound(self.division.bins[self.lines[i]][0])
+        return sorted(ticks), [ticks[place] for place in sorted(ticks)]
+
+    def _name(self, line: int) -> str:
+        division = self.division
+        if division.cuts is None or line >= division.n_ordinary:
+            return _tick_name(division, line)
+        if division.n_ordinary == 1:
+            return "(any)"
+        # The model keeps no values, so a flag is known only by its one cut.
+        if division.cuts.tolist() == [0.5] and self.has_one_edge:
+            return ("no (<= 0.5)", "yes (> 0.5)")[line]
+        return _tick_name(division, line)
 
 
 def _tick_name(division: Division, line: int) -> str:

@@ -234,6 +234,23 @@ def test_a_heat_map_has_the_pairs_scores():
     assert set(scores.ravel()) <= set(axes.collections[0].get_array().ravel())
 
 
+def test_a_heat_map_names_every_category_and_both_values_of_a_flag():
+    random = np.random.default_rng(0)
+    regions = [f"region {number}" for number in range(30)]
+    shares = 0.9 ** np.arange(30)
+    X = pd.DataFrame({"region": random.choice(regions, 5000, p=shares / shares.sum())})
+    X["flag"] = random.random(5000) < 0.05
+    y = X["flag"] * X["region"].isin(regions[::2]) + random.normal(0, 0.1, 5000)
+    model = AdditiveRegressor(interactions=[("region", "flag")], smoothness=1, backend="numpy")
+    figure = model.fit(X, y).plot(features=[("region", "flag")])
+    axes = figure.axes[0]
+    assert ticks(axes.xaxis) == regions
+    assert ticks(axes.yaxis) == ["no (<= 0.5)", "yes (> 0.5)"]
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
+    assert not any(map(type(boxes[0]).overlaps, boxes, boxes[1:]))
+
+
 def test_the_band_is_two_standard_errors():
     model = fitted("binary")[-1]
     [band] = model.plot(features="income").axes[0].collections

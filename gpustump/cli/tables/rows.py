@@ -18,6 +18,8 @@ class Rows:
     features: pa.Table
     target: Any = None  # a pyarrow.ChunkedArray, if the rows have one
     weights: Floats | None = None
+    offset: Floats | None = None
+    segments: Any = None  # a pyarrow.Table, if a report is to compare some columns' groups
 
     def __len__(self) -> int:
         return len(self.features)
@@ -28,6 +30,8 @@ class Rows:
             self.features.filter(chosen),
             None if self.target is None else self.target.filter(chosen),
             None if self.weights is None else self.weights[chosen],
+            None if self.offset is None else self.offset[chosen],
+            None if self.segments is None else self.segments.filter(chosen),
         )
 
     def without_missing_targets(self, target: str, advice: str = "") -> Rows:

@@ -13,9 +13,10 @@ from sklearn.base import is_classifier
 
 from gpustump.cli.extras import pa
 from gpustump.cli.options import Options, numbered_names
-from gpustump.cli.tables.cells import Cells, collecting_cell_errors
+from gpustump.cli.tables.cells import Cells, collecting_cell_errors, plain_label
+from gpustump.cli.tables.dates import DateFormat
 from gpustump.cli.tables.files import TableFile, open_table
-from gpustump.cli.tables.formats import Notes
+from gpustump.cli.tables.formats import Notes, are_codes, infer_kind
 from gpustump.cli.tables.notation import Notation
 from gpustump.cli.tables.rows import Rows
 from gpustump.cli.tables.targets import (
@@ -23,6 +24,7 @@ from gpustump.cli.tables.targets import (
     read_exposures,
     read_known_classes,
     read_numbers,
+    read_offset,
     read_weights,
 )
 from gpustump.cli.terminal import listing
@@ -160,14 +162,15 @@ def read_new_rows(
     weight: str | None,
 ) -> Rows:
     """A whole table to check a model on. If a target is named, only the rows that have one."""
-    named = {"--target": target, "--weight": weight}
+    named = {"--target": target, "--weight": weight, "--offset": options.offset}
     with open_table(path, options.encoding, estimator.model_.features.schema.names or []) as file:
         outcomes = {
             option: file.header.find(column, f"in {path}, {option}")
             for option, column in named.items()
             if column is not None
         }
-        reader = ScoringReader(file, estimator.model_, notes, options, (), list(outcomes.values()))
+        kept = file.header.find_all(list(options.segments), f"in {path}, --segments")
+        reader = ScoringReader(file, estimator.model_, notes, options, kept, [*outcomes.values()])
         columns = file.columns(reader.to_read)
     try:
         rows = reader.read(columns)
@@ -178,12 +181,30 @@ def read_new_rows(
         if weight is not None:
             cells = reader.cleaned(columns[outcomes["--weight"]])
             rows = replace(rows, weights=read_weights(cells, reader.notation))
+        if options.offset is not None:
+            cells = reader.cleaned(columns[outcomes["--offset"]])
+            rows = replace(rows, offset=read_offset(cells, reader.notation))
+        if segments := [reader.cleaned(columns[position]) for position in kept]:
+            by_name = {cells.name: _read_segment(cells, reader.notation) for cells in segments}
+            rows = replace(rows, segments=pa.table(by_name))
     except ValueError as error:  # A command may read two tables, so say which is at fault.
         raise ValueError(f"in {path}, {error}") from error
     rows = rows.without_missing_targets(f"the target {target!r} of {path}")
     if rows.weights is not None and not rows.weights.any():
         raise ValueError(f"--weight is 0 in every row of {path}; give some rows a weight above 0")
     return rows
+
+
+def _read_segment(cells: Cells, notation: Notation) -> pa.Array:
+    """Numbers and dates are read as such, to be cut into ranges. All else is a category."""
+    if not cells.is_text:
+        return cells.values
+    kind = infer_kind(cells)
+    if kind == "date":
+        return DateFormat.learn(cells, notation).read(cells, notation, "")
+    if kind == "number" and not are_codes(cells):
+        return cells.numbers(notation, unit=cells.usual_unit())
+    return cells.labels(plain_label)
 
 
 def _read_target(cells: Cells, notation: Notation, estimator: Any, notes: Notes) -> pa.Array:

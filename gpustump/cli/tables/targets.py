@@ -103,6 +103,14 @@ def read_weights(cells: Cells, notation: Notation) -> Floats:
     return weights.to_numpy()
 
 
+def read_offset(cells: Cells, notation: Notation) -> Floats:
+    """What is added to each row's score."""
+    offset = as_floats(cells.numbers(notation))
+    usable = pc.is_finite(offset).fill_null(False)
+    cells.refuse(pc.invert(usable), "which is no offset", "give every row a number")
+    return offset.to_numpy()
+
+
 def read_exposures(cells: Cells, notation: Notation, unit: str) -> pa.Array:
     """What each row's prediction is in proportion to."""
     exposures = as_floats(cells.numbers(notation, unit=unit))
