@@ -221,6 +221,12 @@ def _add_predict(parser: ArgumentParser) -> None:
 def _add_explain(parser: ArgumentParser) -> None:
     parser.add_argument("model", **_MODEL, help="a saved model")
 
+    parser.add_argument(
+        "--reference",
+        choices=("largest",),
+        help="give each term's largest line the score 0 or the factor 1, as in a rating table",
+    )
+
     add = parser.add_argument_group("exporting").add_argument
     add("--csv", **_FILE, help="write the scorecard as CSV, for a spreadsheet")
     add("--plot", **_FILE, help="draw the main terms to a PNG, SVG or PDF file")
@@ -230,12 +236,18 @@ def _add_explain(parser: ArgumentParser) -> None:
 
     add = parser.add_argument_group("monitoring").add_argument
     add("--data", **_TABLE, help="show how these rows fall into the scorecard's lines")
-    add("--target", metavar="COLUMN", help="their outcome, to compare with the predictions")
+    add("--target", metavar="COLUMN", help="the outcome of the rows of --data or --refit")
     add("--weight", metavar="COLUMN", help="how much each of them counts")
 
     add = parser.add_argument_group("editing").add_argument
     add("--edited", **_FILE, help="use this edited copy of what --csv wrote")
-    add("--out", **_MODEL, help="save the edited model to this JSON file")
+    add(
+        "--refit",
+        **_TABLE,
+        help="fit the scores to these rows, but hold the lines that have x in a column named "
+        "fixed of the edited file",
+    )
+    add("--out", **_MODEL, help="save the edited or refitted model to this JSON file")
     _add_points_and_reasons(parser)
     _add_reading(parser)
 
@@ -320,6 +332,11 @@ def _add_points_and_reasons(parser: ArgumentParser) -> None:
         help="name the N terms that count most against each row",
     )
     add("--group", **_NAMED_LISTS, metavar="NAME=A,B", help="count these columns as one reason")
+    add(
+        "--against",
+        choices=("average", "best"),
+        help="measure a reason from its term's average, or from its best line (default: average)",
+    )
 
 
 def _add_reading(parser: ArgumentParser) -> None:

@@ -16,13 +16,16 @@ from gpustump.estimators.loading import load
 from gpustump.export.migrations.upgrades import with_noted_exposure
 from gpustump.messages import printable
 from gpustump.model.words import tree_rules
+from gpustump.scorecard.reading import read_fixed
+
+_FOR_A_CARD = "csv", "plot", "onnx", "sql", "data", "edited", "refit", "reference"
 
 
 def run(options: Options) -> None:
     """Print the scorecard, the SQL or a tree's rules, and write the files that were asked for."""
     _check_options(options)
     estimator = with_noted_exposure(load(options.model))
-    require_boosted(estimator, options, ("csv", "plot", "onnx", "sql", "data", "edited"))
+    require_boosted(estimator, options, _FOR_A_CARD)
     card_options = CardOptions.read(options, estimator)
     if not isinstance(estimator, BoostedEstimator):
         print("\n".join(map(printable, tree_rules(estimator.model_))))
@@ -30,11 +33,16 @@ def run(options: Options) -> None:
     notes = Notes.from_json(estimator.notes_, options.model)
     if options.edited is not None:
         estimator = estimator.with_scorecard(options.edited)
+    with warnings.catch_warnings():
+        # The table was matched by place with a model that has no names, and then given some.
+        warnings.filterwarnings("ignore", "X has feature names")
+        if options.refit is not None:
+            estimator = _refit(estimator, notes, options)
+        if options.sql is None or options.csv is not None:
+            card = _scorecard(estimator, card_options, notes, options)
 
     # Everything is made before anything is written, so that a fault leaves no file.
     contents: dict[Path, bytes] = {}
-    if options.sql is None or options.csv is not None:
-        card = _scorecard(estimator, card_options, notes, options)
     text = str(card) if options.sql is None else _select(estimator, card_options, options)
     if options.csv is not None:
         contents[options.csv] = card.to_csv().encode()
@@ -53,15 +61,32 @@ def run(options: Options) -> None:
 def _check_options(options: Options) -> None:
     options.require_one_of("keep", "sql")
     options.require_one_of("reasons", "sql")
-    options.require_one_of("target", "data")
-    options.require_one_of("weight", "data")
-    options.require_one_of("out", "edited")
+    options.require_one_of("target", "data", "refit")
+    options.require_one_of("weight", "data", "refit")
+    options.require_one_of("refit", "target")
+    options.require_one_of("out", "edited", "refit")
     if options.has("sql") and not options.has("csv"):
         options.require_one_of("good", "points", "reasons")
-        if options.has("data"):
-            raise ValueError("--data adds to the scorecard, which --sql replaces; give one of them")
+        for option in options.given(["data", "reference"]):
+            raise ValueError(
+                f"--{option} is for the scorecard, which --sql replaces; give one of them"
+            )
     destinations = [options.csv, options.plot, options.onnx, options.out]
-    check_destinations(destinations, [options.model, options.data, options.edited])
+    check_destinations(destinations, [options.model, options.data, options.edited, options.refit])
+
+
+def _refit(estimator: Any, notes: Notes, options: Options) -> Any:
+    model = estimator.model_
+    fixed = () if options.edited is None else read_fixed(model, options.edited)
+    if model.fitted_with.offset:
+        raise ValueError(
+            f"{options.model} was fitted with an offset, which --refit cannot give; call refit in "
+            "Python"
+        )
+    if model.fitted_with.weights and options.weight is None:
+        raise ValueError(f"{options.model} was fitted with weights, so --refit needs --weight")
+    rows = read_new_rows(options.refit, estimator, notes, options, options.target, options.weight)
+    return estimator.refit(rows.features, rows.target, rows.weights, fixed=fixed)
 
 
 def _scorecard(estimator: Any, card: CardOptions, notes: Notes, options: Options) -> Any:
@@ -71,10 +96,9 @@ def _scorecard(estimator: Any, card: CardOptions, notes: Notes, options: Options
             options.data, estimator, notes, options, options.target, options.weight
         )
         new_rows = {"X": rows.features, "y": rows.target, "sample_weight": rows.weights}
-    with warnings.catch_warnings():
-        # The table was matched by place with a model that has no names, and then given some.
-        warnings.filterwarnings("ignore", "X has feature names")
-        return estimator.scorecard(card.points, good=card.good, whole=card.whole, **new_rows)
+    return estimator.scorecard(
+        card.points, good=card.good, whole=card.whole, reference=options.reference, **new_rows
+    )
 
 
 def _select(estimator: Any, card: CardOptions, options: Options) -> str:
@@ -89,6 +113,7 @@ def _select(estimator: Any, card: CardOptions, options: Options) -> str:
         whole=card.whole,
         reasons=card.reasons,
         groups=card.groups,
+        against=card.against,
     )
 
 

@@ -65,7 +65,7 @@ class Options:
     interactions: list[str] | None
     random_state: int | None
     holdout: float | None
-    refit: bool
+    refit: Any  # a flag, or for explain a table
     test: Path | None
     max_lines: int | None
     min_share: float | None
@@ -78,6 +78,7 @@ class Options:
     sql: str | None
     data: Path | None
     edited: Path | None
+    reference: str | None
     # report
     offset: str | None = None
     segments: Sequence[str] = ()
@@ -87,6 +88,7 @@ class Options:
     good: str | None
     reasons: int | None
     group: list[NamedList]
+    against: str | None
 
     def has(self, option: str) -> bool:
         """Whether the command line has this option, of those that have no default value."""

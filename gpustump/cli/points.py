@@ -11,7 +11,7 @@ from gpustump.estimators.base import Estimator
 from gpustump.estimators.boosted import BoostedEstimator
 from gpustump.inputs.schema import Schema
 
-_CARD_OPTIONS = ("points", "whole", "good", "reasons", "group")
+_CARD_OPTIONS = ("points", "whole", "good", "reasons", "group", "against")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class CardOptions:
     good: Any
     reasons: int
     groups: dict[str, list[str | int]] | None
+    against: str
 
     @classmethod
     def read(cls, options: Options, estimator: Any) -> CardOptions:
@@ -30,10 +31,12 @@ class CardOptions:
         require_boosted(estimator, options, _CARD_OPTIONS)
         options.require_one_of("whole", "points")
         options.require_one_of("group", "reasons")
+        options.require_one_of("against", "reasons")
         model = estimator.model_
         good = read_good(options, model)
         groups = _find_groups(options.group, model.features.schema)
-        return cls(options.points, options.whole, good, options.reasons or 0, groups)
+        against = options.against or "average"
+        return cls(options.points, options.whole, good, options.reasons or 0, groups, against)
 
     def require_good(self, estimator: Any) -> None:
         """Raise if points or reasons would not show which outcome they take to be good."""

@@ -93,7 +93,7 @@ class _Outputs:
         if not card.reasons:
             return []
         names, _ = self._estimator.reasons(
-            rows.features, card.reasons, good=card.good, groups=card.groups
+            rows.features, card.reasons, good=card.good, groups=card.groups, against=card.against
         )
         return [pa.array(column, pa.large_string()) for column in names.T]
 

@@ -33,6 +33,7 @@ from gpustump.report.terms import draw_steps
 from gpustump.scorecard.card import Scorecard
 from gpustump.scorecard.divisions import bins_of
 from gpustump.scorecard.editing import warn_of_broken_constraints
+from gpustump.scorecard.fixed import refit_card
 from gpustump.scorecard.monitoring import NewRows
 from gpustump.scorecard.points import find_good, in_points, of_output, require_good
 from gpustump.scorecard.reading import read_scorecard
@@ -113,6 +114,7 @@ class BoostedEstimator(Estimator):
         whole: bool = False,
         sample_weight: Any = None,
         offset: Any = None,
+        reference: str | None = None,
     ) -> Scorecard:
         """The model as a table: each range's training count, mean outcome and score.
 
@@ -129,6 +131,9 @@ class BoostedEstimator(Estimator):
             share of them and what was predicted, and each term its stability index.
         whole : bool, default=False
             Round each line's points to a whole number.
+        reference : {None, "largest"}, default=None
+            With "largest", each term's largest line scores 0, or has the factor 1, and the base
+            takes up the rest, as in a rating table.
         """
         model, new_rows = self._model(), None
         if X is not None:
@@ -137,7 +142,7 @@ class BoostedEstimator(Estimator):
             new_rows = NewRows.read(model, self._scorer(), X, y, sample_weight, offset)
         elif y is not None or sample_weight is not None or offset is not None:
             raise ValueError("y, sample_weight and offset belong to new rows; pass X too")
-        return Scorecard(model, points, good, whole, new_rows)
+        return Scorecard(model, points, good, whole, new_rows, reference)
 
     def points(
         self, X: Any, points: Sequence[float], *, good: Any = None, whole: bool = False
@@ -153,9 +158,9 @@ class BoostedEstimator(Estimator):
         return self._scorer().score(model, finish, X)
 
     def reasons(
-        self, X: Any, n: int = 4, *, good: Any = None, groups: Any = None
+        self, X: Any, n: int = 4, *, good: Any = None, groups: Any = None, against: str = "average"
     ) -> tuple[NDArray[Any], Floats]:
-        """The terms that count most against each row, compared with their training average.
+        """The terms that count most against each row.
 
         Parameters
         ----------
@@ -167,6 +172,8 @@ class BoostedEstimator(Estimator):
             that was made from a card of points can do without it.
         groups : dict, default=None
             Columns that count as one reason, such as {"grade": ["grade", "sub_grade"]}.
+        against : {"average", "best"}, default="average"
+            What a reason is measured from: its term's training average, or its best line.
 
         Returns
         -------
@@ -175,7 +182,7 @@ class BoostedEstimator(Estimator):
             fewer reasons ends with None and 0.
         """
         require_good(self._model(), good, "reasons")
-        return reasons(self._model(), self._scorer(), X, n, good, groups)
+        return reasons(self._model(), self._scorer(), X, n, good, groups, against)
 
     def with_scorecard(self, frame: Any) -> Self:
         """A new fitted estimator that scores as an edited scorecard says.
@@ -276,6 +283,7 @@ class BoostedEstimator(Estimator):
         whole: bool = False,
         reasons: int = 0,
         groups: Any = None,
+        against: str = "average",
     ) -> str:
         """One SELECT that gives the `keep` columns of a table, `score` and `probability`.
 
@@ -293,10 +301,10 @@ class BoostedEstimator(Estimator):
             As for `points`. With `points`, the result also has the column `points`.
         reasons : int, default=0
             How many reasons to give, as `reason_1`, `reason_2` and so on.
-        groups : dict, default=None
+        groups, against : default=None and "average"
             As for `reasons`.
         """
-        return to_sql(self._model(), table, keep, points, good, whole, reasons, groups)
+        return to_sql(self._model(), table, keep, points, good, whole, reasons, groups, against)
 
     def to_onnx(self) -> Any:
         """The model as an `onnx.ModelProto`, with an input for each column that it uses."""
@@ -326,26 +334,36 @@ class BoostedEstimator(Estimator):
         """
         model = self._model()
         check_parameters({"max_lines": max_lines, "min_share": min_share})
-        check_parameters(self.get_params(deep=False))
-        model.require_offset(offset, "simplify")
-        if model.fitted_with.weights and sample_weight is None:
-            raise ValueError(
-                "the model was fitted with sample weights, so simplify needs those of these rows; "
-                "pass sample_weight, or sample_weight=1 if they have none"
-            )
-        reading = Reading(
-            self._scorer(), self._weights_are_repeats, self._loss, self._class_weight_shift
-        )
         short = simplify(
             model,
             Inputs(X, y, sample_weight, offset),
-            reading,
+            self._reading("simplify"),
             max_lines=int(max_lines),
             min_share=None if min_share is None else float(min_share),
             directions=self._directions(model),
             bins=self.bins,
         )
         return self._with_model(short)
+
+    def refit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, fixed: Any = ()
+    ) -> Self:
+        """A new fitted estimator with the same lines, whose scores and counts are of these rows.
+
+        Parameters
+        ----------
+        sample_weight, offset : numbers of shape (rows,), default=None
+            A model that was fitted with either needs it again. For none, pass 1 and 0.
+        fixed : list of names or indices, or a mask, default=()
+            The scores to hold: those of these terms, of which a tuple of two is a pair; or those of
+            the rows of `scorecard()` that are True. A term with a fixed line also holds its largest
+            line, and its column's pairs.
+        """
+        model, inputs = self._model(), Inputs(X, y, sample_weight, offset)
+        directions = self._directions(model)
+        model = refit_card(model, inputs, self._reading("refit"), fixed, directions)
+        warn_of_broken_constraints(model, directions)
+        return self._with_model(model)
 
     @property
     def bins_(self) -> dict[Any, Any]:
@@ -365,6 +383,12 @@ class BoostedEstimator(Estimator):
 
     def _model(self) -> AdditiveModel:
         return self._fitted()
+
+    def _reading(self, method: str) -> Reading:
+        check_parameters(self.get_params(deep=False))
+        return Reading(
+            method, self._scorer(), self._weights_are_repeats, self._loss, self._class_weight_shift
+        )
 
     def _binning(self) -> Binning:
         return Binning(
@@ -398,7 +422,7 @@ class BoostedEstimator(Estimator):
         return resolve_directions(self.monotonic_cst, features.schema, len(features.counts))
 
     def _loss(self, dataset: Dataset) -> Loss:
-        """What `simplify` refits the scores to. Each estimator has its own."""
+        """What `simplify` and `refit` fit the scores to. Each estimator has its own."""
         raise NotImplementedError
 
     def _loss_of_numbers(self) -> Loss | None:

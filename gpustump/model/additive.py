@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -68,6 +68,7 @@ class AdditiveModel:
     fitted_with: FittedWith = field(default_factory=FittedWith)
     good: int | None = None  # of two classes, the one that a card of points said is good
     score_bands: ScoreBands | None = None  # if the training rows' scores are known
+    card_order: Sequence[Sequence[Sequence[int]]] | None = None  # [output][place]: terms' features
 
     @property
     def n_outputs(self) -> int:
@@ -190,6 +191,24 @@ class AdditiveModel:
         importances = self.term_importances(outputs)
         used = np.flatnonzero(importances)
         return used[np.argsort(-importances[used], kind="stable")].tolist()
+
+    def card_terms(self, output: int) -> list[int]:
+        """The numbers of the terms that move an output: in `card_order`, and else by importance."""
+        order = [] if self.card_order is None else self.card_order[output]
+        places = {tuple(features): place for place, features in enumerate(order)}
+        terms, importances = self.numbered_terms, self.term_importances([output])
+        used = [number for number, term in terms.items() if term.scores[..., output].any()]
+        return sorted(
+            used, key=lambda n: (places.get(terms[n].features, len(order)), -importances[n])
+        )
+
+    def in_card_order(self) -> "AdditiveModel":
+        """The same model, whose card keeps its order whatever becomes of the scores."""
+        order = [
+            [list(self.term(number).features) for number in self.card_terms(output)]
+            for output in range(self.n_outputs)
+        ]
+        return replace(self, card_order=order)
 
     def require_offset(self, offset: Any, action: str) -> None:
         """Raise if rows are to be set beside their outcomes without the offset that they need."""

@@ -39,6 +39,7 @@ class Term:
     totals: Floats  # (bins..., outputs), that weight times the mean outcome: a class's, or y
     standard_errors: Floats | None = None  # as `scores`, if they are known
     exposures: Floats | None = None  # for a model of rates, as `sizes`: weight times exposure
+    reference_errors: Floats | None = None  # those of `scores` less the largest line's
 
     @property
     def is_pair(self) -> bool:
@@ -53,14 +54,21 @@ class Term:
 
     def for_outputs(self, outputs: list[int]) -> "Term":
         """The same term with only some of its outputs."""
-        errors = None if self.standard_errors is None else self.standard_errors[..., outputs]
-        scores, totals = self.scores[..., outputs], self.totals[..., outputs]
-        return replace(self, scores=scores, totals=totals, standard_errors=errors)
+        term = self.with_errors(lambda errors: errors[..., outputs])
+        return replace(term, scores=self.scores[..., outputs], totals=self.totals[..., outputs])
 
     def times(self, multiple: float) -> "Term":
         """The same term in other units."""
-        errors = None if self.standard_errors is None else self.standard_errors * abs(multiple)
-        return replace(self, scores=self.scores * multiple, standard_errors=errors)
+        term = self.with_errors(lambda errors: errors * abs(multiple))
+        return replace(term, scores=self.scores * multiple)
+
+    def with_errors(self, convert: Callable[[Floats], Floats | None]) -> "Term":
+        """The same term, with a function of each table of standard errors that it has."""
+        errors, reference_errors = (
+            None if own is None else convert(own)
+            for own in (self.standard_errors, self.reference_errors)
+        )
+        return replace(self, standard_errors=errors, reference_errors=reference_errors)
 
     def with_sums(self, convert: Callable[[Floats], Floats]) -> "Term":
         """The same term, with a function of each of its sums over the training rows."""
@@ -76,7 +84,7 @@ class Term:
             edges.append(own_edges[starts[1:-1] - 1])
             scores = scores.take(starts, axis)
             term = term.with_sums(partial(np.add.reduceat, indices=starts, axis=axis))
-        return replace(term, edges=tuple(edges), scores=scores, standard_errors=None)
+        return replace(term.with_errors(lambda _: None), edges=tuple(edges), scores=scores)
 
 
 class Sums(NamedTuple):

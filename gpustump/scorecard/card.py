@@ -3,6 +3,7 @@
 import html
 import math
 import os
+import re
 import textwrap
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from gpustump.model.words import figure_of
 from gpustump.scorecard.lines import Lines, Row, lines_of
 from gpustump.scorecard.monitoring import NewRows, observe, with_cut_bins_divided
 from gpustump.scorecard.points import Points, check_whole, find_good, in_points
+from gpustump.scorecard.reference import about_largest
 from gpustump.scorecard.spreadsheet import as_csv, spellings
 
 _ALWAYS = "label", "feature", "condition", "count", "event_rate", "score", "standard_error"
@@ -39,10 +41,13 @@ _LONGEST_TERM = 50
 _LINES_OF_A_LONG_COLUMN = 20
 _LINES_OF_A_LONG_PAIR = 5
 _WIDTH = 100
+_CONDITION_WIDTH = 50
 
 
 class Scorecard(Sequence[Row]):
     """A sequence of rows: for each class, the base and then the terms, most important first.
+
+    The card of an edited or refitted model keeps the order of the one that it came from.
 
     It prints as a table, shows in a notebook, and converts with `to_frame` and `to_csv`.
     """
@@ -54,7 +59,11 @@ class Scorecard(Sequence[Row]):
         good: Any = None,
         whole: bool = False,
         new_rows: NewRows | None = None,
+        reference: str | None = None,
     ) -> None:
+        if reference not in (None, "largest"):
+            raise ValueError(f"reference must be None or 'largest', not {reference!r}")
+        model = unrounded = model.in_card_order()
         sign = find_good(model, good).sign
         check_whole(points, whole)
         if points is None:
@@ -64,11 +73,15 @@ class Scorecard(Sequence[Row]):
             good = model.labels[sign > 0] if model.n_outputs == 1 else None
         link, given = model.link, (model.exposure_name, model.fitted_with.offset)
         self._scale = Scale(
-            model.labels, link.name, link.scale, points, good, whole, *given, abridges_columns=True
+            model.labels, link.name, link.scale, points, good, whole, *given, is_compact=True
         )
         observed = None
         if new_rows is not None:
-            model, observed = with_cut_bins_divided(model, new_rows), observe(model, new_rows)
+            observed = observe(model, new_rows)
+        if reference is not None:
+            model = about_largest(model, unrounded)
+        if new_rows is not None:
+            model = with_cut_bins_divided(model, new_rows)
         self._terms = [
             lines
             for output in range(model.n_outputs)
@@ -187,7 +200,7 @@ class Scale:
     whole: bool = False
     exposure: str | int | None = None  # the column that multiplies each prediction
     has_offset: bool = False
-    abridges_columns: bool = False  # An earlier release's card prints every line of a column.
+    is_compact: bool = False  # An earlier release's card neither wraps nor cuts a column short.
 
     @property
     def unit(self) -> str:
@@ -273,12 +286,15 @@ def as_text(scale: Scale, terms: Sequence[Lines]) -> str:
     """Each class's caption and table, in columns of spaces."""
     parts = []
     for table in _tables(scale, terms):
-        lines = [table.heading, *(line for group in table.groups for line in group.cells)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        parts.append("\n".join(table.caption))
         table.groups[0].cells.insert(0, table.heading)
-        for group in table.groups:
-            parts.append("\n".join([_padded(line, widths) for line in group.cells] + group.notes))
+        wrapped = [
+            [part for line in group.cells for part in _wrapped(scale, line)]
+            for group in table.groups
+        ]
+        widths = [max(map(len, column)) for column in zip(*chain(*wrapped), strict=True)]
+        parts.append("\n".join(table.caption))
+        for lines, group in zip(wrapped, table.groups, strict=True):
+            parts.append("\n".join([_padded(line, widths) for line in lines] + group.notes))
     return "\n\n".join(parts)
 
 
@@ -308,8 +324,13 @@ def _tables(scale: Scale, terms: Sequence[Lines]) -> Iterator[_Table]:
         groups, rows = [], []
         for lines in own_terms:
             shown = _shown(scale, lines) if is_long else list(lines)
-            cells = [_cells(scale, row, has_errors) for row in shown]
-            groups.append(_Group(cells, _notes(shown, lines)))
+            notes = _notes(shown, lines)
+            if scale.is_compact and len(shown) == len(lines) and (empty := _empty_cells(shown)):
+                shown = [row for row in shown if row.count or row.new_count]
+                notes.insert(
+                    0, f"and {len(empty)} lines with no rows, each {_score(scale, empty[0])}"
+                )
+            groups.append(_Group([_cells(scale, row, has_errors) for row in shown], notes))
             rows += shown
         usage = scale.usage(
             has_pairs=any(row.feature_2 is not None for row in rows),
@@ -322,7 +343,7 @@ def _tables(scale: Scale, terms: Sequence[Lines]) -> Iterator[_Table]:
 def _shown(scale: Scale, lines: Lines) -> list[Row]:
     """The lines of a term that a long table has room for."""
     is_pair = len(lines.axes) == 2
-    if len(lines) <= _LONGEST_TERM or not (is_pair or scale.abridges_columns):
+    if len(lines) <= _LONGEST_TERM or not (is_pair or scale.is_compact):
         return list(lines)
     if not _is_of_ranges(lines):
         return lines.weightiest(_LINES_OF_A_LONG_PAIR if is_pair else _LINES_OF_A_LONG_COLUMN)
@@ -330,6 +351,12 @@ def _shown(scale: Scale, lines: Lines) -> list[Row]:
     n_ranges = sum(row.low != row.high for row in lines)
     steps = np.linspace(0, n_ranges - 1, _LINES_OF_A_LONG_COLUMN).round().astype(int)
     return [lines[index] for index in np.union1d(steps, range(n_ranges - 1, len(lines)))]
+
+
+def _empty_cells(rows: list[Row]) -> list[Row]:
+    """A pair's lines that have no rows, if several score alike, as in a rating table."""
+    empty = [row for row in rows if row.feature_2 is not None and not (row.count or row.new_count)]
+    return empty if len(empty) > 1 and len({row.score for row in empty}) == 1 else []
 
 
 def _is_of_ranges(lines: Lines) -> bool:
@@ -398,6 +425,20 @@ def _notes(shown: list[Row], lines: Lines) -> list[str]:
         f"{name} {x:.3f}" for name, x in figures.items() if x is not None and not math.isnan(x)
     ]
     return [*notes, ", ".join(known)] if known else notes
+
+
+def _wrapped(scale: Scale, cells: list[str]) -> list[list[str]]:
+    """A line as one or more lines of print. A long list of categories breaks between two."""
+    if not (scale.is_compact and " in {" in cells[0]):
+        return [cells]
+    first, *pieces = re.split("(?<=,) | (?=& )", cells[0])
+    lines = [[first, *cells[1:]]]
+    for piece in pieces:
+        if len(lines[-1][0]) + len(piece) < _CONDITION_WIDTH:
+            lines[-1][0] += f" {piece}"
+        else:
+            lines.append([f"    {piece}", *[""] * len(cells[1:])])
+    return lines
 
 
 def _padded(cells: list[str], widths: list[int]) -> str:

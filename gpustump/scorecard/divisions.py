@@ -174,6 +174,23 @@ def _by_label(words: ColumnWords, bins: Integers) -> tuple[bool, bool, bool, Lab
     return words.n_pooled(bins) > 0, len(labels) > 1, isinstance(first, str), first
 
 
+def divisions_of(schema: Schema, term: Term) -> list[Division]:
+    """The lines that a term's scores make of each of its features."""
+    return [Division.of_term(schema, term, axis) for axis in range(len(term.features))]
+
+
+def line_of_each_bin(schema: Schema, term: Term, output: int) -> Integers:
+    """(bins...): the place of each bin's line in the flattened table of one output's lines."""
+    divisions = divisions_of(schema, term.for_outputs([output]))
+    return cells_of(np.ix_(*(own.line_of_bin for own in divisions)), shape_of(divisions))
+
+
+def largest_line(schema: Schema, term: Term, output: int) -> int:
+    """The place there of the line with the most rows, or in a model of rates the most exposure."""
+    sizes = term.sizes if term.exposures is None else term.exposures
+    return int(np.bincount(line_of_each_bin(schema, term, output).ravel(), sizes.ravel()).argmax())
+
+
 def add_up(table: Floats, divisions: Sequence[Division]) -> Floats:
     """A table with an axis of bins for each feature, summed to one with an axis of lines."""
     for axis, division in enumerate(divisions):
@@ -182,7 +199,7 @@ def add_up(table: Floats, divisions: Sequence[Division]) -> Floats:
     return table
 
 
-def pick(table: Floats, divisions: Sequence[Division]) -> Floats:
+def pick(table: NDArray[Any], divisions: Sequence[Division]) -> NDArray[Any]:
     """The same for a table that has one value throughout a line, as scores do."""
     return table[np.ix_(*([bins[0] for bins in division.bins] for division in divisions))]
 

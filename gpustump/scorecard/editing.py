@@ -45,7 +45,7 @@ def edited(model: AdditiveModel, lines: Sequence[Row], negligible: float) -> Add
     A card leaves out the lines that had no training rows and score 0, so those need not be given.
     A score up to `negligible` may have been 0 on the card.
     """
-    schema = model.features.schema
+    model, schema = model.in_card_order(), model.features.schema
     feature_of = {schema.name(feature): feature for feature in range(schema.n_features)}
     by_term: dict[frozenset[int], list[Sides]] = defaultdict(list)
     base_lines = []

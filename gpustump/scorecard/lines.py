@@ -11,7 +11,7 @@ import numpy as np
 from gpustump.inputs.arrays import Floats, Integers
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import FEWEST_ROWS, Term
-from gpustump.scorecard.divisions import Division, add_up, pick, root_mean_square
+from gpustump.scorecard.divisions import Division, add_up, divisions_of, pick, root_mean_square
 from gpustump.scorecard.monitoring import Observed, information_value, stability_index
 
 
@@ -54,7 +54,8 @@ class Row:
         Given new rows: the stability index of the line's whole feature or pair, and its
         information value in training and on the new rows.
     standard_error : float or None
-        That of `score`, in the same units, if the model knows it.
+        That of `score`, in the same units, if the model knows it. None for a fixed line, and for a
+        base level.
     """
 
     label: Any
@@ -143,6 +144,8 @@ class Lines(Sequence[Row]):
         """The chosen lines' values of each field of `Row` that this term has."""
         cells = self.cells[chosen]
         columns = {name: own[chosen].astype(float).tolist() for name, own in self.numbers.items()}
+        if "standard_error" in columns:  # A line whose score was not estimated has none.
+            columns["standard_error"] = [error or None for error in columns["standard_error"]]
         columns |= {"label": [self.label] * len(cells), "feature": [None] * len(cells)}
         if not self.axes:
             return columns | {"condition": ["base"]}
@@ -164,12 +167,9 @@ class Lines(Sequence[Row]):
 def lines_of(
     model: AdditiveModel, output: int, observed: dict[int, Observed] | None
 ) -> list[Lines]:
-    """One output's base, and then each term that moves it, most important first."""
+    """One output's base, and then each term that moves it."""
     terms = {Observed.ALL_ROWS: model.features.all_rows(model.intercept)}
-    importances = model.term_importances([output])
-    for number in sorted(model.numbered_terms, key=lambda number: -importances[number]):
-        if model.term(number).scores[..., output].any():
-            terms[number] = model.term(number)
+    terms |= {number: model.term(number) for number in model.card_terms(output)}
     return [
         _lines_of_term(model, term, output, None if observed is None else observed[number])
         for number, term in terms.items()
@@ -181,7 +181,7 @@ def _lines_of_term(
 ) -> Lines:
     """Lines with no rows that score 0 are left out."""
     term, schema = term.for_outputs([output]), model.features.schema
-    divisions = [Division.of_term(schema, term, axis) for axis in range(len(term.features))]
+    divisions = divisions_of(schema, term)
 
     def by_line(by_cell: Floats) -> Floats:
         return np.ravel(add_up(by_cell, divisions))

@@ -11,9 +11,12 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
+from gpustump.inputs.arrays import Flags
+from gpustump.messages import warn
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import LARGEST_SCORE
 from gpustump.scorecard.editing import edited
+from gpustump.scorecard.fixed import mask_of
 from gpustump.scorecard.lines import Row, lines_of
 from gpustump.scorecard.points import Points, find_good, in_points
 from gpustump.scorecard.spreadsheet import (
@@ -35,6 +38,9 @@ _NUMBER_FOR = {
 _LONGEST_CONDITION = 80
 _SPREADSHEET_ERRORS = "#", "Err:"  # what is left of a condition that was taken for a formula
 _LARGEST_BASE_CHANGE = 30.0  # in log odds
+# A spreadsheet saves a ticked box as TRUE or FALSE, in its own language.
+_YES = "x", "y", "yes", "fixed", "1", "1.0", "✓", "✔", "true", "wahr", "vrai", "verdadero"
+_NO = "", "n", "no", "-", "0", "0.0", "false", "falsch", "faux", "falso"
 
 Cells = dict[str, Any]
 """One line of the table, by column."""
@@ -42,6 +48,41 @@ Cells = dict[str, Any]
 
 def read_scorecard(model: AdditiveModel, table: Any) -> AdditiveModel:
     """The model that a frame describes, or the CSV file at a path."""
+    reader, rows = _read_rows(model, table)
+    lines = [reader.line(name, cells) for name, cells in rows.items()]
+    conditions = [cells.get("condition") for cells in rows.values()]
+    _refuse_edited_conditions(lines, conditions, reader.printed_conditions())
+    return replace(edited(model, lines, reader.negligible), good=reader.good)
+
+
+def read_fixed(model: AdditiveModel, path: Path) -> Flags:
+    """The mask of the lines that a file marks in its column `fixed`. It describes this model."""
+    reader, rows = _read_rows(model, path)
+    if not any("fixed" in cells for cells in rows.values()):
+        warn(
+            f"{path} has no column 'fixed', so every score is fitted again; to hold a line's "
+            "score, add that column and put x in it"
+        )
+    # The file may order or divide the lines otherwise than the card, so they are matched by value.
+    marks = [
+        replace(reader.line(name, cells), score=float(_is_marked(name, cells)), factor=None)
+        for name, cells in rows.items()
+    ]
+    return mask_of(model, edited(model, marks, reader.negligible))
+
+
+def _is_marked(name: str, cells: Cells) -> bool:
+    mark = cells.get("fixed", "").strip().lstrip("'").lower()
+    if mark not in _YES + _NO:
+        raise ValueError(
+            f"{name} has {cells['fixed']!r} in the column 'fixed'; put x there to hold its score, "
+            "or leave the cell empty"
+        )
+    return mark in _YES
+
+
+def _read_rows(model: AdditiveModel, table: Any) -> tuple["_Reader", dict[str, Cells]]:
+    """A reader for the table, and its rows by their names in messages."""
     columns, places = _open(table)
     has_factors = model.link.name == "log" and "factor" in columns
     needed = ["feature", *_VALUES, *(() if has_factors else ["score"])]
@@ -56,11 +97,7 @@ def read_scorecard(model: AdditiveModel, table: Any) -> AdditiveModel:
         if not all(map(is_empty, own)):
             cells = dict(zip(columns, own, strict=True))
             rows[_name_of(place, cells)] = cells
-    reader = _Reader(model, rows, has_factors)
-    lines = [reader.line(name, cells) for name, cells in rows.items()]
-    conditions = [cells.get("condition") for cells in rows.values()]
-    _refuse_edited_conditions(lines, conditions, reader.printed_conditions())
-    return replace(edited(model, lines, reader.negligible), good=reader.good)
+    return _Reader(model, rows, has_factors), rows
 
 
 def _refuse_edited_conditions(

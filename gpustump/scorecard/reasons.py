@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.binning.special import outside_order
-from gpustump.inputs.arrays import Array, Floats, Integers, to_host
+from gpustump.inputs.arrays import Array, Flags, Floats, Integers, to_host
 from gpustump.inputs.source import open_source
 from gpustump.inputs.table import ArrayTable, row_slices
 from gpustump.model.additive import AdditiveModel, Steps
-from gpustump.model.term import Term
+from gpustump.model.term import FEWEST_ROWS, Term
 from gpustump.model.words import feature_name
 from gpustump.scorecard.points import find_good
 from gpustump.scoring import Scorer, warn_of_new_gaps
@@ -75,7 +75,7 @@ def _in_slots(steps: Steps, slots: dict[int, int]) -> Steps:
     return replace(steps, features=moved(steps.features), pairs=pairs)
 
 
-def find_terms(model: AdditiveModel, features: Any) -> list[int] | None:
+def find_terms(model: AdditiveModel, features: Any, argument: str = "features") -> list[int] | None:
     """The numbers of the terms that a user lists. None stays None.
 
     A feature is given by name or by index, and a pair as a tuple of two within the list.
@@ -84,23 +84,23 @@ def find_terms(model: AdditiveModel, features: Any) -> list[int] | None:
         return None
     columns = [features] if np.isscalar(features) else list(features)
     if any(isinstance(column, bool | np.bool_) for column in columns):
-        raise TypeError("features takes names or indices; pass np.flatnonzero(mask) for a mask")
-    found = [_find_term(model, column) for column in columns]
+        raise TypeError(f"{argument} takes names or indices; pass np.flatnonzero(mask) for a mask")
+    found = [_find_term(model, column, argument) for column in columns]
     if len(set(found)) < len(found):
-        raise ValueError("features has a column twice; list each one once")
+        raise ValueError(f"{argument} has a column twice; list each one once")
     return found
 
 
-def _find_term(model: AdditiveModel, given: Any) -> int:
+def _find_term(model: AdditiveModel, given: Any, argument: str) -> int:
     schema = model.features.schema
     columns = given if isinstance(given, tuple | list) else [given]
-    features = sorted(schema.find(column, "features") for column in columns)
+    features = sorted(schema.find(column, argument) for column in columns)
     if len(features) == 1:
         return features[0]
     for number, pair in enumerate(model.pairs, schema.n_features):
         if sorted(pair.features) == features:
             return number
-    raise ValueError(f"features has {given!r}, which is not one of the model's pairs; see terms_")
+    raise ValueError(f"{argument} has {given!r}, which is not one of the model's pairs; see terms_")
 
 
 def _check_size(n_rows: int, per_row: int) -> None:
@@ -114,12 +114,12 @@ def _check_size(n_rows: int, per_row: int) -> None:
 
 
 def reasons(
-    model: AdditiveModel, scorer: Scorer, X: Any, n: int, good: Any, groups: Any
+    model: AdditiveModel, scorer: Scorer, X: Any, n: int, good: Any, groups: Any, against: str
 ) -> tuple[NDArray[np.object_], Floats]:
     """The names of each row's n worst reasons, and their sizes; None and 0 where it has fewer."""
     if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
         raise ValueError(f"n must be a whole number of reasons, at least 1; got {n!r}")
-    model = shortfalls(model, good)
+    model = shortfalls(model, good, against)
     grouped = reason_groups(model, groups)
     numbers = [number for own in grouped.values() for number in own]
     starts = np.cumsum([0, *map(len, grouped.values())])[:-1]
@@ -150,8 +150,15 @@ def _add_up_groups(by_term: Floats, starts: NDArray[Any]) -> Floats:
     return sums
 
 
-def shortfalls(model: AdditiveModel, good: Any) -> AdditiveModel:
-    """A model of one output, whose terms say how far a row is on the bad side of their average."""
+def check_against(against: Any) -> None:
+    """Raise unless it names what reasons are measured from."""
+    if against not in ("average", "best"):
+        raise ValueError(f"against must be 'average' or 'best', not {against!r}")
+
+
+def shortfalls(model: AdditiveModel, good: Any, against: str) -> AdditiveModel:
+    """A model of one output, whose terms say how far a row falls short of their average or best."""
+    check_against(against)
     output, sign = find_good(model, good)
     if output is None:
         raise ValueError(
@@ -159,24 +166,41 @@ def shortfalls(model: AdditiveModel, good: Any) -> AdditiveModel:
             f"one of {model.labels[:30]}"
         )
     terms = [term.for_outputs([output]) for term in model.terms]
-    terms = [replace(term, scores=_shortfall(model, term, sign)) for term in terms]
+    shortfall = _from_best if against == "best" else _from_average
+    terms = [replace(term, scores=shortfall(model, term, sign)) for term in terms]
     return replace(model, terms=terms, intercept=np.zeros(1), history=None)
 
 
-def _shortfall(model: AdditiveModel, term: Term, sign: float) -> Floats:
+def _from_best(model: AdditiveModel, term: Term, sign: float) -> Floats:
+    """How far each cell is from the best that training rows had.
+
+    A few rows with a missing or special value may score well by chance, so they set no standard.
+    """
+    merits = sign * term.scores
+    is_candidate = _ordinary_cells(model, term) | (term.sizes >= min(FEWEST_ROWS, term.sizes.max()))
+    return np.maximum(merits[is_candidate].max() - merits, 0.0)
+
+
+def _from_average(model: AdditiveModel, term: Term, sign: float) -> Floats:
     """How far each cell is on the bad side of the term's average.
 
     Missing or special values can lift the average above every ordinary value. The best of those
     is still nothing to hold against a row, and nor is any cell that scores as well.
     """
     sizes = sign * (_average(term) - term.scores)
+    is_ordinary = _ordinary_cells(model, term)
+    if not is_ordinary.any():
+        return sizes
+    return np.where(sizes <= sizes[is_ordinary].min(), np.minimum(sizes, 0.0), sizes)
+
+
+def _ordinary_cells(model: AdditiveModel, term: Term) -> Flags:
+    """Which cells had training rows, and are for neither missing nor special values."""
     is_ordinary = term.sizes > 0
     for axis, (feature, edges) in enumerate(zip(term.features, term.edges, strict=True)):
         apart = outside_order(model.features.special_values(feature), edges)
         np.moveaxis(is_ordinary, axis, 0)[apart] = False
-    if not is_ordinary.any():
-        return sizes
-    return np.where(sizes <= sizes[is_ordinary].min(), np.minimum(sizes, 0.0), sizes)
+    return is_ordinary
 
 
 def _average(term: Term) -> float:

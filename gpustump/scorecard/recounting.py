@@ -78,13 +78,11 @@ def _split_features(
 def _split_term(term: Term, axis: int, edges: Floats, old_bins: Integers, shares: Floats) -> Term:
     moves = np.zeros((term.sizes.shape[axis], len(old_bins)))
     moves[old_bins, np.arange(len(old_bins))] = shares
+    term = term.with_errors(lambda errors: errors.take(old_bins, axis))
     return replace(
         term.with_sums(partial(_moved, axis=axis, moves=moves)),
         edges=(*term.edges[:axis], edges, *term.edges[axis + 1 :]),
         scores=term.scores.take(old_bins, axis),
-        standard_errors=None
-        if term.standard_errors is None
-        else term.standard_errors.take(old_bins, axis),
     )
 
 
@@ -104,7 +102,7 @@ def recounted(features: Features, old: Term, edges: tuple[Floats, ...], scores: 
     """
     if not old.is_pair and not np.isin(edges[0], old.edges[0]).all():
         old = features.term(old.features[0], np.empty(0))
-    term = replace(old, edges=edges, scores=scores, standard_errors=None)
+    term = replace(old.with_errors(lambda _: None), edges=edges, scores=scores)
     for axis, feature in enumerate(old.features):
         moves = _moves(features, feature, old.edges[axis], edges[axis])
         term = term.with_sums(partial(_moved, axis=axis, moves=moves))

@@ -4,210 +4,232 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations_with_replacement
-from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 from scipy.special import logsumexp
 
 from gpustump.additive.losses import Pinball
 from gpustump.binning.edges import Edges, bins_within
-from gpustump.inputs.arrays import Floats, Integers, starts_of
+from gpustump.inputs.arrays import Flags, Floats, starts_of
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
+from gpustump.model.score_bands import BANDED_ROWS, ScoreBands
 from gpustump.model.term import FEWEST_ROWS, Sums, Term
-from gpustump.scorecard.divisions import Division, shape_of, sum_by_cell
+from gpustump.scorecard.divisions import (
+    Division,
+    add_up,
+    largest_line,
+    line_of_each_bin,
+    pick,
+    shape_of,
+    sum_by_cell,
+)
 from gpustump.scorecard.merging import TINY
-from gpustump.scorecard.recounting import MOST_EDGES
+from gpustump.scorecard.recounting import MOST_EDGES, bins_of_values
+from gpustump.scorecard.reference import shifted
 from gpustump.scorecard.rows import Counter, GivenRows, RefitRows
+from gpustump.scorecard.solver import Fitted, Solver, scores_of
 
-_DOUBT = 0.25  # how far off the card's scores may be, as a share of their usual size
-_LEAST_PENALTY = 1e-8  # as a share of all the rows' hessian; terms overlap in their means
-_MOST_STEPS = 50
-_MOST_HALVINGS = 30
-_SETTLED = 1e-8  # a fall in the loss, for each row
-_HELD = 1e12  # times the penalty, for a line so small that its score would be its rows' outcome
-_STALE_HESSIAN = 1e-2  # After such a fall for each row, the hessian is taken anew.
-
-
-class Fitted(NamedTuple):
-    """A term of the card."""
-
-    divisions: Sequence[Division]
-    scores: Floats  # (outputs, cells), on the scale that is fitted
+_ROUNDING = 1e-9  # A score this near its term's average, beside the largest, is that average.
+_BALANCED = 1e-9
+_FIXED_WEIGHT = 1e12  # times that of all the rows
 
 
 def refit(
-    model: AdditiveModel, card: Sequence[Fitted], rows: GivenRows, directions: Mapping[int, int]
+    model: AdditiveModel,
+    card: Sequence[Fitted],
+    rows: GivenRows,
+    directions: Mapping[int, int],
+    doubts: Floats,
+    fixed_base: Floats,
 ) -> AdditiveModel:
     """The model with the card's lines in place of its own, and scores and counts from the rows.
 
-    The card's scores are a prior for the new ones. Lines that break a constraint are merged.
+    The card's scores are a prior for the new ones. `doubts` says how far off each term's may be, as
+    a share of their usual size. `fixed_base` is each output's intercept, or NaN where that is free.
     """
-    card, intercept = _fit_scores(card, rows.to_fit, directions)
-    intercept = _balanced(card, intercept, rows.to_fit)
-    features = _count_features(model.features, card, rows.counter)
-    terms, shift = [], np.zeros(model.n_outputs)
-    for divisions, scores in card:
-        term, mean = _centred_term(divisions, scores * rows.unit, features, rows.counter)
-        shift += mean
-        if term is not None:
+    # Terms with no fixed line can take up the balance in the place of a fixed base.
+    n_free = sum((_is_free(term) for term in card), np.zeros(model.n_outputs))
+    is_held = ~np.isnan(fixed_base) & (n_free == 0)
+    base = Fitted.free([], np.where(is_held, fixed_base - rows.intercept, 0.0)[:, None])
+    base = replace(base, is_fixed=is_held[:, None])
+
+    card = [base, *(_centred(term, term, rows) for term in card)]
+    solver = Solver(card, rows.to_fit)
+    card[0] = _balanced(card, rows.to_fit)
+    scores = scores_of(card, rows.to_fit)
+    noise = rows.to_fit.noise(scores)
+    # A term that these rows show to be further off is doubted more.
+    variances = np.append(0, np.square(doubts) * _usual_square(card[1:], rows.to_fit.unit))
+    variances += solver.misfits(card, rows.to_fit.first_scores + scores, noise)
+    solved = _fit_scores(solver, card, rows.to_fit, directions, noise / (variances + TINY))
+    covariances = solver.covariances(solved, noise)
+    solved[1:] = map(partial(_centred, rows=rows), solved[1:], card[1:])
+    solved[0] = _balanced(solved, rows.to_fit)
+    intercept = rows.intercept + solved[0].scores[:, 0]
+    excess = np.nan_to_num(intercept - fixed_base) / np.maximum(n_free, 1)
+
+    features = _count_features(model.features, solved[1:], rows.counter)
+    terms = []
+    for place, fitted in enumerate(solved[1:], 1):
+        term = _counted(fitted.divisions, features, rows.counter)
+        term = replace(term, scores=_by_bin(fitted.scores, fitted.divisions))
+        if covariances is not None and not fitted.is_fixed.all():
+            term = _with_errors(term, fitted, covariances[place], features, rows.to_fit.unit)
+        if (own_excess := excess * _is_free(fitted)).any():
+            term = shifted(features.schema, term, own_excess)
+        if term.scores.any():  # A constraint may have joined all its lines.
             terms.append(term)
-    return replace(
+    model = replace(
         model,
         features=features,
-        terms=sorted(terms, key=lambda term: (term.is_pair, term.features)),
-        intercept=rows.intercept + intercept * rows.unit + shift,
+        terms=sorted(terms, key=lambda term: (term.is_pair, () if term.is_pair else term.features)),
+        intercept=np.where(np.isnan(fixed_base), intercept, fixed_base),
         history=None,
         fitted_with=rows.fitted_with,
     )
+    return replace(model, score_bands=_score_bands(model, rows.to_fit))
+
+
+def _score_bands(model: AdditiveModel, rows: RefitRows) -> ScoreBands:
+    """Those of a sample. Its scores are added in a backend's order, so ties fall as they will."""
+    _, sample = rows.sample(BANDED_ROWS)
+    scores = np.tile(model.intercept, (len(sample), 1))
+    for term in model.terms:
+        columns = (sample.columns[feature] for feature in term.features)
+        scores += term.scores[tuple(map(bins_of_values, term.edges, columns))]
+    return ScoreBands.of(scores, sample.weights)
+
+
+def _is_free(term: Fitted) -> Flags:
+    """For each output, whether the term has no fixed line."""
+    return term.is_fixed.sum(axis=1) == 0
+
+
+def _usual_square(terms: Sequence[Fitted], unit: float) -> float:
+    scores = np.concatenate([np.zeros(0), *(term.scores.ravel() for term in terms)]) / unit
+    return float(np.square(scores).sum() / max(np.count_nonzero(scores), 1))
 
 
 def _fit_scores(
-    card: Sequence[Fitted], rows: RefitRows, directions: Mapping[int, int]
-) -> tuple[list[Fitted], Floats]:
-    """The card with better scores, and the intercept."""
-    penalty = _penalty(card, rows)
+    solver: Solver,
+    card: Sequence[Fitted],
+    rows: RefitRows,
+    directions: Mapping[int, int],
+    penalties: Floats,
+) -> list[Fitted]:
+    """The card with better scores. Lines that break a constraint are joined, until none does."""
     while True:
-        solved, intercept = _Newton(card, rows, penalty).solve()
-        wrong_steps = [_worst_step(term, directions) for term in solved]
-        if all(place is None for place in wrong_steps):
-            return solved, intercept
-        card = list(map(_without_step, card, wrong_steps))
+        solved = solver.solve(card, penalties)
+        joined = list(map(partial(_in_order, rows=rows, directions=directions), card, solved))
+        if all(np.array_equal(a.owners, b.owners) for a, b in zip(card, joined, strict=True)):
+            return solved
+        card = joined
 
 
-def _penalty(card: Sequence[Fitted], rows: RefitRows) -> float:
-    """Each score is drawn towards the card's, as if rows with this hessian had agreed on it."""
-    scores = np.concatenate([np.zeros(0), *(term.scores.ravel() for term in card)])
-    variance = np.square(scores).sum() / max(np.count_nonzero(scores), 1)
-    noise = rows.noise(rows.with_best_intercept(_scores_of(card, rows)))
-    least = _LEAST_PENALTY * rows.derivatives(rows.first_scores)[1].sum()
-    return float(max(noise / (_DOUBT**2 * variance + TINY), least))
+def _in_order(
+    term: Fitted, solved: Fitted, rows: RefitRows, directions: Mapping[int, int]
+) -> Fitted:
+    """The term, with the lines joined whose solved scores break its constraint.
 
-
-def _scores_of(card: Sequence[Fitted], rows: RefitRows) -> Floats:
-    """What the card's terms add to each row, (outputs, rows)."""
-    scores = np.zeros(rows.targets.shape)
-    for term in card:
-        scores += term.scores[:, rows.cells(term.divisions)]
-    return scores
-
-
-def _balanced(card: Sequence[Fitted], intercept: Floats, rows: RefitRows) -> Floats:
-    """The intercept with which the rows' predictions add up to their targets, as after `fit`.
-
-    Only the gamma and Tweedie losses do not see to that themselves. A quantile's intercept
-    instead puts its share of the rows at or below their predictions.
+    A line that joins a fixed one takes its score. Two fixed lines never join.
     """
-    if isinstance(rows.loss, Pinball):
-        residuals = rows.targets - rows.first_scores - _scores_of(card, rows)
-        share = rows.loss.quantile
-        return np.quantile(residuals, share, axis=1, weights=rows.weights, method="inverted_cdf")
-    if rows.loss.power <= 1:
-        return intercept
-    [scores] = rows.first_scores + intercept + _scores_of(card, rows)
-    actual = (rows.weights * rows.targets[0]).sum()
-    return intercept + math.log(actual) - logsumexp(scores, b=rows.weights)
-
-
-def _worst_step(term: Fitted, directions: Mapping[int, int]) -> int | None:
-    """The line before the term's largest step against a constraint, if it has any."""
-    division = term.divisions[0]
-    if division.feature not in directions:
-        return None
-    steps = np.diff(term.scores[0, : division.n_ordinary]) * directions[division.feature]
-    return int(steps.argmin()) if (steps < 0).any() else None
-
-
-def _without_step(term: Fitted, line: int | None) -> Fitted:
-    """The term with this line and the next merged."""
-    if line is None:
+    if len(term.divisions) != 1 or not (direction := directions.get(term.divisions[0].feature)):
         return term
-    [division] = term.divisions
-    lines = np.arange(division.n_ordinary)
-    return Fitted([division.merged(lines - (lines > line))], np.delete(term.scores, line, axis=1))
+    n_ordinary, n_cells = term.divisions[0].n_ordinary, term.scores.shape[1]
+    lines = np.unique(term.owners[0, :n_ordinary])
+    if (direction * np.diff(solved.scores[0, lines]) >= 0).all():
+        return term
+    weights = np.bincount(term.owners[0, rows.cells(term.divisions)], rows.weights, n_cells) + TINY
+    is_fixed = term.is_fixed[0]
+    weights[is_fixed] = _FIXED_WEIGHT * weights.sum()
+    fit = isotonic_regression(
+        solved.scores[0, lines], weights=weights[lines], increasing=direction > 0
+    )
+    scores, owner_of = term.scores.copy(), np.arange(n_cells)
+    for block in np.split(lines, fit.blocks[1:-1]):
+        for run in np.split(block, np.flatnonzero(is_fixed[block])[1:]):
+            owner_of[run] = owner = run[weights[run].argmax()]
+            if len(run) > 1 and not is_fixed[owner]:
+                scores[0, owner] = np.average(scores[0, run], weights=weights[run])
+    owners = owner_of[term.owners]
+    return Fitted(term.divisions, scores[0, owners], owners, is_fixed[owners])
 
 
-class _Newton:
-    """The values to find are (outputs, lines of all terms), with the intercept as a last line."""
+def _centred(term: Fitted, prior: Fitted, rows: GivenRows) -> Fitted:
+    """The term about its average, in each output that has no fixed line.
 
-    def __init__(self, terms: Sequence[Fitted], rows: RefitRows, penalty: float) -> None:
-        self._terms, self._rows = terms, rows
-        self._cells = [rows.cells(term.divisions) for term in terms] + [np.zeros(len(rows), int)]
-        self._lengths = [math.prod(shape_of(term.divisions)) for term in terms] + [1]
-        self._starts = starts_of(self._lengths)
-        n_rows = self._sum_by_line(rows.counts[None])[0]
-        self._penalties = np.where(n_rows < FEWEST_ROWS, _HELD * penalty, penalty)
-        self._penalties[-1] = 0  # The intercept is free.
-        no_intercept = np.zeros((len(rows.targets), 1))
-        self._first_values = np.hstack([*(term.scores for term in terms), no_intercept])
-
-    def solve(self) -> tuple[list[Fitted], Floats]:
-        rows, values = self._rows, self._first_values
-        scores, loss = self._score(values)
-        fall, inverse = math.inf, None
-        for _ in range(_MOST_STEPS):
-            gradients, hessians = rows.derivatives(scores)
-            if inverse is None or fall > _STALE_HESSIAN:
-                inverse = _inverted(self._hessian(hessians))
-            slopes = self._sum_by_line(gradients) - self._penalties * (values - self._first_values)
-            step = np.einsum("oij,oj->oi", inverse, slopes)
-            for _ in range(_MOST_HALVINGS):
-                new_scores, new_loss = self._score(values + step)
-                if new_loss <= loss:
-                    break
-                step /= 2
-            else:
-                break
-            fall = (loss - new_loss) / float(hessians.sum() + TINY)
-            values, scores, loss = values + step, new_scores, new_loss
-            if fall < _SETTLED:
-                break
-        *tables, intercept = np.split(values, self._starts[1:-1], axis=1)
-        terms = [term._replace(scores=own) for term, own in zip(self._terms, tables, strict=True)]
-        return terms, intercept[:, 0]
-
-    def _score(self, values: Floats) -> tuple[Floats, float]:
-        """The rows' scores, and the loss with its penalty."""
-        scores = self._rows.first_scores.copy()
-        for table, cells in zip(np.split(values, self._starts[1:-1], 1), self._cells, strict=True):
-            scores += table.take(cells, axis=1)
-        penalty = float((self._penalties * np.square(values - self._first_values)).sum()) / 2
-        return scores, self._rows.total_loss(scores) + penalty
-
-    def _sum_by_line(self, by_row: Floats) -> Floats:
-        terms = zip(self._cells, self._lengths, strict=True)
-        return np.hstack([sum_by_cell(cells, by_row, length) for cells, length in terms])
-
-    def _hessian(self, hessians: Floats) -> Floats:
-        """(outputs, lines, lines). Each output moves as if the others did not."""
-        starts, lengths = self._starts, self._lengths
-        matrix = np.zeros((len(hessians), starts[-1], starts[-1]))
-        for a, b in combinations_with_replacement(range(len(lengths)), 2):
-            both: Integers = self._cells[a] * lengths[b] + self._cells[b]
-            block = sum_by_cell(both, hessians, lengths[a] * lengths[b])
-            block = block.reshape(-1, lengths[a], lengths[b])
-            of_a, of_b = slice(*starts[a : a + 2]), slice(*starts[b : b + 2])
-            matrix[:, of_a, of_b], matrix[:, of_b, of_a] = block, block.swapaxes(1, 2)
-        return matrix + np.diag(self._penalties + TINY)
-
-
-def _inverted(matrices: Floats) -> Floats:
-    """The inverses of positive definite matrices, by Gauss-Jordan elimination.
-
-    LAPACK would wake its threads for this, which takes long on a busy machine, and its roundings
-    would depend on their number.
+    A line of few rows or none, which scored 0 or the average in `prior`, scores 0 again.
     """
-    inverses = matrices.copy()
-    for place in range(inverses.shape[1]):
-        pivots = inverses[:, place, place, None].copy()
-        factors = inverses[:, :, place].copy()
-        factors[:, place] = 0
-        inverses[:, :, place] = 0
-        inverses[:, place, place] = 1
-        inverses[:, place] /= pivots
-        inverses -= factors[:, :, None] * inverses[:, None, place]
-    return inverses
+    cells, n_cells = rows.to_fit.cells(term.divisions), term.scores.shape[1]
+    sums = sum_by_cell(cells, np.array([rows.to_fit.counts, rows.counter.weights]), n_cells)
+    scores = term.scores.copy()
+    for output in np.flatnonzero(_is_free(term)):
+        owners, own, before = term.owners[output], term.scores[output], prior.scores[output]
+        n_rows, sizes = np.bincount(owners, sums[0], n_cells)[owners], sums[1]
+        distances = np.minimum(np.abs(before), np.abs(before - np.average(before, weights=sizes)))
+        is_neutral = (n_rows < FEWEST_ROWS) & (distances <= _ROUNDING * np.abs(before).max())
+        sizes = np.where(is_neutral, 0, sizes)
+        if sizes.any() and np.ptp(own[~is_neutral]) > 0:
+            scores[output] = np.where(is_neutral, 0, own - np.average(own, weights=sizes))
+        else:
+            scores[output] = 0
+    return replace(term, scores=scores)
+
+
+def _balanced(card: Sequence[Fitted], rows: RefitRows) -> Fitted:
+    """The base with which the rows' predictions add up to their targets, as after `fit`.
+
+    A quantile's instead puts its share of the rows at or below their predictions.
+    """
+    base, scores = card[0], scores_of(card[1:], rows)
+    if isinstance(rows.loss, Pinball):
+        residuals, share = rows.targets - rows.first_scores - scores, rows.loss.quantile
+        level = np.quantile(residuals, share, axis=1, weights=rows.weights, method="inverted_cdf")
+    elif rows.loss.link.name == "log":
+        actual = (rows.weights * rows.targets[0]).sum()
+        level = math.log(actual) - logsumexp(rows.first_scores + scores, axis=1, b=rows.weights)
+    else:
+        level = (rows.with_best_intercept(scores, _BALANCED) - scores)[:, 0]
+    return replace(base, scores=np.where(base.is_fixed, base.scores, level[:, None] * rows.unit))
+
+
+def _with_errors(
+    term: Term, fitted: Fitted, covariances: Floats, features: Features, unit: float
+) -> Term:
+    """The term with the standard errors of its scores, and of those less its largest line's."""
+    schema, divisions = features.schema, fitted.divisions
+    sizes = add_up(term.sizes, divisions).ravel()
+
+    def errors_about(shares: Floats) -> Floats:
+        """Those of each score less a mean of the scores, which has these shares of the cells."""
+        with_mean = (covariances * shares[:, None, :]).sum(axis=2)
+        of_mean = (with_mean * shares).sum(axis=1, keepdims=True)
+        variances = np.einsum("oii->oi", covariances) - 2 * with_mean + of_mean
+        is_estimated = ~fitted.is_fixed & (sizes > 0)
+        return np.sqrt(np.maximum(variances, 0)) * unit * is_estimated
+
+    is_largest = np.array(
+        [
+            pick(line_of_each_bin(schema, term, output), divisions).ravel()
+            == largest_line(schema, term, output)
+            for output in range(len(covariances))
+        ]
+    )
+    errors = errors_about(_is_free(fitted)[:, None] * sizes / sizes.sum())
+    reference_errors = errors_about(is_largest / is_largest.sum(axis=1, keepdims=True))
+    return replace(
+        term,
+        standard_errors=_by_bin(errors, divisions),
+        reference_errors=_by_bin(reference_errors * ~is_largest, divisions),
+    )
+
+
+def _by_bin(by_cell: Floats, divisions: Sequence[Division]) -> Floats:
+    """(outputs, cells) as a term holds it, (bins..., outputs)."""
+    lines = np.ix_(*(division.line_of_bin for division in divisions))
+    return by_cell.T.reshape(*shape_of(divisions), -1)[lines]
 
 
 def _count_features(full: Features, card: Sequence[Fitted], counter: Counter) -> Features:
@@ -280,24 +302,6 @@ def _in_proportion(full: Features, edges: Edges, all_rows: Sums) -> Features:
     if exposures is not None:
         exposures = np.maximum(exposures, 0)
     return Features(full.schema, edges, counts, target_sums, exposures)
-
-
-def _centred_term(
-    divisions: Sequence[Division], scores: Floats, features: Features, counter: Counter
-) -> tuple[Term | None, Floats]:
-    """The term that has these (outputs, cells) scores less their mean, and that mean.
-
-    The term is None if all the rows are in one line, as they may be under a constraint.
-    """
-    term = _counted(divisions, features, counter)
-    lines = np.ix_(*(division.line_of_bin for division in divisions))
-    sizes = np.zeros(shape_of(divisions))
-    np.add.at(sizes, lines, term.sizes)
-    mean = np.average(scores, axis=1, weights=sizes.ravel())
-    if np.count_nonzero(sizes) < 2:
-        return None, mean
-    by_line = np.where(sizes[..., None] > 0, (scores.T - mean).reshape(*sizes.shape, -1), 0.0)
-    return replace(term, scores=by_line[lines]), mean
 
 
 def _counted(divisions: Sequence[Division], features: Features, counter: Counter) -> Term:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from gpustump.additive.losses import Loss
 from gpustump.additive.observations import Observations
 from gpustump.additive.scaling import Scaling, find_scaling
 from gpustump.additive.taming import Taming, find_taming
-from gpustump.backends.formulas import softmax
+from gpustump.backends.formulas import exp, softmax
 from gpustump.binning.dataset import Dataset
 from gpustump.inputs.arrays import Flags, Floats, Integers, is_dask
 from gpustump.inputs.labels import ClassTotals, scored_classes
@@ -37,6 +38,7 @@ _INTERCEPT_STEPS = 30
 class Reading:
     """How an estimator reads rows, and what it fits to them."""
 
+    method: str  # that the user called
     scorer: Scorer
     weights_are_repeats: bool
     loss: Callable[[Dataset], Loss]
@@ -49,7 +51,6 @@ class GivenRows:
 
     to_fit: "RefitRows"
     counter: "Counter"
-    unit: float  # what turns a fitted score into the model's
     intercept: Floats  # that of a model with no terms
     fitted_with: FittedWith
 
@@ -59,7 +60,15 @@ def read_rows(
 ) -> GivenRows:
     """The rows to which these terms of a model are to be fitted."""
     if is_dask(inputs.X):
-        raise TypeError("simplify needs X in memory; call compute() on it, or on a sample of it")
+        raise TypeError(
+            f"{reading.method} needs X in memory; call compute() on it, or on a sample of it"
+        )
+    model.require_offset(inputs.offset, reading.method)
+    if model.fitted_with.weights and inputs.sample_weight is None:
+        raise ValueError(
+            f"the model was fitted with sample weights, so {reading.method} needs those of these "
+            "rows; pass sample_weight, or sample_weight=1 if they have none"
+        )
     scorer = reading.scorer
     weights_are_repeats = reading.weights_are_repeats or model.fitted_with.counts
     with open_shards(inputs, scorer.n_jobs) as shards:
@@ -67,8 +76,9 @@ def read_rows(
         [partition] = shards.local.partitions
         dataset = Dataset(shards, has_classes=model.classes is not None)
         partition.move_to(np)
-        columns = _read_columns(model, scorer, partition, terms)
-        _read_target(model, dataset, weights_are_repeats)
+        columns = _read_columns(model, reading, partition, terms)
+        _read_target(model, dataset, reading.method)
+        dataset.standardise(weights_are_repeats)
         loss = reading.loss(dataset)
         if partition.values is not None:
             loss.check_target(partition.values, "y")
@@ -79,11 +89,12 @@ def read_rows(
         has_rates = loss.link.name == "log" and dataset.fitted_with.has_any_offset
         counter = _counter(partition, columns, has_rates)
         fitted_with = replace(dataset.fitted_with, counts=model.fitted_with.counts)
-        to_fit = _rows(counter, taming.partition(partition), loss, scaling, fitted_with.weight_unit)
+        tamed = taming.partition(partition)
+        to_fit = _rows(counter, tamed, loss, scaling, fitted_with.weight_unit, model.link.scale)
 
     shift = reading.class_weight_shift(dataset.totals) + taming.loading
-    intercept, scale = scaling.model_intercept + shift, model.link.scale
-    return GivenRows(to_fit, counter, scaling.score_unit / scale, intercept / scale, fitted_with)
+    intercept = (scaling.model_intercept + shift) / model.link.scale
+    return GivenRows(to_fit, counter, intercept, fitted_with)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,16 +136,21 @@ class RefitRows:
     weights: Floats
     first_scores: Floats  # of a model with no terms
     counts: Floats  # how many rows each may stand for: its weight as given, and at least 1
+    unit: float  # what turns a fitted score into the model's
+    known_dispersion: float | None  # of classes and of counts, whose mean settles their variance
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def take(self, places: Integers) -> "RefitRows":
         """The rows at these places."""
-        targets, first_scores = self.targets[:, places], self.first_scores[:, places]
-        weights, counts = self.weights[places], self.counts[places]
-        return RefitRows(
-            self.columns.take(places), self.loss, targets, weights, first_scores, counts
+        return replace(
+            self,
+            columns=self.columns.take(places),
+            targets=self.targets[:, places],
+            weights=self.weights[places],
+            first_scores=self.first_scores[:, places],
+            counts=self.counts[places],
         )
 
     def sample(self, size: int) -> tuple[Integers, "RefitRows"]:
@@ -154,9 +170,16 @@ class RefitRows:
         return [members[0], ~members[0]] if is_binary else members
 
     def cells(self, divisions: Sequence[Division]) -> Integers:
-        """Each row's place in the flattened table of a term."""
+        """Each row's place in the flattened table of a term. The base's has one place."""
         lines = [division.lines_of(self.columns[division.feature]) for division in divisions]
-        return cells_of(lines, shape_of(divisions))
+        return cells_of(lines, shape_of(divisions)) if divisions else np.zeros(len(self), np.intp)
+
+    def means(self, scores: Floats) -> Floats:
+        """The targets that these scores lead one to expect."""
+        inverse_links: dict[str, Callable[[Floats], Floats]] = {
+            "identity": np.copy, "log": exp, "sigmoid": expit, "softmax": softmax,
+        }  # fmt: skip
+        return inverse_links[self.loss.link.name](scores)
 
     def derivatives(self, scores: Floats) -> tuple[Floats, Floats]:
         """Each row's weighted gradients and hessians, (outputs, rows) both."""
@@ -177,12 +200,14 @@ class RefitRows:
             by_row = np.sum([self.loss.of_rows(y, own[None]) for y, own in by_output], axis=0)
         return float((by_row * self.weights).sum())
 
-    def with_best_intercept(self, scores: Floats) -> Floats:
+    def with_best_intercept(self, scores: Floats, tolerance: float = 0.01) -> Floats:
         """Scores that leave out `first_scores`, plus about the constant that fits them best."""
         for _ in range(_INTERCEPT_STEPS):
             gradients, hessians = self.derivatives(self.first_scores + scores)
             step = (gradients.sum(axis=1) / (hessians.sum(axis=1) + TINY)).clip(-1, 1)
-            if np.abs(step).max() < 0.01:
+            if self.loss.link.name == "softmax":  # Every class moves at once.
+                step *= 1 - 1 / len(step)
+            if np.abs(step).max() < tolerance:
                 break
             scores = scores + step[:, None]
         return scores
@@ -193,6 +218,17 @@ class RefitRows:
             return 1.0
         gradients, hessians = self.derivatives(self.first_scores + scores)
         return float((gradients * gradients / self.weights).sum() / (hessians.sum() + TINY))
+
+    def dispersion(self, scores: Floats, information: Floats, n_parameters: int) -> float | None:
+        """What multiplies a GLM's variances: a known figure, or else Pearson's estimate.
+
+        None if there are too few rows for that.
+        """
+        if self.known_dispersion is not None:
+            return self.known_dispersion
+        gradients, _ = self.derivatives(scores)
+        squares = float((gradients * gradients / (information + TINY)).sum())
+        return squares / (len(self) - n_parameters) if len(self) > n_parameters else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,10 +267,10 @@ class Counter:
 
 
 def _read_columns(
-    model: AdditiveModel, scorer: Scorer, partition: Partition, terms: Sequence[Term]
+    model: AdditiveModel, reading: Reading, partition: Partition, terms: Sequence[Term]
 ) -> EncodedColumns:
     """The model's columns. Rows with a category that no line could hold are left out."""
-    schema = model.features.schema
+    schema, scorer = model.features.schema, reading.scorer
     wanted = {feature for term in terms for feature in term.features}
     used = np.array(sorted(wanted.union(model.used_features.tolist())), np.int64)
     quiet = scorer if scorer.handle_unknown == "error" else replace(scorer, handle_unknown="ignore")
@@ -248,7 +284,7 @@ def _read_columns(
         if scorer.handle_unknown == "warn" and (n_rows := np.count_nonzero(weights[unseen])):
             warn(
                 f"column {schema.name(feature)!r} has categories that training did not in "
-                f"{n_rows:,} of {table.n_rows:,} rows; simplify leaves those rows out"
+                f"{n_rows:,} of {table.n_rows:,} rows; {reading.method} leaves those rows out"
             )
         weights[unseen] = 0
         if not weights.any():
@@ -260,14 +296,13 @@ def _read_columns(
     return columns
 
 
-def _read_target(model: AdditiveModel, dataset: Dataset, weights_are_repeats: bool) -> None:
+def _read_target(model: AdditiveModel, dataset: Dataset, method: str) -> None:
     dataset.use_classes(np.zeros(1) if model.classes is None else model.classes)
     for code in np.flatnonzero(dataset.totals.sizes == 0).tolist():
         raise ValueError(
             f"y has no rows of class {model.labels[code]!r} whose weight is above zero; "
-            "simplify needs rows of every class"
+            f"{method} needs rows of every class"
         )
-    dataset.standardise(weights_are_repeats)
 
 
 def _tame(dataset: Dataset, partition: Partition, loss: Loss, weights_are_repeats: bool) -> Taming:
@@ -299,7 +334,12 @@ def _counter(partition: Partition, columns: EncodedColumns, has_rates: bool) -> 
 
 
 def _rows(
-    counter: Counter, tamed: Partition, loss: Loss, scaling: Scaling, weight_unit: float
+    counter: Counter,
+    tamed: Partition,
+    loss: Loss,
+    scaling: Scaling,
+    weight_unit: float,
+    link_scale: float,
 ) -> RefitRows:
     offset = tamed.in_training(tamed.offset)
     if counter.values is None:
@@ -312,4 +352,10 @@ def _rows(
     # Capping a weight must not make the other rows count as fewer.
     weights = weights * (min(counter.weights.mean(), _MOST_REPEATS) / weights.mean())
     counts = np.maximum(counter.weights * weight_unit, 1)
-    return RefitRows(counter.columns, loss, targets, weights, first_scores, counts)
+    dispersion = None
+    if loss.name in ("log_loss", "poisson"):  # It is 1 for the user's own weights and targets.
+        dispersion = float(weights.mean() / counter.weights.mean()) / weight_unit / scaling.scale
+    unit = scaling.score_unit / link_scale
+    return RefitRows(
+        counter.columns, loss, targets, weights, first_scores, counts, unit, dispersion
+    )

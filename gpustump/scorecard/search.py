@@ -30,9 +30,9 @@ from gpustump.scorecard.merging import (
     order_by_likeness,
 )
 from gpustump.scorecard.recounting import bins_of_values
-from gpustump.scorecard.refit import Fitted
 from gpustump.scorecard.rounding import Rounder
 from gpustump.scorecard.rows import RefitRows
+from gpustump.scorecard.solver import Fitted
 
 _PRICE_RISES = 1.25, 4.0  # the least and the most, from one sweep to the next
 _LAST_SWEEPS = 2
@@ -77,7 +77,6 @@ class Guide:
     scores: Floats  # (outputs, rows), without the first scores
     hessians: Floats
     noise: float  # the gain that chance gives a line
-    unit: float  # what turns such scores into the model's
 
 
 def choose_lines(
@@ -356,7 +355,7 @@ def _drafts(
         is_fixed = not term.is_pair and term.features[0] in rules.fixed_features and n_lines > 1
         if is_fixed:
             fixed_lines[model.features.schema.name(term.features[0])] = n_lines
-        scores = _scores_by_line(term, divisions) / guide.unit
+        scores = _scores_by_line(term, divisions) / rows.unit
         direction = rules.directions.get(term.features[0], 0)
         drafts.append(Draft(divisions, direction, by_cell, cells[guide.places], scores, is_fixed))
     if (needed := sum(fixed_lines.values())) > rules.max_lines:
@@ -373,7 +372,8 @@ def _roughly_fitted(
 ) -> Fitted:
     cells, n_cells = sample.cells(divisions), math.prod(shape_of(divisions))
     sums = sum_by_cell(cells, gradients, n_cells)
-    return Fitted(divisions, sums / (sum_by_cell(cells, hessians, n_cells) + TINY))
+    scores = sums / (sum_by_cell(cells, hessians, n_cells) + TINY)
+    return Fitted.free(divisions, scores * sample.unit)
 
 
 def _finest_divisions(

@@ -12,14 +12,18 @@ from gpustump.inputs.partition import Inputs
 from gpustump.inputs.schema import Schema
 from gpustump.messages import warn
 from gpustump.model.additive import AdditiveModel
-from gpustump.model.term import Term
+from gpustump.model.term import FEWEST_ROWS, Term
+from gpustump.scorecard.divisions import sum_by_cell
 from gpustump.scorecard.refit import refit
-from gpustump.scorecard.rows import GivenRows, Reading, read_rows
+from gpustump.scorecard.rows import Reading, RefitRows, read_rows
 from gpustump.scorecard.search import Guide, Rules, choose_lines
+from gpustump.scorecard.solver import Fitted
 from gpustump.scoring import Scorer
 
 _SAMPLE_ROWS = 2**13
 _FEWEST_PAIR_LINES = 4
+_DOUBT = 0.25  # how far off the rough scores may be, as a share of their usual size
+_SHARE_OF_A_LIST = 0.2  # With more of its rows in small lines, a table is like a price list.
 _LEAST_HESSIAN = 0.005  # of a row, as a share of its gradient in a model with no terms
 
 
@@ -37,9 +41,32 @@ def simplify(
     rules = Rules(max_lines, min_share, directions, *_read_bins(model.features.schema, bins))
     terms = _candidate_terms(model, rules)
     rows = read_rows(model, inputs, reading, terms)
-    guide = _guide(model, reading.scorer, rows)
+    guide = _guide(model, reading.scorer, rows.to_fit)
     card = choose_lines(model, terms, rows.to_fit, guide, rules)
-    return refit(model, card, rows, directions)
+    card = [_with_small_lines_quieted(term, rows.to_fit) for term in card]
+    doubts, free_base = np.full(len(card), _DOUBT), np.full(model.n_outputs, np.nan)
+    return refit(replace(model, card_order=None), card, rows, directions, doubts, free_base)
+
+
+def _with_small_lines_quieted(term: Fitted, rows: RefitRows) -> Fitted:
+    """The term about its average, with no extreme score for a line of a few rows.
+
+    A rough score takes in all that the card lacks, so for such a line it is mostly chance. The line
+    scores the average, or if it has a place in an order, at most half as much as the others.
+    """
+    cells, n_cells = rows.cells(term.divisions), term.scores.shape[1]
+    n_rows, sizes = sum_by_cell(cells, np.array([rows.counts, rows.weights]), n_cells)
+    is_small = n_rows < FEWEST_ROWS
+    if n_rows[is_small].sum() > _SHARE_OF_A_LIST * n_rows.sum():
+        is_small = n_rows == 0
+    filled = term.scores[:, ~is_small]
+    scores = term.scores - np.average(filled, axis=1, weights=sizes[~is_small], keepdims=True)
+    filled = scores[:, ~is_small]
+    low, high = filled.min(axis=1, keepdims=True), filled.max(axis=1, keepdims=True)
+    [division, *partners] = term.divisions
+    is_in_order = division.is_ordered and not partners and np.arange(n_cells) < division.n_ordinary
+    quiet = np.where(is_in_order & (n_rows > 0), scores.clip(low / 2, high / 2), 0.0)
+    return replace(term, scores=np.where(is_small, quiet, scores))
 
 
 def _read_bins(schema: Schema, bins: Any) -> tuple[dict[int, Floats], set[int]]:
@@ -78,9 +105,9 @@ def _candidate_terms(model: AdditiveModel, rules: Rules) -> list[Term]:
     return (singles + pairs)[::-1]
 
 
-def _guide(model: AdditiveModel, scorer: Scorer, rows: GivenRows) -> Guide:
+def _guide(model: AdditiveModel, scorer: Scorer, rows: RefitRows) -> Guide:
     """Score a sample. The model's own intercept is no use, as it may include class weights."""
-    places, sample = rows.to_fit.sample(_SAMPLE_ROWS)
+    places, sample = rows.sample(_SAMPLE_ROWS)
     sample = replace(sample, columns=sample.columns.on_host())
     steps = replace(model, intercept=np.zeros(model.n_outputs)).steps
     columns = np.array([sample.columns.places[f] for f in steps.all_features.tolist()], np.int64)
@@ -94,4 +121,4 @@ def _guide(model: AdditiveModel, scorer: Scorer, rows: GivenRows) -> Guide:
         # A row that the model is sure of has no hessian, and if all were so, no line would gain.
         first_gradients, _ = sample.derivatives(sample.first_scores)
         hessians = np.maximum(hessians, _LEAST_HESSIAN * np.abs(first_gradients))
-    return Guide(places, sample, scores, hessians, sample.noise(scores), rows.unit)
+    return Guide(places, sample, scores, hessians, sample.noise(scores))

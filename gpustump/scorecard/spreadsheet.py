@@ -17,7 +17,7 @@ from gpustump.inputs.columns import Label, is_missing, is_missing_mark
 
 _LIKE_A_FORMULA = re.compile(r"\s*[-+=@].", re.DOTALL)
 _TEXT_COLUMNS = "label", "good", "condition", "feature", "feature_2", "categories", "categories_2"
-_EDITABLE = *_TEXT_COLUMNS, "score", "factor", "low", "high", "low_2", "high_2"
+_EDITABLE = *_TEXT_COLUMNS, "score", "factor", "low", "high", "low_2", "high_2", "fixed"
 _DECIMAL = re.compile(r"\s*[-+]?\d*(?P<mark>[.,])\d+([eE][-+]?\d+)?\s*")
 _LIKE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 

@@ -147,6 +147,43 @@ def test_an_edited_card_is_a_model_that_keeps_the_notes(cli, write):
     assert result.column("points") == ["470", "540"]
 
 
+def test_marked_lines_are_held_and_the_others_refitted(cli, model, loans):
+    settings = f"{POINTS} --whole --good repaid --reference largest"
+    cli(f"explain model.json {settings} --csv card.csv")
+    lines = read_card("card.csv")
+    marks = ["", "x", " Yes", "TRUE", "1", "FALSE", "no", "0"]
+    for place, line in enumerate(lines):
+        line["Fixed"] = marks[place] if place < len(marks) else ""
+        line["score"] = str(float(line["score"]) + 30 * (line["Fixed"] == "x"))
+    write_card("card.csv", lines[::-1])
+    refit = "explain model.json --edited card.csv --refit loans.csv --target outcome"
+    cli(f"{refit} --out new.json {settings} --csv new.csv")
+    before, after = (
+        {line["condition"]: float(line["score"]) for line in own}
+        for own in (lines, read_card("new.csv"))
+    )
+    assert all(after[line["condition"]] == before[line["condition"]] for line in lines[1:5])
+    assert after["base"] != before["base"]
+    table = pd.read_csv(loans)
+    chances = load("new.json").predict_proba(table.drop(columns="outcome"))[:, 1]
+    assert chances.mean() == pytest.approx((table["outcome"] == "repaid").mean())
+
+    write_card("card.csv", [line | {"Fixed": "maybe"} for line in lines])
+    assert "'maybe' in the column 'fixed'; put x" in cli.error(refit)
+    cli("explain model.json --csv card.csv")
+    assert "no column 'fixed'" in cli(refit).err
+    assert "--refit needs --target" in cli.error("explain model.json --refit loans.csv")
+
+
+def test_reasons_against_the_best_line_are_those_of_python(cli, model, loans):
+    options, settings = "--reasons 1 --good repaid --against best", {"against": "best"}
+    names, _ = model.reasons(pd.read_csv(loans), 1, good="repaid", **settings)
+    assert cli(f"predict model.json loans.csv {options}").column("reason_1") == list(names[:, 0])
+    query = model.to_sql("t", reasons=1, good="repaid", **settings)
+    assert cli(f"explain model.json --sql t {options}").out == f"{query}\n"
+    assert "--against needs --reasons" in cli.error("predict model.json loans.csv --against best")
+
+
 def test_a_gap_in_an_edited_card_writes_nothing(cli, model):
     cli("explain model.json --csv card.csv")
     lines = read_card("card.csv")

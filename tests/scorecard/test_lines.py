@@ -213,8 +213,8 @@ def test_only_an_edited_term_loses_its_standard_errors(tmp_path):
 
 
 def test_unknown_standard_errors_are_empty_and_not_printed():
-    X, y, model = fitted("binary")
-    for card in (fitted("adaboost")[-1].scorecard(), model.simplify(X, y).scorecard()):
+    rating_table = fitted("binary")[-1].scorecard(reference="largest")
+    for card in (fitted("adaboost")[-1].scorecard(), rating_table):
         errors = card.to_frame()["standard_error"]
         assert errors.dtype == float
         assert errors.isna().all()

@@ -38,6 +38,24 @@ def test_reasons_are_the_contributions_against_the_good_outcome(kind, good, outp
     check(model.reasons(X[:60], 12, good=good), names, sign * parts)
 
 
+@pytest.mark.parametrize(("kind", "good", "sign"), [("adaboost", "safe", 1), ("log", "low", -1)])
+def test_reasons_can_be_measured_from_the_best_line(kind, good, sign):
+    X, y, model = fitted(kind)
+    short = model.simplify(X, y)
+    merits = sign * short.contributions(X)
+    found = short.reasons(X, 3, good=good, against="best")
+    check(found, [" & ".join(term) for term in short.terms_], merits.max(axis=0) - merits)
+
+
+@pytest.mark.parametrize(("n_missing", "sizes"), [(4, [0, 2]), (5, [3, 5])])
+def test_a_few_missing_values_are_not_the_best_line(n_missing, sizes):
+    x = np.repeat([0, 1, np.nan], [50, 50, n_missing])[:, None]
+    model = AdaBoostClassifier(backend="numpy").fit(x, x[:, 0] != 1)
+    frame = model.scorecard().to_frame().assign(score=[0.0, 1.0, -1.0, 4.0])
+    found = model.with_scorecard(frame).reasons([[0], [1]], 1, good=True, against="best")
+    assert found[1].ravel().tolist() == sizes
+
+
 def test_a_group_of_columns_and_their_pair_is_one_reason():
     X, _, model = fitted("binary")
     parts = pd.DataFrame(model.contributions(X[:60]), columns=map(" & ".join, model.terms_))
@@ -111,7 +129,12 @@ def test_a_model_with_no_terms_gives_no_reasons():
 
 
 @pytest.mark.parametrize(
-    ("keywords", "message"), [({}, "pass good"), ({"good": "mid", "n": 0}, "at least 1")]
+    ("keywords", "message"),
+    [
+        ({}, "pass good"),
+        ({"good": "mid", "n": 0}, "at least 1"),
+        ({"good": "mid", "against": "worst"}, "against must be 'average' or 'best'"),
+    ],
 )
 def test_bad_arguments_are_refused(keywords, message):
     X, _, model = fitted("softmax")

@@ -49,6 +49,7 @@ _MOST_EDGES = MAX_BINS - 2
 _MOST_SPLITS = 2**26
 _MOST_CATEGORIES = 2**62
 _CONSTANT = -1
+_ERRORS = "standard_errors", "reference_errors"
 _DATE_KEYS = "local_times", "naive_times", "text_dates"
 _LOW_THEN_HIGH = re.compile(b"\x00+\x01*")
 
@@ -77,6 +78,7 @@ def _write_additive(model: AdditiveModel) -> dict[str, Any]:
         "fitted_with": asdict(model.fitted_with),
         "good": model.good,
         "score_bands": _write_score_bands(model.score_bands),
+        "card_order": model.card_order,
     }
 
 
@@ -102,7 +104,13 @@ def _read_additive(
     is_class = type(good) is int and good in (0, 1) and len(features.counts) == 2
     require(good is None or is_class, "good is not one of two classes")
     fitted_with = FittedWith(**record["fitted_with"])
-    model = AdditiveModel(features, classes, terms, intercept, link, history, fitted_with, good)
+    order = record["card_order"]
+    if order is not None:
+        order = [[list(map(int, term)) for term in own] for own in order]
+        require(len(order) == n_outputs, "card_order does not match the classes")
+    model = AdditiveModel(
+        features, classes, terms, intercept, link, history, fitted_with, good, card_order=order
+    )
     _check_fitted_with(model)
     return replace(model, score_bands=_read_score_bands(record["score_bands"], n_outputs))
 
@@ -149,8 +157,12 @@ def _write_terms(terms: Sequence[Term]) -> dict[str, Any]:
 
     n_pairs = sum(term.is_pair for term in terms)
     all_edges = [edges for term in terms for edges in term.edges]
-    has_errors = [term.standard_errors is not None for term in terms]
-    errors = [term.standard_errors for term in compress(terms, has_errors)]
+    errors = {}
+    for key in _ERRORS:
+        tables = [getattr(term, key) for term in terms]
+        is_known = [table is not None for table in tables]
+        errors[f"has_{key}"] = write_numbers(is_known, BYTE) if any(is_known) else None
+        errors[key] = end_to_end(list(compress(tables, is_known)))
     exposures = [term.exposures for term in terms if term.exposures is not None]
     return {
         "n_singles": len(terms) - n_pairs,
@@ -161,8 +173,7 @@ def _write_terms(terms: Sequence[Term]) -> dict[str, Any]:
         "scores": end_to_end([term.scores for term in terms]),
         "sizes": end_to_end([term.sizes for term in terms]),
         "totals": end_to_end([term.totals for term in terms]),
-        "has_standard_errors": write_numbers(has_errors, BYTE) if errors else None,
-        "standard_errors": end_to_end(errors),
+        **errors,
         "exposures": end_to_end(exposures),
     }
 
@@ -187,28 +198,29 @@ def _read_terms(record: Mapping[str, Any], features: Features, n_outputs: int) -
     sizes = _read_arrays(record, "sizes", shapes, low=0)
     require(all(own.any() for own in sizes), "a term has no training rows")
     totals = _read_arrays(record, "totals", with_outputs)
-    errors = _read_standard_errors(record, with_outputs)
+    errors, reference_errors = (_read_errors(record, key, with_outputs) for key in _ERRORS)
     exposures: Sequence[Floats | None] = [None] * len(axes)
     if features.exposures is not None:
         exposures = _read_arrays(record, "exposures", shapes, low=0)
 
     terms = []
-    for own, *tables in zip(axes, scores, sizes, totals, errors, exposures, strict=True):
+    all_tables = scores, sizes, totals, errors, exposures, reference_errors
+    for own, *tables in zip(axes, *all_tables, strict=True):
         own_features = tuple(axis_features[own].tolist())
         require(len(set(own_features)) == len(own), "a pair has the same feature twice")
         terms.append(Term(own_features, tuple(all_edges[axis] for axis in own), *tables))
     return terms
 
 
-def _read_standard_errors(
-    record: Mapping[str, Any], shapes: Sequence[tuple[int, ...]]
+def _read_errors(
+    record: Mapping[str, Any], key: str, shapes: Sequence[tuple[int, ...]]
 ) -> list[Floats | None]:
-    """Those of each term, or None for a term that has none."""
-    if record["has_standard_errors"] is None:
+    """The standard errors of each term, or None for a term that has none."""
+    if record[f"has_{key}"] is None:
         return [None] * len(shapes)
-    has_errors = read_numbers(record, "has_standard_errors", BYTE, (len(shapes),), 0, 1)
+    has_errors = read_numbers(record, f"has_{key}", BYTE, (len(shapes),), 0, 1)
     shapes = list(compress(shapes, has_errors))
-    tables = iter(_read_arrays(record, "standard_errors", shapes, low=0, high=LARGEST_SCORE))
+    tables = iter(_read_arrays(record, key, shapes, low=0, high=LARGEST_SCORE))
     return [next(tables) if is_known else None for is_known in has_errors]
 
 

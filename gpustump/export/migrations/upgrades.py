@@ -33,8 +33,14 @@ _NEW_IN_FEATURES: dict[str, Any] = {
     "exposures": None,
 }
 _NEW_IN_CATEGORIES = {"pool": None, "n_hidden_bins": 0, "blank_is_missing": False}
-_NEW_IN_ADDITIVE = {"fitted_with": asdict(FittedWith()), "good": None, "score_bands": None}
-_NEW_IN_TERMS = {"has_standard_errors": None}  # Version 2's "spread" over the bags is not one.
+_NEW_IN_ADDITIVE = {
+    "fitted_with": asdict(FittedWith()),
+    "good": None,
+    "score_bands": None,
+    "card_order": None,
+}
+# Version 2's "spread" over the bags is no standard error.
+_NEW_IN_TERMS = {"has_standard_errors": None, "has_reference_errors": None}
 
 
 def upgrade_file(content: dict[str, Any]) -> dict[str, Any]:

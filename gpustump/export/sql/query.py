@@ -32,7 +32,7 @@ from gpustump.inputs.columns import factorize
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import Term
 from gpustump.scorecard.points import Points, check_whole, find_good, in_points, require_good
-from gpustump.scorecard.reasons import reason_groups, shortfalls
+from gpustump.scorecard.reasons import check_against, reason_groups, shortfalls
 
 MAX_REASONS = 1000
 
@@ -67,11 +67,13 @@ def to_sql(
     whole: bool,
     reasons: int,
     groups: Any,
+    against: str,
 ) -> str:
     """One SELECT of the `keep` columns, the scores and what they mean, points and reasons."""
     stages, kept = Stages(table_name(table)), read_names(keep, "keep")
     favoured, grouped = find_good(model, good), reason_groups(model, groups)
     _check_reasons(reasons)
+    check_against(against)
     point_sums, point_results = _points(model, points, good, whole)
     if reasons or points is not None:
         require_good(model, good, "reasons" if points is None else "points")
@@ -79,7 +81,7 @@ def to_sql(
     sums = {f"score_{output}": Sum.of(model, output) for output in range(model.n_outputs)}
     sums |= point_sums
     if reasons:
-        sums |= _reason_sums(model, grouped, good)
+        sums |= _reason_sums(model, grouped, good, against)
     kept_columns = {f"kept_{place}": table_column(name) for place, name in enumerate(kept)}
     _add_sums(stages, model, kept_columns, sums)
     worst = []
@@ -290,10 +292,10 @@ class _Candidate(NamedTuple):
 
 
 def _reason_sums(
-    model: AdditiveModel, groups: Mapping[str, list[int]], good: Any
+    model: AdditiveModel, groups: Mapping[str, list[int]], good: Any, against: str
 ) -> dict[str, Sum]:
     """The columns that `_add_reasons` reads: what each group adds in favour of `good`."""
-    terms = shortfalls(model, good).numbered_terms
+    terms = shortfalls(model, good, against).numbered_terms
     return {
         f"size_{place}": Sum(0.0, {number: -terms[number].scores[..., 0] for number in own})
         for place, own in enumerate(groups.values())

@@ -210,6 +210,14 @@ def test_reasons_with_groups(database, fitted, kind, good, sign):
     assert_matches(result, model, X)
 
 
+@pytest.mark.parametrize(("kind", "good"), [("additive", "bad"), ("poisson", "high")])
+def test_reasons_against_the_best_line_are_pythons(database, fitted, kind, good):
+    model, X, settings = fitted[kind], new_rows(), {"good": good, "against": "best"}
+    expected = model.reasons(X, 5, **settings)[0].tolist()
+    assert reasons_in(score(database, model, X, reasons=5, **settings)) == expected
+    assert expected != model.reasons(X, 5, good=good)[0].tolist()
+
+
 def test_an_edited_model_gives_pythons_points_and_reasons(database, fitted):
     frame = fitted["additive"].scorecard(POINTS, whole=True).to_frame()
     frame.loc[(frame["feature"] == "income") & frame["feature_2"].isna(), "score"] += 30
