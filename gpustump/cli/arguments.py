@@ -238,6 +238,7 @@ def _add_explain(parser: ArgumentParser) -> None:
     add("--data", **_TABLE, help="show how these rows fall into the scorecard's lines")
     add("--target", metavar="COLUMN", help="the outcome of the rows of --data or --refit")
     add("--weight", metavar="COLUMN", help="how much each of them counts")
+    add("--offset", metavar="COLUMN", help="what is added to each one's score")
 
     add = parser.add_argument_group("editing").add_argument
     add("--edited", **_FILE, help="use this edited copy of what --csv wrote")

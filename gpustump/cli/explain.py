@@ -63,6 +63,7 @@ def _check_options(options: Options) -> None:
     options.require_one_of("reasons", "sql")
     options.require_one_of("target", "data", "refit")
     options.require_one_of("weight", "data", "refit")
+    options.require_one_of("offset", "data", "refit")
     options.require_one_of("refit", "target")
     options.require_one_of("out", "edited", "refit")
     if options.has("sql") and not options.has("csv"):
@@ -78,15 +79,14 @@ def _check_options(options: Options) -> None:
 def _refit(estimator: Any, notes: Notes, options: Options) -> Any:
     model = estimator.model_
     fixed = () if options.edited is None else read_fixed(model, options.edited)
-    if model.fitted_with.offset:
-        raise ValueError(
-            f"{options.model} was fitted with an offset, which --refit cannot give; call refit in "
-            "Python"
-        )
+    if model.fitted_with.offset and options.offset is None:
+        raise ValueError(f"{options.model} was fitted with an offset, so --refit needs --offset")
     if model.fitted_with.weights and options.weight is None:
         raise ValueError(f"{options.model} was fitted with weights, so --refit needs --weight")
     rows = read_new_rows(options.refit, estimator, notes, options, options.target, options.weight)
-    return estimator.refit(rows.features, rows.target, rows.weights, fixed=fixed)
+    return estimator.refit(
+        rows.features, rows.target, rows.weights, offset=rows.offset, fixed=fixed
+    )
 
 
 def _scorecard(estimator: Any, card: CardOptions, notes: Notes, options: Options) -> Any:
@@ -95,7 +95,12 @@ def _scorecard(estimator: Any, card: CardOptions, notes: Notes, options: Options
         rows = read_new_rows(
             options.data, estimator, notes, options, options.target, options.weight
         )
-        new_rows = {"X": rows.features, "y": rows.target, "sample_weight": rows.weights}
+        new_rows = {
+            "X": rows.features,
+            "y": rows.target,
+            "sample_weight": rows.weights,
+            "offset": rows.offset,
+        }
     return estimator.scorecard(
         card.points, good=card.good, whole=card.whole, reference=options.reference, **new_rows
     )

@@ -73,7 +73,15 @@ class Scorecard(Sequence[Row]):
             good = model.labels[sign > 0] if model.n_outputs == 1 else None
         link, given = model.link, (model.exposure_name, model.fitted_with.offset)
         self._scale = Scale(
-            model.labels, link.name, link.scale, points, good, whole, *given, is_compact=True
+            model.labels,
+            link.name,
+            link.scale,
+            points,
+            good,
+            whole,
+            *given,
+            is_compact=True,
+            reference=reference,
         )
         observed = None
         if new_rows is not None:
@@ -176,6 +184,8 @@ class Scorecard(Sequence[Row]):
             if self._scale.good is not None:
                 scale["good"] = self._scale.good
             columns |= {name: [value] * len(self) for name, value in scale.items()}
+        if self._scale.reference is not None:
+            columns["reference"] = [self._scale.reference] * len(self)
         if self._scale.classes:
             return columns
         return {_FOR_NUMBERS.get(name, name): values for name, values in columns.items()}
@@ -201,6 +211,7 @@ class Scale:
     exposure: str | int | None = None  # the column that multiplies each prediction
     has_offset: bool = False
     is_compact: bool = False  # An earlier release's card neither wraps nor cuts a column short.
+    reference: str | None = None
 
     @property
     def unit(self) -> str:
@@ -325,7 +336,7 @@ def _tables(scale: Scale, terms: Sequence[Lines]) -> Iterator[_Table]:
         for lines in own_terms:
             shown = _shown(scale, lines) if is_long else list(lines)
             notes = _notes(shown, lines)
-            if scale.is_compact and len(shown) == len(lines) and (empty := _empty_cells(shown)):
+            if scale.reference and len(shown) == len(lines) and (empty := _empty_cells(shown)):
                 shown = [row for row in shown if row.count or row.new_count]
                 notes.insert(
                     0, f"and {len(empty)} lines with no rows, each {_score(scale, empty[0])}"
@@ -354,7 +365,7 @@ def _shown(scale: Scale, lines: Lines) -> list[Row]:
 
 
 def _empty_cells(rows: list[Row]) -> list[Row]:
-    """A pair's lines that have no rows, if several score alike, as in a rating table."""
+    """A pair's lines that have no rows, if they all score alike."""
     empty = [row for row in rows if row.feature_2 is not None and not (row.count or row.new_count)]
     return empty if len(empty) > 1 and len({row.score for row in empty}) == 1 else []
 

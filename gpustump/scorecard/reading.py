@@ -19,6 +19,7 @@ from gpustump.scorecard.editing import edited
 from gpustump.scorecard.fixed import mask_of
 from gpustump.scorecard.lines import Row, lines_of
 from gpustump.scorecard.points import Points, find_good, in_points
+from gpustump.scorecard.reference import about_largest
 from gpustump.scorecard.spreadsheet import (
     Names,
     find_headings,
@@ -52,7 +53,7 @@ def read_scorecard(model: AdditiveModel, table: Any) -> AdditiveModel:
     lines = [reader.line(name, cells) for name, cells in rows.items()]
     conditions = [cells.get("condition") for cells in rows.values()]
     _refuse_edited_conditions(lines, conditions, reader.printed_conditions())
-    return replace(edited(model, lines, reader.negligible), good=reader.good)
+    return replace(reader.edited(lines), good=reader.good)
 
 
 def read_fixed(model: AdditiveModel, path: Path) -> Flags:
@@ -68,7 +69,7 @@ def read_fixed(model: AdditiveModel, path: Path) -> Flags:
         replace(reader.line(name, cells), score=float(_is_marked(name, cells)), factor=None)
         for name, cells in rows.items()
     ]
-    return mask_of(model, edited(model, marks, reader.negligible))
+    return mask_of(model, reader.edited(marks))
 
 
 def _is_marked(name: str, cells: Cells) -> bool:
@@ -188,12 +189,19 @@ class _Reader:
         self._features = Names(self._schema.names or range(self._schema.n_features))
         self._classes = Names(model.labels)
         self._labels = {f: Names(own.labels) for f, own in self._schema.categories.items()}
-        self._at_zero, self._per_score, self.negligible = 0.0, 1.0, 0.0
+        self._at_zero, self._per_score, self._negligible = 0.0, 1.0, 0.0
         self._has_points = any(column in cells for cells in rows.values() for column in _POINTS)
         self.good = model.good
         self._cards = [model]  # whose lines the table may have begun as
         if self._has_points:
             self._read_points(rows)
+        if any(str(cells.get("reference")) == "largest" for cells in rows.values()):
+            # Its lines that had no rows may be deleted, and then score as the base level does.
+            self._model, self._negligible = about_largest(model), math.inf
+
+    def edited(self, lines: list[Row]) -> AdditiveModel:
+        """The model with these lines in place of those that the table began with."""
+        return edited(self._model, lines, self._negligible)
 
     def _read_points(self, rows: dict[str, Cells]) -> None:
         if self._model.classes is None:
@@ -213,7 +221,7 @@ class _Reader:
             good = self._model.labels[self.good]
         points, sign = Points.read(numbers), find_good(self._model, good).sign
         self._at_zero, self._per_score = points.at_zero, points.per_score(self._model, sign)
-        self.negligible = 0.5 / abs(self._per_score)  # Whole points round it to 0.
+        self._negligible = 0.5 / abs(self._per_score)  # Whole points round it to 0.
         self._cards.append(in_points(self._model, points, good, whole=True))  # It joins some lines.
 
     def printed_conditions(self) -> dict[Hashable, set[str]]:

@@ -272,6 +272,15 @@ def test_the_base_level_of_rates_has_the_most_exposure():
     assert factors["zone = b"] == 1 < factors["zone = a"]
 
 
+def test_a_factor_of_a_rating_table_can_be_edited_and_its_empty_lines_deleted():
+    *_, short = policies("poisson")
+    frame = short.scorecard(reference="largest").to_frame().query("count > 0").copy()
+    frame.loc[frame["condition"] == "zone = a", "factor"] = 1.25
+    edited = short.with_scorecard(frame).set_params(handle_unknown="ignore")
+    a, b, new = edited.predict(pd.DataFrame({"age": 0, "zone": ["a", "b", "z"], "size": 0}))
+    assert (a / b, new / b) == pytest.approx((1.25, 1))
+
+
 @pytest.mark.parametrize("n_rows", [1, 4])
 @pytest.mark.parametrize("make", [AdaBoostClassifier, AdditiveClassifier])
 def test_a_line_of_a_few_rows_scores_the_average(make, n_rows):
