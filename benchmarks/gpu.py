@@ -35,6 +35,7 @@ from gpustump import AdaBoostClassifier, AdditiveClassifier, GreedyTreeClassifie
 from gpustump.backends.cupy import adaboost as cupy_adaboost
 
 N_FEATURES, N_ROUNDS = 28, 500
+N_PAIRS = 8  # in the table with interactions
 TEST_ROWS = 200_000
 BLOCK_ROWS = 1_000_000
 BYTES_PER_ROW = 4 * N_FEATURES + 1 + 80  # its floats and its label, then what the fit holds
@@ -79,7 +80,9 @@ def report_peers(sizes=(100_000, 1_000_000, 10_000_000)):
                 report_adaboost(X, y, N_ROUNDS)
         predict = device_seconds(partial(model.predict_proba, X), repeats=21)
         print(f"predict_proba: {predict * 1e3:.2f} ms")
-        report_additive(X, y)
+        del X, y
+        for n_pairs in (0, N_PAIRS):
+            report_additive(n_rows, n_pairs)
 
 
 def xgboost(**parameters):
@@ -112,14 +115,19 @@ def report_adaboost(X, y, n_rounds):
         print(f"  {name}: {seconds(theirs):.3f} s, {ratios} times a plain fit")
 
 
-def report_additive(X, y):
+def report_additive(n_rows, n_pairs):
     """The default additive fit against depth-2 XGBoost: stopped early, and at an equal loss."""
-    X_test, y_test = tables.dense(min(len(X), TEST_ROWS), N_FEATURES, seed=1)
+    X, y = map(cupy.asarray, tables.dense(n_rows, N_FEATURES, n_pairs=n_pairs))
+    X_test, y_test = tables.dense(min(n_rows, TEST_ROWS), N_FEATURES, seed=1, n_pairs=n_pairs)
     X_test = cupy.asarray(X_test)
     model = AdditiveClassifier(backend="cupy")
     ours = device_seconds(lambda: model.fit(X, y), repeats=1)
     our_loss = log_loss(y_test, model.predict_proba(X_test).get())
-    print(f"AdditiveClassifier(): {ours:.3f} s, test log loss {our_loss:.5f}")
+    n_fitted = sum(len(term.features) == 2 for term in model.model_.terms)
+    print(
+        f"AdditiveClassifier(), with {n_pairs} interactions in the table: {ours:.3f} s, "
+        f"{n_fitted} pairs, test log loss {our_loss:.5f}"
+    )
 
     if (peer := xgboost(n_estimators=5000, max_depth=2, early_stopping_rounds=50)) is None:
         return

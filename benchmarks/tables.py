@@ -62,8 +62,11 @@ LOSSES = TUNED_TABLES | UNTUNED_TABLES
 TWEEDIE_POWERS = {"poisson": 1, "tweedie": 1.5, "gamma": 2}  # of the losses with a log link
 
 
-def dense(n_rows, n_features, seed=0, regression=False):
-    """Normal float32 columns, and a noisy label or number that bends with up to 20 of them."""
+def dense(n_rows, n_features, seed=0, regression=False, n_pairs=0):
+    """Normal float32 columns, and a noisy label or number that bends with up to 20 of them.
+
+    It also rises with the product of each of the first `n_pairs` columns and the next one.
+    """
     X = np.empty((n_rows, n_features), np.float32)
     y = np.empty(n_rows, np.float64 if regression else np.int64)
     n_used = min(20, n_features)
@@ -74,6 +77,7 @@ def dense(n_rows, n_features, seed=0, regression=False):
         random.standard_normal(dtype=np.float32, out=block)
         used = block[:, :n_used]
         signal = (used * slopes + (np.abs(used) - 0.8) * bends).sum(axis=1)
+        signal += (block[:, :n_pairs] * block[:, 1 : n_pairs + 1]).sum(axis=1)
         noisy = signal + 2 * random.logistic(size=len(block))
         y[start : start + BLOCK_ROWS] = noisy if regression else noisy > 0
 
