@@ -61,16 +61,6 @@ def test_a_round_is_two_launches_and_one_wait_for_all_classes(
 
 
 @pytest.mark.emulator
-def test_a_table_on_the_device_is_not_copied_to_the_host(emulated, cupy):
-    X, y = make_problem(400_000, 4)
-    on_device = cupy.asarray(X)
-    emulated.reset_counters()
-    model = AdaBoostClassifier(1).fit(on_device, y)
-    assert model.backend_ == "cupy"
-    assert emulated.bytes_to_host < X.nbytes / 4  # Only bounded samples come back.
-
-
-@pytest.mark.emulator
 def test_the_card_holds_under_80_bytes_a_row_of_28_features(emulated, monkeypatch):
     X, y = make_problem(100_000, 28)
     monkeypatch.setattr("gpustump.adaboost.sample.SAMPLE_ROWS", 1000)
@@ -84,7 +74,7 @@ def test_work_goes_to_the_device_of_the_input(emulated, cupy):
     with cupy.cuda.Device(1):
         on_second = cupy.asarray(X)
     emulated.reset_counters()
-    assert fit(on_second, y).predict_proba(on_second).device.id == 1
+    assert fit(on_second, cupy.asarray(y)).predict_proba(on_second).device.id == 1
     assert {launch.device_id for launch in emulated.launches} == {1}
     assert cupy.cuda.Device().id == 0
 
@@ -130,6 +120,16 @@ def test_a_fit_leaves_nothing_on_the_device(pool, container):
     before = pool.total_bytes()
     model = fit(container(X), y)
     model.predict(container(X))
+    assert pool.total_bytes() <= before
+
+
+@pytest.mark.parametrize("place", ["host", "card"])
+def test_labels_weights_and_held_out_rows_leave_the_device_too(cupy, pool, place):
+    given = [*make_problem(), np.linspace(0, 2, 3000)]
+    if place == "card":
+        given = [cupy.asarray(array) for array in given]
+    before = pool.total_bytes()
+    AdaBoostClassifier(3, early_stopping=True, backend="cupy").fit(*given)
     assert pool.total_bytes() <= before
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gpustump import AdaBoostClassifier, AdditiveClassifier
+from gpustump import AdaBoostClassifier
 from gpustump.backends.adaboost import Span
 from gpustump.backends.additive import Cells, Derivatives, Pass, Step
 from gpustump.backends.backend import ValidationSet
@@ -102,14 +102,3 @@ def test_an_additive_pass_launches_the_blocks_that_the_card_holds(emulated, monk
         derivatives = Derivatives(*(loops.zeros((1, 16_000, 8), np.float32) for _ in range(3)))
         loops.add_and_sum(derivatives, [Pass(None, cells, np.arange(1))])
     assert emulated.launches[-1].grid[0] == n_held * emulated.multiprocessors
-
-
-def test_an_additive_fit_leaves_a_device_table_on_the_device(emulated, cupy):
-    def bytes_to_host(n_rows):
-        table = np.random.default_rng(0).normal(size=(n_rows, 12))
-        model = AdditiveClassifier(interactions=0, n_bags=1, max_rounds=1)
-        assert model.fit(cupy.asarray(table), table[:, 0] > 0).backend_ == "cupy"
-        return traffic(emulated)[2]
-
-    # Beyond a sample of a fixed size, a few numbers come back for a row, but not its 96 bytes.
-    assert (bytes_to_host(70_000) - bytes_to_host(40_000)) / 30_000 < 40

@@ -292,6 +292,6 @@ def test_a_constraint_against_the_rows_points_to_positive():
 
 
 def test_a_constraint_against_the_data_names_the_class_and_the_remedy(cli, loans):
-    warning = cli(f"{FIT} --increasing debt_to_income").err
+    warning = cli(f"{FIT} --holdout 0 --increasing debt_to_income").err
     assert "'debt_to_income' favours class 'repaid'" in warning
     assert "--positive" in warning

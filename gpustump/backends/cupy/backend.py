@@ -39,6 +39,7 @@ MOST_ROWS = 2**32 - 2**24  # update.cu counts rows in 32 bits.
 _BLOCK_ROWS = 128  # ROWS in locate.cu
 _TILE_BYTES = 32  # WIDTH in locate.cu
 _MOST_GRID_ROWS = 65_535
+_LABEL_AND_ORDER_BYTES = 9  # of each row
 
 
 class CupyBackend:
@@ -187,7 +188,8 @@ class CupyBackend:
     def _weigh_dense(
         self, bins: CupyBins, spans: Sequence[Span], weights: Floats | None, units: Floats
     ) -> CupyWeights:
-        self._need_boosters(2 * bins.by_row.nbytes, bins.offsets, spans)
+        row_bytes = 2 * bins.by_row.nbytes + _LABEL_AND_ORDER_BYTES * len(bins.by_row)
+        self._need_boosters(row_bytes, bins.offsets, spans)
         updater = Updater.dense(bins.by_row, bins.offsets, spans)
         return CupyWeights(updater, bins.offsets, spans, weights, units, self.holders)
 
