@@ -64,7 +64,7 @@ def test_a_round_is_two_launches_and_one_wait_for_all_classes(
 def test_the_card_holds_under_80_bytes_a_row_of_28_features(emulated, monkeypatch):
     X, y = make_problem(100_000, 28)
     monkeypatch.setattr("gpustump.adaboost.sample.SAMPLE_ROWS", 1000)
-    monkeypatch.setattr("gpustump.backends.cupy.device._HOST_BLOCK_BYTES", 1 << 20)
+    monkeypatch.setattr("gpustump.backends.cupy.device._HOST_BLOCK_BYTES", 1 << 16)
     emulated.memory_limit = emulated.bytes_in_use + 80 * len(X)  # so 250M rows take under 20 GB
     assert AdaBoostClassifier(1, backend="cupy", n_jobs=1).fit(X, y).n_estimators_ == 1
 

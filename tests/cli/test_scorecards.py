@@ -136,7 +136,7 @@ def test_with_three_classes_points_are_for_each_or_for_the_good_one(cli, write):
 
 def test_an_edited_card_is_a_model_that_keeps_the_notes(cli, write):
     write("t.csv", ["rate,y"] + ["5%,no", "9%,yes", "9%,no", "5%,no", "5%,yes"] * 10)
-    cli("fit t.csv --target y --out model.json")
+    cli("fit t.csv --target y --holdout 0 --out model.json")
     cli(f"explain model.json {POINTS} --whole --csv card.csv")
     base, low, high = read_card("card.csv")
     low["high"] = high["low"] = "4"
