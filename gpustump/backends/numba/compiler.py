@@ -6,14 +6,39 @@ from typing import Any
 
 import numba
 from numba import types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import overload_method
 
 from gpustump.backends.choice import kernel_digest
 from gpustump.backends.threads import no_fork
 
+
+class _PartLibrary(JITCodeLibrary):
+    """The code of a function that only compiled code calls.
+
+    Each caller takes a copy of it. Numba would optimise it and make machine code of it first, and
+    so again at every level of calls, though only the kernel's copy ever runs.
+    """
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "linkonce_odr"  # LLVM drops such a function if it has no caller.
+        self._shared_module = self._final_module.clone()  # what the callers copy
+        super()._optimize_final_module()
+
+
+class _PartCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        state = self.state
+        state.library = _PartLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-PART_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True}
+PART_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": _PartCompiler}
 """For a function that only compiled code calls."""
 
 INLINE_OPTIONS = {**PART_OPTIONS, "forceinline": True}
@@ -22,11 +47,8 @@ INLINE_OPTIONS = {**PART_OPTIONS, "forceinline": True}
 inlined = numba.njit(**INLINE_OPTIONS)
 """For the parts of a kernel."""
 
-called = numba.njit(**PART_OPTIONS)
+called = numba.njit(**PART_OPTIONS, forceinline=False)  # Numba would inherit it from the caller.
 """For the larger parts of a kernel, which are compiled once however many places use them."""
-
-pasted = numba.njit(inline="always")
-"""For a large part that only one place uses. `inlined` would compile all of it twice."""
 
 _kernels: dict[tuple[Callable[..., Any], type | None], Any] = {}
 _methods: dict[str, dict[type, Callable[..., Any]]] = {}

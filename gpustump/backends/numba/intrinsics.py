@@ -17,6 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
+from gpustump.backends.numba.compiler import INLINE_OPTIONS
 from gpustump.inputs.arrays import Integers
 
 LANES = 16
@@ -330,7 +331,7 @@ def _define(operation: Any, on_floats: Any, on_integers: Any, gives_flags: bool 
         result = Lanes(types.boolean, kind.width) if gives_flags else kind
         return None if instruction is None else (result(left, right), generate)
 
-    @overload(operation)
+    @overload(operation, jit_options=INLINE_OPTIONS)
     def choose(left, right):  # type: ignore[no-untyped-def]
         if isinstance(left, Lanes) or isinstance(right, Lanes):
             return lambda left, right: apply(left, right)
@@ -356,7 +357,7 @@ _define(min, None, _first_if("<"))
 _define(max, None, _first_if(">"))
 
 
-@overload(abs)
+@overload(abs, jit_options=INLINE_OPTIONS)
 def _absolute(lanes):  # type: ignore[no-untyped-def]
     return (lambda lanes: max(lanes, 0 - lanes)) if isinstance(lanes, Lanes) else None
 

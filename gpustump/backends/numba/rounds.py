@@ -191,17 +191,13 @@ def _register_portable_functions() -> None:
 
 
 class CpuScanner(NamedTuple):
-    """A scanner for compiled code: a workspace, and the addresses of its two kernels."""
+    """A scanner for compiled code: a workspace, and the address of the kernel `work`."""
 
     workspace: Workspace
     work_kernel: int
-    describe_kernel: int
 
-    @classmethod
-    def of(cls, workspace: Workspace) -> "CpuScanner":
-        histogram, costs = np.empty((2, MAX_BINS), np.int64), np.empty(2 * MAX_BINS)
-        describe_kernel = kernel_address(describe, workspace, 0, 0, histogram, costs)
-        return cls(workspace, kernel_address(work, workspace, 0), describe_kernel)
+
+_describe = called(describe)
 
 
 def _scan_on_cpu(scanner: CpuScanner) -> None:
@@ -211,7 +207,7 @@ def _scan_on_cpu(scanner: CpuScanner) -> None:
 def _describe_on_cpu(
     scanner: CpuScanner, booster: int, feature: int, histogram: Integers, costs: Floats
 ) -> None:
-    call_kernel(scanner.describe_kernel, scanner.workspace, booster, feature, histogram, costs)
+    _describe(scanner.workspace, booster, feature, histogram, costs)
 
 
 def _plan_on_cpu(scanner: CpuScanner, booster: int, feature: int, factors: Floats) -> None:
@@ -243,7 +239,8 @@ class CpuRows(CompiledRows):
         first_histograms = rows.first_histograms[boosters.start : boosters.stop]
         super().__init__(rows.weights, scanner, rows.branchings, first_histograms)
         workspace = runner.workspace
-        self.use_scanner(CpuScanner.of(workspace), workspace.scales, workspace.lowest)
+        compiled = CpuScanner(workspace, kernel_address(work, workspace, 0))
+        self.use_scanner(compiled, workspace.scales, workspace.lowest)
         self.boosters = boosters
         groups_at_once = max(1, runner.threads.count // runner.n_threads)
         self.side_by_side = partial(runner.threads.map, most=groups_at_once)

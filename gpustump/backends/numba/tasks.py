@@ -12,7 +12,7 @@ import numpy as np
 
 from gpustump.backends.adaboost import IDLE
 from gpustump.backends.bins import Entries
-from gpustump.backends.numba.compiler import inlined, pasted, run_compiled
+from gpustump.backends.numba.compiler import inlined, run_compiled
 from gpustump.backends.numba.intrinsics import atomic_add, atomic_load, atomic_max, yield_cpu
 from gpustump.backends.numba.scan import (
     NOMINAL,
@@ -70,7 +70,7 @@ def count_tasks(workspace: Workspace) -> Integers:
     return np.array([n_boosters * n_parts, n_boosters * n_chunks], np.int64)
 
 
-@pasted
+@inlined
 def do_task(workspace: Workspace, phase: int, task: int, thread: int) -> None:
     """One of a phase's tasks, with this thread's scratch."""
     n_parts, n_chunks = workspace.parts.shape[1], len(workspace.chunks) - 1
