@@ -87,6 +87,7 @@ class NumbaWeights:
         n_rows = max(span.stop for span in spans)
         cells = (dense.by_row.size + len(sparse.cells) + 8 * n_rows) * len(row_weights) // n_rows
         n_threads, n_parts = _share_out(cells, n_boosters, n_bins, self._threads.count)
+        self._may_pack = len(dense.by_row) >= _FEWEST_PACKED_ROWS * n_parts
         self._workspace = Workspace(
             dense=dense,
             sparse=sparse,
@@ -144,8 +145,7 @@ class NumbaWeights:
         if self._has_entries():
             dense = transposed(workspace.dense, self._threads)
         else:
-            may_pack = len(workspace.dense.by_row) >= _FEWEST_PACKED_ROWS * workspace.parts.shape[1]
-            dense = laid_out(workspace.dense, may_pack, self._threads)
+            dense = laid_out(workspace.dense, self._may_pack, self._threads)
         self._workspace = workspace._replace(dense=dense)
 
     def _has_entries(self) -> bool:
@@ -153,8 +153,8 @@ class NumbaWeights:
 
     def _list_uncommon_cells(self) -> None:
         """Add a dense table as sparse entries from now on, if it has few enough."""
-        workspace = self._workspace
-        entries = uncommon_entries(workspace.dense.by_row, workspace.offsets, self._threads)
+        workspace, by_row = self._workspace, self._workspace.dense.by_row
+        entries = uncommon_entries(by_row, workspace.offsets, self._may_pack, self._threads)
         if len(entries.zero_bins):  # From here on, a common bin is the total minus the others.
             workspace.parts[..., -1] = workspace.parts[..., : workspace.offsets[1]].sum(axis=-1)
             workspace.parts[..., workspace.offsets[:-1] + entries.zero_bins] = 0

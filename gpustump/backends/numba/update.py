@@ -36,8 +36,8 @@ NOT_SPARSE = Entries(_NO_STARTS, _NO_INDICES, _NO_STARTS, _NO_INDICES, _NO_BYTES
 _BLOCK_CELLS = 1 << 20
 _SAMPLE_ROWS = 256
 _TRANSPOSED_ROWS = 256  # at a time, so that their cells stay in the first-level cache
-_CELLS_PER_ENTRY = 3  # An entry is slower to add than a dense cell, and four times its size.
-_ENTRIES_PER_ROW = 12  # what it costs to find a row's entries
+_BYTES_PER_ENTRY = 2.5  # of a dense row, that take as long to add as one entry
+_ENTRIES_PER_ROW = 5  # what it costs to find a row's entries
 _PACKED_SHARE = 0.85  # Packing is worth a copy of the rows if it leaves no more of their bytes.
 _PACKED_BLOCK_ROWS = 1 << 15
 _MOST_PACKED_BINS = MAX_BINS // 2 + 1
@@ -115,7 +115,7 @@ def update_part(
     if feature == IDLE:
         return
     fill, is_sparse = feature == FILL, len(sparse.feature_starts) > 0
-    reads_dense = not (fill or is_sparse)
+    reads_dense, counted = not (fill or is_sparse), 0.0 if fill else 1.0
     n_bins = 1 if fill else offsets[feature + 1] - offsets[feature]
     bin_flags, row_flags = scratch.bin_flags[thread], scratch.row_flags[thread]
     spare_column, chosen = scratch.columns[thread], scratch.chosen[thread]
@@ -144,7 +144,7 @@ def update_part(
                 size = _choose_entries(sparse, feature, first, changed, column, chosen)
             if not only_entries:
                 size = _choose_rows(column, changed, row_flags, chosen)
-            rows = _Block(chosen, size, column, weights[first + span[4] :], factors[label], fill)
+            rows = _Block(chosen, size, column, weights[first + span[4] :], factors[label], counted)
             if len(sparse.row_starts):
                 _add_sparse(rows, sparse.row_starts[first:], sparse.cells, histogram[label])
             else:
@@ -230,7 +230,7 @@ class _Block(NamedTuple):
     column: Bytes  # by place
     weights: Floats  # by place
     factors: Floats  # by bin
-    fill: bool
+    counted: float  # the share of their weights that the histogram holds: 0 in a fill, or else 1
 
 
 @inlined
@@ -240,7 +240,7 @@ def _multiply(rows: _Block, k: int) -> int:
     place = rows.chosen[k]
     before = rows.weights[place]
     rows.weights[place] = after = max(before * rows.factors[rows.column[place]], LIGHTEST_WEIGHT)
-    return math.ceil(after) - (0 if rows.fill else math.ceil(before))
+    return math.ceil(after) - math.ceil(before * rows.counted)
 
 
 @inlined
@@ -400,13 +400,14 @@ def _share_bytes(bases: list[int]) -> list[list[int]]:
     return sorted(groups)  # update.py needs features that share no byte to stay in order.
 
 
-def uncommon_entries(by_row: Bytes, offsets: Integers, threads: Threads) -> Entries:
+def uncommon_entries(by_row: Bytes, offsets: Integers, may_pack: bool, threads: Threads) -> Entries:
     """The cells outside their feature's commonest bin, by row, or none if they are not few.
 
     So one-hot columns and blank pixels cost as little as they would in a sparse matrix.
     """
     n_rows, n_features = by_row.shape
-    if n_features <= _CELLS_PER_ENTRY * _ENTRIES_PER_ROW:
+    n_bytes = np.log2(np.diff(offsets)).sum() / 8 if may_pack else n_features
+    if n_bytes <= _BYTES_PER_ENTRY * _ENTRIES_PER_ROW:
         return NOT_SPARSE
     sample = by_row[spread(n_rows, _SAMPLE_ROWS)]
     ranked = np.sort(sample.T, kind="stable")
@@ -414,7 +415,7 @@ def uncommon_entries(by_row: Bytes, offsets: Integers, threads: Threads) -> Entr
     first, median = ranked[:, 0], ranked[:, len(sample) // 2]
     common = np.where((sample == first).sum(axis=0) > (sample == median).sum(axis=0), first, median)
     per_row = np.count_nonzero(sample != common) / len(sample)
-    if _CELLS_PER_ENTRY * (per_row + _ENTRIES_PER_ROW) > n_features:
+    if _BYTES_PER_ENTRY * (per_row + _ENTRIES_PER_ROW) > n_bytes:
         return NOT_SPARSE
 
     blocks, firsts = row_slices(n_rows, n_features, _BLOCK_CELLS), offsets[:-1].astype(np.uint32)
