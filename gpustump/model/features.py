@@ -136,6 +136,6 @@ def _stand_ins(schema: Schema, feature: int, edges: Floats, sizes: Floats) -> In
     if len(occupied) and len(empty):
         is_cut = in_order[:-1] & in_order[1:]
         positions = starts_of(np.where(is_cut, len(bins), 1))
-        distances = np.abs(positions[empty, None] - positions[occupied])
-        bins[empty] = occupied[distances.argmin(axis=1)]
+        halfway = (positions[occupied[:-1]] + positions[occupied[1:]]) / 2
+        bins[empty] = occupied[halfway.searchsorted(positions[empty])]
     return bins
