@@ -8,6 +8,7 @@ table of counts gets the same folds as the rows that it counts, in whatever orde
 Rows that `find_repeats` takes for copies are dealt together, and count as one.
 """
 
+import math
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -46,6 +47,7 @@ _ROWS_PER_ROUND = 25  # With this many rows of a class for each round, training 
 _MOST_RARE_ROWS = 5000
 _THINNEST = 2  # A class is thinly sampled if it has more rows than this for each one drawn.
 _ROWS_FOR_ONE_FOLD = 200  # outside the largest class
+_GROWING_ROUNDS = 30  # Scores grow quickly for about so many rounds, at a learning rate of 1.
 
 _TRUSTED_ROWS = 5
 
@@ -102,7 +104,8 @@ class Calibrator:
         is_overfitted = overfitted_boosters(self._totals, self._sizes, n_rounds)
         if not is_overfitted.any():
             return calibrate(self._without_copies(seen), largest_scale, prior=None)
-        held_out = self._held_out_scores(seen, is_overfitted, max(n_rounds))
+        n_fold_rounds = count_fold_rounds(max(n_rounds), self._rule.learning_rate)
+        held_out = self._held_out_scores(seen, is_overfitted, n_fold_rounds)
         return calibrate(self._without_copies(held_out), largest_scale, prior)
 
     def _without_copies(self, rows: Predictions) -> Predictions:
@@ -165,6 +168,16 @@ def overfitted_boosters(totals: ClassTotals, sizes: Floats, n_rounds: list[int])
 def count_folds(sizes: Floats) -> int:
     """How many of the folds to hold out in turn. One is enough if it has many rows."""
     return 1 if sizes.sum() - sizes.max() >= _ROWS_FOR_ONE_FOLD else N_FOLDS
+
+
+def count_fold_rounds(n_rounds: int, learning_rate: float) -> int:
+    """How many rounds to run without a fold.
+
+    With as many for each row as the model had, a booster overfits about as much as the model did.
+    But if it stopped while its scores were still growing, they would need a larger scale.
+    """
+    in_proportion = n_rounds * (N_FOLDS - 1) / N_FOLDS
+    return math.ceil(min(n_rounds, max(in_proportion, _GROWING_ROUNDS / learning_rate)))
 
 
 def deal(

@@ -31,6 +31,18 @@ def test_a_small_table_beats_the_base_rate(algorithm, n_rows, strength, limit):
     assert np.mean(losses) <= limit
 
 
+@pytest.mark.parametrize(("n_rounds", "learning_rate"), [(300, 1), (100, 0.02)])
+def test_a_small_table_gets_the_scale_that_suits_new_rows(n_rounds, learning_rate):
+    random, ratios = np.random.default_rng(0), []
+    X, y = logistic_rows(random, 5000, 1)
+    for _ in range(20):
+        model = AdaBoostClassifier(n_rounds, learning_rate=learning_rate)
+        margins = model.fit(*logistic_rows(random, 600, 1)).decision_function(X) * (2 * y - 1)
+        best = minimize_scalar(lambda scale, own=margins: np.logaddexp(0, -scale * own).sum())
+        ratios.append(model.probability_scale_ / best.x)
+    assert np.mean(ratios) == pytest.approx(1, abs=0.12)
+
+
 @ALGORITHMS
 def test_a_rare_event_in_noise_gets_its_base_rate(algorithm):
     random = np.random.default_rng(0)
