@@ -43,7 +43,10 @@ def term_chart(subject: Subject, number: int) -> str:
     model, term = subject.shown, subject.shown.term(number)
     wider, taller = room_for_names(model.features, term)
     has_names = term.is_pair or term.features[0] in model.features.schema.categories
-    axes = _new_axes(3.8 + wider, (2.6 if has_names else 2.1) + taller)
+    width, height = 3.8, 2.6 if has_names else 2.1
+    if len(subject.outputs) > 1:  # Its table is too wide to stand beside it.
+        width, height = 6.5, 2.8
+    axes = _new_axes(width + wider, height + taller)
     unit = None if subject.points is None else "points"
     draw_terms(model, [number], subject.outputs, [axes], unit)
     return _as_svg(axes)
@@ -93,7 +96,10 @@ def _draw_calibration(axes: Any, subject: Subject, bands: dict[str, Any], colour
     is_quantile = isinstance(subject.loss, Pinball)
     across = np.arange(1, len(expected) + 1) if is_quantile else expected
     axes.plot(across, expected, **_GUIDE)
-    low, high = expected - margins, expected + margins
+    low, high = (
+        np.maximum(expected - margins, 0 if expected.min() > 0 else -np.inf),
+        expected + margins,
+    )
     axes.fill_between(across, low, high, color=colour, alpha=0.15, linewidth=0)
     axes.plot(across, bands["actual"], color=colour, **_DOTS)
     axes.set(title="Calibration", xlabel="expected", ylabel="actual")
@@ -140,5 +146,10 @@ def _as_svg(axes: Any) -> str:
     # Inside a page, SVG needs neither its prologue nor its namespaces, which look like links.
     size = re.search(r'<svg [^>]*(viewBox="[^"]*")[^>]*>', text.getvalue())
     assert size is not None
-    width = f'style="flex-basis: {axes.figure.get_figwidth():.2f}in"'
-    return f"<svg {size[1]} {width}>{text.getvalue()[size.end() :]}"
+    shapes = re.sub(r"<path [^>]*", _in_fewer_digits, text.getvalue()[size.end() :])
+    return f'<svg {size[1]} style="flex-basis: {axes.figure.get_figwidth():.2f}in">{shapes}'
+
+
+def _in_fewer_digits(path: re.Match[str]) -> str:
+    """A hundredth of a point is fine enough, and makes a page much smaller."""
+    return re.sub(r"(\.\d\d)\d+", r"\1", path[0]).replace(" \n", "")

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import pairwise, takewhile
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
-from gpustump.inputs.arrays import Floats, Integers, as_array, to_host
+from gpustump.inputs.arrays import Flags, Floats, Integers, as_array, to_host
 from gpustump.inputs.columns import Column, Labelled, Numbers, as_labelled, from_array
 from gpustump.inputs.schema import find_column
 from gpustump.inputs.source import open_source
@@ -61,10 +60,15 @@ class Screen:
         self._shown.append(Groups(groups.codes.astype(np.uint16), groups.names))
 
     def joining_thin(self, codes: Integers, n_groups: int) -> Integers:
-        """For `Groups.merged`: each thin group joins the one before it, or else the next."""
-        n_rows = np.bincount(codes, self._repeats, n_groups)
-        starts = n_rows >= FEWEST_ROWS
-        return np.where(n_rows > 0, np.maximum(starts.cumsum() - 1, 0), -1)
+        """For `Groups.merged`: thin neighbours join each other, or else the group before them."""
+        n_rows = np.bincount(codes, self._repeats, n_groups).tolist()
+        into, group, filled = np.full(n_groups, -1), 0, 0
+        for place in np.flatnonzero(n_rows):
+            thin_run = sum(takewhile(lambda n: n < FEWEST_ROWS, n_rows[place:]))
+            if filled >= FEWEST_ROWS and max(n_rows[place], thin_run) >= FEWEST_ROWS:
+                group, filled = group + 1, 0
+            into[place], filled = group, filled + n_rows[place]
+        return into
 
     def without_thin(self, groups: Groups) -> Groups:
         """The groups that have rows, with the thin ones joined to their neighbours."""
@@ -91,20 +95,35 @@ class Screen:
 
 
 def _sharing_a_sliver(n_rows: Any) -> tuple[int, int] | None:
-    """Two rows of a cross table that a few cases keep from matching some of its columns.
+    """Two groups to join, if some of them differ by a few rows from some of the other kind.
 
-    Well-filled cells link its rows and columns into blocks. A block's rows and its columns have
-    the same cases, apart from those in the thin cells that lead out of it.
+    `n_rows` is a cross table. Think of its cells as links between the groups of the two kinds.
+    The rows by which two such sets differ are then the links that lead out of them.
     """
-    n_groups, is_filled = len(n_rows), n_rows >= FEWEST_ROWS
-    links = np.pad(is_filled, ((0, n_rows.shape[1]), (n_groups, 0)))
-    n_blocks, blocks = connected_components(links, directed=False)
-    rows, columns = np.nonzero((n_rows > 0) & (blocks[:n_groups, None] != blocks[n_groups:]))
-    ends = blocks[rows], blocks[n_groups + columns]
-    leaving = sum(np.bincount(end, n_rows[rows, columns], n_blocks) for end in ends)
-    for cell in np.flatnonzero(np.minimum(*(np.take(leaving, end) for end in ends)) < FEWEST_ROWS):
-        others = np.where(np.arange(n_groups) == rows[cell], 0, n_rows[:, columns[cell]])
-        return int(rows[cell]), int(others.argmax())
+    n_groups = len(n_rows)
+    links = np.pad(n_rows, ((0, n_rows.shape[1]), (n_groups, 0)))
+    if (inside := _thin_cut(links + links.T)) is None:
+        return None
+    group, other = np.argwhere((n_rows > 0) & (inside[:n_groups, None] != inside[n_groups:]))[0]
+    return int(group), int(np.where(np.arange(n_groups) == group, 0, n_rows[:, other]).argmax())
+
+
+def _thin_cut(links: Any) -> Flags | None:
+    """Some nodes that only a few rows link to the rest, by Stoer and Wagner's minimum cut."""
+    members = np.eye(len(links), dtype=bool)
+    while len(links) > 1:
+        order, strengths, to_taken = [], [], np.zeros(len(links))
+        for _ in links:
+            order.append(node := to_taken.argmax())
+            strengths.append(to_taken[node])
+            to_taken += links[node]
+            to_taken[node] = -np.inf
+        if 0 < strengths[-1] < FEWEST_ROWS:
+            return members[order[-1]]
+        # No cut between a node and the one before it is thinner than its strength.
+        starts = np.flatnonzero(np.array(strengths[:-1]) < FEWEST_ROWS)
+        members = np.logical_or.reduceat(members[order], starts)
+        links = np.add.reduceat(np.add.reduceat(links[np.ix_(order, order)], starts), starts, 1)
     return None
 
 
@@ -137,7 +156,9 @@ def in_few_lines(division: Division, sizes: Floats) -> Division:
         groups = np.full(len(sizes), len(sizes))
         largest = np.argsort(-sizes, kind="stable")[: _MOST_LINES - 1]
         groups[largest] = largest
-    return division.merged(np.unique(groups, return_inverse=True)[1])
+    groups = np.unique(groups, return_inverse=True)[1]
+    line_of_bin = division.renumbering(groups)[division.line_of_bin]  # It keeps the term's bins.
+    return replace(division, line_of_bin=line_of_bin, n_ordinary=int(groups.max()) + 1)
 
 
 def read_segments(segments: Any, X: Any, n_rows: int) -> dict[str, Column]:

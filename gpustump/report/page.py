@@ -17,11 +17,12 @@ import numpy as np
 from gpustump.additive.losses import Pinball
 from gpustump.atomic import replacing
 from gpustump.inputs.columns import Column
+from gpustump.model.additive import AdditiveModel
 from gpustump.model.words import figure_of
 from gpustump.report.canvas import COLOURS, short
 from gpustump.report.charts import page_style, performance_charts, term_chart
 from gpustump.report.groups import number_in_full
-from gpustump.report.tables import MOST_TERMS_SHOWN, Subject, Table, Tabulator
+from gpustump.report.tables import Subject, Table, Tabulator
 from gpustump.scorecard.card import Scale, Scorecard
 from gpustump.scorecard.lines import Row
 from gpustump.scorecard.monitoring import NewRows
@@ -77,7 +78,7 @@ class Report:
     def to_frame(self, table: str, library: str = "pandas") -> Any:
         """One of `tables`, as a "pandas", "polars" or "pyarrow" table."""
         if table == "scorecard":
-            return self._card().to_frame(library)
+            return self._card.to_frame(library)
         if table not in self._tables:
             raise ValueError(f"table must be one of {[*self._tables, 'scorecard']}, not {table!r}")
         lines = self._tables[table]
@@ -99,6 +100,7 @@ class Report:
         style, page = "width: 100%; height: 48rem; border: 1px solid #ccc", html.escape(self._page)
         return f'<iframe sandbox title="Report" style="{style}" srcdoc="{page}"></iframe>'
 
+    @cached_property
     def _card(self) -> Scorecard:
         return Scorecard(self._subject.model, self._subject.points, self._subject.good)
 
@@ -108,9 +110,11 @@ class Report:
         model = subject.model
         with page_style():
             charts = performance_charts(subject, tables["calibration"])
-            main_terms = model.ranked_terms(subject.outputs)[:MOST_TERMS_SHOWN]
+            main_terms = model.ranked_terms(subject.outputs)[: subject.n_terms_shown]
             plots = [term_chart(subject, number) for number in main_terms]
-        is_short = sum(len(np.unique(term.scores)) for term in model.terms) <= _MOST_CARD_LINES
+        # Counting the different scores spares a long card the work of being put into words.
+        fewest_lines = sum(len(np.unique(term.scores)) - 1 for term in model.terms)
+        is_short = fewest_lines <= _MOST_CARD_LINES and len(self._card) <= _MOST_CARD_LINES
         return template.render(
             digest=model.digest,
             settings=self._settings,
@@ -125,7 +129,8 @@ class Report:
             metrics=self.metrics,
             charts=charts,
             plots=plots,
-            card=self._card() if is_short else None,
+            card=self._card if is_short else None,
+            rating_table=_rating_table(model) if is_short and subject.unit == "factor" else {},
             scale=_scale(subject),
             usage=partial(_usage, _scale(subject)),
             usual_cut_offs=_usual_cut_offs(tables.get("cut_offs", [])),
@@ -183,6 +188,11 @@ def _scale(subject: Subject) -> Scale:
     good = subject.good if subject.points is not None and subject.has_two_classes else None
     given = {"exposure": model.exposure_name, "has_offset": model.fitted_with.offset}
     return Scale(model.labels, link.name, link.scale, subject.points, good, **given)  # type: ignore[arg-type]
+
+
+def _rating_table(model: AdditiveModel) -> dict[str, Row]:
+    """The lines by their condition, with each term's largest at the factor 1."""
+    return {row.condition: row for row in Scorecard(model, reference="largest")}
 
 
 def _usage(scale: Scale, rows: list[Row]) -> list[str]:

@@ -16,11 +16,12 @@ from gpustump.inputs.columns import Column
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.score_bands import round_cuts
 from gpustump.model.term import FEWEST_ROWS, Term
-from gpustump.model.words import feature_name, term_name
+from gpustump.model.words import feature_name, figure_of, term_name
 from gpustump.report.groups import (
     Groups,
     Screen,
     in_few_lines,
+    number_in_full,
     range_names,
     segment_groups,
 )
@@ -33,7 +34,6 @@ from gpustump.scorecard.recounting import bins_of_values, edges_by_feature, shar
 
 Table: TypeAlias = list[dict[str, Any]]
 
-MOST_TERMS_SHOWN = 24
 _CUT_OFF_BANDS = 20
 _CALIBRATION_BANDS = 10  # Each joins some of those, so that subtracting gives nothing away.
 _PAIR_GROUPS = 5
@@ -84,6 +84,11 @@ class Subject:
         outputs, good = find_outputs(self.model, None), find_good(self.model, self.good).output
         return outputs if good is None or good in outputs else sorted([*outputs[:-1], good])
 
+    @property
+    def n_terms_shown(self) -> int:
+        """A term of many classes takes several times the room."""
+        return 20 if len(self.outputs) == 1 else 12
+
     @cached_property
     def shown(self) -> AdditiveModel:
         """The model, in points if those were asked for."""
@@ -97,6 +102,12 @@ class Subject:
         if self.points is not None:
             return "points"
         return "factor" if self.model.link.name == "log" else "score"
+
+    def as_points(self, scores: Floats) -> Floats:
+        """The points of some rows that have these scores."""
+        assert self.points is not None
+        sign = find_good(self.model, self.good).sign
+        return scores * self.points.per_score(self.model, sign) + self.points.at_zero
 
     def in_unit(self, scores: Floats) -> Floats:
         """Some scores of `shown`, as a card gives them."""
@@ -206,12 +217,10 @@ class Tabulator:
 
     def _band_values(self, output: int) -> Floats:
         """What the rows are ranked by: the prediction, or of two classes the points if given."""
-        subject, points = self._subject, self._subject.cut_off_points
-        if points is None:
+        if self._subject.cut_off_points is None:
             return self.outcomes.predicted[:, output]
-        per_score = points.per_score(self._model, find_good(self._model, subject.good).sign)
         scores = self._rows.scores_with_offset[self._kept, 0]
-        return (scores * per_score + points.at_zero).round(_POINTS_DIGITS)
+        return self._subject.as_points(scores).round(_POINTS_DIGITS)
 
     def _bands(self, output: int) -> tuple[Floats, Integers]:
         """The cuts between about twenty bands of the rows, and each row's band."""
@@ -291,7 +300,7 @@ class Tabulator:
         for place, number in enumerate(model.ranked_terms(outputs)):
             term = self._subject.shown.term(number)
             groups = self._pair_groups(term) if term.is_pair else self._column_groups(term)
-            is_shown = place < MOST_TERMS_SHOWN
+            is_shown = place < self._subject.n_terms_shown
             groups = (self._screen.screened if is_shown else self._screen.without_thin)(groups)
             name = term_name(model.features.schema, term.features)
             terms.append({"term": name, "importance": float(importances[number])})
@@ -356,10 +365,21 @@ class Tabulator:
             return
         for output, label in enumerate(model.output_labels):
             cuts = bands.cuts[output][np.isfinite(bands.cuts[output])]
-            name = "score" if model.n_outputs == 1 else f"score of {label}"
             codes = cuts.searchsorted(self._rows.scores[self._kept, output], "right")
             sizes = bands.shares[output, : len(cuts) + 1]
-            yield None, Groups(codes, range_names(name, cuts)), sizes
+            yield None, Groups(codes, self._band_names(cuts, label)), sizes
+
+    def _band_names(self, cuts: Floats, label: Any) -> list[str]:
+        """The ranges between these cuts of the score, in the units of the rest of the page."""
+        subject, name, ends = self._subject, "score", cuts
+        if subject.points is not None:
+            name, ends = "points", subject.as_points(cuts)
+        elif subject.unit == "factor":
+            name, ends = "base times factors", np.exp(cuts)
+        name += f" of {label}" if self._model.n_outputs > 1 else ""
+        names = range_names(name, np.sort(ends), number_in_full if ends is cuts else figure_of)
+        is_falling = subject.points is not None and np.diff(subject.as_points(np.arange(2.0))) < 0
+        return names[::-1] if is_falling else names
 
     def _columns(self) -> Iterator[tuple[str, Groups, Floats]]:
         """For each used column: its name, the rows by its lines, and the training rows in each."""

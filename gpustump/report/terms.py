@@ -194,7 +194,7 @@ def _draw_feature(axes: Any, features: Features, term: Term) -> _Panel:
         axes.plot(corners, np.r_[scores, scores[-1]], drawstyle="steps-post", color=colour)
     for low, high, colour in _bands(term, division, ranges):
         low, high = np.r_[low, low[-1]], np.r_[high, high[-1]]
-        axes.fill_between(corners, low, high, step="post", color=colour, **_BAND)
+        axes.fill_between(corners, low, high, step="post", color=colour, **_band_style(term))
     axes.set_xlim(corners[0], corners[-1])
     _draw_levels(axes, term, division, lines[len(ranges) :])
     return _Panel.of(axes, term, division, lines)
@@ -220,6 +220,11 @@ def _band(term: Term, division: Division, lines: Integers) -> tuple[Floats, Floa
         return scores, scores
     errors = root_mean_square(term.standard_errors, term.sizes, [division])[lines].T
     return scores - 2 * errors, scores + 2 * errors
+
+
+def _band_style(term: Term) -> dict[str, Any]:
+    """The bands of several classes overlap, so they are paler."""
+    return _BAND if term.scores.shape[-1] == 1 else _BAND | {"alpha": 0.1}
 
 
 def _bands(term: Term, division: Division, lines: Integers) -> list[tuple[Floats, Floats, str]]:
@@ -261,7 +266,7 @@ def _draw_categories(axes: Any, term: Term, division: Division, lines: Integers)
     for scores, colour in zip(pick(term.scores, [division])[shown].T, COLOURS, strict=False):
         axes.hlines(scores, places - 0.4, places + 0.4, color=colour, linewidth=2)
     for low, high, colour in _bands(term, division, shown):
-        axes.bar(places, high - low, bottom=low, color=colour, **_BAND)
+        axes.bar(places, high - low, bottom=low, color=colour, **_band_style(term))
     crowded = len(names) * (max(map(len, names)) + 1) > 40
     slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     style = {"rotation": 90, "size": "x-small"} if len(names) > 14 else slanted if crowded else {}
