@@ -136,9 +136,8 @@ def test_an_offset_is_needed_and_counted():
 def test_a_quantile_is_judged_by_its_coverage(tmp_path):
     X, signal, _ = rows(0)
     y = np.exp(signal / 4)
-    model = AdditiveRegressor(loss="quantile", quantile=0.9, bins={"income": [0]}, **QUICK).fit(
-        X[["income"]], y
-    )
+    model = AdditiveRegressor(loss="quantile", quantile=0.9, **QUICK | {"smoothness": 1})
+    model.fit(X[["income"]], y)
     report, predicted = model.report(X, y), model.predict(X)
     loss = metrics.mean_pinball_loss(y, predicted, alpha=0.9)
     assert report.metrics["deviance"] == pytest.approx(loss)
@@ -250,6 +249,15 @@ def test_the_scores_psi_is_measured_against_the_training_scores(model, tmp_path)
         before, now = own.decision_function(X), own.decision_function(new)
         expected = psi(before, now, np.unique(np.quantile(before, np.arange(1, 10) / 10)) + 1e-9)
         assert own.report(new, new_y).metrics["score_psi"] == pytest.approx(expected, rel=0.25)
+
+
+@pytest.mark.parametrize("good", ["repaid", "default"])
+def test_the_bands_of_the_score_are_given_in_points(good):
+    X, y, _ = loans(1)
+    bands = card().report(X, y, points=POINTS, good=good).to_frame("shares").query("column.isna()")
+    [lowest] = bands[bands["group"].str.startswith("points < ")].itertuples()
+    points = card().points(X, POINTS, good=good)
+    assert lowest.share == np.mean(points < float(lowest.group.split()[-1]))
 
 
 def test_an_edit_drops_the_training_scores_and_a_refit_finds_them_again():
