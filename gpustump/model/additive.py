@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpustump.binning.edges import Edges
-from gpustump.inputs.arrays import Floats, Integers
+from gpustump.inputs.arrays import Floats, Integers, starts_of
 from gpustump.inputs.labels import scored_classes
 from gpustump.inputs.row_values import FittedWith
 from gpustump.model.features import Features
@@ -154,13 +154,14 @@ class AdditiveModel:
 
     def steps_of(self, numbers: Sequence[int]) -> Steps:
         """The part of `steps` that some used terms make. A pair's slot is its term's number."""
-        joined = {number: self.numbered_terms[number].joined() for number in numbers}
-        singles = [term for term in joined.values() if not term.is_pair]
-        pairs = {number: term for number, term in joined.items() if term.is_pair}
+        terms = {number: self.numbered_terms[number] for number in numbers}
+        singles = [term for term in terms.values() if not term.is_pair]
+        pairs = {number: term.joined() for number, term in terms.items() if term.is_pair}
         pair_steps = None
         if pairs:
             pair_steps = PairSteps(*self._end_to_end(list(pairs.values())), np.array(list(pairs)))
-        return Steps(*self._end_to_end(singles), self.intercept, pair_steps)
+        features, edges, values = self._end_to_end(singles)
+        return Steps(features, *_joined(edges, values), self.intercept, pair_steps)
 
     def _end_to_end(self, terms: Sequence[Term]) -> tuple[Integers, Edges, Floats]:
         """The terms' features, edges and scores."""
@@ -217,3 +218,12 @@ class AdditiveModel:
                 f"the model was fitted with an offset, so {action} needs that of these rows; "
                 "pass offset, or offset=0 if they have none"
             )
+
+
+def _joined(edges: Edges, values: Floats) -> tuple[Edges, Floats]:
+    """`Term.joined` for many terms of one feature at once, which a wide model needs."""
+    features = np.arange(len(edges)).repeat(np.diff(edges.starts))
+    bins_below = np.arange(len(features)) + 2 * features
+    is_step = (values[1:] != values[:-1]).any(axis=1)[bins_below]
+    kept = Edges(edges.values[is_step], starts_of(is_step)[edges.starts])
+    return kept, np.delete(values, bins_below[~is_step] + 1, axis=0)
