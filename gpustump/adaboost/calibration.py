@@ -56,6 +56,7 @@ TEXTBOOK_SCALE = 2.0
 """In theory a score is half the log odds."""
 
 _FAINTEST_LOG_ODDS = 1e-3  # The scale never makes a typical score count for less than this.
+_LARGEST_LOG_ODDS = 600.0  # Beyond this, a probability could underflow.
 _CLEAR_GAIN = 3.0  # of log likelihood, which chance alone gives about once in 100 fits
 _FEWEST_MISTAKES = 0.5
 _DIGITS = 4  # More would depend on the order in which the rows were added up.
@@ -301,13 +302,11 @@ def _log_losses(log_odds: Floats, codes: Integers) -> tuple[Floats, Floats]:
         log_right = log_sigmoid(signs * log_odds)
         return -log_right[0], signs * np.expm1(log_right)
     own = codes, np.arange(len(codes))
-    log_sigmoids = log_sigmoid(log_odds)
-    logs = log_sigmoids - log_sigmoids.max(axis=0)
-    errors = np.exp(logs)
-    totals = errors.sum(axis=0)
-    errors /= totals
+    sigmoids = 1 / (1 + np.exp(-log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)))
+    errors = sigmoids / sigmoids.sum(axis=0)
+    losses = -np.log(errors[own])
     errors[own] -= 1
-    return np.log(totals) - logs[own], errors * -np.expm1(log_sigmoids)
+    return losses, errors * (1 - sigmoids)
 
 
 def _modest_scale(rows: Predictions, calibration: Calibration) -> float:
