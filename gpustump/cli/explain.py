@@ -31,8 +31,11 @@ def run(options: Options) -> None:
         print("\n".join(map(printable, tree_rules(estimator.model_))))
         return
     notes = Notes.from_json(estimator.notes_, options.model)
-    if options.edited is not None:
-        estimator = estimator.with_scorecard(options.edited)
+    with warnings.catch_warnings():
+        if options.refit is not None:  # A refit mends a broken constraint, or else warns itself.
+            warnings.filterwarnings("ignore", "the edited scores of column")
+        if options.edited is not None:
+            estimator = estimator.with_scorecard(options.edited)
     with warnings.catch_warnings():
         # The table was matched by place with a model that has no names, and then given some.
         warnings.filterwarnings("ignore", "X has feature names")

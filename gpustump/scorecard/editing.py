@@ -171,6 +171,9 @@ class _Table:
             owners, scores = self._lay(lines, old_scores)
             for axis in range(owners.ndim):
                 self._widen_rare_lines(owners, was_listed, axis)
+                if -np.inf in self._edges[axis]:  # Only another class may have a line for it.
+                    lowest, second = np.moveaxis(owners[..., None], axis, 0)[:2]
+                    np.copyto(lowest, second, where=lowest == _NO_LINE)
             if (gaps := (owners == _NO_LINE) & was_listed).any():
                 raise self._gap(lines, owners, np.argwhere(gaps)[0])
             on_grid[..., output] = np.append(scores, 0.0)[owners]

@@ -11,9 +11,10 @@ from gpustump.binning.edges import bins_within
 from gpustump.inputs.arrays import Flags, Floats, Integers, starts_of
 from gpustump.inputs.partition import Inputs
 from gpustump.model.additive import AdditiveModel
-from gpustump.model.term import Term
+from gpustump.model.term import FEWEST_ROWS, Term
 from gpustump.scorecard.divisions import (
     Division,
+    add_up,
     divisions_of,
     largest_line,
     line_of_each_bin,
@@ -148,6 +149,10 @@ def _as_fitted(
     outputs = range(model.n_outputs)
     lines = by_cell(np.stack([line_of_each_bin(schema, term, own) for own in outputs], axis=-1))
     scores, is_fixed, owners = by_cell(term.scores), by_cell(fixed_bins), np.empty_like(lines)
+    # A few rows with a missing or special value may have got their score by chance.
+    sizes = add_up(term.sizes, divisions).ravel()
+    is_chance = (sizes > 0) & (sizes < min(FEWEST_ROWS, sizes.max())) & (not term.is_pair)
+    is_chance[: divisions[0].n_ordinary] = False
     for output, own in enumerate(lines):
         _, firsts, places = np.unique(own, return_index=True, return_inverse=True)
         owners[output] = firsts[places]
@@ -155,6 +160,9 @@ def _as_fitted(
         if not scores[output].any():  # This class's card lacks the term.
             is_fixed[output] = True
             continue
+        if is_chance.any():
+            others = ~is_chance | is_fixed[output]
+            scores[output, ~others] = np.average(scores[output, others], weights=sizes[others])
         # If every other line could follow a fixed one, nothing would be fixed. So the largest
         # stays too, as the base level of a rating table does. A fixed base needs such levels.
         is_largest = own == largest_line(schema, term, output)

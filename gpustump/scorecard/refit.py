@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 from gpustump.additive.losses import Pinball
 from gpustump.binning.edges import Edges, bins_within
-from gpustump.inputs.arrays import Flags, Floats, starts_of
+from gpustump.inputs.arrays import Flags, Floats, Integers, starts_of
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.features import Features
 from gpustump.model.score_bands import BANDED_ROWS, ScoreBands
@@ -29,7 +29,7 @@ from gpustump.scorecard.merging import TINY
 from gpustump.scorecard.recounting import MOST_EDGES, bins_of_values
 from gpustump.scorecard.reference import shifted
 from gpustump.scorecard.rows import Counter, GivenRows, RefitRows
-from gpustump.scorecard.solver import Fitted, Solver, scores_of
+from gpustump.scorecard.solver import Fitted, Solver
 
 _ROUNDING = 1e-9  # A score this near its term's average, beside the largest, is that average.
 _BALANCED = 1e-9
@@ -55,18 +55,7 @@ def refit(
     base = Fitted.free([], np.where(is_held, fixed_base - rows.intercept, 0.0)[:, None])
     base = replace(base, is_fixed=is_held[:, None])
 
-    card = [base, *(_centred(term, term, rows) for term in card)]
-    solver = Solver(card, rows.to_fit)
-    card[0] = _balanced(card, rows.to_fit)
-    scores = scores_of(card, rows.to_fit)
-    noise = rows.to_fit.noise(scores)
-    # A term that these rows show to be further off is doubted more.
-    variances = np.append(0, np.square(doubts) * _usual_square(card[1:], rows.to_fit.unit))
-    variances += solver.misfits(card, rows.to_fit.first_scores + scores, noise)
-    solved = _fit_scores(solver, card, rows.to_fit, directions, noise / (variances + TINY))
-    covariances = solver.covariances(solved, noise)
-    solved[1:] = map(partial(_centred, rows=rows), solved[1:], card[1:])
-    solved[0] = _balanced(solved, rows.to_fit)
+    solved, covariances = _fit([base, *card], rows, directions, doubts)
     intercept = rows.intercept + solved[0].scores[:, 0]
     excess = np.nan_to_num(intercept - fixed_base) / np.maximum(n_free, 1)
 
@@ -107,25 +96,33 @@ def _is_free(term: Fitted) -> Flags:
     return term.is_fixed.sum(axis=1) == 0
 
 
+def _fit(
+    card: Sequence[Fitted], rows: GivenRows, directions: Mapping[int, int], doubts: Floats
+) -> tuple[list[Fitted], list[Floats] | None]:
+    """A base and its terms with better scores, centred and balanced, and their covariances."""
+    base, to_fit, solver = card[0], rows.to_fit, Solver(card, rows.to_fit)
+
+    def levelled(card: Sequence[Fitted], prior: Sequence[Fitted]) -> list[Fitted]:
+        terms = list(map(partial(_centred, rows=rows), card[1:], prior[1:], solver.cells[1:]))
+        return [_balanced(base, solver.scores_of([base, *terms]), to_fit), *terms]
+
+    card = prior = levelled(card, card)
+    scores = solver.scores_of(card)
+    noise = to_fit.noise(scores)
+    # A term that these rows show to be further off is doubted more.
+    variances = np.append(0, np.square(doubts) * _usual_square(card[1:], to_fit.unit))
+    variances += solver.misfits(card, to_fit.first_scores + scores, noise)
+    while True:  # Lines that break a constraint are joined, until none does.
+        solved = solver.solve(card, noise / (variances + TINY))
+        joined = list(map(partial(_in_order, rows=to_fit, directions=directions), card, solved))
+        if all(np.array_equal(a.owners, b.owners) for a, b in zip(card, joined, strict=True)):
+            return levelled(solved, prior), solver.covariances(solved, noise)
+        card = joined
+
+
 def _usual_square(terms: Sequence[Fitted], unit: float) -> float:
     scores = np.concatenate([np.zeros(0), *(term.scores.ravel() for term in terms)]) / unit
     return float(np.square(scores).sum() / max(np.count_nonzero(scores), 1))
-
-
-def _fit_scores(
-    solver: Solver,
-    card: Sequence[Fitted],
-    rows: RefitRows,
-    directions: Mapping[int, int],
-    penalties: Floats,
-) -> list[Fitted]:
-    """The card with better scores. Lines that break a constraint are joined, until none does."""
-    while True:
-        solved = solver.solve(card, penalties)
-        joined = list(map(partial(_in_order, rows=rows, directions=directions), card, solved))
-        if all(np.array_equal(a.owners, b.owners) for a, b in zip(card, joined, strict=True)):
-            return solved
-        card = joined
 
 
 def _in_order(
@@ -157,12 +154,12 @@ def _in_order(
     return Fitted(term.divisions, scores[0, owners], owners, is_fixed[owners])
 
 
-def _centred(term: Fitted, prior: Fitted, rows: GivenRows) -> Fitted:
+def _centred(term: Fitted, prior: Fitted, cells: Integers, rows: GivenRows) -> Fitted:
     """The term about its average, in each output that has no fixed line.
 
     A line of few rows or none, which scored 0 or the average in `prior`, scores 0 again.
     """
-    cells, n_cells = rows.to_fit.cells(term.divisions), term.scores.shape[1]
+    n_cells = term.scores.shape[1]
     sums = sum_by_cell(cells, np.array([rows.to_fit.counts, rows.counter.weights]), n_cells)
     scores = term.scores.copy()
     for output in np.flatnonzero(_is_free(term)):
@@ -178,12 +175,12 @@ def _centred(term: Fitted, prior: Fitted, rows: GivenRows) -> Fitted:
     return replace(term, scores=scores)
 
 
-def _balanced(card: Sequence[Fitted], rows: RefitRows) -> Fitted:
+def _balanced(base: Fitted, scores: Floats, rows: RefitRows) -> Fitted:
     """The base with which the rows' predictions add up to their targets, as after `fit`.
 
-    A quantile's instead puts its share of the rows at or below their predictions.
+    A quantile's instead puts its share of the rows at or below their predictions. `scores` are
+    those of the whole card, with a base that is 0 unless it is fixed.
     """
-    base, scores = card[0], scores_of(card[1:], rows)
     if isinstance(rows.loss, Pinball):
         residuals, share = rows.targets - rows.first_scores - scores, rows.loss.quantile
         level = np.quantile(residuals, share, axis=1, weights=rows.weights, method="inverted_cdf")

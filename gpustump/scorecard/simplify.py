@@ -13,7 +13,8 @@ from gpustump.inputs.schema import Schema
 from gpustump.messages import warn
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import FEWEST_ROWS, Term
-from gpustump.scorecard.divisions import sum_by_cell
+from gpustump.scorecard.divisions import ordinary_cells, shape_of, sum_by_cell
+from gpustump.scorecard.merging import TINY
 from gpustump.scorecard.refit import refit
 from gpustump.scorecard.rows import Reading, RefitRows, read_rows
 from gpustump.scorecard.search import Guide, Rules, choose_lines
@@ -23,6 +24,7 @@ from gpustump.scoring import Scorer
 _SAMPLE_ROWS = 2**13
 _FEWEST_PAIR_LINES = 4
 _DOUBT = 0.25  # how far off the rough scores may be, as a share of their usual size
+_CHANCE = 2.0  # times the gain that chance gives a line on average
 _SHARE_OF_A_LIST = 0.2  # With more of its rows in small lines, a table is like a price list.
 _LEAST_HESSIAN = 0.005  # of a row, as a share of its gradient in a model with no terms
 
@@ -43,29 +45,36 @@ def simplify(
     rows = read_rows(model, inputs, reading, terms)
     guide = _guide(model, reading.scorer, rows.to_fit)
     card = choose_lines(model, terms, rows.to_fit, guide, rules)
-    card = [_with_small_lines_quieted(term, rows.to_fit) for term in card]
+    card = [_without_chance(term, rows.to_fit, guide) for term in card]
     doubts, free_base = np.full(len(card), _DOUBT), np.full(model.n_outputs, np.nan)
     return refit(replace(model, card_order=None), card, rows, directions, doubts, free_base)
 
 
-def _with_small_lines_quieted(term: Fitted, rows: RefitRows) -> Fitted:
-    """The term about its average, with no extreme score for a line of a few rows.
+def _without_chance(term: Fitted, rows: RefitRows, guide: Guide) -> Fitted:
+    """The term about its average, with no extreme score that a few rows may have got by chance.
 
-    A rough score takes in all that the card lacks, so for such a line it is mostly chance. The line
-    scores the average, or if it has a place in an order, at most half as much as the others.
+    A line of under five rows scores the average, or if it has a place in an order, at most half as
+    much as the others. Lines for missing and special values are on the card however weak, so they
+    keep only the part of their score that is beyond chance.
     """
     cells, n_cells = rows.cells(term.divisions), term.scores.shape[1]
     n_rows, sizes = sum_by_cell(cells, np.array([rows.counts, rows.weights]), n_cells)
     is_small = n_rows < FEWEST_ROWS
     if n_rows[is_small].sum() > _SHARE_OF_A_LIST * n_rows.sum():
         is_small = n_rows == 0
-    filled = term.scores[:, ~is_small]
-    scores = term.scores - np.average(filled, axis=1, weights=sizes[~is_small], keepdims=True)
+    scores = term.scores - np.average(term.scores, 1, sizes * ~is_small, keepdims=True)
+
+    is_ordinary = np.zeros(shape_of(term.divisions), bool)
+    is_ordinary[ordinary_cells(term.divisions)] = True
+    is_ordinary = is_ordinary.ravel()
+    hessians = sum_by_cell(cells[guide.places], guide.hessians, n_cells)
+    gains = hessians * np.square(scores / rows.unit) + TINY
+    scores *= np.where(is_ordinary, 1, np.maximum(1 - _CHANCE * guide.noise / gains, 0))
+
     filled = scores[:, ~is_small]
-    low, high = filled.min(axis=1, keepdims=True), filled.max(axis=1, keepdims=True)
-    [division, *partners] = term.divisions
-    is_in_order = division.is_ordered and not partners and np.arange(n_cells) < division.n_ordinary
-    quiet = np.where(is_in_order & (n_rows > 0), scores.clip(low / 2, high / 2), 0.0)
+    halved = scores.clip(filled.min(1, keepdims=True) / 2, filled.max(1, keepdims=True) / 2)
+    is_in_order = is_ordinary & (len(term.divisions) == 1 and term.divisions[0].is_ordered)
+    quiet = np.where(is_in_order & (n_rows > 0), halved, 0.0)
     return replace(term, scores=np.where(is_small, quiet, scores))
 
 

@@ -44,24 +44,24 @@ class Fitted:
         return cls(divisions, scores, np.indices(scores.shape)[1], np.zeros(scores.shape, bool))
 
 
-def scores_of(card: Sequence[Fitted], rows: RefitRows) -> Floats:
-    """What the card adds to each row, (outputs, rows), on the scale that is fitted."""
-    scores = np.zeros(rows.targets.shape)
-    for term in card:
-        scores += term.scores.take(rows.cells(term.divisions), axis=1) / rows.unit
-    return scores
-
-
 class Solver:
-    """Its tables are (outputs, cells of all the terms). A line's figures are at its owner."""
+    """Fits cards that have the cells of the one that it is made with, whose first term is the base.
+
+    Its tables are (outputs, cells of all the terms). A line's figures are at its owner.
+    """
 
     def __init__(self, card: Sequence[Fitted], rows: RefitRows) -> None:
         self._rows = rows
-        self._cells = [rows.cells(term.divisions) for term in card]
+        self.cells = [rows.cells(term.divisions) for term in card]
         self._lengths = [term.scores.shape[1] for term in card]
         self._places = [slice(*both) for both in pairwise(starts_of(self._lengths))]
         self._is_short = sum(self._lengths) <= _SHORT_CARD
+        self._n_rows = self._sum_by_cell(rows.counts[None])
         self._whole_hessian = float(rows.derivatives(rows.first_scores)[1].sum())
+
+    def scores_of(self, card: Sequence[Fitted]) -> Floats:
+        """What the card adds to each row, (outputs, rows), on the scale that is fitted."""
+        return self._add_up(np.hstack([term.scores for term in card]) / self._rows.unit)
 
     def solve(self, card: Sequence[Fitted], penalties: Floats) -> list[Fitted]:
         """The card with better scores. Each is drawn towards the card's own by its term's penalty.
@@ -71,18 +71,14 @@ class Solver:
         rows, owners = self._rows, self._owners(card)
         prior = np.hstack([term.scores for term in card])
         is_fixed = np.hstack([term.is_fixed for term in card])
-        n_rows = _fold(self._sum_by_cell(np.broadcast_to(rows.counts, rows.targets.shape)), owners)
-        is_small = n_rows < FEWEST_ROWS
+        is_small = _fold(self._n_rows.repeat(len(owners), axis=0), owners) < FEWEST_ROWS
         penalties = np.maximum(penalties, _LEAST_PENALTY * self._whole_hessian)
         penalties = np.broadcast_to(penalties.repeat(self._lengths), prior.shape).copy()
         penalties[:, 0], is_small[:, 0] = 0, False  # The base is free.
         penalties[is_fixed | is_small] = _HELD * self._whole_hessian
-        first_scores = rows.first_scores + scores_of(card, rows)
 
         def evaluate(changes: Floats) -> tuple[Floats, float]:
-            scores, by_cell = first_scores.copy(), _unfold(changes, owners)
-            for place, cells in zip(self._places, self._cells, strict=True):
-                scores += by_cell[:, place].take(cells, axis=1)
+            scores = rows.first_scores + self._add_up(_unfold(prior / rows.unit + changes, owners))
             return scores, rows.total_loss(scores) + float((penalties * changes**2).sum()) / 2
 
         changes = np.zeros(prior.shape)
@@ -121,7 +117,7 @@ class Solver:
         """A step in which each term allows for those before it. It needs no matrix."""
         hessians = hessians * self._rows.loss.damping
         step, moved = np.zeros(slopes.shape), np.zeros(hessians.shape)
-        for term, place, cells in zip(card, self._places, self._cells, strict=True):
+        for term, place, cells in zip(card, self._places, self.cells, strict=True):
             done, curvatures = (
                 _fold(sum_by_cell(cells, by_row, term.scores.shape[1]), term.owners)
                 for by_row in (moved * hessians, hessians)
@@ -133,8 +129,7 @@ class Solver:
     def misfits(self, card: Sequence[Fitted], scores: Floats, noise: float) -> Floats:
         """For each term, the mean square by which its scores are off, beyond what chance gives."""
         gradients, hessians = map(self._sum_by_cell, self._rows.derivatives(scores))
-        is_filled = self._sum_by_cell(self._rows.counts[None]) >= FEWEST_ROWS
-        is_free = is_filled & ~np.hstack([term.is_fixed for term in card])
+        is_free = (self._n_rows >= FEWEST_ROWS) & ~np.hstack([term.is_fixed for term in card])
         excess = is_free * (gradients * gradients / (hessians + noise + TINY) - noise)
         weights = is_free * hessians
         means = [excess[:, own].sum() / (weights[:, own].sum() + TINY) for own in self._places]
@@ -153,7 +148,7 @@ class Solver:
             return None
         # The information is that at the GLM's own scores, which are hardly drawn to a prior.
         penalties = np.full(len(card), _WEAK_PENALTY * noise)
-        scores = rows.first_scores + scores_of(self.solve(card, penalties), rows)
+        scores = rows.first_scores + self.scores_of(self.solve(card, penalties))
         means = rows.means(scores)
         _, information = replace(rows, targets=means).derivatives(scores)
         has_rows = _fold(self._sum_by_cell(information), owners) > 0
@@ -191,8 +186,14 @@ class Solver:
         terms = zip(card, self._places, strict=True)
         return np.hstack([term.owners + place.start for term, place in terms])
 
+    def _add_up(self, by_cell: Floats) -> Floats:
+        by_row = np.zeros(self._rows.targets.shape)
+        for place, cells in zip(self._places, self.cells, strict=True):
+            by_row += by_cell[:, place].take(cells, axis=1)
+        return by_row
+
     def _sum_by_cell(self, by_row: Floats) -> Floats:
-        terms = zip(self._cells, self._lengths, strict=True)
+        terms = zip(self.cells, self._lengths, strict=True)
         return np.hstack([sum_by_cell(cells, by_row, length) for cells, length in terms])
 
     def _hessian(self, hessians: Floats) -> Floats:
@@ -200,7 +201,7 @@ class Solver:
         lengths = self._lengths
         matrix = np.zeros((len(hessians), sum(lengths), sum(lengths)))
         for a, b in combinations_with_replacement(range(len(lengths)), 2):
-            both: Integers = self._cells[a] * lengths[b] + self._cells[b]
+            both: Integers = self.cells[a] * lengths[b] + self.cells[b]
             block = sum_by_cell(both, hessians, lengths[a] * lengths[b])
             block = block.reshape(-1, lengths[a], lengths[b])
             of_a, of_b = self._places[a], self._places[b]

@@ -258,6 +258,13 @@ def test_a_rating_table_has_base_levels_and_scores_any_row_as_the_model_does(kin
     assert_allclose(scores_of(model.with_scorecard(frame), X), expected, atol=1e-9)
 
 
+def test_a_card_in_which_only_one_class_has_a_line_for_minus_infinity_can_be_read():
+    x = np.repeat([-np.inf, 0, 1], 30)[:, None]
+    model = AdaBoostClassifier(1, backend="numpy").fit(x, np.repeat([0, 1, 2], 30))
+    same = model.with_scorecard(model.scorecard(reference="largest").to_frame())
+    assert_allclose(scores_of(same, x), scores_of(model, x))
+
+
 def test_a_rating_table_of_whole_points_has_the_same_totals():
     X, _, short = short_card("binary")
     scale = {"points": POINTS, "good": "risky", "whole": True}
@@ -292,9 +299,9 @@ def test_a_line_of_a_few_rows_scores_the_average(make, n_rows):
     X.loc[merit.nlargest(n_rows).index, ["status", "code"]] = [None, -9]
     model = make(special_values={"code": [-9]}, backend="numpy").fit(X, y)
     short = model.simplify(X, y)
-    for card in short.scorecard(), short.refit(X, y).scorecard():
-        small = {line.condition: line.score for line in card if line.count < 5}
-        assert small == {"status is missing": 0, "code = -9": 0}
+    for card in short.scorecard(), short.refit(X, y).scorecard(), model.refit(X, y).scorecard():
+        scores = {line.condition: line.score for line in card}
+        assert scores["status is missing"] == scores["code = -9"] == 0
 
 
 def test_a_long_list_of_categories_wraps():
