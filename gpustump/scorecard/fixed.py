@@ -165,20 +165,22 @@ def _as_fitted(
             scores[output, ~others] = np.average(scores[output, others], weights=sizes[others])
         # If every other line could follow a fixed one, nothing would be fixed. So the largest
         # stays too, as the base level of a rating table does. A fixed base needs such levels.
-        is_largest = own == largest_line(schema, term, output)
-        is_base_level = is_base_fixed[output] and not scores[output, is_largest].any()
-        if is_fixed[output].any() or is_base_level:
+        stays = own == largest_line(schema, term, output)
+        is_base_level = not scores[output, stays].any()
+        if np.array_equal(is_fixed[output], stays) and not is_base_level:
+            stays = own == np.bincount(own, sizes * ~stays).argmax()  # the next largest
+        if is_fixed[output].any() or (is_base_level and is_base_fixed[output]):
             if not term.is_pair and (direction := directions.get(term.features[0])):
-                _keep_in_order(scores[0], is_fixed[0], is_largest, divisions[0], direction)
-            is_fixed[output] |= is_largest
+                _keep_in_order(scores[0], is_fixed[0], stays, divisions[0], direction)
+            is_fixed[output] |= stays
     return Fitted(divisions, scores, owners, is_fixed)
 
 
 def _keep_in_order(
-    scores: Floats, is_fixed: Flags, is_largest: Flags, division: Division, direction: int
+    scores: Floats, is_fixed: Flags, stays: Flags, division: Division, direction: int
 ) -> None:
-    """Move the largest line's score as far as the fixed lines and a constraint demand."""
-    place, end = int(is_largest.argmax()), division.n_ordinary
+    """Move the score of the line that stays, as far as the fixed lines and a constraint demand."""
+    place, end = int(stays.argmax()), division.n_ordinary
     if place < end and not is_fixed[place]:
         rising = direction * scores
         low = rising[:place][is_fixed[:place]].max(initial=-np.inf)

@@ -171,6 +171,17 @@ def test_an_edit_stays_and_the_balance_and_counts_are_of_the_new_rows(kind, card
     }
 
 
+@pytest.mark.parametrize("zone", ["a", "b"])  # b is the largest
+def test_the_other_lines_of_a_term_do_not_undo_a_fixed_one(zone):
+    X, y, weights, _, short = policies("adaboost")
+    frame = short.scorecard().to_frame()
+    is_fixed = frame["condition"] == f"zone = {zone}"
+    frame.loc[is_fixed, "score"] += 1
+    new = short.with_scorecard(frame).refit(X, y, weights, fixed=is_fixed)
+    gains, is_in_zone = new.decision_function(X) - short.decision_function(X), X["zone"] == zone
+    assert gains[is_in_zone].mean() - gains[~is_in_zone].mean() > 0.5
+
+
 def test_each_of_adaboosts_classes_keeps_its_own_lines():
     X, y, _ = fitted("softmax")
     model = AdaBoostClassifier(6, backend="numpy").fit(X, y)
