@@ -295,6 +295,15 @@ def test_no_group_of_fewer_than_five_rows_is_shown_or_left_by_subtraction():
     assert b"secret" not in pickle.dumps(report)
 
 
+def test_rows_on_a_gpu_get_the_same_report(cupy):
+    X, y, weights = loans(0, 300)
+    given = X[["income", "years"]].to_numpy(), 1 * (y == "default"), weights
+    model = AdaBoostClassifier(5, backend="numpy").fit(*given)
+    on_device = model.report(*map(cupy.asarray, given), segments=[1])
+    for name, table in model.report(*given, segments=[1]).tables.items():
+        pd.testing.assert_frame_equal(on_device.to_frame(name), table)
+
+
 def test_segments_may_come_apart_from_an_array():
     X, y, weights = loans(0)
     X = sparse.csr_array(X[["income", "years"]].to_numpy())

@@ -45,6 +45,7 @@ def assert_same_model(on_cluster, alone):
     assert ours.counts.tobytes() == theirs.counts.tobytes()
     assert (ours.schema.names, ours.schema.units) == (theirs.schema.names, theirs.schema.units)
     assert _categories(ours) == _categories(theirs)
+    np.testing.assert_equal(vars(on_cluster.model_.score_bands), vars(alone.model_.score_bands))
     assert repr(on_cluster.model_.classes) == repr(alone.model_.classes)
 
 
