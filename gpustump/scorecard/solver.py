@@ -25,7 +25,7 @@ _LEAST_PENALTY = 1e-8  # as a share of all the rows' hessian; terms overlap in t
 _HELD = 1e12  # likewise, the penalty of a score that must not move
 _SHORT_CARD = 300  # cells; inverting a longer card's hessian would take too long
 _LARGEST_MATRIX = 1200  # cells times classes, where the classes' standard errors are joint
-_WEAK_PENALTY = 0.05  # times the noise; it keeps the score of a line with no events finite
+_WEAK_PENALTY = 0.01  # times the noise; it keeps the score of a line with no events finite
 _RIDGE = 1e-3  # times the dispersion; far less than the information in one row
 
 
