@@ -271,7 +271,8 @@ class BoostedEstimator(Estimator):
         given, defaults = self.get_params(deep=False), self._stored_kind()().get_params()
         settings = Settings.of(type(self).__name__, __version__, given, defaults)
         rows = NewRows.read(model, self._scorer(), X, y, sample_weight, offset)
-        return Report(subject, settings, rows, read_segments(segments, X, rows.table.n_rows))
+        columns = read_segments(segments, X, rows.table.n_rows)
+        return Report(subject, settings, rows, columns, self.n_jobs)
 
     def to_sql(
         self,

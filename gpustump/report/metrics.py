@@ -5,6 +5,7 @@ AUC that is DeLong's method.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 from sklearn import metrics
 
 from gpustump.additive.losses import Loss, Pinball
-from gpustump.inputs.arrays import Floats
+from gpustump.inputs.arrays import Floats, ParallelMap
 
 _Z = 1.96
 _LEAST_PROBABILITY = float(np.finfo(np.float64).eps)  # as in scikit-learn's log loss
@@ -75,22 +76,17 @@ class Estimate(NamedTuple):
 _UNKNOWN = Estimate(math.nan, math.nan)
 
 
-def measure_classes(rows: Outcomes) -> tuple[dict[str, Estimate], list[dict[str, float]]]:
+def measure_classes(
+    rows: Outcomes, parallel: ParallelMap
+) -> tuple[dict[str, Estimate], list[dict[str, float]]]:
     """The figures of a classifier, and each output's AUC against the other classes."""
-    aucs, auc_influence, ks_influence, all_ks = [], 0.0, 0.0, []
-    for y, predicted in zip(rows.y.T, rows.predicted.T, strict=True):
-        auc, ks = _ranking(predicted, rows.weights * y, rows.weights * (1 - y))
-        if auc is not _UNKNOWN:
-            value = metrics.roc_auc_score(y, predicted, sample_weight=rows.weights)
-            auc = auc._replace(value=value)
-            auc_influence, ks_influence = auc_influence + auc.influence, ks_influence + ks.influence
-            all_ks.append(ks.value)
-        aucs.append(auc.interval(rows.repeats))
-    auc = ks = _UNKNOWN
-    if n_known := len(all_ks):
-        mean_auc = float(np.nanmean([own["value"] for own in aucs]))
-        auc = Estimate(mean_auc, auc_influence / n_known, highest=1)
-        ks = Estimate(sum(all_ks) / n_known, ks_influence / n_known, highest=1)
+
+    def rank(output: int) -> tuple[Estimate, Estimate]:
+        events = rows.weights * rows.y[:, output]
+        return _ranking(rows.predicted[:, output], events, rows.weights - events)
+
+    rankings = parallel(rank, range(rows.y.shape[1]))
+    auc, ks = map(_mean_of_known, zip(*rankings, strict=True))
 
     y, predicted = rows.y, rows.predicted
     if y.shape[1] == 1:
@@ -110,7 +106,7 @@ def measure_classes(rows: Outcomes) -> tuple[dict[str, Estimate], list[dict[str,
     }
     if rows.y.shape[1] == 1:
         figures["actual_to_expected"] = _actual_to_expected(rows)
-    return figures, aucs
+    return figures, [own.interval(rows.repeats) for own, _ in rankings]
 
 
 def measure_numbers(rows: Outcomes) -> dict[str, Estimate]:
@@ -154,6 +150,13 @@ def _mean(values: Any, weights: Floats) -> Estimate:
     return Estimate(mean, shares * (values - mean))
 
 
+def _mean_of_known(estimates: Sequence[Estimate]) -> Estimate:
+    if not (known := [own for own in estimates if own is not _UNKNOWN]):
+        return _UNKNOWN
+    value, influence = sum(own.value for own in known), sum(own.influence for own in known)
+    return known[0]._replace(value=value / len(known), influence=influence / len(known))
+
+
 def _ratio(top: Estimate, bottom: Estimate) -> Estimate:
     if not bottom.value > 0:
         return _UNKNOWN
@@ -190,7 +193,7 @@ def _ranking(predicted: Floats, events: Floats, others: Floats) -> tuple[Estimat
 
     others_below = (others_to - others_at / 2)[ranks]
     events_above = (1 - events_to + events_at / 2)[ranks]
-    area = float(events @ others_below)
+    area = min(float(metrics.auc(np.r_[0, events_to], np.r_[0, others_to])), 1.0)
     on_area = events * (others_below - area) + others * (events_above - area)
 
     widest = np.abs(others_to - events_to).argmax()

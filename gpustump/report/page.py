@@ -4,6 +4,7 @@ import html
 import math
 import os
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module, resources
@@ -16,6 +17,7 @@ import numpy as np
 
 from gpustump.additive.losses import Pinball
 from gpustump.atomic import replacing
+from gpustump.backends.threads import Threads
 from gpustump.inputs.columns import Column
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.words import figure_of
@@ -61,11 +63,17 @@ class Report:
     """
 
     def __init__(
-        self, subject: Subject, settings: Settings, rows: NewRows, segments: Mapping[str, Column]
+        self,
+        subject: Subject,
+        settings: Settings,
+        rows: NewRows,
+        segments: Mapping[str, Column],
+        n_jobs: int | None,
     ) -> None:
         self._subject, self._settings = subject, settings
-        tabulator = Tabulator(subject, rows)
-        self._tables, self._totals = tabulator.tables(segments), tabulator.totals()
+        with closing(Threads(n_jobs)) as threads:
+            tabulator = Tabulator(subject, rows, threads.map)
+            self._tables, self._totals = tabulator.tables(segments), tabulator.totals()
         self.metrics = {line["metric"]: line["value"] for line in self._tables["metrics"]}
         of_score = [line["psi"] for line in self._tables["stability"] if line["column"] is None]
         self.metrics["score_psi"] = max(of_score, default=math.nan)

@@ -1,9 +1,10 @@
 """A report's tables. Each is a list of lines, and each line a dict."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import sparse
 
 from gpustump.additive.losses import Loss, Pinball
 from gpustump.binning.edges import bins_within
-from gpustump.inputs.arrays import Floats, Integers
+from gpustump.inputs.arrays import Floats, Integers, ParallelMap
 from gpustump.inputs.columns import Column
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.score_bands import round_cuts
@@ -117,9 +118,10 @@ class Subject:
 class Tabulator:
     """Works out the tables for some rows. Those of weight 0 are left out."""
 
-    def __init__(self, subject: Subject, rows: NewRows) -> None:
+    def __init__(self, subject: Subject, rows: NewRows, parallel: ParallelMap) -> None:
         model = subject.model
         self._subject, self._model, self._rows = subject, model, rows
+        self._parallel = parallel
         self._kept = np.flatnonzero(rows.weights)
         self.outcomes = outcomes = _outcomes(subject, rows, self._kept)
         n_rows = len(self._kept) if outcomes.repeats is None else outcomes.repeats.sum()
@@ -130,17 +132,17 @@ class Tabulator:
             )
         self._screen = Screen(outcomes.repeats)
         self._edges = edges_by_feature(model.terms)
-        self._bins = {
-            feature: bins_of_values(edges, self._values(feature)).astype(np.uint16)
-            for feature, edges in self._edges.items()
-        }
+        self._bins = dict(zip(self._edges, parallel(self._bin, list(self._edges)), strict=True))
 
     def tables(self, segments: Mapping[str, Column]) -> dict[str, Table]:
         """All of them. Of two groupings that nearly coincide, the later has its groups joined."""
         tables = self._metrics()
         tables["calibration"] = []
-        for output in self._subject.outputs:
-            cuts, bands = self._bands(output)
+        outputs = self._subject.outputs
+        for output, (cuts, bands) in zip(
+            outputs, self._parallel(self._bands, outputs), strict=True
+        ):
+            self._screen.show(Groups(bands, range_names("", cuts)))
             tables["calibration"] += self._calibration(output, cuts, bands)
         if self._subject.has_two_classes:
             tables["cut_offs"] = self._cut_offs(cuts, bands)
@@ -163,14 +165,18 @@ class Tabulator:
 
     def _values(self, feature: int) -> Floats:
         place, table = np.array([self._rows.columns[feature]]), self._rows.table
-        return table.columns(place, slice(0, table.n_rows))[0][self._kept]
+        [values] = table.columns(place, slice(0, table.n_rows))
+        return values if len(self._kept) == len(values) else values[self._kept]
+
+    def _bin(self, feature: int) -> Any:
+        return bins_of_values(self._edges[feature], self._values(feature)).astype(np.uint16)
 
     def _metrics(self) -> dict[str, Table]:
         outcomes, tables = self.outcomes, {}
         if self._subject.loss is not None:
             figures = measure_numbers(outcomes)
         else:
-            figures, aucs = measure_classes(outcomes)
+            figures, aucs = measure_classes(outcomes, self._parallel)
         if self._model.n_outputs > 1:
             shares = outcomes.weights / outcomes.weights.sum()
             by_class = self._subject.labels, shares @ outcomes.y, shares @ outcomes.predicted, aucs
@@ -232,9 +238,7 @@ class Tabulator:
             cuts = np.unique(cuts.round())
         into = self._screen.joining_thin(cuts.searchsorted(values, "right"), len(cuts) + 1)
         cuts = cuts[np.diff(np.maximum.accumulate(into.clip(0))) > 0]
-        bands = cuts.searchsorted(values, "right")
-        self._screen.show(Groups(bands, range_names("", cuts)))
-        return cuts, bands
+        return cuts, cuts.searchsorted(values, "right")
 
     def _calibration(self, output: int, cuts: Floats, bands: Integers) -> Table:
         """About tenths of the rows, with their lift and their share of all the outcomes."""
@@ -296,16 +300,20 @@ class Tabulator:
     def _terms(self) -> dict[str, Table]:
         """Each term's importance, and its groups. The page shows those of the first few."""
         model, outputs = self._model, self._subject.outputs
-        importances, terms, by_term = model.term_importances(outputs), [], []
-        for place, number in enumerate(model.ranked_terms(outputs)):
+        numbers, n_shown = model.ranked_terms(outputs), self._subject.n_terms_shown
+        names = {n: term_name(model.features.schema, model.term(n).features) for n in numbers}
+
+        def compare(number: int, screen: Callable[[Groups], Groups]) -> Table:
             term = self._subject.shown.term(number)
             groups = self._pair_groups(term) if term.is_pair else self._column_groups(term)
-            is_shown = place < self._subject.n_terms_shown
-            groups = (self._screen.screened if is_shown else self._screen.without_thin)(groups)
-            name = term_name(model.features.schema, term.features)
-            terms.append({"term": name, "importance": float(importances[number])})
-            by_term += self._compare(groups, term=name)
-        return {"importances": terms, "terms": by_term}
+            return self._compare(screen(groups), term=names[number])
+
+        tables = [compare(number, self._screen.screened) for number in numbers[:n_shown]]
+        unshown = partial(compare, screen=self._screen.without_thin)
+        tables += self._parallel(unshown, numbers[n_shown:])
+        importances = model.term_importances(outputs)[numbers]
+        columns = {"term": list(names.values()), "importance": importances}
+        return {"importances": _lines(columns), "terms": list(chain(*tables))}
 
     def _lines_of_rows(self, division: Division) -> Integers:
         own_bins = bins_within(division.edges, self._edges[division.feature])
@@ -347,7 +355,7 @@ class Tabulator:
     def _stability(self) -> dict[str, Table]:
         """The PSI of the score and of each used column, and the shares that they come from."""
         indices, shares = [], []
-        for column, groups, sizes in [*self._score_bands(), *self._columns()]:
+        for column, groups, sizes in chain(self._score_bands(), self._columns()):
             new_sizes: Any = np.bincount(groups.codes, self.outcomes.weights, len(sizes))
             before, now = sizes / sizes.sum(), new_sizes / new_sizes.sum()
             columns = {"group": groups.names, "training_share": before, "share": now}
