@@ -37,6 +37,11 @@ class TermMaker:
     fit_stumps: FitStumps
     random: np.random.Generator
 
+    @property
+    def n_rows(self) -> float:
+        """The training rows, whatever their weight."""
+        return float(self.counts[self.features.edges.bins(0)].sum())
+
     def axis(self, feature: int, most: int = MAX_BINS, order: Integers | None = None) -> Axis:
         """A feature's bins in at most so many ordered groups."""
         counts = self.counts[self.features.edges.bins(feature)]

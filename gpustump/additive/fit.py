@@ -37,6 +37,8 @@ from gpustump.training import Training, progress_bar
 MAX_BAGGED_VALUES = 2**32
 """Rows times outputs times bags, each of which takes 20 bytes."""
 
+_MANY_ROWS = 250_000
+_SLACK_FOR_PAIRS = 0.1  # The mean of the bags and the halves overfits later than one bag does.
 _USEFUL_ROWS = 2.0  # A pair that was not asked for must save the loss of so many average rows.
 _SMOOTHING_ROWS = 15.0  # A branch's hessian is raised by that of so many average rows.
 _LARGEST_LOG_STEP = 0.5  # The parabola stands in for a loss on a log scale only so far.
@@ -168,7 +170,7 @@ def _boost_stumps(
     for grid in given.values():
         values = grid.scores.astype(np.float32).repeat(maker.n_bags, axis=2)
         rows.add(Step(grid.cells, np.arange(maker.n_outputs), values))
-    intercept, pace = maker.constant(maker.n_bags), _pace(rows, observations, settings)
+    intercept, pace = maker.constant(maker.n_bags), _pace(rows, dataset, observations, settings)
     booster = Booster(rows, intercept, pace)
     if given or dataset.fitted_with.has_any_offset:
         booster.settle_intercept()
@@ -184,7 +186,7 @@ def _boost_stumps(
         chosen = choose_pairs(rows, maker, grids, given, chosen, pace.smoothing) if chosen else []
     pairs = pair_learners(rows, maker, grids, chosen)
     if pairs:
-        sweeps = booster.boost(lambda bar: columns.schedule(bar) + pairs)
+        sweeps = booster.boost(lambda bar: columns.schedule(bar) + pairs, _SLACK_FOR_PAIRS)
         _show(sweeps, "boosting pairs", settings.verbose)
     if isinstance(settings.pairs, int):
         for pair in reversed(pairs):  # The weakest go first.
@@ -256,12 +258,18 @@ def _bag_count(given: int | None, n_rows: int, observations: Observations, n_out
     return n_bags
 
 
-def _pace(rows: TrainingRows, observations: Observations, settings: GradientSettings) -> Pace:
+def _pace(
+    rows: TrainingRows, dataset: Dataset, observations: Observations, settings: GradientSettings
+) -> Pace:
     rows.refresh()
     mean_hessian = float(rows.dispersions()[1].mean()) / observations.total
     largest_step = np.inf if settings.loss.link.name == "identity" else _LARGEST_LOG_STEP
     smoothing = max(_SMOOTHING_ROWS * mean_hessian, 1.0)
-    return Pace(settings.learning_rate, smoothing, largest_step, settings.max_rounds)
+    pace = Pace(settings.learning_rate, smoothing, largest_step, settings.max_rounds)
+    if min(dataset.totals.n_rows, observations.total) > _MANY_ROWS:
+        # Sweeps are dear, and the held-out loss is steady.
+        return replace(pace, bar_decay=0.3, lowest_bar=0.2, patience=3)
+    return pace
 
 
 def _show(sweeps: Iterator[object], title: str, verbose: bool) -> None:

@@ -3,9 +3,14 @@
 Taking the single best stump of all terms would need every term's sums after every stump. A sweep
 instead reads the rows once for a term, and takes its stumps while they gain more than a bar. The
 bar falls with each sweep, so the stumps still come about in order of their gain.
+
+The sums of a few terms are taken together, which spares a GPU or a cluster most of its waits. Terms
+that are alike then take the same step twice. Once that raises the held-out loss, the sweep is
+undone, and the terms are visited one at a time.
 """
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -21,10 +26,15 @@ from gpustump.inputs.arrays import Floats, Integers
 _STUMPS_PER_VISIT = 40
 _NEAR_THE_BAR = 0.5  # A term whose last gain was below this share of the bar is passed over,
 _MOST_SWEEPS_AWAY = 4  # but not for longer than this.
-_CLEAR_RISE = 0.003  # A loss that is this share above the lowest uses up patience faster.
+_BATCH_SIZE = 4  # terms
 _INTERCEPT_STEPS = 10
-_LEAST_IMPROVEMENT = 1e-5  # as a share of the loss
-_NO_LOSS = 1e-9  # as a share of the first loss
+
+# As shares of the loss:
+_LEAST_IMPROVEMENT = 1e-5
+_SLOW_IMPROVEMENT = 2e-3  # is not worth going on for, unless the bar is still falling
+_CLEAR_RISE = 3e-3  # uses up patience twice as fast
+_NO_LOSS = 1e-9  # of the first loss
+
 _RESOLUTION = 2.0**-30  # Steps are multiples of it, so they add up, and are taken back, exactly.
 
 Schedule: TypeAlias = Callable[[float], Sequence[Learner]]
@@ -39,10 +49,13 @@ class Pace:
     smoothing: float  # added to each branch's hessian
     largest_step: float  # of one visit, in any cell
     max_rounds: int
-    bar_decay: float = 0.5  # in each sweep
-    lowest_bar: float = 0.3  # of the best gain left, so that weak terms wait for strong ones
+    bar_decay: float = 0.6  # in each sweep
+    lowest_bar: float = 0.45  # of the best gain left, so that weak terms wait for strong ones
     patience: int = 4  # sweeps
-    batch_size: int = 4
+
+    def next_bar(self, bar: float, top_gain: float) -> float:
+        """The bar that follows a sweep which left this gain."""
+        return max(min(bar, top_gain) * self.bar_decay, top_gain * self.lowest_bar)
 
 
 class Booster:
@@ -52,10 +65,10 @@ class Booster:
         """`intercept` is a term of one cell."""
         self.n_rounds = 0
         self._rows, self._intercept, self._pace = rows, intercept, pace
-        self._since_best: list[tuple[Grid, Step]] = []
+        self._since_kept: list[tuple[Grid, Step]] = []
         self._n_sweeps = 0
-        self._best_loss = rows.held_out_loss()
-        self._negligible = _NO_LOSS * self._best_loss
+        self._kept_loss = rows.held_out_loss()
+        self._negligible = _NO_LOSS * self._kept_loss
 
     def fit_intercept(self) -> None:
         """Take one Newton step for every output's intercept."""
@@ -67,25 +80,36 @@ class Booster:
         """Fit the intercept alone, as far as it goes."""
         for _ in range(_INTERCEPT_STEPS):
             self.fit_intercept()
-            self._best_loss = self._rows.held_out_loss()
-        self._since_best.clear()
+            self._keep(self._rows.held_out_loss())
 
-    def boost(self, schedule: Schedule) -> Iterator[float]:
+    def boost(self, schedule: Schedule, slack: float = 0.0) -> Iterator[None]:
         """Sweep until the held-out loss stops falling, and go back to where it was lowest.
 
-        Yields that loss after each sweep.
+        A later sweep is kept too, if it gave back less than the share `slack` of that fall.
+        Yields after each sweep.
         """
-        pace = self._pace
-        bar, n_idle, last_round = math.inf, 0, self.n_rounds + pace.max_rounds
+        pace, last_round = self._pace, self.n_rounds + self._pace.max_rounds
+        top_gain = self._sweep(schedule(math.inf), math.inf, last_round, batch_size=sys.maxsize)
+        self._keep(self._rows.held_out_loss())
+        first_loss = lowest = last_progress = self._kept_loss
+        bar, batch_size, n_idle = pace.next_bar(math.inf, top_gain), _BATCH_SIZE, 0
         while n_idle < pace.patience and self.n_rounds < last_round and bar > 0:
-            top_gain = self._sweep(schedule(bar), bar, last_round)
-            bar = max(min(bar, top_gain) * pace.bar_decay, top_gain * pace.lowest_bar)
+            top_gain = self._sweep(schedule(bar), bar, last_round, batch_size)
             loss = self._rows.held_out_loss()
-            n_idle += 3 if loss > self._best_loss + self._margin(_CLEAR_RISE) else 1
-            if loss < self._best_loss - self._margin(_LEAST_IMPROVEMENT):
-                self._best_loss, n_idle = loss, 0
-                self._since_best.clear()
-            yield loss
+            yield
+            if batch_size > 1 and loss > lowest:
+                self._go_back()
+                batch_size = 1
+                continue
+
+            n_idle += 2 if loss > lowest + self._margin(_CLEAR_RISE) else 1
+            if loss < lowest - self._margin(_LEAST_IMPROVEMENT):
+                lowest = loss
+                if top_gain <= bar or loss < last_progress - self._margin(_SLOW_IMPROVEMENT):
+                    last_progress, n_idle = loss, 0
+            if loss <= lowest + slack * (first_loss - lowest):
+                self._keep(loss)
+            bar = pace.next_bar(bar, top_gain)
         self._go_back()
 
     def drop_unless_useful(self, grid: Grid, least_share: float) -> None:
@@ -95,16 +119,23 @@ class Booster:
         scores = grid.scores.copy()
         self._change(grid, -scores)
         loss = self._rows.held_out_loss()
-        if loss > self._best_loss + self._margin(least_share):
+        if loss > self._kept_loss + self._margin(least_share):
             self._change(grid, scores)
         else:
-            self._best_loss = loss
+            self._kept_loss = loss
+
+    def _keep(self, loss: float) -> None:
+        """Make this the point to go back to."""
+        self._kept_loss = loss
+        self._since_kept.clear()
 
     def _margin(self, share: float) -> float:
-        """This share of the lowest loss, which for a quantile may be negative."""
-        return share * abs(self._best_loss) + self._negligible
+        """This share of the loss, which for a quantile may be negative."""
+        return share * abs(self._kept_loss) + self._negligible
 
-    def _sweep(self, learners: Sequence[Learner], bar: float, last_round: int) -> float:
+    def _sweep(
+        self, learners: Sequence[Learner], bar: float, last_round: int, batch_size: int
+    ) -> float:
         """Visit the terms that may clear the bar, and return the best gain that is left."""
         self._n_sweeps += 1
         self.fit_intercept()
@@ -116,7 +147,7 @@ class Booster:
                 visits.append((learner, outputs))
 
         # Neighbouring terms are often alike, so a batch takes terms that lie far apart.
-        n_batches = 1 if bar == math.inf else math.ceil(len(visits) / self._pace.batch_size)
+        n_batches = math.ceil(len(visits) / batch_size)
         for batch in (visits[first::n_batches] for first in range(n_batches)):
             wanted = [(learner.grid.cells, outputs) for learner, outputs in batch]
             for (learner, outputs), sums in zip(batch, self._rows.sum_each(wanted), strict=True):
@@ -151,18 +182,18 @@ class Booster:
             grid.scores[output] += own
         step = Step(grid.cells, outputs, rounded)
         self._rows.add(step)
-        self._since_best.append((grid, step))
+        self._since_kept.append((grid, step))
 
     def _go_back(self) -> None:
-        """Undo the steps since the lowest loss, with one pass over the rows for each term."""
+        """Undo the steps that were not kept, with one pass over the rows for each term."""
         undone: dict[Grid, Floats] = {}
-        for grid, step in self._since_best:
+        for grid, step in self._since_kept:
             if grid not in undone:
                 undone[grid] = np.zeros(grid.scores.shape)
             undone[grid][step.outputs] -= step.values
         for grid, values in undone.items():
             self._change(grid, values)
-        self._since_best.clear()
+        self._since_kept.clear()
         self._rows.refresh()
 
     def _change(self, grid: Grid, values: Floats) -> None:

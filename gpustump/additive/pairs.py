@@ -14,6 +14,9 @@ from gpustump.inputs.arrays import Floats
 
 Pair = tuple[int, int]
 
+NEGLIGIBLE_SHARE = 5e-5
+"""A change that explains less than this share of the noise is not worth a pass over the rows."""
+
 _SHORTLIST = 64  # columns, whose every pair is tried
 _RANKING_GROUPS = 15
 _PAIRS_PER_CLEAR_PAIR = 6
@@ -53,10 +56,11 @@ def choose_pairs(
     n_crosses = gains.size * _RANKING_GROUPS**2
     n_bins = {f: columns[f].cells.n_cells if f in grouped else 0 for f in axes}
     freedom = np.array([n_bins[a] + n_bins[b] for a, b in pairs])
-    by_chance = np.outer(2 * math.log(n_crosses) + freedom, rows.dispersions()[0])
-    is_clear = (gains > by_chance).any(axis=1)
+    noise = rows.dispersions()[0]
+    is_clear = (gains > np.outer(2 * math.log(n_crosses) + freedom, noise)).any(axis=1)
     best_first = np.argsort(-gains.sum(axis=1), kind="stable")
-    is_allowed = is_clear | (freedom == 0)
+    matters = (gains > NEGLIGIBLE_SHARE * maker.n_rows * noise).any(axis=1)
+    is_allowed = is_clear | (matters & (freedom == 0))
     allowed = [pairs[place] for place in best_first[is_allowed[best_first]]]
     return allowed[: min(most, _PAIRS_PER_CLEAR_PAIR * int(is_clear.sum()))]
 
@@ -65,8 +69,7 @@ def pair_learners(
     rows: TrainingRows, maker: TermMaker, columns: Mapping[int, Grid], pairs: Sequence[Pair]
 ) -> list[Learner]:
     """What learns each pair that allows a stump."""
-    n_rows = maker.counts[maker.features.edges.bins(0)].sum()
-    n_cells = int(np.clip(n_rows, _FEWEST_CELLS, _MOST_CELLS))
+    n_cells = int(np.clip(maker.n_rows, _FEWEST_CELLS, _MOST_CELLS))
     grids = []
     for first, second in pairs:
         # A column with few values leaves the rest of the cells to its partner.

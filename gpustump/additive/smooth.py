@@ -15,7 +15,7 @@ from gpustump.additive.columns import SparseScreen, TermMaker
 from gpustump.additive.finish import Half
 from gpustump.additive.losses import Loss
 from gpustump.additive.many_categories import ManyCategories
-from gpustump.additive.pairs import Pair, shortlist
+from gpustump.additive.pairs import NEGLIGIBLE_SHARE, Pair, shortlist
 from gpustump.additive.priors import shrink
 from gpustump.additive.rows import TrainingRows
 from gpustump.additive.shapes import Side, independent, leading_products, products, walk_or_curve
@@ -43,6 +43,7 @@ _LARGEST_VARIANCE = 100.0
 
 _CLEAR_EVIDENCE = 5.0  # which a column of many categories needs, as it could be IDs or noise
 _EVIDENCE_FOR_PAIRS = 1.0  # which all the candidates need together
+_SETTLED_STEP = 0.02  # as a signal. After a smaller one, a term rests until the next stage.
 _FAINT_SIGNAL = 0.05  # A term with less is not worth its lines.
 _DESIGN_GROUPS = 8  # so few that each has rows of several of the user's groups
 _RANKING_STEPS = 20
@@ -96,7 +97,7 @@ class SmoothHalf:
             pairs = []
         self._add_pairs(pair for pair in pairs if self._can_pair(pair))
         yield from self._sweeps(_LAST_SWEEPS)
-        for term in [term for term in self._terms if term.signal < _FAINT_SIGNAL]:
+        for term in list(filter(self._is_faint, self._terms)):
             if {*term.grid.cells.features} not in map(set, pairs):
                 self._remove(term)
         yield from self._sweeps(2)
@@ -121,12 +122,10 @@ class SmoothHalf:
         n_sweeps *= self._loss.damping
         for sweep in range(n_sweeps):
             self._refresh()
-            renews = self._loss.link.name != "identity" and sweep in (0, 1, 3, 7)
-            renews |= self._loss.name == "quantile"  # Its hessians never settle.
             overshoot = _OVERSHOOT if 0 < sweep < n_sweeps - 1 else 1.0
             for term in self._terms:
-                if term.signal >= _FAINT_SIGNAL or sweep in (0, n_sweeps - 1):
-                    self._take(term.grid, overshoot * self._visit(term, renews))
+                if sweep == 0 or term.last_step >= max(_SETTLED_STEP, self._negligible(term)):
+                    self._take(term.grid, overshoot * self._visit(term))
             for family in (self._curves, self._categories, self._pairs):
                 if chances := [term.chances for term in self._terms if term.family is family]:
                     family.learn(np.vstack(chances))
@@ -144,13 +143,21 @@ class SmoothHalf:
         self._first_noise = self._first_noise or noise or 1.0
         self._noise = max(noise / max(1 - self.used_share(), 0.1), _LEAST_NOISE * self._first_noise)
 
-    def _visit(self, term: SmoothTerm, renews: bool) -> Floats:
+    def _visit(self, term: SmoothTerm) -> Floats:
         gradients, hessians = self._sums(term.grid.cells)
         if self._loss.name in _LOSSES_OF_AMOUNTS:
             if term not in self._counts:
                 self._counts[term] = self._rows.count([term.grid.cells])[0].n_observations
             gradients, hessians = self._without_outliers(gradients, hessians, self._counts[term])
-        return term.visit(gradients, hessians, self._noise_at(term.design_effect), renews)
+        return term.visit(gradients, hessians, self._noise_at(term.design_effect))
+
+    def _negligible(self, term: SmoothTerm) -> float:
+        """A signal too small to matter. With rare events, there are in effect few observations."""
+        return NEGLIGIBLE_SHARE * min(self._n_observations, term.hessians.sum() / self._noise)
+
+    def _is_faint(self, term: SmoothTerm) -> bool:
+        is_pair = term.family is self._pairs
+        return term.signal < max(_FAINT_SIGNAL, self._negligible(term) if is_pair else 0.0)
 
     def _noise_at(self, design_effect: float) -> float:
         """What the rows of a group share stays noise, even when a term has learned it by heart."""
@@ -191,10 +198,10 @@ class SmoothHalf:
 
     def _remove(self, term: SmoothTerm) -> None:
         """The intercept takes over the term's constant."""
-        _, hessians = self._sums(term.grid.cells)
-        constant = np.average(term.grid.scores[..., 0], axis=1, weights=hessians + 1)
-        self._change(term.grid, -term.grid.scores)
-        self._change(self._intercept, constant[:, None, None])
+        scores = term.grid.scores
+        constant = np.average(scores, axis=1, weights=term.hessians[..., None] + 1, keepdims=True)
+        self._change(term.grid, constant - scores)
+        self._intercept.scores += constant
         self._terms.remove(term)
 
     def _settle_intercept(self) -> None:
@@ -259,7 +266,7 @@ class SmoothHalf:
         if self._doubted:
             self._refresh()
         for term in list(self._doubted):
-            step = self._visit(term, renews=True)
+            step = self._visit(term)
             if term.evidence > _CLEAR_EVIDENCE:
                 self._take(term.grid, step)
                 self._doubted.remove(term)

@@ -11,6 +11,7 @@ from gpustump.additive.stumps import Grid
 from gpustump.inputs.arrays import Flags, Floats
 
 _FIRST_CHANCE_OF_NOTHING = 0.25
+_STALE = 0.05  # the change in a term's hessians, as a share of them
 _LEAST_HESSIAN = 1e-9  # as a share of the mean
 
 
@@ -47,6 +48,8 @@ class SmoothTerm:
         (outputs, options), as `Family.weigh` gave them at the last visit.
     signal
         The sum of its squared scores, in units of the noise in them.
+    last_step
+        The same for the step of its last visit.
     freedom
         About how many degrees of freedom it uses up.
     evidence
@@ -68,17 +71,18 @@ class SmoothTerm:
         self.grid, self.family, self.design_effect = grid, family, design_effect
         self._shapes, self._direction, self._level_runs = shapes, direction, level_runs
         self.chances = np.tile(family.chances, (len(grid.scores), 1))
-        self.signal = self.freedom = self.evidence = 0.0
+        self.signal = self.last_step = self.freedom = self.evidence = 0.0
+        self.hessians = np.zeros(grid.scores.shape[:2])
         self._priors: list[list[Prior]] = []
         self._posteriors: list[list[Posterior]] = []
 
-    def visit(self, gradients: Floats, hessians: Floats, noise: float, renews: bool) -> Floats:
+    def visit(self, gradients: Floats, hessians: Floats, noise: float) -> Floats:
         """The step to the posterior mean. All three arrays are (outputs, cells).
 
-        Unless it `renews` them, it keeps its earlier hessians, and the work that was done on them.
+        It keeps its earlier hessians, and the work that was done on them, until they are stale.
         """
         gradients, hessians = gradients * self._is_heard, hessians * self._is_heard
-        if renews or not self._priors:
+        if np.abs(hessians - self.hessians).sum() >= _STALE * hessians.sum():
             self.hessians = hessians + _LEAST_HESSIAN * hessians.mean()
             self._priors = [[shape(own) for shape in self._shapes] for own in self.hessians]
         present, hessians, old = hessians, self.hessians, self.grid.scores[..., 0]
@@ -106,6 +110,7 @@ class SmoothTerm:
         self.signal = float((hessians * np.square(scores)).sum()) / noise
         self.freedom = max(0.0, float((scores * pulls).sum()) / noise - self.signal)
         step = scores + constants - old
+        self.last_step = float((hessians * np.square(step)).sum()) / noise
         # Where the hessians have grown since they were kept, the whole step would go too far.
         return step * hessians / np.maximum(present, hessians)
 

@@ -29,15 +29,13 @@ from gpustump.backends.numba.intrinsics import (
     widen,
 )
 from gpustump.backends.threads import Threads
-from gpustump.binning.edges import MAX_BINS
 from gpustump.inputs.arrays import Bytes, Floats, Integers
 
 _ROWS_PER_THREAD = 50_000  # times the outputs. A pass over fewer is quicker than sharing it.
 
-_DERIVATIVES = (float32[:, :, ::1],) * 3
+_BY_BAG = float32[:, :, ::1]
+_DERIVATIVES = (_BY_BAG,) * 3
 _CELLS = uint8[::1], uint8[::1], uint16[:, ::1]
-_NO_CELLS = np.empty(0, np.uint8), np.empty(0, np.uint8), np.empty((0, MAX_BINS), np.uint16)
-_NO_OUTPUTS, _NO_VALUES = np.empty(0, np.int64), np.empty((0, 0, 0), np.float32)
 
 
 _callable_in_kernels = register_jitable(forceinline=True, error_model="numpy")
@@ -59,11 +57,21 @@ def _refresh_kernel(derivatives: Callable[..., Any], is_softmax: bool) -> Any:
 
 
 @cache
+def _add_kernel(n_bags: int) -> Any:
+    step = (*_CELLS, int64[::1], _BY_BAG)
+    return _for_bags(add_to_rows, n_bags, _BY_BAG, *step, int64, int64)
+
+
+@cache
 def _sum_kernel(n_bags: int) -> Any:
-    step = (*_CELLS, int64[::1], float32[:, :, ::1])
     sums = (*_CELLS, int64[::1], float64[:, :, :, ::1])
-    signature = (*_DERIVATIVES, *step, *sums, int64, int64, types.UniTuple(int64, n_bags))
-    return compiled(add_and_sum_rows, *signature).get_overload(signature)
+    return _for_bags(sum_rows, n_bags, *_DERIVATIVES, *sums, int64, int64)
+
+
+def _for_bags(kernel: Callable[..., Any], n_bags: int, *arguments: Any) -> Any:
+    """The kernel for so many bags, in the form that does not look at each call's types."""
+    signature = (*arguments, types.UniTuple(int64, n_bags))
+    return compiled(kernel, *signature).get_overload(signature)
 
 
 class Loops:
@@ -90,14 +98,17 @@ class Loops:
 
     def add_and_sum(self, derivatives: Derivatives, passes: Sequence[Pass]) -> list[Floats]:
         _, n_rows, n_bags = derivatives.changes.shape
-        kernel, bags = _sum_kernel(n_bags), (0,) * n_bags
+        add, add_up, bags = _add_kernel(n_bags), _sum_kernel(n_bags), (0,) * n_bags
         arrays = derivatives.gradients, derivatives.hessians, derivatives.changes
-        arguments = [self._arguments(each) for each in passes]
 
         def work(rows: tuple[int, int]) -> list[Floats]:
             all_sums = [aligned_zeros(each.shape_of_sums(n_bags)) for each in passes]
-            for own, sums in zip(arguments, all_sums, strict=True):
-                kernel(*arrays, *own, sums, *rows, bags)
+            for (step, cells, outputs), sums in zip(passes, all_sums, strict=True):
+                if step is not None:
+                    values = step.outputs, np.ascontiguousarray(step.values, np.float32)
+                    add(derivatives.changes, *self._read(step.cells), *values, *rows, bags)
+                if cells is not None:
+                    add_up(*arrays, *self._read(cells), outputs, sums, *rows, bags)
             return all_sums
 
         n_outputs = sum(max(1, len(each.outputs)) for each in passes)
@@ -107,16 +118,7 @@ class Loops:
                 total += sums
         return totals
 
-    def _arguments(self, each: Pass) -> tuple[Any, ...]:
-        step, cells, outputs = each
-        if step is None:
-            return *_NO_CELLS, _NO_OUTPUTS, _NO_VALUES, *self._read(cells), outputs
-        values = np.ascontiguousarray(step.values, np.float32)
-        return *self._read(step.cells), step.outputs, values, *self._read(cells), outputs
-
-    def _read(self, cells: Cells | None) -> tuple[Any, ...]:
-        if cells is None:
-            return _NO_CELLS
+    def _read(self, cells: Cells) -> tuple[Any, ...]:
         return self._column(cells.features[0]), self._column(cells.features[-1]), cells.maps
 
     def _stretches(self, n_rows: int, values_per_row: int) -> list[tuple[int, int]]:
@@ -205,15 +207,32 @@ def _write_shares(scores: Floats, first_row: int, size: int, shares: Floats) -> 
             total[i] += share[i]
 
 
-def add_and_sum_rows(
+def add_to_rows(
+    changes: Any,
+    first: Bytes,
+    second: Bytes,
+    maps: Any,
+    outputs: Integers,
+    step: Any,
+    start: int,
+    stop: int,
+    bags: Bags,
+) -> None:
+    """Add step[place, cell] to some rows' changes, for the output at each place.
+
+    `first` and `second` are the bins of a term's features, which `maps` turns into its cells.
+    """
+    for place in range(len(outputs)):
+        change, values = changes[outputs[place]], step[place]
+        for row in range(uint64(start), uint64(stop)):
+            cell = _cell(first, second, maps, row)
+            store(change, row, load(change, row, bags) + load(values, cell, bags))
+
+
+def sum_rows(
     gradients: Any,
     hessians: Any,
     changes: Any,
-    step_first: Bytes,
-    step_second: Bytes,
-    step_maps: Any,
-    step_outputs: Integers,
-    step_values: Any,
     first: Bytes,
     second: Bytes,
     maps: Any,
@@ -223,41 +242,16 @@ def add_and_sum_rows(
     stop: int,
     bags: Bags,
 ) -> None:
-    """Add a step to some rows' changes, and add their derivatives to sums[output, :, cell].
-
-    `first` and `second` are the bins of a term's features, which `maps` turns into its cells.
-    """
-    rows = range(uint64(start), uint64(stop))
-    for output in range(len(changes)):
-        in_step, in_sums = _place_of(output, step_outputs), _place_of(output, outputs)
-        gradient, hessian, change = gradients[output], hessians[output], changes[output]
-        if in_sums < 0 and in_step >= 0:
-            values = step_values[in_step]
-            for row in rows:
-                cell = _cell(step_first, step_second, step_maps, row)
-                store(change, row, load(change, row, bags) + load(values, cell, bags))
-        elif in_sums >= 0:
-            values = step_values[in_step] if in_step >= 0 else change[:0]
-            gradient_sums, hessian_sums = sums[in_sums, 0], sums[in_sums, 1]
-            for row in rows:
-                own_change = load(change, row, bags)
-                if in_step >= 0:
-                    cell = _cell(step_first, step_second, step_maps, row)
-                    own_change = own_change + load(values, cell, bags)
-                    store(change, row, own_change)
-                own_hessian = load(hessian, row, bags)
-                own_gradient = rint(load(gradient, row, bags) - own_hessian * own_change)
-                cell = _cell(first, second, maps, row)
-                store(gradient_sums, cell, load(gradient_sums, cell, bags) + widen(own_gradient))
-                store(hessian_sums, cell, load(hessian_sums, cell, bags) + widen(own_hessian))
-
-
-@inlined
-def _place_of(output: int, outputs: Integers) -> int:
+    """Add some rows' derivatives to sums[place, :, cell], for the output at each place."""
     for place in range(len(outputs)):
-        if outputs[place] == output:
-            return place
-    return -1
+        output, gradient_sums, hessian_sums = outputs[place], sums[place, 0], sums[place, 1]
+        gradient, hessian, change = gradients[output], hessians[output], changes[output]
+        for row in range(uint64(start), uint64(stop)):
+            own_hessian = load(hessian, row, bags)
+            own_gradient = rint(load(gradient, row, bags) - own_hessian * load(change, row, bags))
+            cell = _cell(first, second, maps, row)
+            store(gradient_sums, cell, load(gradient_sums, cell, bags) + widen(own_gradient))
+            store(hessian_sums, cell, load(hessian_sums, cell, bags) + widen(own_hessian))
 
 
 @inlined
@@ -280,8 +274,7 @@ def _stump_kernel(n_bags: int) -> Any:
     table = float64[:, :, ::1], int64, int64
     regions = int64[:, ::1], float64[:, ::1]
     rule = numba.typeof(StumpRule(0.0, 0.0, 0.0, 0.0, 0))
-    signature = (*table, *regions, rule, float64[:, ::1], types.UniTuple(int64, n_bags))
-    return compiled(take_stumps, *signature).get_overload(signature)  # This skips typing each call.
+    return _for_bags(take_stumps, n_bags, *table, *regions, rule, float64[:, ::1])
 
 
 def take_stumps(
