@@ -122,13 +122,9 @@ def _best_cross(sums: Floats, height: int, smoothing: float) -> Floats:
     tables = tables.reshape(len(tables), 2, height, -1)
     top_left = tables.cumsum(axis=2).cumsum(axis=3)
     top, left, whole = top_left[..., -1:], top_left[..., -1:, :], top_left[..., -1:, -1:]
-
-    def gain(*branches: Floats) -> Floats:
-        return np.sum(
-            [own[:, 0] * newton_step(own[:, 0], own[:, 1], smoothing) for own in branches], 0
-        )
-
-    crosses = gain(top_left, top - top_left, left - top_left, whole - top - left + top_left)
-    # What either column would gain alone is no interaction.
-    alone = gain(top, whole - top) + gain(left, whole - left) - gain(whole)
+    quadrants = np.array([top_left, top - top_left, left - top_left, whole - top - left + top_left])
+    gradients, hessians = quadrants[:, :, 0], quadrants[:, :, 1]
+    crosses = (gradients * newton_step(gradients, hessians, smoothing)).sum(axis=0)
+    # What either column would gain alone is no interaction. Those are the crosses at the far edges.
+    alone = crosses[:, :, -1:] + crosses[:, -1:, :] - crosses[:, -1:, -1:]
     return (crosses - alone).max(axis=(1, 2))

@@ -11,7 +11,7 @@ from gpustump.additive.stumps import Grid
 from gpustump.inputs.arrays import Flags, Floats
 
 _FIRST_CHANCE_OF_NOTHING = 0.25
-_STALE = 0.05  # the change in a term's hessians, as a share of them
+_STALE = 0.1  # the change in a hessian, as a share of it
 _LEAST_HESSIAN = 1e-9  # as a share of the mean
 
 
@@ -26,7 +26,8 @@ class Family:
 
     def weigh(self, evidence: Floats) -> Floats:
         """A term's own chances, from the (..., shapes * variances) evidence of its rows."""
-        logs = np.insert(evidence, 0, 0.0, axis=-1) + np.log(self.chances)
+        of_nothing = np.zeros((*evidence.shape[:-1], 1))
+        logs = np.concatenate([of_nothing, evidence], axis=-1) + np.log(self.chances)
         chances = np.exp(logs - logs.max(axis=-1, keepdims=True))
         return chances / chances.sum(axis=-1, keepdims=True)
 
@@ -82,8 +83,9 @@ class SmoothTerm:
         It keeps its earlier hessians, and the work that was done on them, until they are stale.
         """
         gradients, hessians = gradients * self._is_heard, hessians * self._is_heard
-        if np.abs(hessians - self.hessians).sum() >= _STALE * hessians.sum():
-            self.hessians = hessians + _LEAST_HESSIAN * hessians.mean()
+        floored = hessians + _LEAST_HESSIAN * hessians.mean()
+        if self._is_stale(gradients, floored):
+            self.hessians = floored
             self._priors = [[shape(own) for shape in self._shapes] for own in self.hessians]
         present, hessians, old = hessians, self.hessians, self.grid.scores[..., 0]
         pulls = gradients + hessians * old
@@ -99,7 +101,8 @@ class SmoothTerm:
         self.chances = self.family.weigh(evidence)
         scores = self._means()
         for run in self._level_runs:
-            scores[:, run] = np.average(scores[:, run], 1, hessians[:, run], keepdims=True)
+            shares = hessians[:, run] / hessians[:, run].sum(axis=1, keepdims=True)
+            scores[:, run] = (shares * scores[:, run]).sum(axis=1, keepdims=True)
         if self._direction:
             ordered, rises = slice(self.grid.axes[0].n_ordered), self._direction > 0
             weights = hessians[0, ordered]
@@ -120,6 +123,12 @@ class SmoothTerm:
             sum(each.mean_square(chances) for each, chances in own) for own in self._with_chances()
         ]
         return np.maximum(np.array(squares) - np.square(self._means()), 0)
+
+    def _is_stale(self, gradients: Floats, hessians: Floats) -> bool:
+        """Whether the hessians have changed, in the cells that have most to gain."""
+        gains = np.square(gradients) / hessians
+        changes = np.abs(hessians - self.hessians) / hessians
+        return bool(np.vdot(gains, changes) >= _STALE * gains.sum())
 
     def _means(self) -> Floats:
         return np.array(
