@@ -31,16 +31,53 @@ class Groups:
 
     codes: Integers
     names: list[str]
+    # Names the one range that some groups make together, or gives None if they make none.
+    name_range: Callable[[Integers], str | None] = lambda _: None
+
+    @classmethod
+    def of_lines(cls, division: Division, lines: Integers) -> "Groups":
+        """The rows by their lines of a card."""
+
+        def name_range(own: Integers) -> str | None:
+            if not division.is_ordered or not _are_neighbours(own, division.n_ordinary):
+                return None
+            return division.words.range(np.flatnonzero(np.isin(division.line_of_bin, own)))
+
+        return cls(lines, list(map(division.words.range, division.bins)), name_range)
+
+    @classmethod
+    def of_ranges(
+        cls, name: str, cuts: Floats, codes: Integers, spell: Callable[[float], str]
+    ) -> "Groups":
+        """The rows by the ranges that some cuts make. One more group is for missing values."""
+
+        def name_range(own: Integers) -> str | None:
+            if not _are_neighbours(own, len(cuts) + 1):
+                return None
+            return range_names(name, np.delete(cuts, own[:-1]), spell)[own[0]]
+
+        return cls(codes, [*range_names(name, cuts, spell), f"{name} is missing"], name_range)
 
     def merged(self, into: Integers) -> "Groups":
         """The groups once group i has joined `into[i]`. One that joins -1 has no rows."""
-        names = []
-        for own in range(into.max() + 1):
-            members = [self.names[group] for group in np.flatnonzero(into == own)]
-            if len(members) > _MOST_NAMED:
-                members = [members[0], f"{len(members) - 1:,} others"]
-            names.append(" or ".join(members))
-        return Groups(into.take(self.codes), names)
+
+        def name_range(new: Integers) -> str | None:
+            return self.name_range(np.flatnonzero(np.isin(into, new)))
+
+        names = [self._name(np.flatnonzero(into == new)) for new in range(into.max() + 1)]
+        return Groups(into.take(self.codes), names, name_range)
+
+    def _name(self, groups: Integers) -> str:
+        first, *others = (self.names[group] for group in groups)
+        if not others:
+            return first
+        if len(groups) > _MOST_NAMED:
+            others = [f"{len(others):,} others"]
+        return self.name_range(groups) or " or ".join([first, *others])
+
+
+def _are_neighbours(groups: Integers, n_ranges: int) -> bool:
+    return bool((np.diff(groups) == 1).all() and groups[-1] < n_ranges)
 
 
 class Screen:
@@ -195,7 +232,7 @@ def segment_groups(
             cuts = round_cuts(values[is_present], weights[is_present], _RANGES)
             spell = {"number": number_in_full, "date": _date, "duration": _days}[column.unit]
             codes = np.where(is_present, cuts.searchsorted(values, "right"), len(cuts) + 1)
-            return Groups(codes, [*range_names(name, cuts, spell), f"{name} is missing"])
+            return Groups.of_ranges(name, cuts, codes, spell)
     return _by_label(name, as_labelled(column), rows, repeats)
 
 

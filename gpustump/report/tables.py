@@ -321,7 +321,7 @@ class Tabulator:
 
     def _column_groups(self, term: Term) -> Groups:
         division, _ = self._training_lines(term, axis=0)
-        return Groups(self._lines_of_rows(division), _names(division))
+        return Groups.of_lines(division, self._lines_of_rows(division))
 
     def _pair_groups(self, term: Term) -> Groups:
         """A pair's lines if they are few, and otherwise fifths of the rows by its score."""
@@ -331,15 +331,15 @@ class Tabulator:
         cells = cells_of(list(map(self._lines_of_rows, divisions)), shape)
         sizes: Any = np.bincount(cells, self.outcomes.weights, math.prod(shape))
         if len(filled := np.flatnonzero(sizes)) <= _MOST_PAIR_LINES:
-            first, second = map(_names, divisions)
+            first, second = (list(map(own.words.range, own.bins)) for own in divisions)
             names = [f"{first[cell // shape[1]]} & {second[cell % shape[1]]}" for cell in filled]
             return Groups(filled.searchsorted(cells), names)
         output = subject.outputs[term.mean_sizes[subject.outputs].argmax()]  # as in its heat map
         lines = np.ix_(*([bins[0] for bins in division.bins] for division in divisions))
         values = subject.in_unit(term.scores[lines][..., output].ravel())
         cuts = round_cuts(values[filled], sizes[filled], _PAIR_GROUPS)
-        names = range_names(f"pair's {subject.unit}", cuts)
-        return Groups(cuts.searchsorted(values, "right").take(cells), names)
+        codes = cuts.searchsorted(values, "right").take(cells)
+        return Groups.of_ranges(f"pair's {subject.unit}", cuts, codes, number_in_full)
 
     def _training_lines(self, term: Term, axis: int) -> tuple[Division, Floats]:
         """A few lines for one of a term's columns, and the training rows in each."""
@@ -395,12 +395,8 @@ class Tabulator:
         for feature in model.used_features.tolist():
             term = next(term for term in model.terms if feature in term.features)
             division, sizes = self._training_lines(term, term.features.index(feature))
-            groups = Groups(self._lines_of_rows(division), _names(division))
+            groups = Groups.of_lines(division, self._lines_of_rows(division))
             yield feature_name(model.features.schema, feature), groups, sizes
-
-
-def _names(division: Division) -> list[str]:
-    return [division.words.range(bins) for bins in division.bins]
 
 
 def _outcomes(subject: Subject, rows: NewRows, kept: Integers) -> Outcomes:

@@ -295,6 +295,15 @@ def test_no_group_of_fewer_than_five_rows_is_shown_or_left_by_subtraction():
     assert b"secret" not in pickle.dumps(report)
 
 
+def test_thin_ranges_are_named_as_the_one_that_they_make():
+    X, y, _ = loans(1, 40)
+    lines = card().report(X.assign(size=np.arange(40)), y, segments=["size"]).to_frame("segments")
+    assert 1 < len(lines) < 10
+    for line in lines[~lines["group"].str.contains(" or ")].itertuples():
+        assert line.count == pd.DataFrame({"size": range(40)}).eval(line.group).sum() > 4
+    assert not lines["group"][0].count(" or ")
+
+
 def test_rows_on_a_gpu_get_the_same_report(cupy):
     X, y, weights = loans(0, 300)
     given = X[["income", "years"]].to_numpy(), 1 * (y == "default"), weights
