@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn import metrics
 
 from gpustump.additive.losses import Loss, Pinball
 from gpustump.inputs.arrays import Floats, ParallelMap
@@ -133,6 +132,8 @@ def measure_numbers(rows: Outcomes) -> dict[str, Estimate]:
 
 def _deviance(rows: Outcomes, predicted: Floats) -> Estimate:
     """The mean deviance, or for a quantile the mean pinball loss."""
+    from sklearn import metrics  # Only a report needs it, and it is slow to import.
+
     y, loss, weights = rows.y[:, 0], rows.loss, rows.weights
     assert loss is not None
     if isinstance(loss, Pinball):
@@ -184,6 +185,8 @@ def _ranking(predicted: Floats, events: Floats, others: Floats) -> tuple[Estimat
     Against the rows with no event, those are the AUC and KS. Against the exposure, the first is
     the area above the Lorenz curve.
     """
+    from sklearn import metrics
+
     if not events.any() or not others.any():
         return _UNKNOWN, _UNKNOWN
     ranks = np.unique(predicted, return_inverse=True)[1]
