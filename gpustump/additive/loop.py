@@ -97,18 +97,19 @@ class Booster:
             top_gain = self._sweep(schedule(bar), bar, last_round, batch_size)
             loss = self._rows.held_out_loss()
             yield
-            if batch_size > 1 and loss > lowest:
+            margin = self._margin(_LEAST_IMPROVEMENT)
+            if batch_size > 1 and loss > lowest + margin:
                 self._go_back()
                 batch_size = 1
                 continue
 
             n_idle += 2 if loss > lowest + self._margin(_CLEAR_RISE) else 1
-            if loss < lowest - self._margin(_LEAST_IMPROVEMENT):
+            if loss < lowest + slack * (first_loss - lowest) - margin:
+                self._keep(loss)
+            if loss < lowest - margin:
                 lowest = loss
                 if top_gain <= bar or loss < last_progress - self._margin(_SLOW_IMPROVEMENT):
                     last_progress, n_idle = loss, 0
-            if loss <= lowest + slack * (first_loss - lowest):
-                self._keep(loss)
             bar = pace.next_bar(bar, top_gain)
         self._go_back()
 

@@ -185,7 +185,7 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
         It does not limit the smooth half.
     max_bins : int, default=255
         The most bins for a feature's values, from 2 to 255. Missing values have one more.
-    min_samples_leaf : int, default=4
+    min_samples_leaf : int, default=5
         The fewest rows in a stump's branch, and in each level end of a smooth curve. A row that is
         a count is that many. It does not limit the smooth half's pairs or categories.
     categorical_features : "auto" or list, default="auto"
@@ -234,7 +234,7 @@ class AdditiveClassifier(Classifier, AdditiveEstimator):
         learning_rate: float = 0.3,
         max_rounds: int = 50_000,
         max_bins: int = 255,
-        min_samples_leaf: int = 4,
+        min_samples_leaf: int = 5,
         categorical_features: Any = "auto",
         bins: Any = None,
         special_values: Any = None,
@@ -338,7 +338,7 @@ class AdditiveRegressor(RegressorMixin, AdditiveEstimator):
         learning_rate: float = 0.3,
         max_rounds: int = 50_000,
         max_bins: int = 255,
-        min_samples_leaf: int = 4,
+        min_samples_leaf: int = 5,
         categorical_features: Any = "auto",
         bins: Any = None,
         special_values: Any = None,

@@ -163,3 +163,22 @@ def test_predicted_claims_add_up_to_the_actual_ones(real_table):
     X = policies.drop(columns=["target", "exposure"])
     model = AdditiveRegressor(loss="poisson").fit(X, claims, offset=offset)
     assert model.predict(X, offset=offset).sum() == pytest.approx(claims.sum(), rel=0.01)
+
+
+@pytest.mark.parametrize("learning_rate", [0.3, 1.0])
+def test_stumps_on_copies_of_a_column_do_not_overshoot_together(learning_rate):
+    random = np.random.default_rng(0)
+    x = random.uniform(-3, 3, size=(4000, 1))
+    truth = np.sin(3 * x[:, 0]) + x[:, 0]
+    model = AdditiveRegressor(smoothness=0, interactions=0, learning_rate=learning_rate)
+    model.fit(x.repeat(8, axis=1), truth + random.normal(0, 0.1, 4000))
+    assert np.std(model.predict(x.repeat(8, axis=1)) - truth) < 0.05
+
+
+@pytest.mark.parametrize("n_missing", [1, 4])
+def test_a_few_missing_values_get_no_score_by_chance(n_missing):
+    X, y = noisy()
+    X[:n_missing, 0], y[:n_missing] = np.nan, y.max()
+    model = AdditiveClassifier(interactions=0).fit(X, y > 0)
+    assert model.model_.terms[0].features == (0,)
+    assert model.model_.terms[0].scores[-1] == 0

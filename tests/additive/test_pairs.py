@@ -109,3 +109,10 @@ def test_a_column_of_many_categories_that_matters_only_in_a_pair_is_found():
     assert pairs_of(model) == [{"shop", "price"}]
     assert (2,) not in [term.features for term in model.model_.terms]
     assert model.score(X[4000:], y[4000:]) > 0.6  # 0.8 at best, and 0 with no pair
+
+
+def test_one_true_pair_in_a_large_table_brings_in_no_others():
+    random = np.random.default_rng(0)
+    X = random.integers(8, size=(400_000, 6), dtype=np.int8)
+    y = (X[:, 0] - 3.5) * (X[:, 1] - 3.5) / 20 + random.normal(size=len(X))
+    assert [pair.features for pair in AdditiveRegressor().fit(X, y).model_.pairs] == [(0, 1)]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gpustump import AdaBoostClassifier
+from gpustump import AdaBoostClassifier, AdditiveRegressor
 from gpustump.backends.adaboost import Span
 from gpustump.backends.additive import Cells, Derivatives, Pass, Step
 from gpustump.backends.backend import ValidationSet
@@ -102,3 +102,24 @@ def test_an_additive_pass_launches_the_blocks_that_the_card_holds(emulated, monk
         derivatives = Derivatives(*(loops.zeros((1, 16_000, 8), np.float32) for _ in range(3)))
         loops.add_and_sum(derivatives, [Pass(None, cells, np.arange(1))])
     assert emulated.launches[-1].grid[0] == n_held * emulated.multiprocessors
+
+
+def test_an_additive_fit_does_not_wait_for_every_term(emulated, monkeypatch):
+    from gpustump.backends.cupy.additive import Loops
+
+    random = np.random.default_rng(0)
+    wide = random.integers(4, size=(1000, 24))
+    y = wide.sum(axis=1) + random.normal(size=1000)
+    waits, terms, add_and_sum = [], [], Loops.add_and_sum
+
+    def counted(loops, derivatives, passes):
+        traffic(emulated)
+        sums = add_and_sum(loops, derivatives, passes)
+        waits.append(traffic(emulated)[1])
+        terms.append(sum(each.cells is not None for each in passes))
+        return sums
+
+    monkeypatch.setattr(Loops, "add_and_sum", counted)
+    AdditiveRegressor(smoothness=0, n_bags=1, max_rounds=100, backend="cupy").fit(wide, y)
+    assert max(terms) == 24 * 23 // 2  # All the pairs are ranked with one wait.
+    assert 3 * sum(waits) < sum(terms) - max(terms)
