@@ -75,7 +75,7 @@ class SmoothHalf:
         self._terms: list[SmoothTerm] = []
         self._columns: dict[int, SmoothTerm] = {}  # all that were made, in use or not
         self._doubted: list[SmoothTerm] = []  # columns that are waiting for clear evidence
-        self._counts: dict[SmoothTerm, Floats] = {}  # of the rows in each cell
+        self._counts: dict[Grid, Floats] = {}  # of the rows in each cell
         self._design_effects: dict[int, float] = {}
         self._first_noise = self._noise = 0.0
 
@@ -146,9 +146,8 @@ class SmoothHalf:
     def _visit(self, term: SmoothTerm) -> Floats:
         gradients, hessians = self._sums(term.grid.cells)
         if self._loss.name in _LOSSES_OF_AMOUNTS:
-            if term not in self._counts:
-                self._counts[term] = self._rows.count([term.grid.cells])[0].n_observations
-            gradients, hessians = self._without_outliers(gradients, hessians, self._counts[term])
+            counts = self._counts[term.grid]
+            gradients, hessians = self._without_outliers(gradients, hessians, counts)
         return term.visit(gradients, hessians, self._noise_at(term.design_effect))
 
     def _negligible(self, term: SmoothTerm) -> float:
@@ -237,6 +236,10 @@ class SmoothHalf:
             if feature in self._columns or (grid := self._column_grid(feature)).cells.n_cells < 2:
                 continue
             axis, has_order = grid.axes[0], not maker.is_nominal(feature)
+            if feature in self._many.features:
+                self._count([grid])
+            else:
+                self._counts[grid] = maker.group_counts(axis)
             if has_order and axis.n_ordered > 2:
                 shapes, family = walk_or_curve(axis, maker.shares(axis)), self._curves
             else:
@@ -255,11 +258,16 @@ class SmoothHalf:
             (self._doubted if is_doubted else self._terms).append(term)
         self._admit_doubted_columns()
 
+    def _count(self, grids: Sequence[Grid]) -> None:
+        counted = self._rows.count([grid.cells for grid in grids])
+        for grid, own in zip(grids, counted, strict=True):
+            self._counts[grid] = own.n_observations
+
     def _heard_categories(self, feature: int, grid: Grid) -> Flags:
         """Those that `min_frequency` kept, and the pool or missing values if they have the rows."""
         categories = self._maker.features.schema.categories[feature]
         n_kept = categories.n_bins - (categories.pool is not None)
-        counts = self._rows.count([grid.cells])[0].n_observations
+        counts = self._counts[grid]
         return (np.arange(len(counts)) < n_kept) | (counts >= self._maker.min_leaf)
 
     def _admit_doubted_columns(self) -> None:
@@ -325,6 +333,8 @@ class SmoothHalf:
             grid = Grid([down.axis, across.axis], self._maker.n_outputs, n_bags=1)
             effect = self._design_effect_of(pair)
             self._terms.append(SmoothTerm(grid, products(down, across), self._pairs, 0, effect))
+        if self._loss.name in _LOSSES_OF_AMOUNTS:
+            self._count([term.grid for term in self._terms if term.grid not in self._counts])
 
     def _design_effect_of(self, pair: Iterable[int]) -> float:
         """A pair is the same throughout a group only if both its columns are."""
