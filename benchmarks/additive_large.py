@@ -54,19 +54,18 @@ def measure(fit, regression, train, test):
 
 
 def compare_fits(n_rows):
-    cases = {
-        "one bag of stumps, no pairs; depth 1": (
-            {"n_bags": 1, "interactions": 0, "smoothness": 0},
-            1,
-        ),
-        "defaults; depth 2": ({}, 2),
+    only_stumps = {"n_bags": 1, "interactions": 0, "smoothness": 0}
+    cases = {  # The table's interactions, our parameters, and XGBoost's depth
+        "one bag of stumps, no pairs; depth 1": (0, only_stumps, 1),
+        "defaults; depth 2": (0, {}, 2),
+        "the same, with 8 interactions": (8, {}, 2),
     }
     columns = "seconds", "XGBoost", "times as fast", "test loss", "XGBoost", "memory / input"
     print_header(f"{n_rows:,} x {N_FEATURES}", "loss", *columns)
     for regression in (False, True):
-        make = partial(tables.dense, n_features=N_FEATURES, regression=regression)
-        rows = make(n_rows), make(200_000, seed=1)
-        for title, (parameters, depth) in cases.items():
+        for title, (n_pairs, parameters, depth) in cases.items():
+            make = partial(tables.dense, regression=regression, n_pairs=n_pairs)
+            rows = make(n_rows, N_FEATURES), make(200_000, N_FEATURES, seed=1)
             fits = (
                 partial(fit_ours, regression, parameters),
                 partial(fit_xgboost, regression, depth),
@@ -97,12 +96,21 @@ def compare_predictions(n_rows):
     print_row(f"{n_rows:,} rows", len(ours.model_.pairs), own_seconds, median_and_range(ratios))
 
 
+def compare_cores(n_rows):
+    print_header("defaults, with 8 interactions", "times as fast on all cores as on one")
+    for rows in (20_000, n_rows):
+        X, y = tables.dense(rows, N_FEATURES, n_pairs=8)
+        fits = (partial(fit_ours, False, {"n_jobs": n_jobs}, X, y) for n_jobs in (-1, 1))
+        print_row(f"{rows:,} x {N_FEATURES}", median_and_range(interleaved_ratios(*fits)))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     n_rows = parser.parse_args().rows
     print(processor())
     compare_fits(n_rows)
+    compare_cores(n_rows)
     compare_predictions(n_rows)
 
 

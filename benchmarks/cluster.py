@@ -14,18 +14,26 @@ import psutil
 from distributed import Client, LocalCluster, wait
 
 from benchmarks import tables
-from benchmarks.timing import print_header, print_row, processor, seconds, with_peak_bytes
-from gpustump import AdaBoostClassifier
+from benchmarks.timing import (
+    interleaved_ratios,
+    median_and_range,
+    print_header,
+    print_row,
+    processor,
+    seconds,
+    with_peak_bytes,
+)
+from gpustump import AdaBoostClassifier, AdditiveClassifier
 
 N_FEATURES, N_ROUNDS, N_WORKERS, N_PARTITIONS = 28, 200, 2, 20
 REPEATS = 3
 
 
-def on_workers(client, n_rows):
+def on_workers(client, n_rows, n_pairs=0):
     """X and y as Dask arrays, in the workers' memory."""
     height = n_rows // N_PARTITIONS
     make = dask.delayed(tables.dense, nout=2)
-    parts = [make(height, N_FEATURES, seed) for seed in range(N_PARTITIONS)]
+    parts = [make(height, N_FEATURES, seed, n_pairs=n_pairs) for seed in range(N_PARTITIONS)]
     X = da.concatenate([da.from_delayed(X, (height, N_FEATURES), np.float32) for X, _ in parts])
     y = da.concatenate([da.from_delayed(y, (height,), np.int64) for _, y in parts])
     X, y = client.persist([X, y])
@@ -76,6 +84,17 @@ def report_speed(client, n_rows, with_xgboost):
     print(f"\nThe two gpustump models score alike, bit for bit: {np.array_equal(ours, alone)}")
 
 
+def report_additive(client, n_rows):
+    print_header("AdditiveClassifier", "two threads, s", "two workers, times as long")
+    fit_additive = AdditiveClassifier(backend="numba").fit
+    for n_pairs in (0, 8):
+        X, y = on_workers(client, n_rows, n_pairs)
+        here = partial(fit_additive, *dask.compute(X, y))
+        ratios = interleaved_ratios(here, partial(fit_additive, X, y))
+        title = f"{n_rows:,} x {N_FEATURES}, {n_pairs} interactions"
+        print_row(title, f"{seconds(here):.2f}", median_and_range(ratios))
+
+
 def report_round(X, y):
     """On a tiny table, a round's time is that of its messages."""
     longer, shorter = (seconds(partial(fit, X, y, rounds)) for rounds in (3 * N_ROUNDS, N_ROUNDS))
@@ -98,6 +117,7 @@ def main():
         report_memory(client, options.rows)
         report_speed(client, options.rows, not options.no_xgboost)
         report_round(*few)
+        report_additive(client, options.rows // 20)
 
 
 if __name__ == "__main__":
