@@ -16,6 +16,7 @@ from gpustump.estimators.loading import load
 from gpustump.export.migrations.upgrades import with_noted_exposure
 from gpustump.messages import printable
 from gpustump.model.words import tree_rules
+from gpustump.scorecard.lines import Row
 from gpustump.scorecard.reading import read_fixed
 
 _FOR_A_CARD = "csv", "plot", "onnx", "sql", "data", "edited", "refit", "reference"
@@ -34,13 +35,16 @@ def run(options: Options) -> None:
     with warnings.catch_warnings():
         if options.refit is not None:  # A refit mends a broken constraint, or else warns itself.
             warnings.filterwarnings("ignore", "the edited scores of column")
+        fixed = []
         if options.edited is not None:
+            if options.refit is not None:
+                fixed = read_fixed(estimator.model_, options.edited)
             estimator = estimator.with_scorecard(options.edited)
     with warnings.catch_warnings():
         # The table was matched by place with a model that has no names, and then given some.
         warnings.filterwarnings("ignore", "X has feature names")
         if options.refit is not None:
-            estimator = _refit(estimator, notes, options)
+            estimator = _refit(estimator, fixed, notes, options)
         if options.sql is None or options.csv is not None:
             card = _scorecard(estimator, card_options, notes, options)
 
@@ -79,9 +83,8 @@ def _check_options(options: Options) -> None:
     check_destinations(destinations, [options.model, options.data, options.edited, options.refit])
 
 
-def _refit(estimator: Any, notes: Notes, options: Options) -> Any:
+def _refit(estimator: Any, fixed: list[Row], notes: Notes, options: Options) -> Any:
     model = estimator.model_
-    fixed = () if options.edited is None else read_fixed(model, options.edited)
     if model.fitted_with.offset and options.offset is None:
         raise ValueError(f"{options.model} was fitted with an offset, so --refit needs --offset")
     if model.fitted_with.weights and options.weight is None:

@@ -355,10 +355,10 @@ class BoostedEstimator(Estimator):
         ----------
         sample_weight, offset : numbers of shape (rows,), default=None
             A model that was fitted with either needs it again. For none, pass 1 and 0.
-        fixed : list of names or indices, or a mask, default=()
-            The scores to hold: those of these terms, of which a tuple of two is a pair; or those of
-            the rows of `scorecard()` that are True. A term with a fixed line also holds its largest
-            line, and its column's pairs.
+        fixed : list of names or indices, a mask, or a list of lines, default=()
+            The scores to hold: those of these terms, of which a tuple of two is a pair, or of these
+            rows of `scorecard()`. A column with a fixed line also holds its largest line, which is
+            a GLM's base level, and its pairs. A pair with a fixed line is held whole.
         """
         model, inputs = self._model(), Inputs(X, y, sample_weight, offset)
         directions = self._directions(model)

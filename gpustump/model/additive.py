@@ -69,6 +69,7 @@ class AdditiveModel:
     good: int | None = None  # of two classes, the one that a card of points said is good
     score_bands: ScoreBands | None = None  # if the training rows' scores are known
     card_order: Sequence[Sequence[Sequence[int]]] | None = None  # [output][place]: terms' features
+    edited_lines: Sequence[Any] = ()  # of the table that it was just made from; they are not saved
 
     @property
     def n_outputs(self) -> int:

@@ -335,6 +335,19 @@ class CategoryBins:
         return f"category {label!r} of {self._name!r}"
 
 
+def bins_of_line(features: Features, term: Term, line: Row) -> Integers:
+    """The bins of one column's term that have any of a line's values."""
+    [feature], [edges] = term.features, term.edges
+    if feature in features.schema.categories:
+        return CategoryBins(features, feature).bins(line)
+    own = NumberBins(features, feature, edges, [line])
+    grid = np.union1d(edges, own.edges)
+    is_inside = np.isin(bins_within(own.edges, grid), own.bins(line))
+    if -np.inf in edges:  # That value has a bin of its own, which may be another line.
+        is_inside[0] = line.high == -np.inf
+    return bins_within(edges, grid)[is_inside]
+
+
 def warn_of_broken_constraints(model: AdditiveModel, directions: Mapping[int, int]) -> None:
     """Warn of each constrained feature along which some term now moves the wrong way."""
     for feature, direction in directions.items():

@@ -1,15 +1,17 @@
 """Refitting a model's own card: its lines, and those of them whose scores are to be held."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, compress
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from gpustump.binning.edges import bins_within
-from gpustump.inputs.arrays import Flags, Floats, Integers, starts_of
+from gpustump.inputs.arrays import Flags, Floats
 from gpustump.inputs.partition import Inputs
+from gpustump.messages import warn
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import FEWEST_ROWS, Term
 from gpustump.scorecard.divisions import (
@@ -20,7 +22,8 @@ from gpustump.scorecard.divisions import (
     line_of_each_bin,
     pick,
 )
-from gpustump.scorecard.lines import lines_of
+from gpustump.scorecard.editing import bins_of_line
+from gpustump.scorecard.lines import Row, lines_of
 from gpustump.scorecard.reasons import find_terms
 from gpustump.scorecard.reference import about_largest
 from gpustump.scorecard.refit import refit
@@ -32,104 +35,125 @@ from gpustump.scorecard.solver import Fitted
 _FEW_LINES = 8
 
 
+@dataclass(frozen=True, eq=False)
+class _Fixed:
+    """Which of a model's scores are fixed."""
+
+    base: Flags  # (outputs,)
+    terms: dict[int, Flags]  # by the term's number, in the shape of its scores
+
+    @classmethod
+    def of_lines(cls, model: AdditiveModel, lines: Sequence[Row]) -> "_Fixed":
+        """The scores of the values that these lines hold. A line of a pair fixes all of it."""
+        schema, terms = model.features.schema, model.numbered_terms
+        fixed = cls(
+            np.zeros(model.n_outputs, bool),
+            {number: np.zeros(term.scores.shape, bool) for number, term in terms.items()},
+        )
+        number_of = {frozenset(map(schema.name, term.features)): n for n, term in terms.items()}
+        for line in lines:
+            output = model.output_labels.index(line.label) if model.n_outputs > 1 else 0
+            names = [name for name in (line.feature, line.feature_2) if name is not None]
+            number = number_of.get(frozenset(names))
+            if line.feature is None:
+                fixed.base[output] = True
+            elif number is not None:  # An edit may have made all of a term's scores 0.
+                term = terms[number]
+                bins = ... if term.is_pair else bins_of_line(model.features, term, line)
+                fixed.terms[number][..., output][bins] = True
+        return fixed
+
+    def equals(self, other: "_Fixed") -> bool:
+        """Whether both hold the same scores."""
+        same = (np.array_equal(flags, other.terms[n]) for n, flags in self.terms.items())
+        return np.array_equal(self.base, other.base) and all(same)
+
+
 def refit_card(
     model: AdditiveModel,
     inputs: Inputs,
     reading: Reading,
-    fixed: Any,
+    given: Any,
     directions: Mapping[int, int],
 ) -> AdditiveModel:
-    """The model with the same lines, and the scores that are not fixed fitted to these rows."""
-    is_base_fixed, fixed_bins = _find_fixed(model, fixed)
+    """The model with the same lines, and the scores that `given` leaves free fitted to the rows."""
+    fixed = _read_fixed(model, given)
     if model.link.name == "softmax":  # Only the differences between the classes count.
-        for flags in (is_base_fixed, *fixed_bins.values()):
+        for flags in (fixed.base, *fixed.terms.values()):
             flags |= flags.any(axis=-1, keepdims=True)
     # A pair that was free would undo whatever is fixed in one of its columns.
     for number, term in model.numbered_terms.items():
-        if term.is_pair and any(np.any(fixed_bins.get(f, False)) for f in term.features):
-            fixed_bins[number][...] = True
+        if term.is_pair and any(np.any(fixed.terms.get(f, False)) for f in term.features):
+            fixed.terms[number][...] = True
 
     rows = read_rows(model, inputs, reading, model.terms)
     card = [
-        _as_fitted(model, term, fixed_bins[number], is_base_fixed, directions)
+        _as_fitted(model, term, fixed.terms[number], fixed.base, directions)
         for number, term in model.numbered_terms.items()
     ]
     n_lines = np.array([len(np.unique(term.owners)) for term in card])
     doubts = np.minimum(_FEW_LINES / n_lines, 1)
-    fixed_base = np.where(is_base_fixed, model.intercept, np.nan)
+    fixed_base = np.where(fixed.base, model.intercept, np.nan)
     return refit(model.in_card_order(), card, rows, directions, doubts, fixed_base)
 
 
-def _find_fixed(model: AdditiveModel, fixed: Any) -> tuple[Flags, dict[int, Flags]]:
-    """Which outputs' bases are fixed, and for each term which of its scores."""
-    is_base_fixed = np.zeros(model.n_outputs, bool)
-    terms = model.numbered_terms
-    fixed_bins = {number: np.zeros(term.scores.shape, bool) for number, term in terms.items()}
-    if (mask := _as_mask(fixed)) is None:
-        for listed_term in terms.keys() & (find_terms(model, fixed, "fixed") or ()):
-            fixed_bins[listed_term][...] = True
-        return is_base_fixed, fixed_bins
-
-    listed = _listed_cells(model)
-    n_rows = sum(len(cells) for *_, cells in listed)
-    if len(mask) != n_rows:  # A rating table also lists what had no rows.
-        listed = _listed_cells(about_largest(model))
-    starts = starts_of([len(cells) for *_, cells in listed])
-    if len(mask) != starts[-1]:
-        raise ValueError(
-            f"fixed is a mask of {len(mask):,} values, and the scorecard has {n_rows:,} rows with "
-            "its base; make the mask from this estimator's scorecard().to_frame()"
-        )
-    for (output, number, cells), own in zip(listed, np.split(mask, starts[1:-1]), strict=True):
-        if number is None:
-            is_base_fixed[output] = own[0]
-        else:
-            fixed_bins[number][..., output] = np.isin(_lines(model, number, output), cells[own])
-    return is_base_fixed, fixed_bins
-
-
-def _as_mask(fixed: Any) -> Flags | None:
-    """None if it is no mask. A frame's library may compare an empty cell to a missing value."""
-    if fixed is None or np.isscalar(fixed):
-        return None
-    items = list(np.asarray(fixed) if hasattr(fixed, "__array__") else fixed)
+def _read_fixed(model: AdditiveModel, given: Any) -> _Fixed:
+    """The user's `fixed`, which is a mask, a list of lines, or a list of features and pairs."""
+    items: list[Any]
+    if given is None or np.isscalar(given):
+        items = [] if given is None else [given]
+    else:
+        items = list(np.asarray(given) if hasattr(given, "__array__") else given)
+    if items and all(isinstance(item, Row) for item in items):
+        return _Fixed.of_lines(model, items)
     if not any(isinstance(item, bool | np.bool_) for item in items):
-        return None
+        fixed = _Fixed.of_lines(model, [])
+        for number in fixed.terms.keys() & (find_terms(model, items, "fixed") or ()):
+            fixed.terms[number][...] = True
+        return fixed
     if any(isinstance(item, str | tuple | list) for item in items):
         raise TypeError("fixed has both flags and names; give a list of features, or a mask")
-    return np.array([item is True or item is np.True_ for item in items])
+    # A frame's library may compare an empty cell to a missing value, which is not true.
+    mask = np.array([item is True or item is np.True_ for item in items])
+    # A pandas frame that has been sorted keeps each line's place on the card as its index.
+    index = given.index if nw.dependencies.is_pandas_series(given) else np.arange(len(mask))
+    is_sorted_card = set(index) == set(range(len(mask)))
+    return _read_mask(model, mask, mask[np.argsort(index)] if is_sorted_card else mask)
 
 
-def mask_of(model: AdditiveModel, marks: AdditiveModel) -> Flags:
-    """Which rows of the model's card have values to which another model gives a score."""
-    marked = {frozenset(term.features): term for term in marks.terms}
-    mask: list[Any] = []
-    for output, number, cells in _listed_cells(model):
-        if number is None:
-            mask.append([marks.intercept[output] != 0])
-            continue
-        term = model.term(number)
-        own = marked.get(frozenset(term.features), replace(term, scores=0 * term.scores))
-        grid = [np.union1d(*both) for both in zip(term.edges, own.edges, strict=True)]
-        lines = _lines(model, number, output)[np.ix_(*map(bins_within, term.edges, grid))]
-        is_marked = own.scores[..., output][np.ix_(*map(bins_within, own.edges, grid))] != 0
-        mask.append(np.isin(cells, lines[is_marked]))
-    return np.concatenate(mask)
+def _read_mask(model: AdditiveModel, mask: Flags, in_card_order: Flags) -> _Fixed:
+    """A mask is over the model's card, or else over the edited table that the model was made from.
 
-
-def _listed_cells(model: AdditiveModel) -> list[tuple[int, int | None, Integers]]:
-    """In the card's order: an output, a term's number or None for the base, and its `cells`."""
-    return [
-        (output, number, lines.cells)
-        for output in range(model.n_outputs)
-        for number, lines in zip(
-            [None, *model.card_terms(output)], lines_of(model, output, None), strict=True
+    Those differ if the edit has made two lines score alike, or has changed the lines' order.
+    """
+    of_table = None
+    if len(model.edited_lines) == len(mask):
+        of_table = _Fixed.of_lines(model, list(compress(model.edited_lines, mask)))
+    for card in _cards(model):
+        if len(card) == len(mask):
+            lines = list(compress(card, in_card_order))
+            fixed = _Fixed.of_lines(model, lines)
+            if of_table is not None and not fixed.equals(of_table):
+                warn(
+                    "the edited table lists its lines in another order than this estimator's "
+                    "scorecard(), and fixed is read as a mask of the latter; it holds "
+                    f"{[line.condition for line in lines[:5]]}{' and more' * (len(lines) > 5)}"
+                )
+            return fixed
+    if of_table is None:
+        raise ValueError(
+            f"fixed is a mask of {len(mask):,} values, and the scorecard has "
+            f"{len(next(_cards(model))):,} rows with its base; make the mask from this "
+            "estimator's scorecard().to_frame()"
         )
-    ]
+    return of_table
 
 
-def _lines(model: AdditiveModel, number: int, output: int) -> Integers:
-    return line_of_each_bin(model.features.schema, model.term(number), output)
+def _cards(model: AdditiveModel) -> Iterator[list[Row]]:
+    """The lines of the model's card, and of its rating table, which also lists what had no rows."""
+    for own in (model, about_largest(model)):
+        terms = (lines for output in range(own.n_outputs) for lines in lines_of(own, output, None))
+        yield list(chain.from_iterable(terms))
 
 
 def _as_fitted(
@@ -142,47 +166,51 @@ def _as_fitted(
     """The term, in cells that are fine enough for every output's own lines."""
     schema = model.features.schema
     divisions = divisions_of(schema, term)
+    sizes = add_up(term.sizes, divisions).ravel()
+    direction = 0 if term.is_pair else directions.get(term.features[0], 0)
 
     def by_cell(by_bin: NDArray[Any]) -> NDArray[Any]:
-        return pick(by_bin, divisions).reshape(-1, model.n_outputs).T.copy()
+        return pick(by_bin, divisions).flatten()
 
-    outputs = range(model.n_outputs)
-    lines = by_cell(np.stack([line_of_each_bin(schema, term, own) for own in outputs], axis=-1))
-    scores, is_fixed, owners = by_cell(term.scores), by_cell(fixed_bins), np.empty_like(lines)
-    # A few rows with a missing or special value may have got their score by chance.
-    sizes = add_up(term.sizes, divisions).ravel()
-    is_chance = (sizes > 0) & (sizes < min(FEWEST_ROWS, sizes.max())) & (not term.is_pair)
-    is_chance[: divisions[0].n_ordinary] = False
-    for output, own in enumerate(lines):
-        _, firsts, places = np.unique(own, return_index=True, return_inverse=True)
-        owners[output] = firsts[places]
-        is_fixed[output] = np.isin(own, own[is_fixed[output]])
-        if not scores[output].any():  # This class's card lacks the term.
-            is_fixed[output] = True
-            continue
-        if is_chance.any():
-            others = ~is_chance | is_fixed[output]
-            scores[output, ~others] = np.average(scores[output, others], weights=sizes[others])
-        # If every other line could follow a fixed one, nothing would be fixed. So the largest
-        # stays too, as the base level of a rating table does. A fixed base needs such levels.
-        stays = own == largest_line(schema, term, output)
-        is_base_level = not scores[output, stays].any()
-        if np.array_equal(is_fixed[output], stays) and not is_base_level:
-            stays = own == np.bincount(own, sizes * ~stays).argmax()  # the next largest
-        if is_fixed[output].any() or (is_base_level and is_base_fixed[output]):
-            if not term.is_pair and (direction := directions.get(term.features[0])):
-                _keep_in_order(scores[0], is_fixed[0], stays, divisions[0], direction)
-            is_fixed[output] |= stays
-    return Fitted(divisions, scores, owners, is_fixed)
+    outputs = []
+    for output in range(model.n_outputs):
+        line_of_bin = line_of_each_bin(schema, term, output)
+        lines, scores = by_cell(line_of_bin), by_cell(term.scores[..., output])
+        is_fixed = np.isin(lines, line_of_bin[fixed_bins[..., output]])
+        is_fixed |= not scores.any()  # This class's card lacks the term.
+        if not term.is_pair:
+            _forget_chance(scores, is_fixed, sizes, divisions[0])
+
+        # If every other line could follow a fixed one, nothing would be fixed. So the largest is
+        # held too, as the base level of a rating table is. A fixed base needs such levels.
+        is_held = lines == largest_line(schema, term, output)
+        is_base_level = not scores[is_held].any()
+        if np.array_equal(is_fixed, is_held) and not is_base_level:
+            is_held = lines == np.bincount(lines, sizes * ~is_held).argmax()  # the next largest
+        if is_fixed.any() or (is_base_level and is_base_fixed[output]):
+            if direction:
+                _keep_in_order(scores, is_fixed, int(is_held.argmax()), divisions[0], direction)
+            is_fixed |= is_held
+
+        _, first_cells, places = np.unique(lines, return_index=True, return_inverse=True)
+        outputs.append((scores, first_cells[places], is_fixed))
+    return Fitted(divisions, *map(np.array, zip(*outputs, strict=True)))
+
+
+def _forget_chance(scores: Floats, is_fixed: Flags, sizes: Floats, division: Division) -> None:
+    """Give the average to each free line of a few rows that is for missing or special values."""
+    is_chance = (sizes > 0) & (sizes < min(FEWEST_ROWS, sizes.max())) & ~is_fixed
+    is_chance[: division.n_ordinary] = False
+    scores[is_chance] = np.average(scores, weights=sizes * ~is_chance)
 
 
 def _keep_in_order(
-    scores: Floats, is_fixed: Flags, stays: Flags, division: Division, direction: int
+    scores: Floats, is_fixed: Flags, held: int, division: Division, direction: int
 ) -> None:
-    """Move the score of the line that stays, as far as the fixed lines and a constraint demand."""
-    place, end = int(stays.argmax()), division.n_ordinary
-    if place < end and not is_fixed[place]:
+    """Move the score of the line that is held, as far as fixed lines and a constraint demand."""
+    end = division.n_ordinary
+    if held < end and not is_fixed[held]:
         rising = direction * scores
-        low = rising[:place][is_fixed[:place]].max(initial=-np.inf)
-        high = rising[place:end][is_fixed[place:end]].min(initial=np.inf)
-        scores[place] = direction * np.clip(rising[place], low, high)
+        low = rising[:held][is_fixed[:held]].max(initial=-np.inf)
+        high = rising[held:end][is_fixed[held:end]].min(initial=np.inf)
+        scores[held] = direction * np.clip(rising[held], low, high)

@@ -11,12 +11,10 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from gpustump.inputs.arrays import Flags
 from gpustump.messages import warn
 from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import LARGEST_SCORE
 from gpustump.scorecard.editing import edited
-from gpustump.scorecard.fixed import mask_of
 from gpustump.scorecard.lines import Row, lines_of
 from gpustump.scorecard.points import Points, find_good, in_points
 from gpustump.scorecard.reference import about_largest
@@ -53,23 +51,19 @@ def read_scorecard(model: AdditiveModel, table: Any) -> AdditiveModel:
     lines = [reader.line(name, cells) for name, cells in rows.items()]
     conditions = [cells.get("condition") for cells in rows.values()]
     _refuse_edited_conditions(lines, conditions, reader.printed_conditions())
-    return replace(reader.edited(lines), good=reader.good)
+    model = edited(reader.model, lines, reader.negligible)
+    return replace(model, good=reader.good, edited_lines=lines)
 
 
-def read_fixed(model: AdditiveModel, path: Path) -> Flags:
-    """The mask of the lines that a file marks in its column `fixed`. It describes this model."""
+def read_fixed(model: AdditiveModel, path: Path) -> list[Row]:
+    """The lines that an edited file of this model's card marks in its column `fixed`."""
     reader, rows = _read_rows(model, path)
     if not any("fixed" in cells for cells in rows.values()):
         warn(
             f"{path} has no column 'fixed', so every score is fitted again; to hold a line's "
             "score, add that column and put x in it"
         )
-    # The file may order or divide the lines otherwise than the card, so they are matched by value.
-    marks = [
-        replace(reader.line(name, cells), score=float(_is_marked(name, cells)), factor=None)
-        for name, cells in rows.items()
-    ]
-    return mask_of(model, reader.edited(marks))
+    return [reader.line(name, cells) for name, cells in rows.items() if _is_marked(name, cells)]
 
 
 def _is_marked(name: str, cells: Cells) -> bool:
@@ -185,11 +179,11 @@ class _Reader:
     """Turns the rows of a table into lines."""
 
     def __init__(self, model: AdditiveModel, rows: dict[str, Cells], has_factors: bool) -> None:
-        self._model, self._schema, self._has_factors = model, model.features.schema, has_factors
+        self.model, self._schema, self._has_factors = model, model.features.schema, has_factors
         self._features = Names(self._schema.names or range(self._schema.n_features))
         self._classes = Names(model.labels)
         self._labels = {f: Names(own.labels) for f, own in self._schema.categories.items()}
-        self._at_zero, self._per_score, self._negligible = 0.0, 1.0, 0.0
+        self._at_zero, self._per_score, self.negligible = 0.0, 1.0, 0.0
         self._has_points = any(column in cells for cells in rows.values() for column in _POINTS)
         self.good = model.good
         self._cards = [model]  # whose lines the table may have begun as
@@ -197,32 +191,28 @@ class _Reader:
             self._read_points(rows)
         if any(str(cells.get("reference")) == "largest" for cells in rows.values()):
             # Its lines that had no rows may be deleted, and then score as the base level does.
-            self._model, self._negligible = about_largest(model), math.inf
-
-    def edited(self, lines: list[Row]) -> AdditiveModel:
-        """The model with these lines in place of those that the table began with."""
-        return edited(self._model, lines, self._negligible)
+            self.model, self.negligible = about_largest(model), math.inf
 
     def _read_points(self, rows: dict[str, Cells]) -> None:
-        if self._model.classes is None:
+        if self.model.classes is None:
             raise ValueError("the scorecard has points, and this model predicts a number")
         numbers = [
             _the_one(column, {name: _number(name, cells, column) for name, cells in rows.items()})
             for column in _POINTS
         ]
         good = None
-        if self._model.n_outputs == 1:
+        if self.model.n_outputs == 1:
             places = {
                 name: self._class(name, cells, "good")
                 for name, cells in rows.items()
                 if not is_empty(cells.get("good"))
             }
             self.good = _the_one("good", places or {"": self._classes.find(None)})
-            good = self._model.labels[self.good]
-        points, sign = Points.read(numbers), find_good(self._model, good).sign
-        self._at_zero, self._per_score = points.at_zero, points.per_score(self._model, sign)
-        self._negligible = 0.5 / abs(self._per_score)  # Whole points round it to 0.
-        self._cards.append(in_points(self._model, points, good, whole=True))  # It joins some lines.
+            good = self.model.labels[self.good]
+        points, sign = Points.read(numbers), find_good(self.model, good).sign
+        self._at_zero, self._per_score = points.at_zero, points.per_score(self.model, sign)
+        self.negligible = 0.5 / abs(self._per_score)  # Whole points round it to 0.
+        self._cards.append(in_points(self.model, points, good, whole=True))  # It joins some lines.
 
     def printed_conditions(self) -> dict[Hashable, set[str]]:
         """The conditions on the model's own card, apart from the base's, by `_identity`."""
@@ -236,7 +226,7 @@ class _Reader:
 
     def line(self, name: str, cells: Cells) -> Row:
         """The line that one row of the table describes. Its `condition` is the name given."""
-        output = self._class(name, cells, "label") if self._model.n_outputs > 1 else 0
+        output = self._class(name, cells, "label") if self.model.n_outputs > 1 else 0
         values: dict[str, Any] = {}
         for suffix in ("", "_2"):
             if (feature := self._feature(name, cells, suffix)) is not None:
@@ -257,12 +247,12 @@ class _Reader:
             )
         if not values and not self._has_points:
             self._refuse_points(name, output, score)
-        label, first = self._model.output_labels[output], values.pop("feature", None)
+        label, first = self.model.output_labels[output], values.pop("feature", None)
         return Row(label, first, name, math.nan, math.nan, score + 0.0, factor=factor, **values)
 
     def _refuse_points(self, name: str, output: int, base: float) -> None:
         """Points that have lost their scale would be read as scores, and make every row certain."""
-        model = self._model
+        model = self.model
         change = abs(base - model.intercept[output]) * model.link.scale
         if model.classes is not None and change > _LARGEST_BASE_CHANGE:
             raise ValueError(
@@ -281,7 +271,7 @@ class _Reader:
         if (place := self._classes.find(cells[column])) is None:
             raise ValueError(
                 f"{name} has {cells[column]!r} as its {column}; give one of the classes, "
-                f"{self._model.labels[:30]}"
+                f"{self.model.labels[:30]}"
             )
         return place
 

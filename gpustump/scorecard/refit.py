@@ -76,6 +76,7 @@ def refit(
         terms=sorted(terms, key=lambda term: (term.is_pair, () if term.is_pair else term.features)),
         intercept=np.where(np.isnan(fixed_base), intercept, fixed_base),
         history=None,
+        edited_lines=(),
         fitted_with=rows.fitted_with,
     )
     return replace(model, score_bands=_score_bands(model, rows.to_fit))

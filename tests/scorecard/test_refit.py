@@ -182,6 +182,62 @@ def test_the_other_lines_of_a_term_do_not_undo_a_fixed_one(zone):
     assert gains[is_in_zone].mean() - gains[~is_in_zone].mean() > 0.5
 
 
+def test_the_other_lines_of_a_pair_do_not_undo_a_fixed_one():
+    random = np.random.default_rng(0)
+    X = random.integers(2, size=(4000, 2))
+    y = 2 * X.prod(axis=1) + random.normal(size=4000)
+    model = AdditiveRegressor(**QUICK | {"interactions": [(0, 1)]}).fit(X, y).simplify(X, y)
+    frame = model.scorecard().to_frame()
+    is_fixed = (frame["low"] == 0) & (frame["low_2"] == 0)
+    frame.loc[is_fixed, "score"] += 1
+    new = model.with_scorecard(frame).refit(X, y, fixed=is_fixed)
+    corners = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    gains = new.predict(corners) - model.predict(corners)
+    assert gains @ [1, -1, -1, 1] == pytest.approx(1)
+
+
+def test_a_mask_of_the_edited_frame_serves_when_two_lines_have_become_one():
+    X, y, weights, offset, short = policies("poisson")
+    frame = short.scorecard(reference="largest").to_frame().drop(columns="factor")
+    first, second = frame.index[frame["feature"] == "age"][-3:-1]
+    frame.loc[[first, second], "score"] = -0.125
+    is_fixed = frame.index == second
+    edited = short.with_scorecard(frame)
+    assert len(edited.scorecard()) == len(frame) - 1
+    new = edited.refit(X, y, weights, offset=offset, fixed=is_fixed)
+    assert new.contributions(X.assign(age=3), features=["age"])[0] == -0.125
+
+
+def test_lines_are_found_in_a_sorted_frame_and_in_a_list():
+    X, y, weights, _, short = policies("adaboost")
+    frame = short.scorecard().to_frame()
+    is_fixed, backwards = frame["condition"] == "zone = c", frame[::-1]
+    expected = short.refit(X[:900], y[:900], 1, fixed=list(is_fixed)).decision_function(X)
+    for model, fixed in [
+        (short, is_fixed[::-1]),
+        (short.with_scorecard(backwards), is_fixed[::-1]),
+        (short, (line for line in short.scorecard() if line.condition == "zone = c")),
+    ]:
+        new = model.refit(X[:900], y[:900], 1, fixed=fixed)
+        assert_array_equal(new.decision_function(X), expected)
+    with pytest.warns(UserWarning, match=r"another order.*holds \['zone = c'\]"):
+        short.with_scorecard(backwards).refit(X, y, weights, fixed=list(is_fixed))
+
+
+def test_features_may_come_from_a_generator():
+    X, y, _, _, short = policies("adaboost")
+    new = short.refit(X[:900], y[:900], 1, fixed=(name for name in ["zone"]))
+    assert_array_equal(*(own.contributions(X, features=["zone"]) for own in (new, short)))
+
+
+def test_minus_infinity_is_not_held_with_the_range_above_it():
+    x = np.repeat([-np.inf, 0, 1], [30, 30, 40])[:, None]
+    y = np.repeat([0.0, 1, 3], [30, 30, 40])
+    model = AdditiveRegressor(**QUICK).fit(x, y)
+    new = model.refit(x, y - 2 * (y == 0), fixed=[False, False, True, False])
+    assert_allclose(new.predict([[-np.inf], [0], [1]]), [-2, 1, 3], atol=0.1)
+
+
 def test_each_of_adaboosts_classes_keeps_its_own_lines():
     X, y, _ = fitted("softmax")
     model = AdaBoostClassifier(6, backend="numpy").fit(X, y)
