@@ -375,8 +375,8 @@ class BoostedEstimator(Estimator):
     def _with_model(self, model: AdditiveModel) -> Self:
         """A new estimator with the same parameters and notes, and this model."""
         before, other = self._model(), clone(self)
-        if model.score_bands is before.score_bands and model.digest != before.digest:
-            model = replace(model, score_bands=None)  # They are those of other scores.
+        if model.score_bands is before.score_bands:  # A refit has made new ones.
+            model = replace(model, score_bands=before.bands_after_edit(model))
         other.model_, other.backend_ = self._without_unused_labels(model), self.backend_
         if hasattr(self, "notes_"):
             other.notes_ = self.notes_

@@ -153,6 +153,23 @@ class AdditiveModel:
                 digest.update(np.asarray(numbers, "<f8").tobytes())
         return digest.hexdigest()[:12]
 
+    def bands_after_edit(self, edited: "AdditiveModel") -> ScoreBands | None:
+        """The score bands for an edited copy of this model.
+
+        The training rows are gone, so the bands can only be those of the score as it was fitted.
+        To work that score out, the copy must read the same columns, with the same bins.
+        """
+        bands, used = self.score_bands, self.used_features.tolist()
+        if bands is None or (bands.fitted_intercept is None and edited.digest == self.digest):
+            return bands
+        if edited.used_features.tolist() != used or not all(
+            np.array_equal(edited.features.edges[f], self.features.edges[f]) for f in used
+        ):
+            return None
+        if bands.fitted_intercept is not None:
+            return bands
+        return replace(bands, fitted_intercept=self.intercept, fitted_terms=self.terms)
+
     def steps_of(self, numbers: Sequence[int]) -> Steps:
         """The part of `steps` that some used terms make. A pair's slot is its term's number."""
         terms = {number: self.numbered_terms[number] for number in numbers}

@@ -1,12 +1,13 @@
 """How the training rows' scores were spread, which a later change is measured against."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpustump.inputs.arrays import Floats
-from gpustump.model.term import FEWEST_ROWS
+from gpustump.model.term import FEWEST_ROWS, Term
 
 N_BANDS = 10
 
@@ -22,6 +23,9 @@ class ScoreBands:
 
     cuts: Floats  # (outputs, bands - 1); tied scores make fewer bands, and leave infinite cuts
     shares: Floats  # (outputs, bands), of the training weight
+    # Once the model has been edited, the bands are still of the score that these two add up to.
+    fitted_intercept: Floats | None = None
+    fitted_terms: Sequence[Term] = ()
 
     @classmethod
     def of(cls, scores: Floats, weights: Floats | None) -> "ScoreBands":

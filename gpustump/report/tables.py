@@ -371,9 +371,15 @@ class Tabulator:
         model, bands = self._model, self._model.score_bands
         if bands is None:
             return
+        scores = self._rows.scores[self._kept]
+        if bands.fitted_intercept is not None:
+            scores[:] = bands.fitted_intercept
+            for term in bands.fitted_terms:
+                columns = map(self._values, term.features)
+                scores += term.scores[tuple(map(bins_of_values, term.edges, columns))]
         for output, label in enumerate(model.output_labels):
             cuts = bands.cuts[output][np.isfinite(bands.cuts[output])]
-            codes = cuts.searchsorted(self._rows.scores[self._kept, output], "right")
+            codes = cuts.searchsorted(scores[:, output], "right")
             sizes = bands.shares[output, : len(cuts) + 1]
             yield None, Groups(codes, self._band_names(cuts, label)), sizes
 

@@ -260,13 +260,28 @@ def test_the_bands_of_the_score_are_given_in_points(good):
     assert lowest.share == np.mean(points < float(lowest.group.split()[-1]))
 
 
-def test_an_edit_drops_the_training_scores_and_a_refit_finds_them_again():
+def test_a_rounded_and_edited_card_keeps_the_psi_of_its_fitted_score(tmp_path):
+    (X, y, _), (new, new_y, _) = loans(0), loans(1)
+    new["income"] += 0.7
+    rounded = card().with_scorecard(card().scorecard((60, 50, 2), whole=True).to_frame())
+    frame = rounded.scorecard().to_frame()
+    rounded.with_scorecard(frame.assign(score=frame["score"] * 2)).save(tmp_path / "edited.json")
+    drift = card().report(new, new_y).metrics["score_psi"]
+    assert drift > 0.1
+    for own in (rounded, load(tmp_path / "edited.json")):
+        assert own.report(X, y).metrics["score_psi"] == pytest.approx(0, abs=1e-12)
+        assert own.report(new, new_y).metrics["score_psi"] == drift
+    assert "before it was rounded or edited" in page_of(rounded.report(X, y), tmp_path)
+
+
+def test_dropping_a_column_loses_the_scores_psi_and_a_refit_of_fixed_lines_finds_it_again():
     X, y, _ = loans(0)
-    frame = card().scorecard().to_frame()
-    assert card().with_scorecard(frame).report(X, y).metrics["score_psi"] == pytest.approx(0)
-    edited = card().with_scorecard(frame.assign(score=frame["score"].round(1)))
+    lines = card().scorecard().to_frame().query("feature != 'home'")
+    edited = card().with_scorecard(lines)
     assert np.isnan(edited.report(X, y).metrics["score_psi"])
-    assert edited.refit(X, y).report(X, y).metrics["score_psi"] == pytest.approx(0)
+    held = edited.refit(X, y, fixed=np.ones(len(lines), bool))
+    assert_allclose(held.decision_function(X), edited.decision_function(X))
+    assert held.report(X, y).metrics["score_psi"] == pytest.approx(0)
 
 
 def test_an_older_model_says_that_it_lacks_the_scores_psi(tmp_path):

@@ -112,23 +112,38 @@ def _read_additive(
         features, classes, terms, intercept, link, history, fitted_with, good, card_order=order
     )
     _check_fitted_with(model)
-    return replace(model, score_bands=_read_score_bands(record["score_bands"], n_outputs))
+    return replace(model, score_bands=_read_score_bands(record["score_bands"], model))
 
 
 def _write_score_bands(bands: ScoreBands | None) -> dict[str, Any] | None:
     if bands is None:
         return None
-    return {"cuts": write_numbers(bands.cuts, FLOAT), "shares": write_numbers(bands.shares, FLOAT)}
+    record: dict[str, Any] = {
+        "cuts": write_numbers(bands.cuts, FLOAT),
+        "shares": write_numbers(bands.shares, FLOAT),
+    }
+    if bands.fitted_intercept is not None:
+        record["intercept"] = write_numbers(bands.fitted_intercept, FLOAT)
+        record["terms"] = _write_terms(bands.fitted_terms)
+    return record
 
 
-def _read_score_bands(record: Mapping[str, Any] | None, n_outputs: int) -> ScoreBands | None:
+def _read_score_bands(record: Mapping[str, Any] | None, model: AdditiveModel) -> ScoreBands | None:
     if record is None:
         return None
+    n_outputs = model.n_outputs
     cuts = read_numbers(record, "cuts", FLOAT, (n_outputs, N_BANDS - 1), high=math.inf)
     require((cuts[:, 1:] >= cuts[:, :-1]).all(), "the cuts of the score's bands do not rise")
     shares = read_numbers(record, "shares", FLOAT, (n_outputs, N_BANDS), 0, 1)
     require(shares[:, 0].all(), "the score's first band has no rows")
-    return ScoreBands(cuts, shares)
+    if "terms" not in record:
+        return ScoreBands(cuts, shares)
+    terms = _read_terms(record["terms"], model.features, n_outputs)
+    used = replace(model, terms=terms).used_features
+    require(np.array_equal(used, model.used_features), "the score's bands are of other columns")
+    shape = (n_outputs,)
+    intercept = read_numbers(record, "intercept", FLOAT, shape, -LARGEST_SCORE, LARGEST_SCORE)
+    return ScoreBands(cuts, shares, intercept, terms)
 
 
 def _check_fitted_with(model: AdditiveModel) -> None:
