@@ -254,14 +254,15 @@ class BoostedEstimator(Estimator):
 
         Parameters
         ----------
-        segments : list of names or indices, data frame or dict, default=()
+        segments : list of names or indices, data frame, series or dict, default=()
             Columns to compare outcomes and approvals by. The model need not use them. A list names
-            columns of X; a data frame or a dict holds its own, with a value for each row.
+            columns of X; the others hold their own, with a value for each row.
         points : (base points, base odds, points to double the odds), default=None
             Gives the card and the cut-offs in points, as `scorecard` does.
         good : label, default=None
             Of two classes, the one to approve. None means that of the card that this model was
-            made from, or else the commoner class in training. The page says which it is.
+            made from, or else the commoner class in training. The page says which it is. The card
+            is always that of `scorecard(points, good=good)`.
         """
         model = self._model()
         model.require_offset(offset, "a report")

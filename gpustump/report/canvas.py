@@ -105,6 +105,8 @@ def set_axis(axes: Any, unit: str, bounds: Floats, logarithmic: bool) -> float:
         smallest = max(np.abs(bounds[1:-1]).min(initial=span), 1e-6 * span) / per_unit
         axes.set_xscale("symlog", linthresh=10 ** math.ceil(math.log10(smallest)))
         axes.xaxis.get_major_locator().set_params(numticks=6)
+        if np.abs(bounds).max() / per_unit < 1e6:
+            axes.xaxis.set_major_formatter("{x:,g}")
     else:
         axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10], integer=True)
     return per_unit

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -27,23 +28,23 @@ _DAY = 86400
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """The group of each row, and each group's name."""
+    """The group of each row. A group is made of one or more *parts*, such as a card's lines."""
 
     codes: Integers
-    names: list[str]
-    # Names the one range that some groups make together, or gives None if they make none.
-    name_range: Callable[[Integers], str | None] = lambda _: None
+    part_names: list[str]
+    n_ranges: int = 0  # So many parts, which come first, are ranges in rising order.
+    name_ranges: Callable[[int, int], str] | None = None  # from one of those parts to another
+    group_of_part: Integers | None = None  # -1 for a part with no rows; None until any are joined
 
     @classmethod
     def of_lines(cls, division: Division, lines: Integers) -> "Groups":
         """The rows by their lines of a card."""
 
-        def name_range(own: Integers) -> str | None:
-            if not division.is_ordered or not _are_neighbours(own, division.n_ordinary):
-                return None
-            return division.words.range(np.flatnonzero(np.isin(division.line_of_bin, own)))
+        def name_ranges(first: int, last: int) -> str:
+            return division.words.range(np.concatenate(division.bins[first : last + 1]))
 
-        return cls(lines, list(map(division.words.range, division.bins)), name_range)
+        names = list(map(division.words.range, division.bins))
+        return cls(lines, names, division.n_ordinary if division.is_ordered else 0, name_ranges)
 
     @classmethod
     def of_ranges(
@@ -51,33 +52,37 @@ class Groups:
     ) -> "Groups":
         """The rows by the ranges that some cuts make. One more group is for missing values."""
 
-        def name_range(own: Integers) -> str | None:
-            if not _are_neighbours(own, len(cuts) + 1):
-                return None
-            return range_names(name, np.delete(cuts, own[:-1]), spell)[own[0]]
+        def name_ranges(first: int, last: int) -> str:
+            return range_names(name, np.delete(cuts, slice(first, last)), spell)[first]
 
-        return cls(codes, [*range_names(name, cuts, spell), f"{name} is missing"], name_range)
+        names = [*range_names(name, cuts, spell), f"{name} is missing"]
+        return cls(codes, names, len(cuts) + 1, name_ranges)
 
     def merged(self, into: Integers) -> "Groups":
         """The groups once group i has joined `into[i]`. One that joins -1 has no rows."""
+        before = self.group_of_part
+        after = into if before is None else np.where(before < 0, -1, into[before])
+        return replace(self, codes=into.take(self.codes), group_of_part=after)
 
-        def name_range(new: Integers) -> str | None:
-            return self.name_range(np.flatnonzero(np.isin(into, new)))
+    @cached_property
+    def names(self) -> list[str]:
+        """Each group's name."""
+        if (groups := self.group_of_part) is None:
+            return self.part_names
+        return [self._name(np.flatnonzero(groups == own)) for own in range(groups.max() + 1)]
 
-        names = [self._name(np.flatnonzero(into == new)) for new in range(into.max() + 1)]
-        return Groups(into.take(self.codes), names, name_range)
-
-    def _name(self, groups: Integers) -> str:
-        first, *others = (self.names[group] for group in groups)
-        if not others:
-            return first
-        if len(groups) > _MOST_NAMED:
-            others = [f"{len(others):,} others"]
-        return self.name_range(groups) or " or ".join([first, *others])
-
-
-def _are_neighbours(groups: Integers, n_ranges: int) -> bool:
-    return bool((np.diff(groups) == 1).all() and groups[-1] < n_ranges)
+    def _name(self, parts: Integers) -> str:
+        """Ranges that follow each other are named as one."""
+        starts_run = (np.diff(parts) > 1) | (parts[1:] >= self.n_ranges)
+        names = [
+            self.name_ranges(run[0], run[-1])
+            if self.name_ranges and len(run) > 1
+            else self.part_names[run[0]]
+            for run in np.split(parts, np.flatnonzero(starts_run) + 1)
+        ]
+        if len(names) > _MOST_NAMED:
+            names[1:] = [f"{len(names) - 1:,} others"]
+        return " or ".join(names)
 
 
 class Screen:
@@ -90,11 +95,11 @@ class Screen:
     def __init__(self, repeats: Floats | None) -> None:
         """In a table of counts, `repeats` says how many rows each one stands for."""
         self._repeats = repeats
-        self._shown: list[Groups] = []
+        self._shown: list[Any] = []
 
-    def show(self, groups: Groups) -> None:
-        """Have later groups screened against these."""
-        self._shown.append(Groups(groups.codes.astype(np.uint16), groups.names))
+    def show(self, codes: Integers) -> None:
+        """Have later groups screened against those that these codes put the rows in."""
+        self._shown.append(codes.astype(np.uint16))
 
     def joining_thin(self, codes: Integers, n_groups: int) -> Integers:
         """For `Groups.merged`: thin neighbours join each other, or else the group before them."""
@@ -118,14 +123,14 @@ class Screen:
             into = np.arange(len(groups.names))
             into[max(two)] = min(two)
             groups = groups.merged(np.unique(into, return_inverse=True)[1])
-        self.show(groups)
+        self.show(groups.codes)
         return groups
 
     def _two_to_join(self, groups: Groups) -> tuple[int, int] | None:
         codes, n_groups = groups.codes.astype(np.uint16), len(groups.names)
         for other in self._shown:
-            shape = n_groups, len(other.names)
-            cells = np.bincount(codes * shape[1] + other.codes, self._repeats, math.prod(shape))
+            shape = n_groups, int(other.max()) + 1
+            cells = np.bincount(codes * shape[1] + other, self._repeats, math.prod(shape))
             if (two := _sharing_a_sliver(cells.reshape(shape))) is not None:
                 return two
         return None
@@ -141,14 +146,18 @@ def _sharing_a_sliver(n_rows: Any) -> tuple[int, int] | None:
     links = np.pad(n_rows, ((0, n_rows.shape[1]), (n_groups, 0)))
     if (inside := _thin_cut(links + links.T)) is None:
         return None
-    group, other = np.argwhere((n_rows > 0) & (inside[:n_groups, None] != inside[n_groups:]))[0]
-    return int(group), int(np.where(np.arange(n_groups) == group, 0, n_rows[:, other]).argmax())
+    leads_out = (n_rows > 0) & (inside[:n_groups, None] != inside[n_groups:])
+    group, other = np.argwhere(leads_out)[0]
+    # The group joins the one that has most of the other's remaining rows.
+    remaining = np.where(np.arange(n_groups) == group, 0, n_rows[:, other])
+    return int(group), int(remaining.argmax())
 
 
 def _thin_cut(links: Any) -> Flags | None:
     """Some nodes that only a few rows link to the rest, by Stoer and Wagner's minimum cut."""
     members = np.eye(len(links), dtype=bool)
     while len(links) > 1:
+        # Take the nodes one by one, always the one with the most rows to those already taken.
         order, strengths, to_taken = [], [], np.zeros(len(links))
         for _ in links:
             order.append(node := to_taken.argmax())
@@ -157,7 +166,8 @@ def _thin_cut(links: Any) -> Flags | None:
             to_taken[node] = -np.inf
         if 0 < strengths[-1] < FEWEST_ROWS:
             return members[order[-1]]
-        # No cut between a node and the one before it is thinner than its strength.
+        # No cut between a node and the one before it is thinner than its strength, so a
+        # node of five or more is merged with that one.
         starts = np.flatnonzero(np.array(strengths[:-1]) < FEWEST_ROWS)
         members = np.logical_or.reduceat(members[order], starts)
         links = np.add.reduceat(np.add.reduceat(links[np.ix_(order, order)], starts), starts, 1)
@@ -199,25 +209,41 @@ def in_few_lines(division: Division, sizes: Floats) -> Division:
 
 
 def read_segments(segments: Any, X: Any, n_rows: int) -> dict[str, Column]:
-    """The columns of X that `segments` lists, or those of its own if it is a table or a dict."""
+    """The columns of X that `segments` lists, or its own if it is a table, a series or a dict."""
+    own = nw.from_native(segments, pass_through=True, allow_series=True)
+    if isinstance(own, nw.Series):
+        return {str(own.name or "segment"): _segment(own.name, segments, n_rows)}
+    if isinstance(own, nw.DataFrame):
+        segments = {name: own.get_column(name).to_native() for name in own.columns}
     if isinstance(segments, dict):
-        arrays = {str(name): to_host(as_array(values)) for name, values in segments.items()}
-    elif isinstance(nw.from_native(segments, pass_through=True), nw.DataFrame):
-        arrays = dict.fromkeys(open_source(segments).names or (), segments)
-    else:
-        source = open_source(X)
-        listed = segments if np.iterable(segments) and not isinstance(segments, str) else [segments]
-        places = [find_column(source.names, source.n_features, own, "segments") for own in listed]
-        return {source.names[p] if source.names else f"x[{p}]": source.column(p) for p in places}
-    for name, values in arrays.items():
-        if len(values) != n_rows:
-            raise ValueError(
-                f"segments has {len(values):,} values of {name!r}; give one for each of the "
-                f"{n_rows:,} rows"
-            )
-    if isinstance(segments, dict):
-        return {name: from_array(values) for name, values in arrays.items()}
-    return read_segments(list(arrays), segments, n_rows)
+        return {str(name): _segment(name, values, n_rows) for name, values in segments.items()}
+
+    source, listed = open_source(X), [] if segments is None else segments
+    if isinstance(listed, str) or not np.iterable(listed):
+        listed = [listed]
+    listed = list(listed)
+    if len(listed) > source.n_features or any(map(np.ndim, listed)):
+        raise ValueError(
+            "segments must list columns of X, and seems to hold the rows' values; pass those in a "
+            "dict, such as {'region': values}"
+        )
+    places = [find_column(source.names, source.n_features, name, "segments") for name in listed]
+    return {source.names[p] if source.names else f"x[{p}]": source.column(p) for p in places}
+
+
+def _segment(name: Any, values: Any, n_rows: int) -> Column:
+    """A segment that the user gave by its values."""
+    if len(values) != n_rows:
+        raise ValueError(
+            f"segments has {len(values):,} values of {name!r}; give one for each of the "
+            f"{n_rows:,} rows"
+        )
+    series = nw.from_native(values, pass_through=True, series_only=True)
+    if isinstance(series, nw.Series):  # An array would lose the order of its categories.
+        return open_source(series.alias("segment").to_frame().to_native()).column(0)
+    if isinstance(values, list | tuple):  # Among text, NumPy would make text of a NaN.
+        values = np.array(values, object)
+    return from_array(to_host(as_array(values)))
 
 
 def segment_groups(

@@ -38,6 +38,11 @@ class Outcomes:
         """Weight times exposure."""
         return self.weights * self.exposures
 
+    @cached_property
+    def squared_weights(self) -> Floats:
+        """What a row's variance counts for in that of a weighted sum. Repeats are independent."""
+        return np.square(self.weights) if self.repeats is None else self.weights
+
     def comparison(self, output: int) -> tuple[Floats, Floats, Floats]:
         """Each row's actual value, its expected value, and the variance that chance gives it.
 
@@ -50,8 +55,8 @@ class Outcomes:
         elif self.loss is not None:
             variances = np.square(actual - expected)
             if self.loss.power > 0:  # A group with no claims has little residual, but much doubt.
-                shape = expected**self.loss.power
-                variances = shape * (self.weights @ variances / (self.weights @ shape))
+                shape, squares = expected**self.loss.power, self.squared_weights
+                variances = shape * (squares @ variances / (squares @ shape))
             return actual, expected, variances
         return actual, expected, expected * (1 - expected)
 

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib import import_module, resources
 from itertools import groupby
@@ -19,7 +19,6 @@ from gpustump.additive.losses import Pinball
 from gpustump.atomic import replacing
 from gpustump.backends.threads import Threads
 from gpustump.inputs.columns import Column
-from gpustump.model.additive import AdditiveModel
 from gpustump.model.words import figure_of
 from gpustump.report.canvas import COLOURS, short
 from gpustump.report.charts import page_style, performance_charts, term_chart
@@ -28,6 +27,7 @@ from gpustump.report.tables import Subject, Table, Tabulator
 from gpustump.scorecard.card import Scale, Scorecard
 from gpustump.scorecard.lines import Row
 from gpustump.scorecard.monitoring import NewRows
+from gpustump.scorecard.points import find_good
 
 _MOST_CARD_LINES = 250
 _APPROVAL_SHARES = 0.5, 0.7, 0.9
@@ -115,7 +115,7 @@ class Report:
     @cached_property
     def _page(self) -> str:
         template, subject, tables = _template(), self._subject, self._tables
-        model = subject.model
+        model, scale = subject.model, _scale(subject)
         with page_style():
             charts = performance_charts(subject, tables["calibration"])
             main_terms = model.ranked_terms(subject.outputs)[: subject.n_terms_shown]
@@ -123,6 +123,7 @@ class Report:
         # Counting the different scores spares a long card the work of being put into words.
         fewest_lines = sum(len(np.unique(term.scores)) - 1 for term in model.terms)
         is_short = fewest_lines <= _MOST_CARD_LINES and len(self._card) <= _MOST_CARD_LINES
+        has_rating_table = is_short and subject.unit == "factor"
         return template.render(
             digest=model.digest,
             settings=self._settings,
@@ -138,9 +139,9 @@ class Report:
             charts=charts,
             plots=plots,
             card=self._card if is_short else None,
-            rating_table=_rating_table(model) if is_short and subject.unit == "factor" else {},
-            scale=_scale(subject),
-            usage=partial(_usage, _scale(subject)),
+            rating_table=Scorecard(model, reference="largest") if has_rating_table else None,
+            scale=scale,
+            usage=partial(_usage, scale),
             usual_cut_offs=_usual_cut_offs(tables.get("cut_offs", [])),
         )
 
@@ -193,14 +194,11 @@ def _runs(lines: Any, *fields: str) -> list[list[Any]]:
 def _scale(subject: Subject) -> Scale:
     """What the card's scores stand for."""
     model, link = subject.model, subject.model.link
-    good = subject.good if subject.points is not None and subject.has_two_classes else None
-    given = {"exposure": model.exposure_name, "has_offset": model.fitted_with.offset}
-    return Scale(model.labels, link.name, link.scale, subject.points, good, **given)  # type: ignore[arg-type]
-
-
-def _rating_table(model: AdditiveModel) -> dict[str, Row]:
-    """The lines by their condition, with each term's largest at the factor 1."""
-    return {row.condition: row for row in Scorecard(model, reference="largest")}
+    good = None
+    if subject.cut_off_points is not None:
+        good = model.labels[find_good(model, subject.good).sign > 0]
+    scale = Scale(model.labels, link.name, link.scale, subject.points, good)
+    return replace(scale, exposure=model.exposure_name, has_offset=model.fitted_with.offset)
 
 
 def _usage(scale: Scale, rows: list[Row]) -> list[str]:

@@ -51,15 +51,12 @@ class Subject:
     model: AdditiveModel
     loss: Loss | None  # None for classes
     points: Points | None
-    good: Any  # a class, or None
+    good: Any  # as it was given, so that the card is the one that `scorecard` prints
 
     @classmethod
     def of(cls, model: AdditiveModel, loss: Loss | None, points: Any, good: Any) -> "Subject":
-        """Of two classes, the good one is by default the recorded one, or else the commoner."""
-        find_good(model, good)  # Raises for an unknown class.
-        if len(model.labels) == 2 and good is None:
-            first, second = model.features.class_sizes
-            good = model.labels[int(second >= first) if model.good is None else model.good]
+        """Check the user's `points` and `good`."""
+        find_good(model, good)
         return cls(model, loss, None if points is None else Points.read(points), good)
 
     @property
@@ -73,10 +70,32 @@ class Subject:
         return self.points if self.has_two_classes else None
 
     @cached_property
+    def approved_class(self) -> Any:
+        """Of two classes, the good one. Unless it has been named, that is the commoner."""
+        model = self.model
+        if self.good is None and model.good is None:
+            first, second = model.features.class_sizes
+            return model.labels[int(second >= first)]
+        return model.labels[find_good(model, self.good).sign > 0]
+
+    @property
+    def points_per_score(self) -> float:
+        """It is negative if the points fall as the score rises."""
+        assert self.points is not None
+        return self.points.per_score(self.model, find_good(self.model, self.good).sign)
+
+    @property
+    def approves_high(self) -> bool:
+        """Whether a cut-off approves the rows from it up, and not those below it."""
+        if self.points is None:
+            return False
+        return bool((self.points_per_score > 0) == (self.approved_class == self.model.labels[1]))
+
+    @cached_property
     def labels(self) -> list[Any]:
         """The class that each output's outcomes are about. Of two, that is the bad one."""
         if self.has_two_classes:
-            return [label for label in self.model.labels if label != self.good]
+            return [label for label in self.model.labels if label != self.approved_class]
         return self.model.output_labels
 
     @cached_property
@@ -107,8 +126,7 @@ class Subject:
     def as_points(self, scores: Floats) -> Floats:
         """The points of some rows that have these scores."""
         assert self.points is not None
-        sign = find_good(self.model, self.good).sign
-        return scores * self.points.per_score(self.model, sign) + self.points.at_zero
+        return scores * self.points_per_score + self.points.at_zero
 
     def in_unit(self, scores: Floats) -> Floats:
         """Some scores of `shown`, as a card gives them."""
@@ -136,14 +154,12 @@ class Tabulator:
 
     def tables(self, segments: Mapping[str, Column]) -> dict[str, Table]:
         """All of them. Of two groupings that nearly coincide, the later has its groups joined."""
-        tables = self._metrics()
-        tables["calibration"] = []
-        outputs = self._subject.outputs
-        for output, (cuts, bands) in zip(
-            outputs, self._parallel(self._bands, outputs), strict=True
-        ):
-            self._screen.show(Groups(bands, range_names("", cuts)))
-            tables["calibration"] += self._calibration(output, cuts, bands)
+        tables, outputs = self._metrics(), self._subject.outputs
+        all_bands = self._parallel(self._bands, outputs)
+        for output, (cuts, bands) in zip(outputs, all_bands, strict=True):
+            self._screen.show(bands)
+            tables.setdefault("calibration", []).extend(self._calibration(output, cuts, bands))
+        cuts, bands = all_bands[0]  # Two classes have one output.
         if self._subject.has_two_classes:
             tables["cut_offs"] = self._cut_offs(cuts, bands)
 
@@ -161,7 +177,7 @@ class Tabulator:
         """The line of `_compare` for all the rows, and how many there are."""
         [line, *_] = self._compare(Groups(np.zeros(len(self._kept), np.int64), ["all"]))
         has_ratios = self.outcomes.y.min() >= 0 and not isinstance(self._subject.loss, Pinball)
-        return line | {"n_rows": len(self._kept), "weight": line["count"], "has_ratios": has_ratios}
+        return line | {"n_rows": len(self._kept), "has_ratios": has_ratios}
 
     def _values(self, feature: int) -> Floats:
         place, table = np.array([self._rows.columns[feature]]), self._rows.table
@@ -169,6 +185,7 @@ class Tabulator:
         return values if len(self._kept) == len(values) else values[self._kept]
 
     def _bin(self, feature: int) -> Any:
+        """Each row's bin, by the edges of all the feature's terms."""
         return bins_of_values(self._edges[feature], self._values(feature)).astype(np.uint16)
 
     def _metrics(self) -> dict[str, Table]:
@@ -192,11 +209,10 @@ class Tabulator:
     def _addends(self) -> Floats:
         """(rows, sums): weight, exposure, and the three of `comparison` for each shown output."""
         outcomes, weights = self.outcomes, self.outcomes.weights
-        squares = weights if outcomes.repeats is not None else np.square(weights)
         addends = [weights, outcomes.sizes]
         for output in self._subject.outputs:
             actual, expected, variances = outcomes.comparison(output)
-            addends += [weights * actual, weights * expected, squares * variances]
+            addends += [weights * actual, weights * expected, outcomes.squared_weights * variances]
         return np.column_stack(addends)
 
     def _compare(self, groups: Groups, **heading: Any) -> Table:
@@ -232,9 +248,8 @@ class Tabulator:
         """The cuts between about twenty bands of the rows, and each row's band."""
         values = self._band_values(output)
         cuts = round_cuts(values, self.outcomes.sizes, _CUT_OFF_BANDS)
-        if (points := self._subject.cut_off_points) is not None and abs(
-            points.doubling
-        ) >= _MANY_POINTS:
+        points = self._subject.cut_off_points
+        if points is not None and abs(points.doubling) >= _MANY_POINTS:
             cuts = np.unique(cuts.round())
         into = self._screen.joining_thin(cuts.searchsorted(values, "right"), len(cuts) + 1)
         cuts = cuts[np.diff(np.maximum.accumulate(into.clip(0))) > 0]
@@ -251,20 +266,18 @@ class Tabulator:
         name = "prediction" if self._rows.exposures is None else "predicted rate"
         if subject.loss is None:
             name = "probability" if subject.cut_off_points is None else "points"
-        compared, n_bands = self._compare(Groups(bands, range_names(name, cuts))), len(cuts) + 1
-        start = subject.outputs.index(output) * n_bands
+        compared = self._compare(Groups(bands, range_names(name, cuts)))
+        compared = [line for line in compared if line.get("label") == subject.labels[output]]
         y, sizes = outcomes.y[:, output], np.bincount(bands, outcomes.sizes)
         totals = np.bincount(bands, outcomes.weights * y)
         shares = totals / totals.sum() if y.min() >= 0 and y.any() else totals * math.nan
         more = {"low": np.r_[-math.inf, cuts], "high": np.r_[cuts, math.inf]}
         more |= {"outcome_share": shares, "lift": shares / (sizes / sizes.sum())}
-        own = compared[start : start + n_bands]
-        return [line | extra for line, extra in zip(own, _lines(more), strict=True)]
+        return [line | extra for line, extra in zip(compared, _lines(more), strict=True)]
 
     def _approved(self, by_band: Any) -> Floats:
         """Sums by band along the last axis, as sums over the rows that each cut-off approves."""
-        points = self._subject.points
-        if points is not None and points.doubling > 0:
+        if self._subject.approves_high:
             return by_band[..., ::-1].cumsum(axis=-1)[..., -2::-1]
         return by_band.cumsum(axis=-1)[..., :-1]
 
@@ -272,7 +285,8 @@ class Tabulator:
         weights, outcomes = self.outcomes.weights, self.outcomes
         addends = weights, weights * outcomes.y[:, 0], weights * outcomes.predicted[:, 0]
         by_band = np.array([np.bincount(bands, own) for own in addends])
-        (all_rows, all_bad, _), (approved, bad, expected) = by_band.sum(1), self._approved(by_band)
+        all_rows, all_bad, _ = by_band.sum(axis=1)
+        approved, bad, expected = self._approved(by_band)
         columns = {
             "cut_off": cuts,
             "approved": approved / all_rows,
@@ -288,10 +302,12 @@ class Tabulator:
         shape = len(groups.names), len(cuts) + 1
         cells = cells_of([groups.codes, bands], shape)
         sizes = np.bincount(cells, self.outcomes.weights, math.prod(shape)).reshape(shape)
-        shares = self._approved(sizes) / sizes.sum(axis=1, keepdims=True)
         totals = sizes.sum(axis=1)
-        highest = shares[totals >= min(_SMALL_GROUP * totals.sum(), totals.max())].max(axis=0)
-        highest, table = np.where(highest > 0, highest, math.nan), []
+        shares = self._approved(sizes) / totals[:, None]
+        is_large = totals >= min(_SMALL_GROUP * totals.sum(), totals.max())
+        highest = shares[is_large].max(axis=0)
+        highest[highest == 0] = math.nan
+        table = []
         for name, own in zip(groups.names, shares, strict=True):
             columns = {"cut_off": cuts, "approved": own, "ratio": own / highest}
             table += [{"segment": segment, "group": name} | line for line in _lines(columns)]
@@ -392,7 +408,7 @@ class Tabulator:
             name, ends = "base times factors", np.exp(cuts)
         name += f" of {label}" if self._model.n_outputs > 1 else ""
         names = range_names(name, np.sort(ends), number_in_full if ends is cuts else figure_of)
-        is_falling = subject.points is not None and np.diff(subject.as_points(np.arange(2.0))) < 0
+        is_falling = subject.points is not None and subject.points_per_score < 0
         return names[::-1] if is_falling else names
 
     def _columns(self) -> Iterator[tuple[str, Groups, Floats]]:
@@ -410,7 +426,7 @@ def _outcomes(subject: Subject, rows: NewRows, kept: Integers) -> Outcomes:
     model, y, predicted = subject.model, rows.actual, rows.predicted
     if subject.loss is not None:
         subject.loss.check_target(y[:, 0], "y")
-    elif subject.has_two_classes and subject.good == model.labels[1]:
+    elif subject.has_two_classes and subject.approved_class == model.labels[1]:
         y, predicted = 1 - y, model.link.probabilities(rows.scores_with_offset)[:, :1]
     weights = rows.weights[kept]
     exposures = np.ones(len(kept)) if rows.exposures is None else rows.exposures[kept]

@@ -177,11 +177,36 @@ def test_cut_offs_and_approvals_are_those_of_the_rule_that_they_state(points):
     assert_allclose(bands["lift"], bad_rates / np.average(y == "default", weights=weights))
 
 
-def test_the_rarer_class_is_by_default_the_bad_one():
+@pytest.mark.parametrize("points", [None, POINTS])
+def test_the_rarer_class_is_by_default_the_bad_one_and_the_card_is_the_printed_one(points):
     X, y, _ = loans(0)
-    model = AdaBoostClassifier(5, backend="numpy").fit(X, 1 * (y == "default"))
-    cut_offs = model.report(X, 1 * (y == "default")).to_frame("cut_offs")
-    assert (cut_offs["bad_rate"] < np.mean(y == "default")).all()
+    y = 1 * (y == "default")
+    model = AdaBoostClassifier(5, backend="numpy").fit(X, y)
+    report = model.report(X, y, points=points)
+    pd.testing.assert_frame_equal(report.to_frame("scorecard"), model.scorecard(points).to_frame())
+    values = model.predict_proba(X)[:, 1] if points is None else model.points(X, points, good=1)
+    for line in report.to_frame("cut_offs").itertuples():
+        assert line.bad_rate == pytest.approx(y[values < line.cut_off].mean())
+        assert line.bad_rate < y.mean()
+
+
+def test_rates_with_weights_have_the_standard_errors_of_their_counts():
+    X, _, _ = rows(0, 20_000)
+    random = np.random.default_rng(0)
+    held = random.choice([0.2, 0.2, 0.2, 3.0], len(X))
+    rates = random.poisson(held * np.exp(X["years"] / 10)) / held
+    model = AdditiveRegressor(loss="poisson", **QUICK).fit(X[["years"]], rates, held)
+    lines = model.report(X, rates, held, segments="home").to_frame("segments")
+    assert_allclose(lines["standard_error"], np.sqrt(lines["expected"] / lines["count"]), rtol=0.06)
+
+
+def test_the_page_has_every_line_of_the_rating_table(tmp_path):
+    X, signal, _ = rows(0)
+    y = np.exp(signal / 4)
+    model = AdditiveRegressor(loss="gamma", **QUICK).fit(X, y).simplify(X, y, max_lines=8)
+    table = page_of(model.report(X, y), tmp_path).split("The rating table")[1].split("</table>")[0]
+    factors = [float(text) for text in re.findall("<b>(.*)</b>", table)]
+    assert_allclose(factors, model.scorecard(reference="largest").to_frame()["factor"], rtol=1e-3)
 
 
 def test_a_short_cards_terms_are_those_that_monitoring_gives():
@@ -319,6 +344,33 @@ def test_thin_ranges_are_named_as_the_one_that_they_make():
     assert not lines["group"][0].count(" or ")
 
 
+def test_joined_ranges_keep_one_name_beside_the_missing_values():
+    X, y, _ = loans(1, 40)
+    size = np.r_[np.arange(38.0), np.nan, np.nan]
+    last = card().report(X, y, segments={"size": size}).to_frame("segments").iloc[-1]
+    cut = re.fullmatch(r"size >= (\S+) or size is missing", last["group"])[1]
+    assert last["count"] == np.sum(size >= float(cut)) + 2
+
+
+@pytest.mark.parametrize(
+    ("segments", "names"),
+    [
+        (pd.Series([0, 1] * 20, name="sex"), ["sex = 0", "sex = 1"]),
+        (pd.DataFrame({7: ["a", "b"] * 20}), ["7 = a", "7 = b"]),
+        ({"job": ["cook", np.nan] * 20}, ["job = cook", "job is missing"]),
+        (
+            {"age": pd.cut(pd.Series([9, 11] * 20), [5, 10, 20])},
+            ["age = (5, 10]", "age = (10, 20]"],
+        ),
+    ],
+)
+def test_segments_may_be_given_by_their_values(segments, names):
+    X, y, _ = loans(1, 40)
+    lines = card().report(X, y, segments=segments).to_frame("segments")
+    assert lines["group"].tolist() == names
+    assert_allclose(lines["actual"], (y == "default").reshape(-1, 2).mean(axis=0))
+
+
 def test_rows_on_a_gpu_get_the_same_report(cupy):
     X, y, weights = loans(0, 300)
     given = X[["income", "years"]].to_numpy(), 1 * (y == "default"), weights
@@ -345,6 +397,7 @@ def test_segments_may_come_apart_from_an_array():
         (4, {}, "X has 4 rows with a weight above 0"),
         (50, {"segments": ["sex"]}, "segments has 'sex', which is not a column of X"),
         (50, {"segments": {"sex": [0, 1]}}, "segments has 2 values of 'sex'"),
+        (50, {"segments": np.arange(50) % 2}, "seems to hold the rows' values"),
         (50, {"good": "yes"}, "good must be one of"),
     ],
 )
