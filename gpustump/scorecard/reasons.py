@@ -174,10 +174,13 @@ def shortfalls(model: AdditiveModel, good: Any, against: str) -> AdditiveModel:
 def _from_best(model: AdditiveModel, term: Term, sign: float) -> Floats:
     """How far each cell is from the best that training rows had.
 
-    A few rows with a missing or special value may score well by chance, so they set no standard.
+    A few rows of a category, or with a missing or special value, may score well by chance. So they
+    set no standard.
     """
     merits = sign * term.scores
-    is_candidate = _ordinary_cells(model, term) | (term.sizes >= min(FEWEST_ROWS, term.sizes.max()))
+    is_candidate = term.sizes >= min(FEWEST_ROWS, term.sizes.max())
+    if term.is_pair or term.features[0] not in model.features.schema.categories:
+        is_candidate |= _ordinary_cells(model, term)
     return np.maximum(merits[is_candidate].max() - merits, 0.0)
 
 

@@ -49,7 +49,8 @@ def refit(
     The card's scores are a prior for the new ones. `doubts` says how far off each term's may be, as
     a share of their usual size. `fixed_base` is each output's intercept, or NaN where that is free.
     """
-    # Terms with no fixed line can take up the balance in the place of a fixed base.
+    # While some term has no fixed line, a fixed base is fitted as if it were free. What it has then
+    # gained, its excess, is shared among those terms.
     n_free = sum((_is_free(term) for term in card), np.zeros(model.n_outputs))
     is_held = ~np.isnan(fixed_base) & (n_free == 0)
     base = Fitted.free([], np.where(is_held, fixed_base - rows.intercept, 0.0)[:, None])
@@ -104,24 +105,28 @@ def _fit(
     base, to_fit, solver = card[0], rows.to_fit, Solver(card, rows.to_fit)
 
     def levelled(card: Sequence[Fitted], prior: Sequence[Fitted]) -> list[Fitted]:
-        terms = list(map(partial(_centred, rows=rows), card[1:], prior[1:], solver.cells[1:]))
+        """The card with its terms centred, and the base that balances them."""
+        terms = [_centred(card[i], prior[i], solver.cells[i], rows) for i in range(1, len(card))]
         return [_balanced(base, solver.scores_of([base, *terms]), to_fit), *terms]
 
     card = prior = levelled(card, card)
     scores = solver.scores_of(card)
     noise = to_fit.noise(scores)
-    # A term that these rows show to be further off is doubted more.
+    # How far each term may move from the prior: further if these rows show it to be further off.
     variances = np.append(0, np.square(doubts) * _usual_square(card[1:], to_fit.unit))
     variances += solver.misfits(card, to_fit.first_scores + scores, noise)
     while True:  # Lines that break a constraint are joined, until none does.
-        solved = solver.solve(card, noise / (variances + TINY))
-        joined = list(map(partial(_in_order, rows=to_fit, directions=directions), card, solved))
+        solved = solver.solve(card, penalties=noise / (variances + TINY))
+        joined = [
+            _in_order(term, new, to_fit, directions) for term, new in zip(card, solved, strict=True)
+        ]
         if all(np.array_equal(a.owners, b.owners) for a, b in zip(card, joined, strict=True)):
             return levelled(solved, prior), solver.covariances(solved, noise)
         card = joined
 
 
 def _usual_square(terms: Sequence[Fitted], unit: float) -> float:
+    """The mean square of the scores that are not 0."""
     scores = np.concatenate([np.zeros(0), *(term.scores.ravel() for term in terms)]) / unit
     return float(np.square(scores).sum() / max(np.count_nonzero(scores), 1))
 

@@ -66,12 +66,14 @@ class Solver:
     def solve(self, card: Sequence[Fitted], penalties: Floats) -> list[Fitted]:
         """The card with better scores. Each is drawn towards the card's own by its term's penalty.
 
-        A line of so few rows that its score would be their outcome stays where it is.
+        A line of so few rows that its score would be their outcome keeps its distance from its
+        term's average. In a term with a fixed line it stays where it is.
         """
         rows, owners = self._rows, self._owners(card)
         prior = np.hstack([term.scores for term in card])
         is_fixed = np.hstack([term.is_fixed for term in card])
-        is_small = _fold(self._n_rows.repeat(len(owners), axis=0), owners) < FEWEST_ROWS
+        n_rows = _fold(self._n_rows.repeat(len(owners), axis=0), owners)
+        is_small = n_rows < FEWEST_ROWS
         penalties = np.maximum(penalties, _LEAST_PENALTY * self._whole_hessian)
         penalties = np.broadcast_to(penalties.repeat(self._lengths), prior.shape).copy()
         penalties[:, 0], is_small[:, 0] = 0, False  # The base is free.
@@ -105,6 +107,10 @@ class Solver:
             if fall < _SETTLED:
                 break
         changes[is_fixed | is_small] = 0
+        for place in self._places:  # The other lines may all have moved, so the small ones follow.
+            own, sizes = changes[:, place], n_rows[:, place] * ~is_small[:, place]
+            average = (own * sizes).sum(axis=1) / (sizes.sum(axis=1) + TINY)
+            own += is_small[:, place] * (average * ~is_fixed[:, place].any(axis=1))[:, None]
         solved = _unfold(prior + changes * rows.unit, owners)
         return [
             replace(term, scores=solved[:, place])

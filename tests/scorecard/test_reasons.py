@@ -56,6 +56,18 @@ def test_a_few_missing_values_are_not_the_best_line(n_missing, sizes):
     assert found[1].ravel().tolist() == sizes
 
 
+@pytest.mark.parametrize(("n_rows", "sizes"), [(4, [0, 2]), (5, [3, 5])])
+def test_a_category_of_a_few_rows_is_not_the_best_line(n_rows, sizes):
+    X = pd.DataFrame({"shop": np.repeat(["a", "b", "c"], [50, 50, n_rows])})
+    model = AdaBoostClassifier(backend="numpy").fit(X, X["shop"] != "b")
+    frame = model.scorecard().to_frame().iloc[[0, 1, 1, 1]]
+    frame = frame.assign(
+        condition=None, categories=[None, ["a"], ["b"], ["c"]], score=[0, 1, -1, 4]
+    )
+    edited = model.with_scorecard(frame).refit(X, X["shop"] != "b", fixed="shop")
+    assert edited.reasons(X[49:51], 1, good=True, against="best")[1].ravel().tolist() == sizes
+
+
 def test_a_group_of_columns_and_their_pair_is_one_reason():
     X, _, model = fitted("binary")
     parts = pd.DataFrame(model.contributions(X[:60]), columns=map(" & ".join, model.terms_))

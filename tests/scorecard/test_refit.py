@@ -371,6 +371,17 @@ def test_a_line_of_a_few_rows_scores_the_average(make, n_rows):
         assert scores["status is missing"] == scores["code = -9"] == 0
 
 
+def test_a_line_of_a_few_rows_keeps_its_distance_from_the_average():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": np.repeat(["a", "b", "c"], [300, 300, 4])})
+    y = (X["shop"] == "a") + random.normal(size=604)
+    model = AdditiveRegressor(min_frequency=1, **QUICK).fit(X, y)
+    new = model.refit(X, y + 10 * (X["shop"] == "c"))
+    before, after = (own.predict(X[-1:]) - own.predict(X[:600]).mean() for own in (model, new))
+    assert after == pytest.approx(before)
+    assert before != 0
+
+
 def test_a_long_list_of_categories_wraps():
     towns = [f"Upper Town number {number}" for number in range(12)]
     X = pd.DataFrame({"town": towns * 30})
