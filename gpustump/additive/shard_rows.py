@@ -19,6 +19,8 @@ from gpustump.inputs.labels import exact_sum
 ExactSums: TypeAlias = NDArray[np.object_]
 """Of `exact_sum`. Those of several shards add up without rounding."""
 
+_LARGEST_LOSS = 1e38  # of one row, which must fit in a float32
+
 
 @dataclass(frozen=True, eq=False)
 class RowValues:
@@ -157,8 +159,8 @@ class ShardRows:
 
     def _total_loss(self, targets: Array, scores: Array, weights: Array) -> int:
         """Logarithms differ between processors in their last digit, which float32 leaves out."""
-        losses = self._loss.of_rows(targets, scores).astype(np.float32)
-        return exact_sum(losses * weights)
+        losses = self._loss.of_rows(targets, scores).clip(-_LARGEST_LOSS, _LARGEST_LOSS)
+        return exact_sum(losses.astype(np.float32) * weights)
 
 
 def _first_bag(array: Array) -> Array:

@@ -51,6 +51,13 @@ def test_validation_rows_decide_when_the_stumps_stop():
     assert opposite.predict(X).std() < 0.1
 
 
+def test_a_validation_row_may_have_a_loss_that_float32_cannot_hold():
+    (X, y), (X_val, y_val) = noisy(), noisy(seed=1)
+    with_fill_value = np.append(y_val[:-1], 9.97e36)
+    model = AdditiveRegressor().fit(X, y, X_val=X_val, y_val=with_fill_value)
+    assert model.score(X_val, y_val) > 0.3
+
+
 @pytest.mark.parametrize("direction", [1, -1])
 def test_a_constrained_column_is_monotone_and_otherwise_follows_the_data(direction):
     random = np.random.default_rng(0)
