@@ -107,11 +107,11 @@ def moved(array: Array, xp: Any) -> Array:
         return None
     if xp is np:
         return to_host(array)
-    if not isinstance(array, np.ndarray):
+    if not isinstance(array, np.ndarray) and array.device.id == xp.cuda.Device().id:
         return xp.asarray(array, order="C")
     copy = xp.empty(array.shape, array.dtype)  # `asarray` would keep a pinned copy in its pool.
-    if array.size:
-        copy.set(np.asarray(array, order="C"))
+    if array.size:  # A direct copy from another GPU would not wait for that GPU's kernels.
+        copy.set(np.asarray(to_host(array), order="C"))
     return copy
 
 

@@ -81,6 +81,17 @@ def test_work_goes_to_the_device_of_the_input(emulated, cupy):
 
 
 @pytest.mark.emulator
+def test_weights_may_be_on_another_device_than_the_table(emulated, cupy):
+    X, y = make_problem(300, 5)
+    weights = np.linspace(0, 2, 300, dtype=np.float32)
+    with cupy.cuda.Device(1):
+        on_second = cupy.asarray(weights)
+    on_card = AdaBoostClassifier(3).fit(cupy.asarray(X), y, on_second)
+    on_host = AdaBoostClassifier(3, backend="numpy").fit(X, y, weights)
+    assert np.array_equal(on_card.decision_function(X), on_host.decision_function(X))
+
+
+@pytest.mark.emulator
 @pytest.mark.parametrize("name", ["numpy", "numba"])
 def test_a_cpu_backend_reads_a_device_that_is_not_current(emulated, cupy, name):
     X, y = make_problem(300, 5)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.support.emulator.hardware import card
 from tests.support.emulator.standin.arrays import Capsule, ndarray
-from tests.support.emulator.standin.context import current_device
+from tests.support.emulator.standin.context import require_current
 from tests.support.emulator.standin.devices import Device
 from tests.support.emulator.standin.memory import POISON
 from tests.support.emulator.standin.streams import default_stream, get_current_stream
@@ -40,7 +40,9 @@ def arange(*bounds: Any, dtype: Any = None) -> ndarray:
 
 def array(data: Any, dtype: Any = None, order: str | None = "K") -> ndarray:
     values = data._values if isinstance(data, ndarray) else data
-    if not isinstance(data, ndarray):
+    if isinstance(data, ndarray):  # CuPy would copy from another device without waiting for it.
+        require_current(data.device.id, "an array")
+    else:
         card.count("bytes_to_device", np.asarray(values, dtype).nbytes)
     if order in (None, "K", "A"):
         order = "F" if isinstance(values, np.ndarray) and values.flags.fnc else "C"
@@ -48,7 +50,8 @@ def array(data: Any, dtype: Any = None, order: str | None = "K") -> ndarray:
 
 
 def asarray(data: Any, dtype: Any = None, order: str | None = None) -> ndarray:
-    if isinstance(data, ndarray) and data.device.id == current_device():
+    if isinstance(data, ndarray):
+        require_current(data.device.id, "an array")
         return data.astype(data.dtype if dtype is None else dtype, order or "K", copy=False)
     return array(data, dtype, order)
 
