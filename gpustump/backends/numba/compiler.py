@@ -19,6 +19,8 @@ class _PartLibrary(JITCodeLibrary):
 
     Each caller takes a copy of it. Numba would optimise it and make machine code of it first, and
     so again at every level of calls, though only the kernel's copy ever runs.
+
+    These names are private to Numba. If it stops calling this method, compiling is only slower.
     """
 
     def _optimize_final_module(self) -> None:
