@@ -10,7 +10,7 @@ from gpustump.backends.backend import Backend
 from gpustump.backends.choice import host_backend_name, open_backend
 from gpustump.backends.shard import LocalShards, Shard, Shards
 from gpustump.binning.dataset import Binning, Dataset
-from gpustump.inputs.arrays import as_array, device_of, is_dask, on_gpu, to_host
+from gpustump.inputs.arrays import is_dask, to_host
 from gpustump.inputs.partition import Inputs
 from gpustump.inputs.sample import spread
 from gpustump.model.additive import AdditiveModel
@@ -27,12 +27,9 @@ def open_shards(inputs: Inputs, n_jobs: int | None, suffix: str = "") -> Iterato
         with open_cluster_shards(inputs, n_jobs, suffix) as shards:
             yield shards
     else:
-        device: AbstractContextManager[object] = nullcontext()
-        if on_gpu(inputs.X):  # What comes with the rows goes to the same GPU.
-            inputs = inputs._replace(X=as_array(inputs.X))
-            device = device_of(inputs.X)
         shard = Shard({0: inputs}, n_jobs)
-        with device, shard.exits:
+        with shard.exits:
+            shard.use_device_of_table()
             yield LocalShards(shard)
 
 

@@ -9,6 +9,7 @@ from gpustump.backends.backend import Backend, Bins, RowOrder
 from gpustump.backends.choice import fitting_backend, open_backend
 from gpustump.backends.threads import Threads
 from gpustump.binning.edges import Edges
+from gpustump.inputs.arrays import as_array, device_of, on_gpu
 from gpustump.inputs.partition import Inputs, Partition, Partitions
 from gpustump.inputs.table import SparseTable, StackedTable
 
@@ -29,6 +30,13 @@ class Shard:
         self._threads = Threads(n_jobs)
         self.exits.callback(self._threads.close)
         self.exits.callback(self.forget)
+
+    def use_device_of_table(self) -> None:
+        """If the table is on a GPU, make that current, so the labels and weights go there too."""
+        first = self.partitions[0]
+        if on_gpu(first.inputs.X):
+            first.inputs = first.inputs._replace(X=as_array(first.inputs.X))
+            self.exits.enter_context(device_of(first.inputs.X))
 
     def open_backend(self, name: str, rounds: int, upload: bool) -> None:
         """Start the backend for a job as large as this many rounds of AdaBoost."""

@@ -56,6 +56,7 @@ def open_cluster_shards(
         computed_pieces(client, inputs, suffix) as pieces,
         closing(ClusterShards(client, pieces, n_jobs)) as shards,
     ):
+        shards.tell(Shard.use_device_of_table)
         found = shards.ask_partitions(methodcaller("derived", checksum))
         checksums = dict(zip([piece.number for piece in pieces], found, strict=True))
         shards.tell_partitions(partial(verify, checksums=checksums))

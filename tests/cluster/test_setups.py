@@ -137,6 +137,20 @@ def test_partitions_on_a_gpu_are_trained_on_and_scored_there(in_this_process):
     assert_array_equal(scores.get(), alone.decision_function(table))
 
 
+@pytest.mark.emulator
+def test_a_worker_trains_on_the_device_that_holds_its_partitions(in_this_process):
+    import cupy
+
+    def to_second_device(block):
+        with cupy.cuda.Device(1):
+            return cupy.asarray(block)
+
+    rows = divided(X, [20, 20, 70]).map_blocks(to_second_device, meta=cupy.asarray(X[:0]))
+    with in_this_process(1):
+        model = AdaBoostClassifier(4).fit(rows, Y)
+    assert_same_model(model, AdaBoostClassifier(4).fit(X, Y))
+
+
 def test_rows_move_only_to_even_out_the_workers():
     from gpustump.cluster.shards import share_out
 
