@@ -268,7 +268,7 @@ def _pace(
     pace = Pace(settings.learning_rate, smoothing, largest_step, settings.max_rounds)
     if min(dataset.totals.n_rows, observations.total) > _MANY_ROWS:
         # Sweeps are dear, and the held-out loss is steady.
-        return replace(pace, bar_decay=0.3, lowest_bar=0.2, patience=3)
+        return replace(pace, bar_decay=0.3, lowest_bar=0.2, patience=3, batch_size=16)
     return pace
 
 

@@ -4,9 +4,9 @@ Taking the single best stump of all terms would need every term's sums after eve
 instead reads the rows once for a term, and takes its stumps while they gain more than a bar. The
 bar falls with each sweep, so the stumps still come about in order of their gain.
 
-The sums of a few terms are taken together, which spares a GPU or a cluster most of its waits. Terms
+The sums of several terms are taken together, which spares a GPU or a cluster most of its waits. Terms
 that are alike then take the same step twice. Once that raises the held-out loss, the sweep is
-undone, and the terms are visited one at a time.
+undone, and the batches become a quarter as large.
 """
 
 import math
@@ -26,7 +26,6 @@ from gpustump.inputs.arrays import Floats, Integers
 _STUMPS_PER_VISIT = 40
 _NEAR_THE_BAR = 0.5  # A term whose last gain was below this share of the bar is passed over,
 _MOST_SWEEPS_AWAY = 4  # but not for longer than this.
-_BATCH_SIZE = 4  # terms
 _INTERCEPT_STEPS = 10
 
 # As shares of the loss:
@@ -52,6 +51,7 @@ class Pace:
     bar_decay: float = 0.6  # in each sweep
     lowest_bar: float = 0.45  # of the best gain left, so that weak terms wait for strong ones
     patience: int = 4  # sweeps
+    batch_size: int = 4  # terms, at first; a power of 4
 
     def next_bar(self, bar: float, top_gain: float) -> float:
         """The bar that follows a sweep which left this gain."""
@@ -92,7 +92,7 @@ class Booster:
         top_gain = self._sweep(schedule(math.inf), math.inf, last_round, batch_size=sys.maxsize)
         self._keep(self._rows.held_out_loss())
         first_loss = lowest = last_progress = self._kept_loss
-        bar, batch_size, n_idle = pace.next_bar(math.inf, top_gain), _BATCH_SIZE, 0
+        bar, batch_size, n_idle = pace.next_bar(math.inf, top_gain), pace.batch_size, 0
         while n_idle < pace.patience and self.n_rounds < last_round and bar > 0:
             top_gain = self._sweep(schedule(bar), bar, last_round, batch_size)
             loss = self._rows.held_out_loss()
@@ -100,7 +100,7 @@ class Booster:
             margin = self._margin(_LEAST_IMPROVEMENT)
             if batch_size > 1 and loss > lowest + margin:
                 self._go_back()
-                batch_size = 1
+                batch_size //= 4
                 continue
 
             n_idle += 2 if loss > lowest + self._margin(_CLEAR_RISE) else 1

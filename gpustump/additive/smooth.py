@@ -123,13 +123,26 @@ class SmoothHalf:
         for sweep in range(n_sweeps):
             self._refresh()
             overshoot = _OVERSHOOT if 0 < sweep < n_sweeps - 1 else 1.0
-            for term in self._terms:
-                if sweep == 0 or term.last_step >= max(_SETTLED_STEP, self._negligible(term)):
-                    self._take(term.grid, overshoot * self._visit(term))
+            moving = [term for term in self._terms if term.last_step >= self._small_step(term)]
+            self._visit_in_turn(moving if sweep else self._terms, overshoot)
             for family in (self._curves, self._categories, self._pairs):
                 if chances := [term.chances for term in self._terms if term.family is family]:
                     family.learn(np.vstack(chances))
             yield
+
+    def _visit_in_turn(self, terms: list[SmoothTerm], overshoot: float) -> None:
+        """Sums stay true until a term moves. So while none does, ever more are taken together."""
+        batch_size = 1
+        while terms:
+            batch, moved = terms[:batch_size], 0.0
+            batch_size *= 2
+            all_sums = self._sums_of_each([term.grid.cells for term in batch])
+            for term, sums in zip(batch, all_sums, strict=True):
+                self._take(term.grid, overshoot * self._visit(term, *sums))
+                terms, moved = terms[1:], moved + term.last_step
+                if moved >= self._small_step(term):
+                    batch_size = 1
+                    break
 
     def _refresh(self) -> None:
         """Take the exact derivatives, and the noise: a gradient's variance over its hessian.
@@ -143,8 +156,7 @@ class SmoothHalf:
         self._first_noise = self._first_noise or noise or 1.0
         self._noise = max(noise / max(1 - self.used_share(), 0.1), _LEAST_NOISE * self._first_noise)
 
-    def _visit(self, term: SmoothTerm) -> Floats:
-        gradients, hessians = self._sums(term.grid.cells)
+    def _visit(self, term: SmoothTerm, gradients: Floats, hessians: Floats) -> Floats:
         if self._loss.name in _LOSSES_OF_AMOUNTS:
             counts = self._counts[term.grid]
             gradients, hessians = self._without_outliers(gradients, hessians, counts)
@@ -153,6 +165,9 @@ class SmoothHalf:
     def _negligible(self, term: SmoothTerm) -> float:
         """A signal too small to matter. With rare events, there are in effect few observations."""
         return NEGLIGIBLE_SHARE * min(self._n_observations, term.hessians.sum() / self._noise)
+
+    def _small_step(self, term: SmoothTerm) -> float:
+        return max(_SETTLED_STEP, self._negligible(term))
 
     def _is_faint(self, term: SmoothTerm) -> bool:
         is_pair = term.family is self._pairs
@@ -274,7 +289,7 @@ class SmoothHalf:
         if self._doubted:
             self._refresh()
         for term in list(self._doubted):
-            step = self._visit(term)
+            step = self._visit(term, *self._sums(term.grid.cells))
             if term.evidence > _CLEAR_EVIDENCE:
                 self._take(term.grid, step)
                 self._doubted.remove(term)
