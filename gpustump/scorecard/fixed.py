@@ -107,6 +107,8 @@ def _read_fixed(model: AdditiveModel, given: Any) -> _Fixed:
     if items and all(isinstance(item, Row) for item in items):
         return _Fixed.of_lines(model, items)
     if not any(isinstance(item, bool | np.bool_) for item in items):
+        if len(items) > 2 and all(np.isscalar(item) and item in (0, 1) for item in items):
+            raise ValueError("fixed is only 0s and 1s; give a mask as True and False")
         fixed = _Fixed.of_lines(model, [])
         for number in fixed.terms.keys() & (find_terms(model, items, "fixed") or ()):
             fixed.terms[number][...] = True

@@ -299,6 +299,7 @@ def test_errors():
     for arguments, message in [
         ({"fixed": ["colour"]}, "fixed.*'colour'"),
         ({"fixed": [True, False]}, "mask of 2 values, and the scorecard has 11 rows"),
+        ({"fixed": [0] * 10 + [1]}, "give a mask as True and False"),
         ({"offset": None}, "so refit needs that of these rows"),
         ({"sample_weight": None}, "so refit needs those of these rows"),
     ]:

@@ -67,13 +67,15 @@ def test_a_pickled_card_names_no_other_class_of_the_package():
 
 def test_pickled_cards_splits_rankings_and_unfitted_estimators_open():
     objects, texts, tables = pickle.loads((FOLDER / "others.pickle").read_bytes())
+    expected = AdditiveRegressor(loss="gamma", n_bags=3, min_samples_leaf=4)
     for opened in (objects, pickle.loads(pickle.dumps(objects))):
-        assert {name: str(value) for name, value in opened.items()} == texts
+        printed = {name: str(value) for name, value in opened.items()}
+        # An estimator prints what differs from today's defaults.
+        assert printed == texts | {"unfitted": str(expected)}
         for name, text in tables.items():
             table = cells_of(opened[name].to_csv())
             assert set(table.pop("standard_error")) == {""}
             assert table.equals(cells_of(text))
-        expected = AdditiveRegressor(loss="gamma", n_bags=3)
         assert opened["unfitted"].get_params() == expected.get_params()
 
 
