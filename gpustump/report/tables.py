@@ -29,9 +29,9 @@ from gpustump.report.groups import (
 from gpustump.report.metrics import Outcomes, measure_classes, measure_numbers
 from gpustump.report.plots import find_outputs
 from gpustump.scorecard.divisions import Division, add_up, cells_of, shape_of
-from gpustump.scorecard.monitoring import NewRows, stability_index
+from gpustump.scorecard.monitoring import NewRows, stability_index, with_cut_bins_divided
 from gpustump.scorecard.points import Points, find_good, in_points
-from gpustump.scorecard.recounting import bins_of_values, edges_by_feature, shared_out_like
+from gpustump.scorecard.recounting import bins_of_values, edges_by_feature
 
 Table: TypeAlias = list[dict[str, Any]]
 
@@ -134,7 +134,10 @@ class Subject:
 
 
 class Tabulator:
-    """Works out the tables for some rows. Those of weight 0 are left out."""
+    """Works out the tables for some rows. Those of weight 0 are left out.
+
+    Most tables divide the rows into `Groups`, screen those, and then `_compare` their outcomes.
+    """
 
     def __init__(self, subject: Subject, rows: NewRows, parallel: ParallelMap) -> None:
         model = subject.model
@@ -149,6 +152,8 @@ class Tabulator:
                 f"fewer than {FEWEST_ROWS}; pass more rows"
             )
         self._screen = Screen(outcomes.repeats)
+        self._prediction_name = "prediction" if rows.exposures is None else "predicted rate"
+        self._recounted = with_cut_bins_divided(model, rows)
         self._edges = edges_by_feature(model.terms)
         self._bins = dict(zip(self._edges, parallel(self._bin, list(self._edges)), strict=True))
 
@@ -207,7 +212,7 @@ class Tabulator:
 
     @cached_property
     def _addends(self) -> Floats:
-        """(rows, sums): weight, exposure, and the three of `comparison` for each shown output."""
+        """(rows, sums): weight, exposure, and each shown output's actual, expected and variance."""
         outcomes, weights = self.outcomes, self.outcomes.weights
         addends = [weights, outcomes.sizes]
         for output in self._subject.outputs:
@@ -218,6 +223,7 @@ class Tabulator:
     def _compare(self, groups: Groups, **heading: Any) -> Table:
         """Actual against expected: a line for each shown output and each group."""
         n_rows, subject = len(groups.codes), self._subject
+        # (groups, rows), with a 1 for each row's group. One product is quicker than many counts.
         entries = np.ones(n_rows), groups.codes, np.arange(n_rows + 1)
         sums = sparse.csc_array(entries, (len(groups.names), n_rows)) @ self._addends
         counts, sizes = sums[:, 0], sums[:, 1]
@@ -252,7 +258,8 @@ class Tabulator:
         if points is not None and abs(points.doubling) >= _MANY_POINTS:
             cuts = np.unique(cuts.round())
         into = self._screen.joining_thin(cuts.searchsorted(values, "right"), len(cuts) + 1)
-        cuts = cuts[np.diff(np.maximum.accumulate(into.clip(0))) > 0]
+        into = np.maximum.accumulate(into.clip(0))  # An empty band joins the one before it.
+        cuts = cuts[np.diff(into) > 0]
         return cuts, cuts.searchsorted(values, "right")
 
     def _calibration(self, output: int, cuts: Floats, bands: Integers) -> Table:
@@ -263,7 +270,7 @@ class Tabulator:
             tenths = np.arange(1, _CALIBRATION_BANDS) / _CALIBRATION_BANDS
             nearest = np.unique(np.abs(below[:, None] - tenths).argmin(axis=0))
             cuts, bands = cuts[nearest], nearest.searchsorted(bands)
-        name = "prediction" if self._rows.exposures is None else "predicted rate"
+        name = self._prediction_name
         if subject.loss is None:
             name = "probability" if subject.cut_off_points is None else "points"
         compared = self._compare(Groups(bands, range_names(name, cuts)))
@@ -321,7 +328,7 @@ class Tabulator:
 
         def compare(number: int, screen: Callable[[Groups], Groups]) -> Table:
             term = self._subject.shown.term(number)
-            groups = self._pair_groups(term) if term.is_pair else self._column_groups(term)
+            groups = self._pair_groups(term) if term.is_pair else self._column_groups(number, 0)[0]
             return self._compare(screen(groups), term=names[number])
 
         tables = [compare(number, self._screen.screened) for number in numbers[:n_shown]]
@@ -334,10 +341,6 @@ class Tabulator:
     def _lines_of_rows(self, division: Division) -> Integers:
         own_bins = bins_within(division.edges, self._edges[division.feature])
         return division.line_of_bin[own_bins].take(self._bins[division.feature])
-
-    def _column_groups(self, term: Term) -> Groups:
-        division, _ = self._training_lines(term, axis=0)
-        return Groups.of_lines(division, self._lines_of_rows(division))
 
     def _pair_groups(self, term: Term) -> Groups:
         """A pair's lines if they are few, and otherwise fifths of the rows by its score."""
@@ -357,16 +360,13 @@ class Tabulator:
         codes = cuts.searchsorted(values, "right").take(cells)
         return Groups.of_ranges(f"pair's {subject.unit}", cuts, codes, number_in_full)
 
-    def _training_lines(self, term: Term, axis: int) -> tuple[Division, Floats]:
-        """A few lines for one of a term's columns, and the training rows in each."""
-        features, feature = self._model.features, term.features[axis]
-        if not np.isin(term.edges[axis], features.edges[feature]).all():  # It has been edited.
-            values, weights = self._values(feature), self.outcomes.weights
-            term = shared_out_like(features, term, axis, values, weights)
+    def _column_groups(self, number: int, axis: int) -> tuple[Groups, Floats]:
+        """The rows by a few lines of one of a term's columns, and the training rows in each."""
+        term = self._recounted.term(number)
         sizes = term.sizes.sum(axis=1 - axis) if term.is_pair else term.sizes
-        division = Division.of_term(features.schema, term, axis)
+        division = Division.of_term(self._model.features.schema, term, axis)
         division = in_few_lines(division, add_up(sizes, [division]))
-        return division, add_up(sizes, [division])
+        return Groups.of_lines(division, self._lines_of_rows(division)), add_up(sizes, [division])
 
     def _stability(self) -> dict[str, Table]:
         """The PSI of the score and of each used column, and the shares that they come from."""
@@ -405,7 +405,7 @@ class Tabulator:
         if subject.points is not None:
             name, ends = "points", subject.as_points(cuts)
         elif subject.unit == "factor":
-            name, ends = "base times factors", np.exp(cuts)
+            name, ends = self._prediction_name, np.exp(cuts)
         name += f" of {label}" if self._model.n_outputs > 1 else ""
         names = range_names(name, np.sort(ends), number_in_full if ends is cuts else figure_of)
         is_falling = subject.points is not None and subject.points_per_score < 0
@@ -415,9 +415,8 @@ class Tabulator:
         """For each used column: its name, the rows by its lines, and the training rows in each."""
         model = self._model
         for feature in model.used_features.tolist():
-            term = next(term for term in model.terms if feature in term.features)
-            division, sizes = self._training_lines(term, term.features.index(feature))
-            groups = Groups.of_lines(division, self._lines_of_rows(division))
+            number = next(n for n, term in model.numbered_terms.items() if feature in term.features)
+            groups, sizes = self._column_groups(number, model.term(number).features.index(feature))
             yield feature_name(model.features.schema, feature), groups, sizes
 
 

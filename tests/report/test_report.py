@@ -221,6 +221,15 @@ def test_a_short_cards_terms_are_those_that_monitoring_gives():
     assert indices.to_dict() == pytest.approx(lines.groupby("feature")["psi"].first().to_dict())
 
 
+def test_a_moved_cut_point_shows_no_drift_in_the_training_rows():
+    X, y, _ = loans(0)
+    model = AdaBoostClassifier(5, max_bins=4, backend="numpy").fit(X[["income"]], y)
+    frame = model.scorecard().to_frame()
+    cut = frame["high"][1]
+    edited = model.with_scorecard(frame.replace({"low": cut, "high": cut}, cut - 0.5))
+    assert_allclose(edited.report(X, y).to_frame("stability")["psi"], [0, 0], atol=1e-12)
+
+
 def test_a_column_of_many_lines_is_compared_by_its_tenths():
     (X, y, _), (new, new_y, _) = rows(0), rows(1)
     new["income"] += 0.4
