@@ -4,8 +4,8 @@ Taking the single best stump of all terms would need every term's sums after eve
 instead reads the rows once for a term, and takes its stumps while they gain more than a bar. The
 bar falls with each sweep, so the stumps still come about in order of their gain.
 
-The sums of several terms are taken together, which spares a GPU or a cluster most of its waits. Terms
-that are alike then take the same step twice. Once that raises the held-out loss, the sweep is
+The sums of several terms are taken together, which spares a GPU or a cluster most of its waits.
+Terms that are alike then take the same step twice. Once that raises the held-out loss, the sweep is
 undone, and the batches become a quarter as large.
 """
 
@@ -51,7 +51,7 @@ class Pace:
     bar_decay: float = 0.6  # in each sweep
     lowest_bar: float = 0.45  # of the best gain left, so that weak terms wait for strong ones
     patience: int = 4  # sweeps
-    batch_size: int = 4  # terms, at first; a power of 4
+    batch_size: int = 4  # terms, at first
 
     def next_bar(self, bar: float, top_gain: float) -> float:
         """The bar that follows a sweep which left this gain."""
@@ -89,18 +89,20 @@ class Booster:
         Yields after each sweep.
         """
         pace, last_round = self._pace, self.n_rounds + self._pace.max_rounds
+        # No stump clears the first sweep's bar, so it only measures the gains.
         top_gain = self._sweep(schedule(math.inf), math.inf, last_round, batch_size=sys.maxsize)
         self._keep(self._rows.held_out_loss())
         first_loss = lowest = last_progress = self._kept_loss
         bar, batch_size, n_idle = pace.next_bar(math.inf, top_gain), pace.batch_size, 0
         while n_idle < pace.patience and self.n_rounds < last_round and bar > 0:
+            rounds_before = self.n_rounds
             top_gain = self._sweep(schedule(bar), bar, last_round, batch_size)
             loss = self._rows.held_out_loss()
             yield
             margin = self._margin(_LEAST_IMPROVEMENT)
             if batch_size > 1 and loss > lowest + margin:
                 self._go_back()
-                batch_size //= 4
+                self.n_rounds, batch_size = rounds_before, math.ceil(batch_size / 4)
                 continue
 
             n_idle += 2 if loss > lowest + self._margin(_CLEAR_RISE) else 1
@@ -108,7 +110,8 @@ class Booster:
                 self._keep(loss)
             if loss < lowest - margin:
                 lowest = loss
-                if top_gain <= bar or loss < last_progress - self._margin(_SLOW_IMPROVEMENT):
+                is_bar_falling = top_gain <= bar
+                if is_bar_falling or loss < last_progress - self._margin(_SLOW_IMPROVEMENT):
                     last_progress, n_idle = loss, 0
             bar = pace.next_bar(bar, top_gain)
         self._go_back()

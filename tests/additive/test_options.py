@@ -182,6 +182,12 @@ def test_stumps_on_copies_of_a_column_do_not_overshoot_together(learning_rate):
     assert np.std(model.predict(x.repeat(8, axis=1)) - truth) < 0.05
 
 
+def test_a_sweep_that_is_undone_uses_up_no_rounds():
+    X = np.arange(400.0)[:, None].repeat(4, axis=1)
+    model = AdditiveRegressor(smoothness=0, learning_rate=1, max_rounds=4).fit(X, X[:, 0])
+    assert model.score(X, X[:, 0]) > 0.7
+
+
 @pytest.mark.parametrize("n_missing", [1, 4])
 def test_a_few_missing_values_get_no_score_by_chance(n_missing):
     X, y = noisy()
