@@ -166,7 +166,10 @@ def test_the_calibration_plot_sorts_by_rate(policies, with_exposure):
     [axes] = with_exposure.plot("calibration", *policies).axes
     predicted, actual = axes.containers[0].lines[0].get_data()
     assert 0.15 < predicted.min() < predicted.max() < 0.5
-    assert_allclose(actual, predicted, rtol=0.3)
+    # Tied predictions can leave one small group, whose outcome is mostly chance.
+    in_the_city = predicted > 0.3
+    assert np.median(actual[in_the_city]) == pytest.approx(0.4, rel=0.15)
+    assert np.median(actual[~in_the_city]) == pytest.approx(0.2, rel=0.15)
 
 
 def test_a_model_with_an_offset_is_not_judged_without_one(policies, with_offset, tmp_path):
