@@ -27,10 +27,12 @@ _STUMPS_PER_VISIT = 40
 _NEAR_THE_BAR = 0.5  # A term whose last gain was below this share of the bar is passed over,
 _MOST_SWEEPS_AWAY = 4  # but not for longer than this.
 _INTERCEPT_STEPS = 10
+_BEYOND_CHANCE = 2.0  # times what noise alone gives a split
+_IDLE_SHARE = 0.2  # of the sweeps
 
 # As shares of the loss:
 _LEAST_IMPROVEMENT = 1e-5
-_SLOW_IMPROVEMENT = 2e-3  # is not worth going on for, unless the bar is still falling
+_CLEAR_FALL = 5e-3  # A smaller one renews patience only while stumps gain more than by chance.
 _CLEAR_RISE = 3e-3  # uses up patience twice as fast
 _NO_LOSS = 1e-9  # of the first loss
 
@@ -52,6 +54,10 @@ class Pace:
     lowest_bar: float = 0.45  # of the best gain left, so that weak terms wait for strong ones
     patience: int = 4  # sweeps
     batch_size: int = 4  # terms, at first
+
+    def has_patience(self, n_idle: int, n_sweeps: int) -> bool:
+        """Whether to go on. A long run gets longer, since its loss falls by fits and starts."""
+        return n_idle < max(self.patience, int(_IDLE_SHARE * n_sweeps))
 
     def next_bar(self, bar: float, top_gain: float) -> float:
         """The bar that follows a sweep which left this gain."""
@@ -91,27 +97,28 @@ class Booster:
         pace, last_round = self._pace, self.n_rounds + self._pace.max_rounds
         # No stump clears the first sweep's bar, so it only measures the gains.
         top_gain = self._sweep(schedule(math.inf), math.inf, last_round, batch_size=sys.maxsize)
+        bar, batch_size = pace.next_bar(math.inf, top_gain), pace.batch_size
         self._keep(self._rows.held_out_loss())
         first_loss = lowest = last_progress = self._kept_loss
-        bar, batch_size, n_idle = pace.next_bar(math.inf, top_gain), pace.batch_size, 0
-        while n_idle < pace.patience and self.n_rounds < last_round and bar > 0:
+        n_sweeps = n_idle = 0
+        while pace.has_patience(n_idle, n_sweeps) and self.n_rounds < last_round and bar > 0:
             rounds_before = self.n_rounds
             top_gain = self._sweep(schedule(bar), bar, last_round, batch_size)
-            loss = self._rows.held_out_loss()
+            loss, margin = self._rows.held_out_loss(), self._margin(_LEAST_IMPROVEMENT)
             yield
-            margin = self._margin(_LEAST_IMPROVEMENT)
             if batch_size > 1 and loss > lowest + margin:
                 self._go_back()
                 self.n_rounds, batch_size = rounds_before, math.ceil(batch_size / 4)
                 continue
 
+            n_sweeps += 1
             n_idle += 2 if loss > lowest + self._margin(_CLEAR_RISE) else 1
             if loss < lowest + slack * (first_loss - lowest) - margin:
                 self._keep(loss)
             if loss < lowest - margin:
                 lowest = loss
-                is_bar_falling = top_gain <= bar
-                if is_bar_falling or loss < last_progress - self._margin(_SLOW_IMPROVEMENT):
+                is_clear_fall = loss < last_progress - self._margin(_CLEAR_FALL)
+                if is_clear_fall or top_gain > _BEYOND_CHANCE * self._rows.dispersions()[0].mean():
                     last_progress, n_idle = loss, 0
             bar = pace.next_bar(bar, top_gain)
         self._go_back()

@@ -182,6 +182,15 @@ def test_stumps_on_copies_of_a_column_do_not_overshoot_together(learning_rate):
     assert np.std(model.predict(x.repeat(8, axis=1)) - truth) < 0.05
 
 
+def test_a_small_learning_rate_is_not_taken_for_a_lack_of_progress():
+    random = np.random.default_rng(0)
+    X = random.integers(2, size=(4000, 1))
+    model = AdditiveRegressor(smoothness=0, learning_rate=5e-4)
+    y = 0.3 * X[:, 0] + random.normal(size=4000)
+    step = np.diff(model.fit(X, y).predict([[0], [1]]))
+    assert step > 0.7 * (y[X[:, 0] == 1].mean() - y[X[:, 0] == 0].mean())
+
+
 def test_a_sweep_that_is_undone_uses_up_no_rounds():
     X = np.arange(400.0)[:, None].repeat(4, axis=1)
     model = AdditiveRegressor(smoothness=0, learning_rate=1, max_rounds=4).fit(X, X[:, 0])
