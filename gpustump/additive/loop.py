@@ -32,7 +32,7 @@ _IDLE_SHARE = 0.2  # of the sweeps
 
 # As shares of the loss:
 _LEAST_IMPROVEMENT = 1e-5
-_CLEAR_FALL = 5e-3  # A smaller one renews patience only while stumps gain more than by chance.
+_CLEAR_FALL = 5e-3  # A smaller one renews patience only while there is more to learn.
 _CLEAR_RISE = 3e-3  # uses up patience twice as fast
 _NO_LOSS = 1e-9  # of the first loss
 
@@ -118,7 +118,7 @@ class Booster:
             if loss < lowest - margin:
                 lowest = loss
                 is_clear_fall = loss < last_progress - self._margin(_CLEAR_FALL)
-                if is_clear_fall or top_gain > _BEYOND_CHANCE * self._rows.dispersions()[0].mean():
+                if is_clear_fall or self._has_more_to_learn(top_gain, bar):
                     last_progress, n_idle = loss, 0
             bar = pace.next_bar(bar, top_gain)
         self._go_back()
@@ -134,6 +134,10 @@ class Booster:
             self._change(grid, scores)
         else:
             self._kept_loss = loss
+
+    def _has_more_to_learn(self, top_gain: float, bar: float) -> bool:
+        """Whether the bar held stumps back, or the best one left gains more than by chance."""
+        return top_gain <= bar or top_gain > _BEYOND_CHANCE * self._rows.dispersions()[0].mean()
 
     def _keep(self, loss: float) -> None:
         """Make this the point to go back to."""
