@@ -13,8 +13,10 @@ def _local_client(n_workers, processes):
     options |= {"processes": processes, "threads_per_worker": 1, "silence_logs": 100}
     # Some time after a worker dies, Dask stops its nanny if it happens to be down again.
     patient = {"distributed.deploy.lost-worker-timeout": "1h"}
+    # A client that closes before its worker's own client leaves this setting behind.
+    restored = {"scheduler": None}
     with (
-        pytest.importorskip("dask").config.set(patient),
+        pytest.importorskip("dask").config.set(patient | restored),
         distributed.LocalCluster(n_workers=n_workers, **options) as cluster,
         distributed.Client(cluster) as client,
     ):
