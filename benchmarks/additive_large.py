@@ -1,4 +1,4 @@
-"""The additive estimators on a million rows: fits beside XGBoost, and prediction beside EBM.
+"""The additive estimators on a million rows: fits, prediction, and the steps to a signed card.
 
 Run as `python -m benchmarks.additive_large [--rows N]`. Every library uses all the cores.
 """
@@ -6,6 +6,8 @@ Run as `python -m benchmarks.additive_large [--rows N]`. Every library uses all 
 import argparse
 from functools import partial
 from itertools import combinations
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from sklearn.metrics import log_loss, mean_squared_error
@@ -15,6 +17,7 @@ from benchmarks.timing import (
     in_new_process,
     interleaved_ratios,
     median_and_range,
+    median_seconds,
     print_header,
     print_row,
     processor,
@@ -104,6 +107,24 @@ def compare_cores(n_rows):
         print_row(f"{rows:,} x {N_FEATURES}", median_and_range(interleaved_ratios(*fits)))
 
 
+def time_sign_off(n_rows):
+    X, y = tables.dense(n_rows, N_FEATURES, n_pairs=8)
+    model = fit_ours(False, {}, X, y)
+    card = model.simplify(X, y, max_lines=40)
+    print_header(f"{n_rows:,} x {N_FEATURES}, with 8 interactions", "seconds")
+    with TemporaryDirectory() as folder:
+        page = Path(folder) / "report.html"
+        steps = {
+            "`simplify` to 40 lines": lambda: model.simplify(X, y, max_lines=40),
+            "`refit` of that card": lambda: card.refit(X, y),
+            "the card's report": lambda: card.report(X, y).save(page),
+            "the full model's report": lambda: model.report(X, y).save(page),
+        }
+        for title, step in steps.items():
+            print_row(title, f"{median_seconds(step, repeats=3):.2f}")
+        print(f"\nThe full model's page has {page.stat().st_size / 1e6:.1f} MB.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
@@ -112,6 +133,7 @@ def main():
     compare_fits(n_rows)
     compare_cores(n_rows)
     compare_predictions(n_rows)
+    time_sign_off(n_rows)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Draw docs/report.png, the top of a report on the synthetic loans. It needs Chromium."""
 
+import os
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +21,9 @@ card = AdditiveClassifier().fit(X, past["outcome"]).simplify(X, past["outcome"],
 with TemporaryDirectory() as folder:
     page = Path(folder) / "report.html"
     card.report(recent, recent["outcome"], segments=["age"], points=(600, 50, 20)).save(page)
-    options = "--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=1000,1700"
+    options = ["--headless", "--hide-scrollbars", "--window-size=1000,1700"]
+    options.append("--disable-background-networking")
+    if os.geteuid() == 0:  # Chromium's sandbox does not run as root.
+        options.append("--no-sandbox")
     subprocess.run(["chromium", *options, f"--screenshot={PICTURE}", page], check=True)
 Image.open(PICTURE).crop((0, 0, 1000, 1110)).quantize(128).save(PICTURE, optimize=True)

@@ -1,6 +1,7 @@
 """A report's figures, against scikit-learn and pandas, and its page, in a real browser."""
 
 import html
+import os
 import pickle
 import re
 import shutil
@@ -454,7 +455,9 @@ def test_a_notebook_gets_the_page_in_a_frame_of_its_own(tmp_path):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_a_browser_finds_text_and_pictures_and_nothing_to_run_or_fetch(tmp_path):
     assert "http" not in page_of(report_with_awkward_text(), tmp_path).replace("http-equiv", "")
-    options = "--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom"
+    options = ["--headless", "--disable-background-networking", "--dump-dom"]
+    if os.geteuid() == 0:  # Chromium's sandbox does not run as root.
+        options.append("--no-sandbox")
     command = ["chromium", *options, f"--user-data-dir={tmp_path}", tmp_path / "report.html"]
     parsed = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
     tags = set(re.findall(r"<(\w+)", parsed))
