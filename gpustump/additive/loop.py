@@ -6,13 +6,13 @@ bar falls with each sweep, so the stumps still come about in order of their gain
 
 The sums of several terms are taken together, which spares a GPU or a cluster most of its waits.
 Terms that are alike then take the same step twice. Once that raises the held-out loss, the sweep is
-undone, and the batches become a quarter as large.
+undone, and boosting goes on with more care.
 """
 
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -53,11 +53,16 @@ class Pace:
     bar_decay: float = 0.6  # in each sweep
     lowest_bar: float = 0.45  # of the best gain left, so that weak terms wait for strong ones
     patience: int = 4  # sweeps
-    batch_size: int = 4  # terms, at first
+    batch_size: int = 4  # terms
 
     def has_patience(self, n_idle: int, n_sweeps: int) -> bool:
         """Whether to go on. A long run gets longer, since its loss falls by fits and starts."""
         return n_idle < max(self.patience, int(_IDLE_SHARE * n_sweeps))
+
+    def with_more_care(self) -> "Pace":
+        """For terms that are alike, and so would take each other's stumps under a low bar."""
+        batch_size = math.ceil(self.batch_size / 4)
+        return replace(self, batch_size=batch_size, lowest_bar=2 * self.lowest_bar)
 
     def next_bar(self, bar: float, top_gain: float) -> float:
         """The bar that follows a sweep which left this gain."""
@@ -97,18 +102,18 @@ class Booster:
         pace, last_round = self._pace, self.n_rounds + self._pace.max_rounds
         # No stump clears the first sweep's bar, so it only measures the gains.
         top_gain = self._sweep(schedule(math.inf), math.inf, last_round, batch_size=sys.maxsize)
-        bar, batch_size = pace.next_bar(math.inf, top_gain), pace.batch_size
+        bar = pace.next_bar(math.inf, top_gain)
         self._keep(self._rows.held_out_loss())
         first_loss = lowest = last_progress = self._kept_loss
         n_sweeps = n_idle = 0
         while pace.has_patience(n_idle, n_sweeps) and self.n_rounds < last_round and bar > 0:
             rounds_before = self.n_rounds
-            top_gain = self._sweep(schedule(bar), bar, last_round, batch_size)
+            top_gain = self._sweep(schedule(bar), bar, last_round, pace.batch_size)
             loss, margin = self._rows.held_out_loss(), self._margin(_LEAST_IMPROVEMENT)
             yield
-            if batch_size > 1 and loss > lowest + margin:
+            if pace.batch_size > 1 and loss > lowest + margin:
                 self._go_back()
-                self.n_rounds, batch_size = rounds_before, math.ceil(batch_size / 4)
+                self.n_rounds, pace = rounds_before, pace.with_more_care()
                 continue
 
             n_sweeps += 1

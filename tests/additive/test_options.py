@@ -182,6 +182,15 @@ def test_stumps_on_copies_of_a_column_do_not_overshoot_together(learning_rate):
     assert np.std(model.predict(x.repeat(8, axis=1)) - truth) < 0.05
 
 
+def test_a_difference_of_two_lags_is_found_among_many_lags():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(10_000, 30)).cumsum(axis=1)
+    truth = X[:, 20] - X[:, 18] + 0.2 * X[:, 5]
+    model = AdditiveRegressor(interactions=0, smoothness=0, backend="numba")
+    model.fit(X[:5000], truth[:5000] + random.normal(0, 0.1, 5000))
+    assert np.std(model.predict(X[5000:]) - truth[5000:]) < 0.25
+
+
 def test_a_small_learning_rate_is_not_taken_for_a_lack_of_progress():
     random = np.random.default_rng(0)
     X = random.integers(2, size=(4000, 1))
