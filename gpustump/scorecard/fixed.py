@@ -26,13 +26,12 @@ from gpustump.scorecard.editing import bins_of_line
 from gpustump.scorecard.lines import Row, lines_of
 from gpustump.scorecard.reasons import find_terms
 from gpustump.scorecard.reference import about_largest
-from gpustump.scorecard.refit import refit
+from gpustump.scorecard.refit import DOUBT, refit
 from gpustump.scorecard.rows import Reading, read_rows
 from gpustump.scorecard.solver import Fitted
 
-# A term's scores may be off by their usual size. In a term with more lines than this they may be
-# off by less in proportion, or each would follow the noise of its few rows.
-_FEW_LINES = 8
+# A term with more lines is doubted less in proportion, or each would follow its few rows' noise.
+_FEW_LINES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +91,7 @@ def refit_card(
         for number, term in model.numbered_terms.items()
     ]
     n_lines = np.array([len(np.unique(term.owners)) for term in card])
-    doubts = np.minimum(_FEW_LINES / n_lines, 1)
+    doubts = DOUBT * np.minimum(_FEW_LINES / n_lines, 1)
     fixed_base = np.where(fixed.base, model.intercept, np.nan)
     return refit(model.in_card_order(), card, rows, directions, doubts, fixed_base)
 

@@ -31,6 +31,9 @@ from gpustump.scorecard.reference import shifted
 from gpustump.scorecard.rows import Counter, GivenRows, RefitRows
 from gpustump.scorecard.solver import Fitted, Solver
 
+DOUBT = 0.25
+"""How far off a card's scores may be, as a share of their usual size, before the rows show more."""
+
 _ROUNDING = 1e-9  # A score this near its term's average, beside the largest, is that average.
 _BALANCED = 1e-9
 _FIXED_WEIGHT = 1e12  # times that of all the rows

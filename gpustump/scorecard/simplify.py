@@ -15,7 +15,7 @@ from gpustump.model.additive import AdditiveModel
 from gpustump.model.term import FEWEST_ROWS, Term
 from gpustump.scorecard.divisions import ordinary_cells, shape_of, sum_by_cell
 from gpustump.scorecard.merging import TINY
-from gpustump.scorecard.refit import refit
+from gpustump.scorecard.refit import DOUBT, refit
 from gpustump.scorecard.rows import Reading, RefitRows, read_rows
 from gpustump.scorecard.search import Guide, Rules, choose_lines
 from gpustump.scorecard.solver import Fitted
@@ -23,7 +23,6 @@ from gpustump.scoring import Scorer
 
 _SAMPLE_ROWS = 2**13
 _FEWEST_PAIR_LINES = 4
-_DOUBT = 0.25  # how far off the rough scores may be, as a share of their usual size
 _CHANCE = 2.0  # times the gain that chance gives a line on average
 _SHARE_OF_A_LIST = 0.2  # With more of its rows in small lines, a table is like a price list.
 _LEAST_HESSIAN = 0.005  # of a row, as a share of its gradient in a model with no terms
@@ -46,7 +45,7 @@ def simplify(
     guide = _guide(model, reading.scorer, rows.to_fit)
     card = choose_lines(model, terms, rows.to_fit, guide, rules)
     card = [_without_chance(term, rows.to_fit, guide) for term in card]
-    doubts, free_base = np.full(len(card), _DOUBT), np.full(model.n_outputs, np.nan)
+    doubts, free_base = np.full(len(card), DOUBT), np.full(model.n_outputs, np.nan)
     return refit(replace(model, card_order=None), card, rows, directions, doubts, free_base)
 
 

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_array_less
 from scipy.special import expit
 
 from gpustump import AdaBoostClassifier, AdditiveClassifier, AdditiveRegressor, load
@@ -142,9 +142,18 @@ def test_fixed_lines_are_a_glms_offset(kind, by_name):
     scores = np.array([line.score for line in lines])
     with_held = offset + design[:, is_held] @ scores[is_held]
     coefficients, covariance = plain_glm(kind, design[:, ~is_held], y, weights, with_held)
-    assert_allclose(scores[~is_held][1:], coefficients[1:], atol=0.02)
     errors = np.array([line.standard_error for line in lines], float)[~is_held]
     assert_allclose(errors[1:], np.sqrt(np.diag(covariance))[1:], rtol=0.02)
+    assert_array_less(np.abs(scores[~is_held] - coefficients)[1:], errors[1:] / 2)
+
+
+@pytest.mark.parametrize("name", ["hmeq", "german_credit", "pima_diabetes"])
+def test_a_refit_with_no_edit_moves_no_line_far(real_table, name):
+    X = real_table(name)
+    y = X.pop("target")
+    short = AdditiveClassifier(interactions=0).fit(X, y).simplify(X, y, max_lines=25)
+    before, after = (own.scorecard().to_frame() for own in (short, short.refit(X, y)))
+    assert_array_less((after["score"] - before["score"]).abs()[1:], before["standard_error"][1:])
 
 
 @pytest.mark.parametrize("card_of", [fitted, short_card])
