@@ -127,7 +127,8 @@ def measure_peer(name, problem, cache):
     path = cache / f"{problem.table}-{problem.split}-{PEERS[name].__name__}.json"
     if not path.exists():
         signal.signal(signal.SIGPROF, time_out)
-        signal.setitimer(signal.ITIMER_PROF, MOST_EBM_SECONDS if name == "EBM" else 0)
+        # The signal repeats every second, since a library may swallow the first error.
+        signal.setitimer(signal.ITIMER_PROF, MOST_EBM_SECONDS if name == "EBM" else 0, 1)
         try:
             result = measure(PEERS[name], problem)
         except TimeoutError:
