@@ -147,7 +147,7 @@ def test_sampling_weights_are_not_taken_for_counts(n_values, repeats):
     weights = np.where(is_bad, 1, 10)
     rows = np.arange(len(X)).repeat(weights if repeats else 1)
     model = AdditiveClassifier().fit(X[rows], is_bad[rows], None if repeats else weights)
-    assert model.decision_function(X).std() < 0.25
+    assert model.decision_function(X).std() < 0.15
 
 
 def test_rows_that_are_partly_of_each_class_are_held_out_whole():
