@@ -32,13 +32,13 @@ def run(options: Options) -> None:
         print("\n".join(map(printable, tree_rules(estimator.model_))))
         return
     notes = Notes.from_json(estimator.notes_, options.model)
-    with warnings.catch_warnings():
-        if options.refit is not None:  # A refit mends a broken constraint, or else warns itself.
-            warnings.filterwarnings("ignore", "the edited scores of column")
-        fixed = []
-        if options.edited is not None:
+    fixed = []
+    if options.edited is not None:
+        with warnings.catch_warnings():
             if options.refit is not None:
                 fixed = read_fixed(estimator.model_, options.edited)
+                # A refit mends a broken constraint, or else warns itself.
+                warnings.filterwarnings("ignore", "the edited scores of column")
             estimator = estimator.with_scorecard(options.edited)
     with warnings.catch_warnings():
         # The table was matched by place with a model that has no names, and then given some.

@@ -28,7 +28,7 @@ from gpustump.report.plots import (
     draw_waterfall,
     find_outputs,
 )
-from gpustump.report.tables import Subject
+from gpustump.report.subject import Subject
 from gpustump.report.terms import draw_steps
 from gpustump.scorecard.card import Scorecard
 from gpustump.scorecard.divisions import bins_of

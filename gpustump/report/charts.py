@@ -12,7 +12,8 @@ import numpy as np
 
 from gpustump.additive.losses import Pinball
 from gpustump.report.canvas import COLOURS, PLAIN, tidy
-from gpustump.report.tables import Subject, Table
+from gpustump.report.subject import Subject
+from gpustump.report.tables import Table
 from gpustump.report.terms import draw_terms, room_for_names
 
 _STYLE = {

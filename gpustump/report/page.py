@@ -5,8 +5,8 @@ import math
 import os
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module, resources
 from itertools import groupby
 from pathlib import Path
@@ -23,11 +23,10 @@ from gpustump.model.words import figure_of
 from gpustump.report.canvas import COLOURS, short
 from gpustump.report.charts import page_style, performance_charts, term_chart
 from gpustump.report.groups import number_in_full
-from gpustump.report.tables import Subject, Table, Tabulator
+from gpustump.report.subject import Subject
+from gpustump.report.tables import Table, Tabulator
 from gpustump.scorecard.card import Scale, Scorecard
-from gpustump.scorecard.lines import Row
 from gpustump.scorecard.monitoring import NewRows
-from gpustump.scorecard.points import find_good
 
 _MOST_CARD_LINES = 250
 _APPROVAL_SHARES = 0.5, 0.7, 0.9
@@ -115,7 +114,7 @@ class Report:
     @cached_property
     def _page(self) -> str:
         template, subject, tables = _template(), self._subject, self._tables
-        model, scale = subject.model, _scale(subject)
+        model = subject.model
         with page_style():
             charts = performance_charts(subject, tables["calibration"])
             main_terms = model.ranked_terms(subject.outputs)[: subject.n_terms_shown]
@@ -140,8 +139,7 @@ class Report:
             plots=plots,
             card=self._card if is_short else None,
             rating_table=Scorecard(model, reference="largest") if has_rating_table else None,
-            scale=scale,
-            usage=partial(_usage, scale),
+            scale=Scale.of(model, subject.points, subject.good),
             usual_cut_offs=_usual_cut_offs(tables.get("cut_offs", [])),
         )
 
@@ -189,24 +187,6 @@ def _runs(lines: Any, *fields: str) -> list[list[Any]]:
         return [values.get(field) for field in fields]
 
     return [list(run) for _, run in groupby(lines, key)]
-
-
-def _scale(subject: Subject) -> Scale:
-    """What the card's scores stand for."""
-    model, link = subject.model, subject.model.link
-    good = None
-    if subject.cut_off_points is not None:
-        good = model.labels[find_good(model, subject.good).sign > 0]
-    scale = Scale(model.labels, link.name, link.scale, subject.points, good)
-    return replace(scale, exposure=model.exposure_name, has_offset=model.fitted_with.offset)
-
-
-def _usage(scale: Scale, rows: list[Row]) -> list[str]:
-    return scale.usage(
-        has_pairs=any(row.feature_2 is not None for row in rows),
-        has_rare=any(() in (row.categories, row.categories_2) and row.count for row in rows),
-        has_special=any(row.low is not None and row.low == row.high for row in rows),
-    )
 
 
 def _usual_cut_offs(cut_offs: Table) -> Table:

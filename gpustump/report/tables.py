@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any, TypeAlias
@@ -10,11 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from gpustump.additive.losses import Loss, Pinball
+from gpustump.additive.losses import Pinball
 from gpustump.binning.edges import bins_within
 from gpustump.inputs.arrays import Floats, Integers, ParallelMap
 from gpustump.inputs.columns import Column
-from gpustump.model.additive import AdditiveModel
 from gpustump.model.score_bands import round_cuts
 from gpustump.model.term import FEWEST_ROWS, Term
 from gpustump.model.words import feature_name, figure_of, term_name
@@ -27,11 +25,10 @@ from gpustump.report.groups import (
     segment_groups,
 )
 from gpustump.report.metrics import Outcomes, measure_classes, measure_numbers
-from gpustump.report.plots import find_outputs
-from gpustump.scorecard.divisions import Division, add_up, cells_of, shape_of
+from gpustump.report.subject import Subject
+from gpustump.scorecard.divisions import Division, add_up, cells_of, divisions_of, pick, shape_of
 from gpustump.scorecard.monitoring import NewRows, stability_index, with_cut_bins_divided
-from gpustump.scorecard.points import Points, find_good, in_points
-from gpustump.scorecard.recounting import bins_of_values, edges_by_feature
+from gpustump.scorecard.recounting import bins_of_values, edges_by_feature, scores_of_values
 
 Table: TypeAlias = list[dict[str, Any]]
 
@@ -42,95 +39,6 @@ _MOST_PAIR_LINES = 12
 _MANY_POINTS = 10  # With so many to double the odds, cut-offs are whole points.
 _SMALL_GROUP = 0.02  # of the rows; its share approved is too uncertain to measure others by
 _POINTS_DIGITS = 8  # Whole points must not fall short of a cut-off by a rounding error.
-
-
-@dataclass(frozen=True, eq=False)
-class Subject:
-    """The model, and the way in which a report speaks of it."""
-
-    model: AdditiveModel
-    loss: Loss | None  # None for classes
-    points: Points | None
-    good: Any  # as it was given, so that the card is the one that `scorecard` prints
-
-    @classmethod
-    def of(cls, model: AdditiveModel, loss: Loss | None, points: Any, good: Any) -> "Subject":
-        """Check the user's `points` and `good`."""
-        find_good(model, good)
-        return cls(model, loss, None if points is None else Points.read(points), good)
-
-    @property
-    def has_two_classes(self) -> bool:
-        """Whether rows can be approved and declined."""
-        return len(self.model.labels) == 2
-
-    @property
-    def cut_off_points(self) -> Points | None:
-        """The scale on which rows are ranked, unless they are ranked by their prediction."""
-        return self.points if self.has_two_classes else None
-
-    @cached_property
-    def approved_class(self) -> Any:
-        """Of two classes, the good one. Unless it has been named, that is the commoner."""
-        model = self.model
-        if self.good is None and model.good is None:
-            first, second = model.features.class_sizes
-            return model.labels[int(second >= first)]
-        return model.labels[find_good(model, self.good).sign > 0]
-
-    @property
-    def points_per_score(self) -> float:
-        """It is negative if the points fall as the score rises."""
-        assert self.points is not None
-        return self.points.per_score(self.model, find_good(self.model, self.good).sign)
-
-    @property
-    def approves_high(self) -> bool:
-        """Whether a cut-off approves the rows from it up, and not those below it."""
-        if self.points is None:
-            return False
-        return bool((self.points_per_score > 0) == (self.approved_class == self.model.labels[1]))
-
-    @cached_property
-    def labels(self) -> list[Any]:
-        """The class that each output's outcomes are about. Of two, that is the bad one."""
-        if self.has_two_classes:
-            return [label for label in self.model.labels if label != self.approved_class]
-        return self.model.output_labels
-
-    @cached_property
-    def outputs(self) -> list[int]:
-        """Those that are shown: of many classes the largest, and the good one."""
-        outputs, good = find_outputs(self.model, None), find_good(self.model, self.good).output
-        return outputs if good is None or good in outputs else sorted([*outputs[:-1], good])
-
-    @property
-    def n_terms_shown(self) -> int:
-        """A term of many classes takes several times the room."""
-        return 20 if len(self.outputs) == 1 else 12
-
-    @cached_property
-    def shown(self) -> AdditiveModel:
-        """The model, in points if those were asked for."""
-        if self.points is None:
-            return self.model
-        return in_points(self.model, self.points, self.good, whole=False)
-
-    @property
-    def unit(self) -> str:
-        """What a term's figures are called."""
-        if self.points is not None:
-            return "points"
-        return "factor" if self.model.link.name == "log" else "score"
-
-    def as_points(self, scores: Floats) -> Floats:
-        """The points of some rows that have these scores."""
-        assert self.points is not None
-        return scores * self.points_per_score + self.points.at_zero
-
-    def in_unit(self, scores: Floats) -> Floats:
-        """Some scores of `shown`, as a card gives them."""
-        return np.exp(scores) if self.unit == "factor" else scores
 
 
 class Tabulator:
@@ -345,7 +253,7 @@ class Tabulator:
     def _pair_groups(self, term: Term) -> Groups:
         """A pair's lines if they are few, and otherwise fifths of the rows by its score."""
         schema, subject = self._model.features.schema, self._subject
-        divisions = [Division.of_term(schema, term, axis) for axis in range(2)]
+        divisions = divisions_of(schema, term)
         shape = shape_of(divisions)
         cells = cells_of(list(map(self._lines_of_rows, divisions)), shape)
         sizes: Any = np.bincount(cells, self.outcomes.weights, math.prod(shape))
@@ -354,8 +262,7 @@ class Tabulator:
             names = [f"{first[cell // shape[1]]} & {second[cell % shape[1]]}" for cell in filled]
             return Groups(filled.searchsorted(cells), names)
         output = subject.outputs[term.mean_sizes[subject.outputs].argmax()]  # as in its heat map
-        lines = np.ix_(*([bins[0] for bins in division.bins] for division in divisions))
-        values = subject.in_unit(term.scores[lines][..., output].ravel())
+        values = subject.in_unit(pick(term.scores[..., output], divisions).ravel())
         cuts = round_cuts(values[filled], sizes[filled], _PAIR_GROUPS)
         codes = cuts.searchsorted(values, "right").take(cells)
         return Groups.of_ranges(f"pair's {subject.unit}", cuts, codes, number_in_full)
@@ -387,12 +294,11 @@ class Tabulator:
         model, bands = self._model, self._model.score_bands
         if bands is None:
             return
-        scores = self._rows.scores[self._kept]
-        if bands.fitted_intercept is not None:
-            scores[:] = bands.fitted_intercept
-            for term in bands.fitted_terms:
-                columns = map(self._values, term.features)
-                scores += term.scores[tuple(map(bins_of_values, term.edges, columns))]
+        if bands.fitted_intercept is None:
+            scores = self._rows.scores[self._kept]
+        else:
+            intercept, terms = bands.fitted_intercept, bands.fitted_terms
+            scores = scores_of_values(intercept, terms, self._values, len(self._kept))
         for output, label in enumerate(model.output_labels):
             cuts = bands.cuts[output][np.isfinite(bands.cuts[output])]
             codes = cuts.searchsorted(scores[:, output], "right")

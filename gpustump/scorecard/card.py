@@ -7,7 +7,7 @@ import re
 import textwrap
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain, groupby
 from pathlib import Path
@@ -64,28 +64,12 @@ class Scorecard(Sequence[Row]):
         if reference not in (None, "largest"):
             raise ValueError(f"reference must be None or 'largest', not {reference!r}")
         model = unrounded = model.in_card_order()
-        sign = find_good(model, good).sign
+        find_good(model, good)
         check_whole(points, whole)
-        if points is None:
-            good = None
-        else:
+        if points is not None:
             model, points = in_points(model, points, good, whole), Points.read(points)
-            good = model.labels[sign > 0] if model.n_outputs == 1 else None
-        link, given = model.link, (model.exposure_name, model.fitted_with.offset)
-        self._scale = Scale(
-            model.labels,
-            link.name,
-            link.scale,
-            points,
-            good,
-            whole,
-            *given,
-            is_compact=True,
-            reference=reference,
-        )
-        observed = None
-        if new_rows is not None:
-            observed = observe(model, new_rows)
+        self._scale = replace(Scale.of(model, points, good), whole=whole, reference=reference)
+        observed = None if new_rows is None else observe(model, new_rows)
         if reference is not None:
             model = about_largest(model, unrounded)
         if new_rows is not None:
@@ -213,6 +197,21 @@ class Scale:
     is_compact: bool = False  # An earlier release's card neither wraps nor cuts a column short.
     reference: str | None = None
 
+    @classmethod
+    def of(cls, model: AdditiveModel, points: Points | None, good: Any) -> "Scale":
+        """That of a model's card. `good` is as the user gave it."""
+        about_one_class = points is not None and model.n_outputs == 1
+        return cls(
+            classes=model.labels,
+            link=model.link.name,
+            log_odds_per_score=model.link.scale,
+            points=points,
+            good=model.labels[find_good(model, good).sign > 0] if about_one_class else None,
+            exposure=model.exposure_name,
+            has_offset=model.fitted_with.offset,
+            is_compact=True,
+        )
+
     @property
     def unit(self) -> str:
         """The heading of the column of scores."""
@@ -258,8 +257,11 @@ class Scale:
             f"double with every {points.doubling:+g}."
         )
 
-    def usage(self, has_pairs: bool, has_rare: bool, has_special: bool) -> list[str]:
-        """The lines that say how to score a row by hand."""
+    def usage(self, rows: Sequence[Row]) -> list[str]:
+        """The lines that say how to score by hand, with a card of these rows."""
+        has_pairs = any(row.feature_2 is not None for row in rows)
+        has_rare = any(() in (row.categories, row.categories_2) and row.count for row in rows)
+        has_special = any(row.low is not None and row.low == row.high for row in rows)
         one_line = f"one line of each feature{' and pair' if has_pairs else ''}"
         text, nothing = f"Add {one_line} to the base.", "adds 0"
         if self.link == "log":
@@ -343,12 +345,8 @@ def _tables(scale: Scale, terms: Sequence[Lines]) -> Iterator[_Table]:
                 )
             groups.append(_Group([_cells(scale, row, has_errors) for row in shown], notes))
             rows += shown
-        usage = scale.usage(
-            has_pairs=any(row.feature_2 is not None for row in rows),
-            has_rare=any(() in (row.categories, row.categories_2) and row.count for row in rows),
-            has_special=any(row.low is not None and row.low == row.high for row in rows),
-        )
-        yield _Table(scale.meaning(label) + usage, _heading(scale, rows[0], has_errors), groups)
+        caption = scale.meaning(label) + scale.usage(rows)
+        yield _Table(caption, _heading(scale, rows[0], has_errors), groups)
 
 
 def _shown(scale: Scale, lines: Lines) -> list[Row]:

@@ -1,6 +1,6 @@
 """Giving a model other bins than it was fitted with, and carrying its training counts over."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -144,6 +144,17 @@ def edges_by_feature(terms: Sequence[Term]) -> dict[int, Floats]:
 def bins_of_values(edges: Floats, values: Floats) -> Integers:
     """The bin of each value, as scoring finds it."""
     return np.append(edges, np.inf).searchsorted(values)  # NaN sorts after infinity.
+
+
+def scores_of_values(
+    intercept: Floats, terms: Sequence[Term], column: Callable[[int], Floats], n_rows: int
+) -> Floats:
+    """(rows, outputs), from each feature's values. They are added in a backend's order."""
+    scores = np.tile(intercept, (n_rows, 1))
+    for term in terms:
+        columns = map(column, term.features)
+        scores += term.scores[tuple(map(bins_of_values, term.edges, columns))]
+    return scores
 
 
 def _moved(sums: Floats, axis: int, moves: Floats) -> Floats:

@@ -26,7 +26,7 @@ from gpustump.scorecard.divisions import (
     sum_by_cell,
 )
 from gpustump.scorecard.merging import TINY
-from gpustump.scorecard.recounting import MOST_EDGES, bins_of_values
+from gpustump.scorecard.recounting import MOST_EDGES, scores_of_values
 from gpustump.scorecard.reference import shifted
 from gpustump.scorecard.rows import Counter, GivenRows, RefitRows
 from gpustump.scorecard.solver import Fitted, Solver
@@ -87,12 +87,9 @@ def refit(
 
 
 def _score_bands(model: AdditiveModel, rows: RefitRows) -> ScoreBands:
-    """Those of a sample. Its scores are added in a backend's order, so ties fall as they will."""
+    """Those of a sample."""
     _, sample = rows.sample(BANDED_ROWS)
-    scores = np.tile(model.intercept, (len(sample), 1))
-    for term in model.terms:
-        columns = (sample.columns[feature] for feature in term.features)
-        scores += term.scores[tuple(map(bins_of_values, term.edges, columns))]
+    scores = scores_of_values(model.intercept, model.terms, sample.columns.__getitem__, len(sample))
     return ScoreBands.of(scores, sample.weights)
 
 
