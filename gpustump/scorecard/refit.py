@@ -112,9 +112,8 @@ def _fit(
     card = prior = levelled(card, card)
     scores = solver.scores_of(card)
     noise = to_fit.noise(scores)
-    # How far each term may move from the prior: further if these rows show it to be further off.
-    variances = np.append(0, np.square(doubts) * _usual_square(card[1:], to_fit.unit))
-    variances += solver.misfits(card, to_fit.first_scores + scores, noise)
+    least = np.append(0, np.square(doubts) * _usual_square(card[1:], to_fit.unit))
+    variances = solver.variances(card, to_fit.first_scores + scores, noise, least)
     while True:  # Lines that break a constraint are joined, until none does.
         solved = solver.solve(card, penalties=noise / (variances + TINY))
         joined = [

@@ -64,7 +64,7 @@ class Solver:
         return self._add_up(np.hstack([term.scores for term in card]) / self._rows.unit)
 
     def solve(self, card: Sequence[Fitted], penalties: Floats) -> list[Fitted]:
-        """The card with better scores. Each is drawn towards the card's own by its term's penalty.
+        """The card with better scores. Each is drawn towards the card's own by its penalty.
 
         A line of so few rows that its score would be their outcome keeps its distance from its
         term's average. In a term with a fixed line it stays where it is.
@@ -75,7 +75,6 @@ class Solver:
         n_rows = _fold(self._n_rows.repeat(len(owners), axis=0), owners)
         is_small = n_rows < FEWEST_ROWS
         penalties = np.maximum(penalties, _LEAST_PENALTY * self._whole_hessian)
-        penalties = np.broadcast_to(penalties.repeat(self._lengths), prior.shape).copy()
         penalties[:, 0], is_small[:, 0] = 0, False  # The base is free.
         penalties[is_fixed | is_small] = _HELD * self._whole_hessian
 
@@ -132,14 +131,43 @@ class Solver:
             moved += _unfold(step[:, place], term.owners).take(cells, axis=1)
         return step
 
-    def misfits(self, card: Sequence[Fitted], scores: Floats, noise: float) -> Floats:
+    def variances(
+        self, card: Sequence[Fitted], scores: Floats, noise: float, least: Floats
+    ) -> Floats:
+        """The mean square by which each score may be off.
+
+        It is its term's `least`, or more if the rows show that the term or the line is further off.
+        """
+        gradients, hessians = self._rows.derivatives(scores)
+        of_terms = least + self._term_misfits(card, gradients, hessians, noise)
+        of_lines = self._line_misfits(card, gradients, hessians, noise)
+        return np.maximum(of_terms.repeat(self._lengths), of_lines)
+
+    def _term_misfits(
+        self, card: Sequence[Fitted], gradients: Floats, hessians: Floats, noise: float
+    ) -> Floats:
         """For each term, the mean square by which its scores are off, beyond what chance gives."""
-        gradients, hessians = map(self._sum_by_cell, self._rows.derivatives(scores))
+        gradients, hessians = self._sum_by_cell(gradients), self._sum_by_cell(hessians)
         is_free = (self._n_rows >= FEWEST_ROWS) & ~np.hstack([term.is_fixed for term in card])
         excess = is_free * (gradients * gradients / (hessians + noise + TINY) - noise)
         weights = is_free * hessians
         means = [excess[:, own].sum() / (weights[:, own].sum() + TINY) for own in self._places]
         return np.maximum(means, 0)
+
+    def _line_misfits(
+        self, card: Sequence[Fitted], gradients: Floats, hessians: Floats, noise: float
+    ) -> Floats:
+        """The square by which each line is off, less the most that chance gives so many lines.
+
+        A line's own scatter is its noise where that is larger, so that outliers do not move it.
+        """
+        owners, squares = self._owners(card), gradients * gradients / self._rows.weights
+        gradients, hessians, squares = (
+            _fold(self._sum_by_cell(by_row), owners) for by_row in (gradients, hessians, squares)
+        )
+        hessians += noise + TINY
+        by_chance = 2 * math.log(owners.size) * np.maximum(noise, squares / hessians)
+        return (gradients * gradients / hessians - by_chance) / hessians
 
     def covariances(self, card: Sequence[Fitted], noise: float) -> list[Floats] | None:
         """Those of each term's scores, (outputs, cells, cells), on the scale that is fitted.
@@ -153,7 +181,7 @@ class Solver:
         if is_too_large or isinstance(rows.loss, Pinball):
             return None
         # The information is that at the GLM's own scores, which are hardly drawn to a prior.
-        penalties = np.full(len(card), _WEAK_PENALTY * noise)
+        penalties = np.full(owners.shape, _WEAK_PENALTY * noise)
         scores = rows.first_scores + self.scores_of(self.solve(card, penalties))
         means = rows.means(scores)
         _, information = replace(rows, targets=means).derivatives(scores)

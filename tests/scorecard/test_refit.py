@@ -147,6 +147,24 @@ def test_fixed_lines_are_a_glms_offset(kind, by_name):
     assert_array_less(np.abs(scores[~is_held] - coefficients)[1:], errors[1:] / 2)
 
 
+@pytest.mark.parametrize("estimator", [AdditiveClassifier, AdditiveRegressor])
+def test_a_refit_follows_one_line_that_has_drifted(estimator):
+    random = np.random.default_rng(0)
+
+    def rows(n, of_rare):
+        X = pd.DataFrame({"grade": random.integers(4, size=n)})
+        X["zone"] = random.choice(list("abcde"), n, p=[0.3, 0.3, 0.2, 0.15, 0.05])
+        of_zone = X["zone"].map({"a": -0.2, "b": 0, "c": 0.2, "d": 0.4, "e": of_rare})
+        y = 0.6 * X["grade"] - 1 + of_zone + random.logistic(size=n)
+        return X, y > 0 if estimator is AdditiveClassifier else y
+
+    X, y = rows(30_000, of_rare=-0.5)
+    card = estimator(**QUICK, bins={"zone": [[zone] for zone in "abcde"]}).fit(X, y).simplify(X, y)
+    frames = [card.refit(*rows(2000, of_rare=1.2)).scorecard().to_frame() for _ in range(10)]
+    scores = pd.concat(frames).groupby("condition")["score"].mean()
+    assert scores["zone = e"] - scores["zone = b"] == pytest.approx(1.2, abs=0.2)
+
+
 @pytest.mark.parametrize("name", ["hmeq", "german_credit", "pima_diabetes"])
 def test_a_refit_with_no_edit_moves_no_line_far(real_table, name):
     X = real_table(name)
